@@ -1,0 +1,96 @@
+cmake_minimum_required(VERSION 3.18)
+
+file(STRINGS include/truekern/truekern.h version_line REGEX "define TKN_VERSION")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
+project(truekern VERSION ${version} LANGUAGES C)
+
+option(TKN_TESTS "Build the tests" OFF)
+option(TKN_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(TKN_WERROR "Make warnings errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# The build folder works wherever it is copied.
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra -Wshadow -Wformat=2 -Wmissing-prototypes -Wstrict-prototypes
+                    -Wno-unused-parameter -Wno-missing-field-initializers -Wno-format-nonliteral)
+if(TKN_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(TKN_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+# NVIDIA's libraries are loaded at run time, so the build needs only their headers.
+execute_process(COMMAND ${PROJECT_SOURCE_DIR}/scripts/cuda-headers.sh folders
+                OUTPUT_VARIABLE cuda_folders OUTPUT_STRIP_TRAILING_WHITESPACE
+                RESULT_VARIABLE cuda_incomplete)
+if(cuda_incomplete)
+  message(FATAL_ERROR "Some of NVIDIA's headers are missing; `make` fetches them.")
+endif()
+string(REPLACE "\n" ";" cuda_folders "${cuda_folders}")
+add_library(cuda_headers INTERFACE)
+target_include_directories(cuda_headers SYSTEM INTERFACE ${cuda_folders})
+
+find_package(Threads REQUIRED)
+# Shared, because the archive that Debian ships cannot go into a shared library.
+find_library(JANSSON jansson REQUIRED)
+find_library(IBERTY libiberty.a REQUIRED)
+
+set(recorder_sources ${PROJECT_SOURCE_DIR}/src/record/recorder.c
+                     ${PROJECT_SOURCE_DIR}/src/record/decode.c)
+add_library(truekern_record SHARED ${recorder_sources})
+target_include_directories(truekern_record PRIVATE src)
+target_link_libraries(truekern_record PRIVATE cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
+# CUPTI keeps our callbacks for good, so the library must never be unloaded.
+target_link_options(truekern_record PRIVATE LINKER:-z,nodelete)
+
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
+list(REMOVE_ITEM core_sources ${cli_sources} ${recorder_sources})
+add_library(core OBJECT ${core_sources})
+target_include_directories(core PUBLIC include src)
+target_compile_options(core PRIVATE "-Wa,-I${PROJECT_SOURCE_DIR}/src")
+target_link_libraries(core PUBLIC cuda_headers truekern_record ${JANSSON} ${IBERTY} m
+                                  Threads::Threads ${CMAKE_DL_LIBS})
+set_property(SOURCE src/device/gpu.c PROPERTY OBJECT_DEPENDS
+             ${PROJECT_SOURCE_DIR}/src/device/helpers.ptx)
+set_property(SOURCE src/ops/elementwise/elementwise.c PROPERTY OBJECT_DEPENDS
+             ${PROJECT_SOURCE_DIR}/src/ops/elementwise/kernels.ptx)
+
+add_library(truekern SHARED)
+target_include_directories(truekern PUBLIC include)
+target_link_libraries(truekern PRIVATE core)
+target_link_options(truekern PRIVATE LINKER:--exclude-libs,ALL
+                    LINKER:--version-script,${PROJECT_SOURCE_DIR}/src/truekern.map)
+set_target_properties(truekern PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
+                      LINK_DEPENDS ${PROJECT_SOURCE_DIR}/src/truekern.map)
+
+add_executable(command ${cli_sources})
+target_link_libraries(command PRIVATE core)
+set_target_properties(command PROPERTIES OUTPUT_NAME truekern)
+
+file(GLOB examples CONFIGURE_DEPENDS examples/*.c)
+foreach(source ${examples})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE truekern m)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY examples)
+endforeach()
+
+add_executable(ptxgen EXCLUDE_FROM_ALL tools/ptxgen.c)
+target_link_libraries(ptxgen PRIVATE cuda_headers ${CMAKE_DL_LIBS})
+
+if(TKN_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

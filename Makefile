@@ -1,0 +1,64 @@
+# A short front for CMake. Each target first installs what it lacks; see scripts/setup.sh.
+
+BUILD ?= build
+JOBS ?= $(shell nproc)
+VENV := .deps/venv/bin
+PYTHON ?= $(VENV)/python
+MAKEFLAGS += --no-print-directory
+
+# $(call build,FOLDER,CMAKE OPTIONS)
+build = cmake -S . -B $(1) --log-level=WARNING $(2) >/dev/null && cmake --build $(1) -j $(JOBS) -- -s
+
+.PHONY: all demo example test test-gpu test-sanitize peers lint format ptx clean with-tests
+
+all:
+	@scripts/setup.sh build
+	@$(call build,$(BUILD))
+
+demo: all
+	@scripts/demo.sh $(BUILD)/truekern
+
+example: all
+	@$(BUILD)/examples/small_products
+
+# PREBUILT=1 takes the build folder as it is, for a GPU machine that cannot build or install.
+with-tests:
+ifndef PREBUILT
+	@scripts/setup.sh test
+	@$(call build,$(BUILD),-DTKN_TESTS=ON $(if $(CI),-DTKN_WERROR=ON))
+endif
+
+test: with-tests
+	@cd $(BUILD) && ctest --output-on-failure -j $(JOBS)
+	@TRUEKERN_BUILD=$(BUILD) $(PYTHON) -m pytest tests/cli
+
+test-gpu: with-tests
+	@TRUEKERN_BUILD=$(BUILD) $(PYTHON) -m pytest tests/gpu
+
+test-sanitize:
+	@scripts/setup.sh test
+	@$(call build,build-sanitize,-DTKN_TESTS=ON -DTKN_SANITIZE=ON -DCMAKE_BUILD_TYPE=Debug)
+	@cd build-sanitize && ctest --output-on-failure -j $(JOBS)
+	@TRUEKERN_BUILD=build-sanitize $(PYTHON) -m pytest tests/cli
+
+# Needs a GPU, and a python3 with what benchmarks/requirements.txt lists.
+peers: $(if $(PREBUILT),,all)
+	@python3 benchmarks/peers.py --build $(BUILD)
+
+lint: with-tests
+	@scripts/setup.sh lint
+	@scripts/lint.sh $(BUILD) $(JOBS)
+
+format:
+	@scripts/setup.sh lint
+	@find include src tests examples tools -name '*.[ch]' -o -name '*.cu' -o -name '*.cpp' \
+		| xargs $(VENV)/clang-format -i
+	@$(VENV)/ruff format --quiet .
+
+ptx:
+	@scripts/setup.sh lint
+	@cmake -S . -B $(BUILD) >/dev/null
+	@scripts/ptx.sh $(BUILD) write
+
+clean:
+	rm -rf $(BUILD) build-sanitize

@@ -1,0 +1,91 @@
+#!/bin/sh
+# Installs what a job lacks, and says so first: setup.sh build|test|lint
+# System packages come from apt; everything else goes under .deps/.
+set -eu
+cd "$(dirname "$0")/.."
+job=${1:?usage: setup.sh build|test|lint}
+
+packages=
+need() { # PACKAGE, then a command that succeeds when it is there
+    package=$1
+    shift
+    "$@" >/dev/null 2>&1 || packages="$packages $package"
+}
+has_header() { echo "#include <$1>" | cc -E - ; }
+has_library() { PATH=$PATH:/sbin:/usr/sbin ldconfig -p | grep -q "$1"; }
+
+install_packages() {
+    [ -n "$packages" ] || return 0
+    if ! command -v apt-get >/dev/null; then
+        echo "setup: install what Debian calls$packages, then run make again" >&2
+        exit 3
+    fi
+    echo "setup: installing with apt:$packages" >&2
+    sudo=$([ "$(id -u)" = 0 ] || echo sudo)
+    $sudo apt-get update -qq >&2
+    # shellcheck disable=SC2086
+    $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $packages >&2
+    packages=
+}
+
+pip() {
+    if ! .deps/venv/bin/python -m pip --version >/dev/null 2>&1; then
+        need python3-venv python3 -c 'import ensurepip'
+        need ca-certificates test -s /etc/ssl/certs/ca-certificates.crt
+        install_packages
+        python3 -m venv --clear .deps/venv
+    fi
+    .deps/venv/bin/python -m pip install --quiet --disable-pip-version-check "$@" >&2
+}
+
+# NVIDIA's wheels share folders, which pip's --target would replace rather than merge.
+unpack_wheels() { # FOLDER WHEEL...
+    folder=$1
+    shift
+    echo "setup: unpacking NVIDIA's wheels into $folder: $*" >&2
+    rm -rf .deps/unpacking
+    pip --no-deps --no-compile --target .deps/unpacking "$@"
+    mkdir -p "$folder"
+    cp -Rlf .deps/unpacking/nvidia "$folder"
+    rm -rf .deps/unpacking
+}
+
+python_tools() { # NAME: installs requirements/NAME.txt unless this version of it is in
+    if cmp -s "requirements/$1.txt" ".deps/venv/$1.txt" && .deps/venv/bin/python -c ''; then return; fi
+    echo "setup: installing requirements/$1.txt into .deps/venv" >&2
+    pip -r "requirements/$1.txt"
+    cp "requirements/$1.txt" ".deps/venv/$1.txt"
+}
+
+need gcc command -v cc
+need libc6-dev has_header stdio.h
+need cmake command -v cmake
+need libjansson-dev has_header jansson.h
+need libiberty-dev has_header libiberty/demangle.h
+need libopenblas0 has_library libopenblas.so.0
+if [ "$job" != build ]; then
+    need libcmocka-dev has_header cmocka.h
+    need g++ command -v c++
+fi
+if [ "$job" = lint ]; then
+    need git command -v git
+    need shellcheck command -v shellcheck
+fi
+install_packages
+
+wheels=$(scripts/cuda-headers.sh missing)
+# shellcheck disable=SC2086
+[ -z "$wheels" ] || unpack_wheels .deps/cuda $wheels
+
+# CUDA 13's libraries do not run on a CUDA 12 driver.
+if [ ! -d .deps/cuda-12 ] && nvidia-smi 2>/dev/null | grep -q 'CUDA Version: 12'; then
+    unpack_wheels .deps/cuda-12 nvidia-cuda-runtime-cu12==12.6.77 nvidia-cuda-cupti-cu12==12.6.80 \
+        nvidia-cuda-nvrtc-cu12==12.6.85 nvidia-cublas-cu12==12.6.4.1 nvidia-cudnn-cu12==9.10.2.21
+fi
+
+if [ "$job" != build ]; then python_tools test; fi
+if [ "$job" = lint ]; then
+    python_tools lint
+    [ -d .deps/oldest ] || unpack_wheels .deps/oldest nvidia-cuda-nvrtc-cu12==12.0.76 \
+        nvidia-cuda-nvcc-cu12==12.0.76 nvidia-cuda-runtime-cu12==12.0.107
+fi

@@ -1,0 +1,11 @@
+/* The host's monotonic clock. */
+#pragma once
+
+#include <stdint.h>
+
+#define TKN_US INT64_C(1000)
+#define TKN_MS INT64_C(1000000)
+#define TKN_SECOND INT64_C(1000000000)
+
+int64_t tkn_clock_now_ns(void);
+void tkn_clock_sleep(int64_t duration_ns);

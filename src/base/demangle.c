@@ -1,0 +1,44 @@
+#include "base/demangle.h"
+
+#include <string.h>
+
+#define HAVE_DECL_BASENAME 1
+#include <libiberty/demangle.h>
+
+/* The demangler's own guard stops at 1,024 characters, short of many CUTLASS names. Without the
+ * guard its stack use grows with the name, so the length is capped here. */
+enum { LONGEST_MANGLED_NAME = 4096 };
+
+static void collect(const char *piece, size_t length, void *text)
+{
+    tkn_text_add_bytes(text, piece, length);
+}
+
+char *tkn_demangle(const char *name)
+{
+    tkn_text text = {0};
+    if (strlen(name) <= LONGEST_MANGLED_NAME &&
+        cplus_demangle_v3_callback(name, DMGL_PARAMS | DMGL_NO_RECURSE_LIMIT, collect, &text) &&
+        !text.failed)
+        return text.data;
+    tkn_text_free(&text);
+    return strdup(name);
+}
+
+void tkn_name_add_bare(tkn_text *text, const char *demangled)
+{
+    if (strncmp(demangled, "void ", 5) == 0)
+        demangled += 5;
+    size_t length = strlen(demangled);
+    if (length > 0 && demangled[length - 1] == ')') {
+        size_t at = length;
+        for (int depth = 0; at-- > 0;) {
+            depth += (demangled[at] == ')') - (demangled[at] == '(');
+            if (depth == 0) {
+                length = at;
+                break;
+            }
+        }
+    }
+    tkn_text_add_bytes(text, demangled, length);
+}

@@ -1,0 +1,10 @@
+/* C++ kernel names for people. */
+#pragma once
+
+#include "base/text.h"
+
+/* The demangled name, or a copy of one that is not mangled. The caller frees it. */
+char *tkn_demangle(const char *name);
+
+/* Adds a demangled name without its return type and parameters: "ns::scale<float>". */
+void tkn_name_add_bare(tkn_text *text, const char *demangled);

@@ -1,0 +1,44 @@
+#include "base/error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/text.h"
+
+static _Thread_local char message[TKN_ERROR_BYTES];
+static tkn_log_fn log_callback;
+static void *log_user;
+
+const char *tkn_version(void)
+{
+    return TKN_VERSION;
+}
+
+void tkn_error_set(const char *format, ...)
+{
+    char next[TKN_ERROR_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(next, sizeof next, format, arguments);
+    va_end(arguments);
+    tkn_string_make_printable(next);
+    memcpy(message, next, strlen(next) + 1);
+}
+
+const char *tkn_error_message(void)
+{
+    return message;
+}
+
+void tkn_log_set(tkn_log_fn log, void *user)
+{
+    log_callback = log;
+    log_user = user;
+}
+
+void tkn_log(const char *text)
+{
+    if (log_callback)
+        log_callback(log_user, text);
+}

@@ -1,0 +1,19 @@
+/* Whole files in and out. */
+#pragma once
+
+#include "base/text.h"
+
+/* Refuses a file of more than `limit_bytes`. */
+tkn_status tkn_file_read(const char *path, size_t limit_bytes, tkn_text *content);
+
+/* Drops a byte order mark and turns UTF-16 and UTF-32 into UTF-8. Refuses binary content. */
+tkn_status tkn_file_decode_text(const char *path, tkn_text *content);
+
+/* Finds out, before hours of measuring, whether tkn_file_write could work. */
+tkn_status tkn_file_check_writable(const char *path);
+
+/* A regular file is replaced whole or not at all. "-" is standard output. */
+tkn_status tkn_file_write(const char *path, const char *bytes, size_t length);
+
+/* Survives short writes and signals. Sets errno on failure. */
+bool tkn_file_write_all(int descriptor, const char *bytes, size_t length);

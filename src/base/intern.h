@@ -1,0 +1,23 @@
+/* Gives each distinct run of bytes (a name, a launch shape, a stack) one small, dense id. */
+#pragma once
+
+#include "base/vec.h"
+
+typedef struct tkn_interned {
+    void *bytes;
+    size_t length;
+    uint64_t hash;
+} tkn_interned;
+
+typedef struct tkn_interner {
+    TKN_VEC(tkn_interned) entries;
+    uint32_t *slots; /* an id plus one; 0 is a free slot */
+    size_t slot_count;
+} tkn_interner;
+
+tkn_status tkn_intern(tkn_interner *interner, const void *bytes, size_t length, uint32_t *id);
+tkn_status tkn_intern_string(tkn_interner *interner, const char *string, uint32_t *id);
+
+/* The bytes stay in place, aligned for any type and followed by a NUL, until the interner goes. */
+const void *tkn_interner_get(const tkn_interner *interner, uint32_t id);
+void tkn_interner_free(tkn_interner *interner);

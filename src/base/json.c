@@ -1,0 +1,95 @@
+#include "base/json.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+json_t *tkn_json_number(double value)
+{
+    if (!isfinite(value))
+        return json_null();
+    if (value == floor(value) && fabs(value) < 0x1p53)
+        return json_integer((json_int_t)value);
+    return json_real(value);
+}
+
+json_t *tkn_json_stringv(const char *format, va_list arguments)
+{
+    char *string;
+    if (vasprintf(&string, format, arguments) < 0)
+        return NULL;
+    tkn_string_make_utf8(string);
+    json_t *value = json_string(string);
+    free(string);
+    return value;
+}
+
+json_t *tkn_json_stringf(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    json_t *value = tkn_json_stringv(format, arguments);
+    va_end(arguments);
+    return value;
+}
+
+json_t *tkn_json_string(const char *string)
+{
+    return string ? tkn_json_stringf("%s", string) : json_null();
+}
+
+double tkn_json_get_number(const json_t *object, const char *key)
+{
+    const json_t *value = json_object_get(object, key);
+    return json_is_number(value) ? json_number_value(value) : NAN;
+}
+
+const char *tkn_json_get_string(const json_t *object, const char *key)
+{
+    return json_string_value(json_object_get(object, key));
+}
+
+static void add_scalar(tkn_text *text, const json_t *value)
+{
+    if (json_is_string(value))
+        tkn_text_add(text, json_string_value(value));
+    else if (json_is_integer(value))
+        tkn_text_addf(text, "%lld", json_integer_value(value));
+    else if (json_is_real(value))
+        tkn_text_addf(text, "%.15g", json_real_value(value));
+    else if (json_is_boolean(value))
+        tkn_text_add(text, json_is_true(value) ? "true" : "false");
+}
+
+void tkn_json_add_plain(tkn_text *text, const json_t *value)
+{
+    add_scalar(text, value);
+    for (size_t i = 0; i < json_array_size(value); i++) {
+        tkn_text_add(text, i ? "," : "");
+        add_scalar(text, json_array_get(value, i));
+    }
+}
+
+static int collect(const char *bytes, size_t length, void *text)
+{
+    tkn_text_add_bytes(text, bytes, length);
+    return 0;
+}
+
+static void add(tkn_text *text, json_t *document, size_t layout)
+{
+    if (!document || json_dump_callback(document, collect, text, layout | JSON_REAL_PRECISION(15)))
+        text->failed = true;
+    tkn_text_add(text, "\n");
+    json_decref(document);
+}
+
+void tkn_json_add_document(tkn_text *text, json_t *document)
+{
+    add(text, document, JSON_INDENT(1));
+}
+
+void tkn_json_add_line(tkn_text *text, json_t *document)
+{
+    add(text, document, JSON_COMPACT);
+}

@@ -1,0 +1,28 @@
+/* Our habits on top of Jansson: NaN is null, and any bytes can become a string. */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/text.h"
+
+/* The version of every JSON document that we write. */
+enum { TKN_SCHEMA = 1 };
+
+/* null when not finite, and an integer when whole. */
+json_t *tkn_json_number(double value);
+
+/* null for NULL. */
+json_t *tkn_json_string(const char *string);
+json_t *tkn_json_stringf(const char *format, ...) TKN_PRINTF(1, 2);
+json_t *tkn_json_stringv(const char *format, va_list arguments) TKN_PRINTF(1, 0);
+
+/* NaN and NULL when the member is absent or of another type. */
+double tkn_json_get_number(const json_t *object, const char *key);
+const char *tkn_json_get_string(const json_t *object, const char *key);
+
+/* A string's own text, a number's digits, an array's items between commas; nothing for null. */
+void tkn_json_add_plain(tkn_text *text, const json_t *value);
+
+/* Add the document and a newline, and release it. NULL counts as a failed allocation. */
+void tkn_json_add_document(tkn_text *text, json_t *document);
+void tkn_json_add_line(tkn_text *text, json_t *document);

@@ -1,0 +1,153 @@
+#include "base/text.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static bool reserve(tkn_text *text, size_t extra)
+{
+    if (text->failed)
+        return false;
+    if (text->capacity - text->length > extra)
+        return true;
+    const size_t capacity = 2 * (text->length + extra) + 64;
+    char *data = realloc(text->data, capacity);
+    if (!data) {
+        text->failed = true;
+        return false;
+    }
+    text->data = data;
+    text->capacity = capacity;
+    return true;
+}
+
+void tkn_text_add_bytes(tkn_text *text, const char *bytes, size_t length)
+{
+    if (!reserve(text, length))
+        return;
+    memcpy(text->data + text->length, bytes, length);
+    text->length += length;
+    text->data[text->length] = '\0';
+}
+
+void tkn_text_add(tkn_text *text, const char *string)
+{
+    tkn_text_add_bytes(text, string, strlen(string));
+}
+
+void tkn_text_addv(tkn_text *text, const char *format, va_list arguments)
+{
+    char *piece = NULL;
+    const int length = vasprintf(&piece, format, arguments);
+    if (length < 0) {
+        text->failed = true;
+        return;
+    }
+    tkn_text_add_bytes(text, piece, (size_t)length);
+    free(piece);
+}
+
+void tkn_text_addf(tkn_text *text, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    tkn_text_addv(text, format, arguments);
+    va_end(arguments);
+}
+
+void tkn_text_join(tkn_text *text, const char *separator, const char *string)
+{
+    if (text->length > 0)
+        tkn_text_add(text, separator);
+    tkn_text_add(text, string);
+}
+
+const char *tkn_text_get(const tkn_text *text)
+{
+    return text->data ? text->data : "";
+}
+
+tkn_status tkn_text_status(const tkn_text *text)
+{
+    return text->failed ? TKN_NO_MEMORY() : TKN_OK;
+}
+
+void tkn_text_clear(tkn_text *text)
+{
+    text->length = 0;
+    if (text->data)
+        text->data[0] = '\0';
+}
+
+void tkn_text_free(tkn_text *text)
+{
+    free(text->data);
+    *text = (tkn_text){0};
+}
+
+void tkn_string_free(char *text)
+{
+    free(text);
+}
+
+/* The length of the well-formed sequence at `at`, or 0. */
+static size_t utf8_length(const unsigned char *at)
+{
+    if (at[0] < 0x80)
+        return 1;
+    if (at[0] < 0xC2 || at[0] > 0xF4)
+        return 0;
+    const size_t length = at[0] < 0xE0 ? 2 : at[0] < 0xF0 ? 3 : 4;
+    for (size_t i = 1; i < length; i++)
+        if ((at[i] & 0xC0) != 0x80)
+            return 0;
+    const bool overlong = (at[0] == 0xE0 && at[1] < 0xA0) || (at[0] == 0xF0 && at[1] < 0x90);
+    const bool no_character = (at[0] == 0xED && at[1] > 0x9F) || (at[0] == 0xF4 && at[1] > 0x8F);
+    return overlong || no_character ? 0 : length;
+}
+
+void tkn_string_make_utf8(char *string)
+{
+    for (unsigned char *at = (unsigned char *)string; *at;) {
+        const size_t length = utf8_length(at);
+        if (length == 0)
+            *at++ = '?';
+        at += length;
+    }
+}
+
+void tkn_string_make_printable(char *string)
+{
+    tkn_string_make_utf8(string);
+    for (unsigned char *at = (unsigned char *)string; *at; at++) {
+        if (*at < 0x20 || *at == 0x7F)
+            *at = ' ';
+        else if (at[0] == 0xC2 && at[1] < 0xA0)
+            at[0] = at[1] = ' ';
+    }
+}
+
+size_t tkn_string_width(const char *string)
+{
+    size_t width = 0;
+    for (; *string; string++)
+        width += (*string & 0xC0) != 0x80;
+    return width;
+}
+
+tkn_status tkn_string_choose(const char *word, const char *const *choices, const char *what,
+                             int *index)
+{
+    for (int i = 0; choices[i]; i++) {
+        if (strcmp(word, choices[i]) == 0) {
+            *index = i;
+            return TKN_OK;
+        }
+    }
+    tkn_text known = {0};
+    for (int i = 0; choices[i]; i++)
+        tkn_text_join(&known, ", ", choices[i]);
+    tkn_error_set("unknown %s '%s'; choose from %s", what, word, tkn_text_get(&known));
+    tkn_text_free(&known);
+    return TKN_ERROR_INPUT;
+}

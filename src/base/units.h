@@ -1,0 +1,28 @@
+/* Quantities as people read and type them. */
+#pragma once
+
+#include <locale.h>
+
+#include "base/error.h"
+
+/* Returned by value, so that several can stand in one printf. NaN, which means unknown, is "-". */
+typedef struct tkn_label {
+    char text[48];
+} tkn_label;
+
+tkn_label tkn_label_time(double ns);
+tkn_label tkn_label_bytes(double bytes);
+tkn_label tkn_label_rate(double per_second, const char *unit);
+tkn_label tkn_label_percent(double share);
+tkn_label tkn_label_whole(double value, const char *unit);
+
+/* 4096, 1e6, 4K (thousands: K, M, G, T) or 16Mi (1024s: Ki, Mi, Gi, Ti); a B may follow. */
+tkn_status tkn_parse_integer(const char *text, int64_t *value);
+tkn_status tkn_parse_real(const char *text, double *value);
+
+/* 250ms, 2s, 1min; a bare number is seconds. */
+tkn_status tkn_parse_duration(const char *text, int64_t *ns);
+
+/* Makes this thread print and parse numbers with a point, whatever the host program chose.
+ * Hand the returned locale to uselocale() to go back. */
+locale_t tkn_locale_use_plain(void);

@@ -1,0 +1,35 @@
+/* Typed, growing arrays. All zeros is an empty one. */
+#pragma once
+
+#include <stdlib.h>
+
+#include "base/error.h"
+
+#define TKN_VEC(type)    \
+    struct {             \
+        type *items;     \
+        size_t count;    \
+        size_t capacity; \
+    }
+
+#define TKN_VEC_RESERVE(vec, total) \
+    tkn_array_reserve(&(vec)->items, &(vec)->capacity, (total), sizeof(__typeof__(*(vec)->items)))
+
+#define TKN_VEC_PUSH(vec, ...)                        \
+    (TKN_VEC_RESERVE(vec, (vec)->count + 1) != TKN_OK \
+         ? TKN_ERROR_MEMORY                           \
+         : ((vec)->items[(vec)->count] = (__VA_ARGS__), (vec)->count++, TKN_OK))
+
+#define TKN_VEC_FREE(vec) \
+    (free((vec)->items), (vec)->items = NULL, (vec)->count = (vec)->capacity = 0)
+
+#define TKN_EACH(item, vec)                              \
+    for (__typeof__(*(vec)->items) *item = (vec)->items; \
+         (item) && (item) < (vec)->items + (vec)->count; (item)++)
+
+typedef TKN_VEC(double) tkn_doubles;
+typedef TKN_VEC(const char *) tkn_words;
+
+/* `items` is the address of the pointer to the array. Arrays that start at one capacity and ask
+ * for one total end at one capacity. */
+tkn_status tkn_array_reserve(void *items, size_t *capacity, size_t total, size_t item_bytes);

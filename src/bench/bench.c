@@ -1,0 +1,302 @@
+/* One case from its first call to its results. Everything that reads the host's clock comes before
+ * CUPTI is started, and everything that heats the card comes after the samples. */
+#include <math.h>
+#include <nvtx3/nvToolsExt.h>
+
+#include "base/clock.h"
+#include "bench/audit.h"
+#include "bench/ceilings.h"
+#include "bench/options.h"
+#include "bench/sampling.h"
+#include "bench/sustain.h"
+#include "device/environment.h"
+#include "ops/check.h"
+#include "record/capture.h"
+
+typedef struct run {
+    tkn_workload *workload;
+    tkn_device *device;
+    tkn_bench_opts opts;
+    tkn_pace pace;
+    tkn_result *common; /* what all modes share */
+    tkn_results modes;
+    tkn_capture *capture;
+    tkn_text no_cupti;
+    /* Short kernel-mode runs, by l2, that give the other modes their device time. */
+    tkn_result *brief[TKN_L2_WARM + 1];
+} run;
+
+/* A failure stays, whatever later checks find. */
+static tkn_status check_outputs(run *self, bool called_once, tkn_result *result)
+{
+    if (result->check == TKN_CHECK_FAIL)
+        return TKN_OK;
+    tkn_text detail = {0};
+    const tkn_status status =
+        tkn_workload_check(self->workload, called_once, &result->check, &detail);
+    if (detail.length > 0) {
+        json_decref(result->check_detail);
+        result->check_detail = tkn_json_string(detail.data);
+    }
+    tkn_text_free(&detail);
+    return status;
+}
+
+static tkn_status read_memory(run *self)
+{
+    tkn_device *device = self->device;
+    tkn_result *common = self->common;
+    common->peak_bytes = self->workload->held_bytes;
+    if (!device->gpu)
+        return TKN_OK;
+    size_t free_bytes, total_bytes;
+    TKN_TRY(device->ops->memory_info(device, &free_bytes, &total_bytes));
+    const size_t ours = device->flush_data ? tkn_device_flush_bytes(device) : 0;
+    common->card_used_bytes = (double)(total_bytes - free_bytes - ours);
+    if (isnan(common->peak_bytes))
+        common->peak_bytes = common->card_used_bytes;
+    return TKN_OK;
+}
+
+static tkn_status first_calls(run *self)
+{
+    tkn_workload *workload = self->workload;
+    tkn_result *common = self->common = tkn_result_create(NULL);
+    if (!common)
+        return TKN_NO_MEMORY();
+    common->name = json_incref(workload->name);
+    common->params = json_incref(workload->params);
+    common->device = json_string(self->device->name);
+    common->flops = workload->flops;
+    common->bytes = workload->bytes;
+    if (workload->note)
+        tkn_result_explain(common, "%s", workload->note);
+
+    tkn_pace first;
+    TKN_TRY(tkn_workload_poison(workload));
+    TKN_TRY(tkn_pace_loop(workload, 1, &first));
+    common->first_ns = first.wall_ns;
+    TKN_TRY(check_outputs(self, true, common));
+
+    const int64_t asked_ns = self->opts.budget_ns;
+    TKN_TRY(tkn_pace_measure(workload, (asked_ns ? asked_ns : TKN_SECOND) / 4, &self->pace));
+    common->submit_ns = round(self->pace.submit_ns);
+    common->wall_ns = round(self->pace.wall_ns);
+    /* The default stretches for slow work, so that it too gets an interval. */
+    if (!asked_ns)
+        self->opts.budget_ns = (int64_t)fmax(TKN_SECOND, fmin(15 * self->pace.wall_ns, 30e9));
+    return read_memory(self);
+}
+
+static tkn_status sample_and_check(run *self, tkn_timer *timer, const tkn_bench_opts *opts,
+                                   tkn_result *result)
+{
+    if (timer->ops->open)
+        TKN_TRY(timer->ops->open(timer));
+    /* A brief run is not checked. The poison comes after opening, which may call the workload, so
+     * that what is checked is what the timed calls wrote. */
+    const bool checked = opts == &self->opts;
+    if (checked)
+        TKN_TRY(tkn_workload_poison(self->workload));
+    TKN_TRY(tkn_sample_with(timer, opts, result));
+    if (timer->ops->report)
+        TKN_TRY(timer->ops->report(timer, result));
+    return checked ? check_outputs(self, false, result) : TKN_OK;
+}
+
+static tkn_status time_with(run *self, const tkn_timer_ops *ops, const tkn_bench_opts *opts,
+                            tkn_result *result)
+{
+    tkn_timer timer = {
+        .ops = ops,
+        .workload = self->workload,
+        .device = self->device,
+        .pace = self->pace,
+        .cold = result->l2 == TKN_L2_COLD,
+        .wanted_loop_calls = opts->loop_calls,
+        .capture = self->capture,
+        .id = ops->id,
+        .loop_calls = 1,
+        .state = calloc(1, ops->state_bytes + 1),
+    };
+    if (!timer.state)
+        return TKN_NO_MEMORY();
+    nvtxRangePushA(tkn_mode_names[result->mode]);
+    const tkn_status status = sample_and_check(self, &timer, opts, result);
+    nvtxRangePop();
+    if (ops->close)
+        ops->close(&timer);
+    free(timer.state);
+    return status;
+}
+
+static tkn_result *start_result(const run *self, tkn_mode mode, tkn_l2 l2)
+{
+    tkn_result *result = tkn_result_create(self->common);
+    if (result) {
+        result->mode = mode;
+        result->l2 = tkn_l2_resolve(l2, mode);
+    }
+    return result;
+}
+
+static tkn_status time_untraced(run *self, tkn_result *result)
+{
+    static const tkn_timer_ops *const timers[] = {
+        [TKN_MODE_DISCRETE] = &tkn_timer_discrete,
+        [TKN_MODE_CONTINUOUS] = &tkn_timer_continuous,
+        [TKN_MODE_CONTINUOUS_EVENTS] = &tkn_timer_events,
+        [TKN_MODE_GRAPH] = &tkn_timer_graph,
+    };
+    const tkn_status status = time_with(self, timers[result->mode], &self->opts, result);
+    if (status != TKN_ERROR_UNAVAILABLE)
+        return status;
+    if (self->opts.mode != TKN_MODE_ALL)
+        return TKN_ERROR_FAILED;
+    tkn_result_warn(result, "no-graph: %s.", tkn_error_message());
+    return tkn_device_sync(self->device);
+}
+
+static void give_up_cupti(run *self)
+{
+    tkn_text_add(&self->no_cupti, tkn_error_message());
+    tkn_capture_stop(self->capture, false);
+    self->capture = NULL;
+}
+
+static tkn_status time_kernels(run *self, const tkn_bench_opts *opts, tkn_result *result)
+{
+    tkn_status status = TKN_ERROR_UNAVAILABLE;
+    if (self->capture) {
+        status = time_with(self, &tkn_timer_traced, opts, result);
+        if (status == TKN_ERROR_UNAVAILABLE)
+            give_up_cupti(self);
+    }
+    if (status == TKN_ERROR_UNAVAILABLE)
+        status = time_with(self, &tkn_timer_gated, opts, result);
+    TKN_TRY(status);
+    if (result->kernels && result->time.median == 0) {
+        result->samples_ns.count = 0;
+        result->span_ns = NAN;
+        TKN_TRY(tkn_summarize(NULL, 0, 0, &result->time));
+    }
+    result->device_ns = result->time.median;
+    return TKN_OK;
+}
+
+/* Kernel mode's own result where its cache state fits, else a brief run. */
+static tkn_status find_device_time(run *self, tkn_l2 l2, const tkn_result **found)
+{
+    *found = self->modes.list.items[0];
+    if ((*found)->mode == TKN_MODE_KERNEL && (*found)->l2 == l2)
+        return TKN_OK;
+    if (!self->brief[l2]) {
+        const tkn_bench_opts opts = {.precision = 0.02, .budget_ns = self->opts.budget_ns / 10};
+        self->brief[l2] = start_result(self, TKN_MODE_KERNEL, l2);
+        TKN_TRY(self->brief[l2] ? time_kernels(self, &opts, self->brief[l2]) : TKN_NO_MEMORY());
+    }
+    *found = self->brief[l2];
+    return TKN_OK;
+}
+
+static tkn_status time_device(run *self)
+{
+    if (self->opts.flags & TKN_BENCH_NO_CUPTI)
+        tkn_text_add(&self->no_cupti, "CUPTI was turned off");
+    else if (tkn_capture_start(&self->capture) != TKN_OK)
+        give_up_cupti(self);
+    TKN_EACH (slot, &self->modes.list) {
+        tkn_result *result = *slot;
+        if (result->mode == TKN_MODE_KERNEL) {
+            TKN_TRY(time_kernels(self, &self->opts, result));
+            continue;
+        }
+        const tkn_result *traced;
+        TKN_TRY(find_device_time(self, result->l2, &traced));
+        result->device_ns = traced->device_ns;
+        result->span_ns = traced->span_ns;
+        result->peak_bytes = traced->peak_bytes;
+        result->kernels = json_incref(traced->kernels);
+    }
+    return TKN_OK;
+}
+
+static void add_rates(const run *self, tkn_result *result)
+{
+    const bool ceilings = !(self->opts.flags & TKN_BENCH_NO_CEILINGS);
+    result->flops_per_s = result->flops / result->time.median * TKN_SECOND;
+    result->bytes_per_s = result->bytes / result->time.median * TKN_SECOND;
+    if (ceilings && result->flops_per_s > 0)
+        result->ceiling_flops_per_s = tkn_ceiling_flops(self->device, self->workload->dtype);
+    if (ceilings && result->bytes_per_s > 0)
+        result->ceiling_bytes_per_s = tkn_ceiling_bytes(self->device, self->workload->path);
+    result->flops_share = result->flops_per_s / result->ceiling_flops_per_s;
+    result->bytes_share = result->bytes_per_s / result->ceiling_bytes_per_s;
+}
+
+static tkn_status time_modes(run *self)
+{
+    const bool on_gpu = self->device->gpu;
+    for (tkn_mode mode = TKN_MODE_KERNEL; mode < TKN_MODE_ALL; mode++) {
+        const bool all = self->opts.mode == TKN_MODE_ALL && (on_gpu || !tkn_mode_needs_gpu(mode));
+        if (!all && mode != self->opts.mode)
+            continue;
+        tkn_result *result = start_result(self, mode, self->opts.l2);
+        TKN_TRY(tkn_results_add(&self->modes, result));
+        if (mode != TKN_MODE_KERNEL)
+            TKN_TRY(time_untraced(self, result));
+    }
+    const tkn_status status = on_gpu ? time_device(self) : TKN_OK;
+    tkn_capture_stop(self->capture, self->device->exclusive && status == TKN_OK);
+    return status;
+}
+
+static tkn_status measure(run *self)
+{
+    TKN_TRY(first_calls(self));
+    TKN_TRY(time_modes(self));
+    if (self->opts.sustain_ns)
+        TKN_TRY(tkn_sustain(self->workload, &self->pace, self->opts.sustain_ns,
+                            self->modes.list.items[0]));
+    return TKN_OK;
+}
+
+static void conclude(run *self)
+{
+    TKN_EACH (result, &self->modes.list) {
+        add_rates(self, *result);
+        tkn_audit(*result, self->device->gpu, (*result)->kernels ? NULL : self->no_cupti.data);
+    }
+    tkn_reconcile(&self->modes);
+    self->modes.environment = tkn_environment_describe(false);
+}
+
+tkn_status tkn_bench_run(tkn_workload *workload, const tkn_bench_opts *opts, tkn_results *results)
+{
+    if (!workload || !results)
+        return TKN_FAIL(TKN_ERROR_INPUT, "tkn_bench_run needs a workload and results");
+    run self = {.workload = workload, .device = workload->device};
+    TKN_TRY(tkn_bench_opts_resolve(opts, &self.opts));
+    TKN_TRY(tkn_mode_check(self.opts.mode, self.device->gpu));
+    self.opts.mode = tkn_mode_resolve(self.opts.mode, self.device->gpu);
+    TKN_TRY(tkn_device_enter(self.device));
+
+    tkn_text title = {0};
+    tkn_case_describe(&title, json_string_value(workload->name), workload->params);
+    nvtxRangePushA(tkn_text_get(&title));
+    tkn_status status = measure(&self);
+    nvtxRangePop();
+    if (status == TKN_OK) {
+        conclude(&self);
+        status = tkn_results_move(results, &self.modes);
+    }
+    tkn_device_leave(self.device);
+
+    tkn_text_free(&title);
+    tkn_text_free(&self.no_cupti);
+    tkn_result_free(self.common);
+    for (size_t i = 0; i < TKN_COUNT(self.brief); i++)
+        tkn_result_free(self.brief[i]);
+    tkn_results_clear(&self.modes);
+    return status;
+}

@@ -1,0 +1,71 @@
+#include "bench/pace.h"
+
+#include <math.h>
+
+#include "base/clock.h"
+#include "stats/summary.h"
+
+/* A millisecond of launches cannot fill the driver's queue, where a launch would start to wait
+ * for the GPU. */
+static const double loop_ns = TKN_MS;
+
+enum { ROUNDS = 7, MOST_CALLS = 10000, FEWEST_CALLS = 4 };
+
+size_t tkn_calls_within(double duration_ns, double call_ns, size_t most)
+{
+    return (size_t)fmax(1, fmin(ceil(duration_ns / fmax(call_ns, 1)), (double)most));
+}
+
+tkn_status tkn_pace_loop(tkn_workload *workload, size_t calls, tkn_pace *pace)
+{
+    const int64_t start_ns = tkn_clock_now_ns();
+    for (size_t i = 0; i < calls; i++)
+        TKN_TRY(workload->op->call(workload));
+    const int64_t submitted_ns = tkn_clock_now_ns();
+    TKN_TRY(tkn_device_sync(workload->device));
+    const int64_t end_ns = workload->device->gpu ? tkn_clock_now_ns() : submitted_ns;
+    pace->submit_ns = (double)(submitted_ns - start_ns) / (double)calls;
+    pace->wall_ns = (double)(end_ns - start_ns) / (double)calls;
+    return TKN_OK;
+}
+
+tkn_status tkn_pace_measure(tkn_workload *workload, int64_t budget_ns, tkn_pace *pace)
+{
+    const int64_t deadline_ns = tkn_clock_now_ns() + budget_ns;
+    TKN_TRY(tkn_pace_loop(workload, 1, pace));
+    if (pace->wall_ns * (FEWEST_CALLS + 1) > (double)budget_ns)
+        return TKN_OK;
+    /* A lone call is slow beside one in a loop, so a trial loop sizes the real ones. */
+    size_t calls = tkn_calls_within(loop_ns, pace->wall_ns, MOST_CALLS);
+    if (calls > FEWEST_CALLS) {
+        TKN_TRY(tkn_pace_loop(workload, calls, pace));
+        calls = tkn_calls_within(loop_ns, pace->wall_ns, MOST_CALLS);
+    }
+    calls = calls > FEWEST_CALLS ? calls : FEWEST_CALLS;
+
+    double lone_submit[ROUNDS], lone_wall[ROUNDS], submit[ROUNDS], wall[ROUNDS];
+    size_t rounds = 0;
+    do {
+        tkn_pace lone, looped;
+        TKN_TRY(tkn_pace_loop(workload, 1, &lone));
+        TKN_TRY(tkn_pace_loop(workload, calls, &looped));
+        lone_submit[rounds] = lone.submit_ns;
+        lone_wall[rounds] = lone.wall_ns;
+        submit[rounds] = looped.submit_ns;
+        wall[rounds] = looped.wall_ns;
+    } while (++rounds < ROUNDS &&
+             (double)(deadline_ns - tkn_clock_now_ns()) > wall[rounds - 1] * (double)(calls + 1));
+
+    const double n = (double)calls, looped_submit_ns = tkn_median(submit, rounds);
+    if (!workload->device->gpu) {
+        pace->submit_ns = pace->wall_ns = looped_submit_ns;
+        return TKN_OK;
+    }
+    /* A few long calls can fill the queue after all; then the lone call shows the host's cost. */
+    pace->submit_ns = fmin(looped_submit_ns, tkn_median(lone_submit, rounds));
+    /* Taking one lone call away removes the first launch's delay and the last wait. */
+    const double between_ns =
+        (n * tkn_median(wall, rounds) - tkn_median(lone_wall, rounds)) / (n - 1);
+    pace->wall_ns = fmax(between_ns, pace->submit_ns);
+    return TKN_OK;
+}

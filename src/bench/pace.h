@@ -1,0 +1,18 @@
+/* What a workload costs the host, and how fast it goes in a free-running loop. */
+#pragma once
+
+#include "ops/workload.h"
+
+typedef struct tkn_pace {
+    double submit_ns; /* the host's time in one call */
+    double wall_ns;   /* from one call to the next, in a loop that never waits */
+} tkn_pace;
+
+/* Times `calls` calls from an idle device until it is idle again. Both figures are for one call. */
+tkn_status tkn_pace_loop(tkn_workload *workload, size_t calls, tkn_pace *pace);
+
+/* Needs CUPTI to be off, since tracing slows the host. */
+tkn_status tkn_pace_measure(tkn_workload *workload, int64_t budget_ns, tkn_pace *pace);
+
+/* How many calls of `call_ns` fill `duration_ns`: at least 1 and at most `most`. */
+size_t tkn_calls_within(double duration_ns, double call_ns, size_t most);

@@ -1,0 +1,208 @@
+#include "bench/sweep.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/units.h"
+#include "bench/options.h"
+#include "device/environment.h"
+#include "ops/workload.h"
+#include "process/worker.h"
+#include "results/formats.h"
+
+/* The worker's line for a case is a results document with two more members, "status" and
+ * "error". After any failure but bad input it ends, since CUDA may be past use. */
+
+typedef struct job {
+    const tkn_sweep *sweep;
+    size_t first, total;
+} job;
+
+static const char *device_of(const tkn_sweep *sweep, size_t item)
+{
+    return sweep->devices.items[item / sweep->cases->count];
+}
+
+static bool ends_worker(tkn_status status)
+{
+    return status != TKN_OK && status != TKN_ERROR_INPUT;
+}
+
+static tkn_status run_item(const tkn_sweep *sweep, size_t item, tkn_device **device,
+                           tkn_workload **workload, tkn_results *results)
+{
+    const tkn_device_opts alone = {.size = sizeof alone, .exclusive = true};
+    if (item % sweep->cases->count == 0) {
+        tkn_device_close(*device);
+        *device = NULL;
+    }
+    TKN_TRY(tkn_workload_plan(sweep->cases, item % sweep->cases->count, sweep->seed, workload));
+    if (!*device)
+        TKN_TRY(tkn_device_open(device_of(sweep, item), &alone, device));
+    TKN_TRY(tkn_workload_attach(*workload, *device));
+    return tkn_bench_run(*workload, &sweep->opts, results);
+}
+
+static bool report(int reports, tkn_status status, tkn_results *results)
+{
+    json_t *error = tkn_json_string(status == TKN_OK ? NULL : tkn_error_message());
+    if (!results->environment)
+        results->environment = tkn_environment_describe(false);
+    json_t *document = tkn_results_to_json(results);
+    json_object_set_new(document, "status", json_integer(status));
+    json_object_set_new(document, "error", error);
+    tkn_text line = {0};
+    tkn_json_add_line(&line, document);
+    const bool sent = !line.failed && tkn_file_write_all(reports, line.data, line.length);
+    tkn_text_free(&line);
+    return sent;
+}
+
+static void work(int reports, void *user)
+{
+    const job *mine = user;
+    tkn_device *device = NULL;
+    bool goes_on = true;
+    for (size_t item = mine->first; goes_on && item < mine->total; item++) {
+        tkn_results results = {0};
+        tkn_workload *workload = NULL;
+        const tkn_status status = run_item(mine->sweep, item, &device, &workload, &results);
+        goes_on = report(reports, status, &results) && !ends_worker(status);
+        tkn_results_clear(&results);
+        tkn_workload_close(workload);
+    }
+    tkn_device_close(device);
+}
+
+/* Returns the case's status, with its error as this thread's. */
+static tkn_status read_report(const tkn_text *line, tkn_results *results)
+{
+    json_t *document = json_loadb(tkn_text_get(line), line->length, 0, NULL);
+    tkn_results arrived = {0};
+    tkn_status status = document ? tkn_results_from_json(document, &arrived) : TKN_NO_MEMORY();
+    if (status == TKN_OK)
+        status = tkn_results_move(results, &arrived);
+    const char *error = tkn_json_get_string(document, "error");
+    if (status == TKN_OK && error)
+        status = TKN_FAIL((int)tkn_json_get_number(document, "status"), "%s", error);
+    tkn_results_clear(&arrived);
+    json_decref(document);
+    return status;
+}
+
+/* With patience for a worker that is ending by itself, and none for one that is stuck. */
+static void end_worker(const tkn_sweep *sweep, tkn_worker *worker, bool patient, tkn_text *how)
+{
+    tkn_text unused = {0};
+    if (patient)
+        tkn_worker_wait(worker, 30 * TKN_SECOND, sweep->stop, &unused);
+    tkn_worker_finish(worker, how);
+    tkn_text_free(&unused);
+    worker->pid = 0;
+}
+
+/* `*status` is the case's. Returns false when the user stopped the sweep first. */
+static bool await_item(const tkn_sweep *sweep, tkn_worker *worker, tkn_results *results,
+                       tkn_status *status)
+{
+    tkn_text text = {0};
+    const tkn_worker_event event = tkn_worker_wait(worker, sweep->timeout_ns, sweep->stop, &text);
+    if (event == TKN_WORKER_LINE) {
+        *status = read_report(&text, results);
+        if (ends_worker(*status))
+            end_worker(sweep, worker, true, NULL);
+    } else {
+        end_worker(sweep, worker, false, &text);
+        *status = event == TKN_WORKER_TIMED_OUT
+                      ? TKN_FAIL(TKN_ERROR_FAILED, "it had not finished after %s",
+                                 tkn_label_time((double)sweep->timeout_ns).text)
+                      : TKN_FAIL(TKN_ERROR_FAILED, "the measuring process %s", tkn_text_get(&text));
+    }
+    tkn_text_free(&text);
+    return event != TKN_WORKER_STOPPED;
+}
+
+static tkn_status add_failure(const tkn_sweep *sweep, size_t item, tkn_results *results)
+{
+    const char *device = device_of(sweep, item);
+    int ordinal;
+    TKN_TRY(tkn_device_parse(device, &ordinal));
+    tkn_result *result = tkn_result_create(NULL);
+    TKN_TRY(tkn_results_add(results, result));
+    result->error = tkn_json_string(tkn_error_message());
+    result->name = tkn_json_string(sweep->cases->op->name);
+    result->params = tkn_cases_params(sweep->cases, item % sweep->cases->count);
+    result->device = ordinal >= 0 ? tkn_json_stringf("cuda:%d", ordinal) : tkn_json_string(device);
+    result->mode = tkn_mode_resolve(sweep->opts.mode, ordinal != TKN_ORDINAL_CPU);
+    return TKN_OK;
+}
+
+static void announce(const tkn_sweep *sweep, size_t item, size_t total)
+{
+    if (!sweep->progress)
+        return;
+    tkn_text title = {0};
+    json_t *params = tkn_cases_params(sweep->cases, item % sweep->cases->count);
+    tkn_case_describe(&title, sweep->cases->op->name, params);
+    if (sweep->devices.count > 1)
+        tkn_text_addf(&title, " on %s", device_of(sweep, item));
+    if (title.data)
+        tkn_string_make_printable(title.data);
+    sweep->progress(item, total, tkn_text_get(&title));
+    json_decref(params);
+    tkn_text_free(&title);
+}
+
+static tkn_status check(const tkn_sweep *sweep)
+{
+    tkn_bench_opts opts;
+    TKN_TRY(tkn_bench_opts_resolve(&sweep->opts, &opts));
+    TKN_EACH (device, &sweep->devices) {
+        int ordinal;
+        TKN_TRY(tkn_device_parse(*device, &ordinal));
+        TKN_TRY(tkn_mode_check(opts.mode, ordinal != TKN_ORDINAL_CPU));
+    }
+    /* When no case can even be planned, that is one mistake and not many failures. */
+    tkn_status status = TKN_ERROR_INPUT;
+    for (size_t index = sweep->cases->count; status != TKN_OK && index-- > 0;) {
+        tkn_workload *workload = NULL;
+        status = tkn_workload_plan(sweep->cases, index, sweep->seed, &workload);
+        tkn_workload_close(workload);
+    }
+    return status;
+}
+
+static tkn_status run_items(const tkn_sweep *sweep, tkn_worker *worker, tkn_results *results,
+                            tkn_sweep_outcome *outcome)
+{
+    while (outcome->done < outcome->total) {
+        announce(sweep, outcome->done, outcome->total);
+        if (!worker->pid)
+            TKN_TRY(tkn_worker_start(worker, work, &(job){sweep, outcome->done, outcome->total}));
+        tkn_status status;
+        if (!await_item(sweep, worker, results, &status))
+            break;
+        /* A missing driver or library would fail every later case in the same way. */
+        if (status == TKN_ERROR_UNAVAILABLE && sweep->devices.count == 1)
+            return status;
+        if (status != TKN_OK) {
+            TKN_TRY(add_failure(sweep, outcome->done, results));
+            const bool first = outcome->failed++ == 0;
+            outcome->shared = first || outcome->shared == status ? status : TKN_ERROR_FAILED;
+        }
+        outcome->done++;
+    }
+    return TKN_OK;
+}
+
+tkn_status tkn_sweep_run(const tkn_sweep *sweep, tkn_results *results, tkn_sweep_outcome *outcome)
+{
+    *outcome = (tkn_sweep_outcome){.total = sweep->cases->count * sweep->devices.count};
+    TKN_TRY(check(sweep));
+    tkn_worker worker = {0};
+    const tkn_status status = run_items(sweep, &worker, results, outcome);
+    if (worker.pid)
+        end_worker(sweep, &worker, status == TKN_OK, NULL);
+    return status;
+}

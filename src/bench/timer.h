@@ -1,0 +1,38 @@
+/* Ways to take samples of a workload; timers/ holds them. How many to take is sampling.h's job. */
+#pragma once
+
+#include "bench/pace.h"
+#include "results/result.h"
+
+typedef struct tkn_timer tkn_timer;
+
+typedef struct tkn_timer_ops {
+    tkn_timer_id id;
+    size_t state_bytes;
+    /* Optional. It may change the timer's id and loop_calls. */
+    tkn_status (*open)(tkn_timer *timer);
+    /* Appends `count` samples, each the time of one call. The device is idle before and after. */
+    tkn_status (*take)(tkn_timer *timer, size_t count, tkn_doubles *samples);
+    /* Optional: the samples so far were a warm-up. */
+    void (*restart)(tkn_timer *timer);
+    /* Optional: adds what it learnt besides the samples. */
+    tkn_status (*report)(tkn_timer *timer, tkn_result *result);
+    /* Optional. Runs even when open failed. */
+    void (*close)(tkn_timer *timer);
+} tkn_timer_ops;
+
+struct tkn_timer {
+    const tkn_timer_ops *ops;
+    tkn_workload *workload;
+    tkn_device *device;
+    tkn_pace pace;
+    bool cold;
+    size_t wanted_loop_calls;    /* 0 leaves it to the timer */
+    struct tkn_capture *capture; /* for the traced timer */
+    tkn_timer_id id;
+    size_t loop_calls; /* that a sample is the mean of */
+    void *state;
+};
+
+extern const tkn_timer_ops tkn_timer_traced, tkn_timer_gated, tkn_timer_discrete,
+    tkn_timer_continuous, tkn_timer_events, tkn_timer_graph;

@@ -1,0 +1,18 @@
+/* What the timers that read CUDA events share. Their state is a tkn_events. */
+#pragma once
+
+#include "bench/timer.h"
+#include "device/gpu.h"
+
+typedef struct tkn_events {
+    TKN_VEC(CUevent) pool;
+    CUgraphExec graph; /* when set, it is launched in place of the workload */
+} tkn_events;
+
+tkn_status tkn_events_reserve(tkn_timer *timer, size_t count);
+tkn_status tkn_events_record(tkn_timer *timer, size_t event);
+tkn_status tkn_events_submit(tkn_timer *timer);
+
+/* Appends the time from `event` to the next one, for each of the timer's loop_calls. */
+tkn_status tkn_events_read(tkn_timer *timer, size_t event, tkn_doubles *samples);
+void tkn_events_close(tkn_timer *timer);

@@ -1,0 +1,70 @@
+/* An event pair and the call, all queued behind a kernel that holds the stream until the host is
+ * done. The host's launch time then falls outside the events. */
+#include "base/clock.h"
+#include "bench/timers/events.h"
+
+/* A busy host can outlast the gate's patience by chance, but hardly so many times in a row. */
+enum { TRIES = 3 };
+
+static tkn_status queue_call(tkn_timer *timer)
+{
+    TKN_TRY(tkn_events_record(timer, 0));
+    TKN_TRY(tkn_events_submit(timer));
+    return tkn_events_record(timer, 1);
+}
+
+/* `held` is false when the gate gave up before the call was queued. */
+static tkn_status run_once(tkn_timer *timer, bool *held)
+{
+    tkn_device *device = timer->device;
+    const bool gated = timer->id == TKN_TIMER_GATED_EVENTS;
+    if (timer->cold) {
+        TKN_TRY(tkn_device_flush_cache(device));
+        TKN_TRY(tkn_device_sync(device));
+    }
+    if (gated)
+        TKN_TRY(tkn_gpu_gate_close(device, 20 * TKN_MS + 2 * (int64_t)timer->pace.submit_ns));
+    const tkn_status status = queue_call(timer);
+    tkn_gpu_gate_open(device);
+    TKN_TRY(status);
+    TKN_TRY(tkn_device_sync(device));
+    *held = !gated || !tkn_gpu_gate_gave_up(device);
+    return TKN_OK;
+}
+
+static tkn_status run_until_held(tkn_timer *timer, bool *held)
+{
+    *held = false;
+    for (int try = 0; try < TRIES && !*held; try++)
+        TKN_TRY(run_once(timer, held));
+    return TKN_OK;
+}
+
+static tkn_status open_gated(tkn_timer *timer)
+{
+    bool held;
+    timer->id = TKN_TIMER_GATED_EVENTS;
+    TKN_TRY(tkn_events_reserve(timer, 2));
+    TKN_TRY(run_until_held(timer, &held));
+    if (!held)
+        timer->id = TKN_TIMER_EVENTS;
+    return TKN_OK;
+}
+
+static tkn_status take(tkn_timer *timer, size_t count, tkn_doubles *samples)
+{
+    for (size_t i = 0; i < count; i++) {
+        bool held;
+        TKN_TRY(run_until_held(timer, &held));
+        TKN_TRY(tkn_events_read(timer, 0, samples));
+    }
+    return TKN_OK;
+}
+
+const tkn_timer_ops tkn_timer_gated = {
+    .id = TKN_TIMER_GATED_EVENTS,
+    .state_bytes = sizeof(tkn_events),
+    .open = open_gated,
+    .take = take,
+    .close = tkn_events_close,
+};

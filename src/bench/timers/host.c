@@ -1,0 +1,32 @@
+/* The host's clock round calls and a wait: one call in `discrete`, a loop in `continuous`. */
+#include "base/clock.h"
+#include "bench/timer.h"
+
+/* Long enough to bring the first launch and the last wait down to half a percent. */
+static const double loop_ns = 2 * TKN_MS;
+
+enum { MOST_LOOP_CALLS = 100000 };
+
+static tkn_status take(tkn_timer *timer, size_t count, tkn_doubles *samples)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (timer->cold)
+            TKN_TRY(tkn_device_flush_cache(timer->device));
+        TKN_TRY(tkn_device_sync(timer->device));
+        tkn_pace pace;
+        TKN_TRY(tkn_pace_loop(timer->workload, timer->loop_calls, &pace));
+        TKN_TRY(TKN_VEC_PUSH(samples, pace.wall_ns));
+    }
+    return TKN_OK;
+}
+
+static tkn_status open_loop(tkn_timer *timer)
+{
+    timer->loop_calls = timer->wanted_loop_calls
+                            ? timer->wanted_loop_calls
+                            : tkn_calls_within(loop_ns, timer->pace.wall_ns, MOST_LOOP_CALLS);
+    return TKN_OK;
+}
+
+const tkn_timer_ops tkn_timer_discrete = {.id = TKN_TIMER_HOST, .take = take};
+const tkn_timer_ops tkn_timer_continuous = {.id = TKN_TIMER_HOST, .open = open_loop, .take = take};

@@ -1,0 +1,142 @@
+/* `kernel`: the union of CUPTI's records of everything that a call launched.
+ *
+ * A marker kernel stands between calls, and when the cache is cold the flush is that marker. The
+ * host waits on both sides of the call, so work on another stream cannot meet the flush. */
+#include <math.h>
+
+#include "analyze/calls.h"
+#include "base/demangle.h"
+#include "bench/timer.h"
+#include "device/gpu.h"
+#include "record/capture.h"
+
+typedef struct traced {
+    tkn_trace *trace;
+    uint32_t marker;
+    tkn_calls calls;
+    tkn_doubles local_bytes; /* by name id */
+} traced;
+
+static tkn_status mark(tkn_timer *timer)
+{
+    tkn_device *device = timer->device;
+    TKN_TRY(timer->cold ? tkn_device_flush_cache(device)
+                        : tkn_gpu_launch(device, device->gpu->mark, 1, 1, NULL));
+    return tkn_device_sync(device);
+}
+
+static tkn_status call_and_wait(tkn_timer *timer)
+{
+    TKN_TRY(timer->workload->op->call(timer->workload));
+    return tkn_device_sync(timer->device);
+}
+
+/* CUPTI's records do not show spills, so one call is watched for handles to ask the driver about.
+ */
+static tkn_status open_traced(tkn_timer *timer)
+{
+    traced *self = timer->state;
+    TKN_TRY(mark(timer));
+    TKN_TRY(tkn_capture_note_functions(timer->capture));
+    const tkn_status status = call_and_wait(timer);
+    tkn_capture_stop_noting(timer->capture);
+    TKN_TRY(status);
+    TKN_TRY(tkn_capture_take(timer->capture, &self->trace));
+    for (uint32_t name = 0; name < self->trace->names.entries.count; name++) {
+        void *function = tkn_capture_function(timer->capture, tkn_trace_name(self->trace, name));
+        TKN_TRY(TKN_VEC_PUSH(&self->local_bytes,
+                             function ? tkn_gpu_local_bytes(timer->device, function) : NAN));
+    }
+    return tkn_intern_string(&self->trace->names, timer->cold ? TKN_FLUSH_KERNEL : TKN_MARK_KERNEL,
+                             &self->marker);
+}
+
+static tkn_status take(tkn_timer *timer, size_t count, tkn_doubles *samples)
+{
+    traced *self = timer->state;
+    for (size_t i = 0; i < count; i++) {
+        TKN_TRY(mark(timer));
+        TKN_TRY(call_and_wait(timer));
+    }
+    TKN_TRY(mark(timer));
+    TKN_TRY(tkn_capture_take(timer->capture, &self->trace));
+    const size_t first = self->calls.busy_ns.count;
+    TKN_TRY(tkn_calls_add(&self->calls, self->trace, self->marker, count));
+    for (size_t i = 0; i < count; i++)
+        TKN_TRY(TKN_VEC_PUSH(samples, self->calls.busy_ns.items[first + i]));
+    return TKN_OK;
+}
+
+static void restart(tkn_timer *timer)
+{
+    traced *self = timer->state;
+    tkn_calls_free(&self->calls);
+}
+
+static json_t *sides(const uint32_t side[3])
+{
+    return json_pack("[III]", (json_int_t)side[0], (json_int_t)side[1], (json_int_t)side[2]);
+}
+
+static json_t *describe(const tkn_timer *timer, const tkn_activity_total *total)
+{
+    static const char *const kinds[] = {"kernel", "copy", "memset"};
+    const traced *self = timer->state;
+    const tkn_shape *shape = tkn_trace_shape(self->trace, total->shape);
+    const bool kernel = total->kind == TKN_ACTIVITY_KERNEL;
+    const tkn_occupancy occupancy = tkn_occupancy_of(shape, &timer->device->gpu->sm);
+    char *name = tkn_demangle(tkn_trace_name(self->trace, total->name));
+    json_t *entry = json_pack("{so ss so? so? ss?}", "name", tkn_json_string(name), "kind",
+                              kinds[total->kind], "grid", kernel ? sides(shape->grid) : NULL,
+                              "block", kernel ? sides(shape->block) : NULL, "occupancy_limit",
+                              kernel ? occupancy.limit : NULL);
+    free(name);
+    const double blocks = (double)shape->grid[0] * shape->grid[1] * shape->grid[2];
+    const double if_kernel = kernel ? 1 : NAN;
+    const struct {
+        const char *name;
+        double value;
+    } numbers[] = {
+        {"launches", (double)total->count / (double)self->calls.busy_ns.count},
+        {"mean_ns", round((double)total->total_ns / (double)total->count)},
+        {"registers", if_kernel * shape->registers},
+        {"local_bytes",
+         total->name < self->local_bytes.count ? self->local_bytes.items[total->name] : NAN},
+        {"shared_bytes", if_kernel * shape->shared_bytes},
+        {"occupancy", if_kernel * occupancy.share},
+        {"waves", if_kernel * blocks / (occupancy.blocks * timer->device->gpu->sms)},
+        {"bytes", kernel ? NAN : (double)shape->bytes},
+    };
+    for (size_t i = 0; i < TKN_COUNT(numbers); i++)
+        json_object_set_new(entry, numbers[i].name, tkn_json_number(numbers[i].value));
+    return entry;
+}
+
+static tkn_status report(tkn_timer *timer, tkn_result *result)
+{
+    traced *self = timer->state;
+    result->kernels = json_array();
+    TKN_EACH (total, &self->calls.totals)
+        if (json_array_append_new(result->kernels, describe(timer, total)) != 0)
+            return TKN_NO_MEMORY();
+    result->span_ns = tkn_median(self->calls.span_ns.items, self->calls.span_ns.count);
+    result->peak_bytes += (double)self->calls.peak_bytes;
+    return TKN_OK;
+}
+
+static void close_traced(tkn_timer *timer)
+{
+    traced *self = timer->state;
+    tkn_calls_free(&self->calls);
+    TKN_VEC_FREE(&self->local_bytes);
+}
+
+const tkn_timer_ops tkn_timer_traced = {
+    .id = TKN_TIMER_CUPTI,
+    .state_bytes = sizeof(traced),
+    .open = open_traced,
+    .take = take,
+    .restart = restart,
+    .report = report,
+    .close = close_traced,
+};

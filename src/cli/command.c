@@ -1,0 +1,170 @@
+#include "cli/command.h"
+
+#include <getopt.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/units.h"
+#include "render/table.h"
+
+enum { MOST_OPTIONS = 62, FIRST_LONG_ID = 256, WORD_ID = 1 };
+
+static tkn_status parse_percent(const char *text, double *fraction)
+{
+    char number[64];
+    const size_t length = strlen(text);
+    /* 0.5 could mean either, and the two differ a hundredfold. */
+    if (length == 0 || length > sizeof number || text[length - 1] != '%')
+        return TKN_FAIL(TKN_ERROR_INPUT, "write it with a percent sign, as in 0.5%%");
+    snprintf(number, sizeof number, "%.*s", (int)length - 1, text);
+    TKN_TRY(tkn_parse_real(number, fraction));
+    *fraction /= 100;
+    return *fraction > 0 && *fraction < 1
+               ? TKN_OK
+               : TKN_FAIL(TKN_ERROR_INPUT, "it must be above 0%% and below 100%%");
+}
+
+static tkn_status parse_count(const char *text, int64_t least, tkn_count *count)
+{
+    int64_t value;
+    TKN_TRY(tkn_parse_integer(text, &value));
+    if (value < least)
+        return TKN_FAIL(TKN_ERROR_INPUT, "it must be at least %lld", (long long)least);
+    *count = (tkn_count){(uint64_t)value, true};
+    return TKN_OK;
+}
+
+static tkn_status store(const tkn_option *option, const char *text, void *settings)
+{
+    void *field = (char *)settings + option->offset;
+    switch (option->kind) {
+    case TKN_OPTION_FLAG:
+        *(bool *)field = true;
+        break;
+    case TKN_OPTION_OUTPUT:
+        if (strncmp(text, "--", 2) == 0)
+            return TKN_FAIL(TKN_ERROR_INPUT, "it needs a file, or - for standard output");
+        *(const char **)field = text;
+        return tkn_file_check_writable(text);
+    case TKN_OPTION_TEXT:
+        *(const char **)field = text;
+        break;
+    case TKN_OPTION_LIST:
+        return TKN_VEC_PUSH((tkn_words *)field, text);
+    case TKN_OPTION_CHOICE:
+        TKN_TRY(tkn_string_choose(text, option->choices, option->name, field));
+        ++*(int *)field;
+        break;
+    case TKN_OPTION_COUNT:
+        return parse_count(text, option->least, field);
+    case TKN_OPTION_PERCENT:
+        return parse_percent(text, field);
+    case TKN_OPTION_DURATION:
+        return tkn_parse_duration(text, field);
+    }
+    return TKN_OK;
+}
+
+static int id_of(const tkn_command *command, const tkn_option *option)
+{
+    return option->letter ? option->letter : FIRST_LONG_ID + (int)(option - command->options);
+}
+
+static tkn_status take_option(const tkn_command *command, int id, const char *as_typed,
+                              void *settings)
+{
+    for (const tkn_option *option = command->options; option->name; option++) {
+        if (id_of(command, option) != id)
+            continue;
+        const tkn_status status = store(option, optarg ? optarg : "", settings);
+        return status == TKN_OK ? TKN_OK
+                                : TKN_FAIL(status, "--%s: %s", option->name, tkn_error_message());
+    }
+    if (id == ':')
+        return TKN_FAIL(TKN_ERROR_INPUT, "%s needs a value", as_typed);
+    return TKN_FAIL(TKN_ERROR_INPUT, "%s does not understand '%s'; see truekern %s --help",
+                    command->name, as_typed, command->name);
+}
+
+static tkn_status parse(const tkn_command *command, int argc, char **argv, void *settings,
+                        tkn_words *words, bool *wants_help)
+{
+    struct option longs[MOST_OPTIONS + 2] = {{"help", no_argument, NULL, 'h'}};
+    /* The dash keeps words in place among the options; the colon keeps getopt quiet. */
+    char letters[2 * MOST_OPTIONS + 4] = "-:h";
+    size_t count = 1, length = strlen(letters);
+    for (const tkn_option *option = command->options; option->name; option++) {
+        const bool has_value = option->kind != TKN_OPTION_FLAG;
+        longs[count++] = (struct option){option->name, has_value, NULL, id_of(command, option)};
+        if (option->letter)
+            letters[length++] = option->letter;
+        if (option->letter && has_value)
+            letters[length++] = ':';
+        if (option->fallback)
+            TKN_TRY(store(option, option->fallback, settings));
+    }
+    for (int at = optind, id; (id = getopt_long(argc, argv, letters, longs, NULL)) != -1;
+         at = optind) {
+        *wants_help = id == 'h';
+        if (*wants_help)
+            return TKN_OK;
+        TKN_TRY(id == WORD_ID ? TKN_VEC_PUSH(words, optarg)
+                              : take_option(command, id, argv[at], settings));
+    }
+    for (; optind < argc; optind++)
+        TKN_TRY(TKN_VEC_PUSH(words, argv[optind]));
+    if (words->count > 0 && !command->takes_words)
+        return take_option(command, '?', words->items[0], settings);
+    return TKN_OK;
+}
+
+static void add_option_help(const tkn_option *option, tkn_text *out)
+{
+    tkn_text left = {0}, right = {0};
+    if (option->letter)
+        tkn_text_addf(&left, "-%c, ", option->letter);
+    tkn_text_addf(&left, "--%s %s", option->name, option->value ? option->value : "");
+    for (size_t i = 0; option->choices && option->choices[i]; i++)
+        tkn_text_join(&right, ", ", option->choices[i]);
+    tkn_text_join(&right, "; ", option->help);
+    if (option->fallback)
+        tkn_text_addf(&right, " (default %s)", option->fallback);
+    tkn_text_addf(out, "  %-22s", tkn_text_get(&left));
+    tkn_render_wrapped(out, tkn_text_get(&right), 24);
+    tkn_text_free(&left);
+    tkn_text_free(&right);
+}
+
+static tkn_status show_help(const tkn_command *command)
+{
+    tkn_text out = {0};
+    tkn_text_addf(&out, "truekern %s: %s\n\nusage: %s\n\noptions:\n", command->name,
+                  command->summary, command->usage);
+    for (const tkn_option *option = command->options; option->name; option++)
+        add_option_help(option, &out);
+    if (command->add_help)
+        command->add_help(&out);
+    return tkn_cli_write("-", &out);
+}
+
+int tkn_command_main(const tkn_command *command, int argc, char **argv)
+{
+    void *settings = calloc(1, command->settings_bytes);
+    if (!settings)
+        return tkn_cli_fail(TKN_NO_MEMORY());
+    tkn_words words = {0};
+    bool wants_help = false;
+    tkn_status status = parse(command, argc, argv, settings, &words, &wants_help);
+    if (wants_help)
+        status = show_help(command);
+    const int exit_status = status != TKN_OK ? tkn_cli_fail(status)
+                            : wants_help     ? TKN_EXIT_FINE
+                                             : command->run(settings, &words);
+    for (const tkn_option *option = command->options; option->name; option++)
+        if (option->kind == TKN_OPTION_LIST)
+            TKN_VEC_FREE((tkn_words *)((char *)settings + option->offset));
+    TKN_VEC_FREE(&words);
+    free(settings);
+    return exit_status;
+}

@@ -1,0 +1,35 @@
+#include <stdio.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "cli/command.h"
+
+int tkn_cli_fail(tkn_status status)
+{
+    fprintf(stderr, "truekern: %s\n", tkn_error_message());
+    if (status == TKN_ERROR_INPUT || status == TKN_ERROR_MEMORY)
+        return TKN_EXIT_USAGE;
+    return status == TKN_ERROR_UNAVAILABLE ? TKN_EXIT_MISSING : TKN_EXIT_FAILED;
+}
+
+tkn_status tkn_cli_write(const char *path, tkn_text *text)
+{
+    const tkn_status status =
+        text->failed ? TKN_NO_MEMORY() : tkn_file_write(path, tkn_text_get(text), text->length);
+    tkn_text_free(text);
+    return status;
+}
+
+tkn_status tkn_cli_show(json_t *document, const char *json_path,
+                        void (*render)(const json_t *document, tkn_text *out))
+{
+    tkn_text out = {0};
+    if (json_path) {
+        tkn_json_add_document(&out, json_incref(document));
+        TKN_TRY(tkn_cli_write(json_path, &out));
+    }
+    if (json_path && strcmp(json_path, "-") == 0)
+        return TKN_OK;
+    render(document, &out);
+    return tkn_cli_write("-", &out);
+}

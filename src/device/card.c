@@ -1,0 +1,269 @@
+#include "device/card.h"
+
+#include <math.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+/* The calls that every CUDA 12 driver has, some of which are no longer the header's default. */
+#define NVML_NO_UNVERSIONED_FUNC_DEFS
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+#include <nvml.h>
+
+#include "device/library.h"
+
+/* clang-format off */
+#define FUNCTIONS(X)                                                                             \
+    X(nvmlInit_v2) X(nvmlErrorString) X(nvmlSystemGetDriverVersion) X(nvmlSystemGetNVMLVersion)  \
+    X(nvmlDeviceGetCount_v2) X(nvmlDeviceGetHandleByIndex_v2) X(nvmlDeviceGetHandleByUUID)       \
+    X(nvmlDeviceGetHandleByPciBusId_v2) X(nvmlDeviceGetName) X(nvmlDeviceGetUUID)                \
+    X(nvmlDeviceGetPciInfo_v3) X(nvmlDeviceGetMemoryInfo) X(nvmlDeviceGetClockInfo)              \
+    X(nvmlDeviceGetMaxClockInfo) X(nvmlDeviceGetTemperature) X(nvmlDeviceGetPowerUsage)          \
+    X(nvmlDeviceGetEnforcedPowerLimit) X(nvmlDeviceGetCurrentClocksThrottleReasons)              \
+    X(nvmlDeviceGetCurrPcieLinkGeneration) X(nvmlDeviceGetCurrPcieLinkWidth)                     \
+    X(nvmlDeviceGetMaxPcieLinkGeneration) X(nvmlDeviceGetMaxPcieLinkWidth)                       \
+    X(nvmlDeviceGetNvLinkState) X(nvmlDeviceGetComputeRunningProcesses_v2)                       \
+    X(nvmlDeviceGetGraphicsRunningProcesses_v2)
+/* clang-format on */
+
+static struct {
+    FUNCTIONS(TKN_FUNCTION)
+} nvml;
+
+#define REQUIRED(name) TKN_SYMBOL_OF(nvml, name, false)
+static const tkn_symbol symbols[] = {FUNCTIONS(REQUIRED)};
+
+enum { MOST_PROCESSES = 256 };
+
+static nvmlReturn_t started;
+
+static void start(void)
+{
+    started = nvml.nvmlInit_v2();
+}
+
+tkn_status tkn_nvml_load(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    TKN_TRY(tkn_library_bind(TKN_LIBRARY_NVML, symbols, TKN_COUNT(symbols)));
+    pthread_once(&once, start);
+    if (started != NVML_SUCCESS)
+        return TKN_FAIL(TKN_ERROR_UNAVAILABLE, "NVML: %s", nvml.nvmlErrorString(started));
+    return TKN_OK;
+}
+
+tkn_card tkn_card_find(const char *uuid, const char *bus_id)
+{
+    nvmlDevice_t card;
+    if (tkn_nvml_load() != TKN_OK)
+        return NULL;
+    return nvml.nvmlDeviceGetHandleByUUID(uuid, &card) == NVML_SUCCESS ||
+                   nvml.nvmlDeviceGetHandleByPciBusId_v2(bus_id, &card) == NVML_SUCCESS
+               ? card
+               : NULL;
+}
+
+static double read_number(nvmlReturn_t (*query)(nvmlDevice_t, unsigned *), tkn_card card)
+{
+    unsigned value;
+    return query(card, &value) == NVML_SUCCESS ? (double)value : NAN;
+}
+
+static double read_clock(nvmlReturn_t (*query)(nvmlDevice_t, nvmlClockType_t, unsigned *),
+                         tkn_card card, nvmlClockType_t clock)
+{
+    unsigned mhz;
+    return query(card, clock, &mhz) == NVML_SUCCESS ? (double)mhz : NAN;
+}
+
+static bool lists_pid(const json_t *processes, unsigned pid)
+{
+    for (size_t i = 0; i < json_array_size(processes); i++)
+        if (tkn_json_get_number(json_array_get(processes, i), "pid") == pid)
+            return true;
+    return false;
+}
+
+static bool add_processes(nvmlReturn_t (*query)(nvmlDevice_t, unsigned *, nvmlProcessInfo_v2_t *),
+                          tkn_card card, json_t *processes)
+{
+    nvmlProcessInfo_v2_t found[MOST_PROCESSES];
+    unsigned count = MOST_PROCESSES;
+    if (query(card, &count, found) != NVML_SUCCESS)
+        return false;
+    for (unsigned i = 0; i < count; i++) {
+        const bool sized = found[i].usedGpuMemory != (unsigned long long)NVML_VALUE_NOT_AVAILABLE;
+        if (!lists_pid(processes, found[i].pid))
+            json_array_append_new(
+                processes,
+                json_pack("{sI so}", "pid", (json_int_t)found[i].pid, "memory_bytes",
+                          tkn_json_number(sized ? (double)found[i].usedGpuMemory : NAN)));
+    }
+    return true;
+}
+
+/* NULL when unknown. A process with a context here is always listed, but in a container under the
+ * host's id for it: then one entry is ours, though we cannot tell which. */
+static json_t *list_other_processes(tkn_card card, bool *found_self)
+{
+    json_t *processes = json_array();
+    if (!add_processes(nvml.nvmlDeviceGetComputeRunningProcesses_v2, card, processes)) {
+        json_decref(processes);
+        return NULL;
+    }
+    add_processes(nvml.nvmlDeviceGetGraphicsRunningProcesses_v2, card, processes);
+    *found_self = lists_pid(processes, (unsigned)getpid());
+    for (size_t i = json_array_size(processes); i-- > 0;)
+        if (tkn_json_get_number(json_array_get(processes, i), "pid") == getpid())
+            json_array_remove(processes, i);
+    return processes;
+}
+
+static double count_other_processes(tkn_card card)
+{
+    bool found_self = false;
+    json_t *others = list_other_processes(card, &found_self);
+    const double count = (double)json_array_size(others) - !found_self;
+    json_decref(others);
+    return count < 0 ? NAN : count;
+}
+
+tkn_card_state tkn_card_read(tkn_card card)
+{
+    tkn_card_state state = {NAN, NAN, NAN, NAN, NAN, false, 0};
+    if (!card)
+        return state;
+    state.sm_clock_mhz = read_clock(nvml.nvmlDeviceGetClockInfo, card, NVML_CLOCK_SM);
+    state.memory_clock_mhz = read_clock(nvml.nvmlDeviceGetClockInfo, card, NVML_CLOCK_MEM);
+    state.power_w = read_number(nvml.nvmlDeviceGetPowerUsage, card) / 1000;
+    state.other_processes = count_other_processes(card);
+    unsigned degrees;
+    if (nvml.nvmlDeviceGetTemperature(card, NVML_TEMPERATURE_GPU, &degrees) == NVML_SUCCESS)
+        state.temperature_c = degrees;
+    unsigned long long reasons = 0;
+    state.throttle_known =
+        nvml.nvmlDeviceGetCurrentClocksThrottleReasons(card, &reasons) == NVML_SUCCESS;
+    state.throttle = reasons;
+    return state;
+}
+
+void tkn_card_state_keep_worst(tkn_card_state *worst, const tkn_card_state *now)
+{
+    worst->sm_clock_mhz = fmin(worst->sm_clock_mhz, now->sm_clock_mhz);
+    worst->memory_clock_mhz = fmin(worst->memory_clock_mhz, now->memory_clock_mhz);
+    worst->temperature_c = fmax(worst->temperature_c, now->temperature_c);
+    worst->power_w = fmax(worst->power_w, now->power_w);
+    worst->other_processes = fmax(worst->other_processes, now->other_processes);
+    worst->throttle_known |= now->throttle_known;
+    worst->throttle |= now->throttle;
+}
+
+json_t *tkn_card_throttle_names(const tkn_card_state *state)
+{
+    /* Idleness and a clock that the owner chose are left out: neither is the card holding back. */
+    static const struct {
+        uint64_t bits;
+        const char *name;
+    } reasons[] = {
+        {nvmlClocksEventReasonSwPowerCap, "power-cap"},
+        {nvmlClocksEventReasonSwThermalSlowdown | nvmlClocksThrottleReasonHwThermalSlowdown,
+         "thermal"},
+        {nvmlClocksThrottleReasonHwPowerBrakeSlowdown, "power-brake"},
+        {nvmlClocksThrottleReasonHwSlowdown, "hardware-slowdown"},
+        {nvmlClocksEventReasonSyncBoost, "sync-boost"},
+    };
+    json_t *names = state->throttle_known ? json_array() : NULL;
+    for (size_t i = 0; names && i < TKN_COUNT(reasons); i++)
+        if (state->throttle & reasons[i].bits)
+            json_array_append_new(names, json_string(reasons[i].name));
+    return names;
+}
+
+static json_t *read_text(nvmlReturn_t (*query)(nvmlDevice_t, char *, unsigned), tkn_card card)
+{
+    char text[NVML_DEVICE_NAME_V2_BUFFER_SIZE];
+    return tkn_json_string(query(card, text, sizeof text) == NVML_SUCCESS ? text : NULL);
+}
+
+static double count_nvlinks(tkn_card card)
+{
+    double active = NAN;
+    for (unsigned link = 0; link < NVML_NVLINK_MAX_LINKS; link++) {
+        nvmlEnableState_t state;
+        if (nvml.nvmlDeviceGetNvLinkState(card, link, &state) == NVML_SUCCESS)
+            active = fmax(active, 0) + (state == NVML_FEATURE_ENABLED);
+    }
+    return active;
+}
+
+static json_t *describe(tkn_card card, unsigned index)
+{
+    nvmlPciInfo_t pci;
+    nvmlMemory_t memory;
+    const bool has_pci = nvml.nvmlDeviceGetPciInfo_v3(card, &pci) == NVML_SUCCESS;
+    const bool has_memory = nvml.nvmlDeviceGetMemoryInfo(card, &memory) == NVML_SUCCESS;
+    const tkn_card_state state = tkn_card_read(card);
+    bool found_self;
+    json_t *about =
+        json_pack("{si so so so so? so?}", "index", (int)index, "name",
+                  read_text(nvml.nvmlDeviceGetName, card), "uuid",
+                  read_text(nvml.nvmlDeviceGetUUID, card), "bus_id",
+                  has_pci ? tkn_json_stringf("%04X:%02X:%02X.0", pci.domain, pci.bus, pci.device)
+                          : json_null(),
+                  "throttle", tkn_card_throttle_names(&state), "other_processes",
+                  list_other_processes(card, &found_self));
+    const struct {
+        const char *name;
+        double value;
+    } numbers[] = {
+        {"memory_bytes", has_memory ? (double)memory.total : NAN},
+        {"memory_free_bytes", has_memory ? (double)memory.free : NAN},
+        {"sm_clock_mhz", state.sm_clock_mhz},
+        {"max_sm_clock_mhz", read_clock(nvml.nvmlDeviceGetMaxClockInfo, card, NVML_CLOCK_SM)},
+        {"memory_clock_mhz", state.memory_clock_mhz},
+        {"max_memory_clock_mhz", read_clock(nvml.nvmlDeviceGetMaxClockInfo, card, NVML_CLOCK_MEM)},
+        {"temperature_c", state.temperature_c},
+        {"power_w", state.power_w},
+        {"power_limit_w", read_number(nvml.nvmlDeviceGetEnforcedPowerLimit, card) / 1000},
+        {"pcie_generation", read_number(nvml.nvmlDeviceGetCurrPcieLinkGeneration, card)},
+        {"pcie_width", read_number(nvml.nvmlDeviceGetCurrPcieLinkWidth, card)},
+        {"max_pcie_generation", read_number(nvml.nvmlDeviceGetMaxPcieLinkGeneration, card)},
+        {"max_pcie_width", read_number(nvml.nvmlDeviceGetMaxPcieLinkWidth, card)},
+        {"nvlinks", count_nvlinks(card)},
+    };
+    for (size_t i = 0; i < TKN_COUNT(numbers); i++)
+        json_object_set_new(about, numbers[i].name, tkn_json_number(numbers[i].value));
+    return about;
+}
+
+json_t *tkn_nvml_describe_cards(void)
+{
+    json_t *cards = json_array();
+    unsigned count;
+    if (tkn_nvml_load() != TKN_OK || nvml.nvmlDeviceGetCount_v2(&count) != NVML_SUCCESS)
+        return cards;
+    for (unsigned index = 0; index < count; index++) {
+        nvmlDevice_t card;
+        if (nvml.nvmlDeviceGetHandleByIndex_v2(index, &card) == NVML_SUCCESS)
+            json_array_append_new(cards, describe(card, index));
+    }
+    return cards;
+}
+
+static json_t *read_version(nvmlReturn_t (*const *query)(char *, unsigned))
+{
+    char text[NVML_SYSTEM_DRIVER_VERSION_BUFFER_SIZE];
+    const bool known = tkn_nvml_load() == TKN_OK && (*query)(text, sizeof text) == NVML_SUCCESS;
+    return tkn_json_string(known ? text : NULL);
+}
+
+json_t *tkn_nvml_driver_version(void)
+{
+    return read_version(&nvml.nvmlSystemGetDriverVersion);
+}
+
+json_t *tkn_nvml_version(void)
+{
+    return read_version(&nvml.nvmlSystemGetNVMLVersion);
+}

@@ -1,0 +1,46 @@
+/* A CUDA device, and the helper kernels that are loaded on it. */
+#pragma once
+
+#include "device/device.h"
+#include "device/driver.h"
+#include "trace/occupancy.h"
+
+/* Defines `symbol` as the bytes of a file under src/, with a NUL after them. */
+#define TKN_EMBED(symbol, path)                                                       \
+    __asm__(".pushsection .rodata\n.hidden " #symbol "\n.globl " #symbol "\n" #symbol \
+            ":\n.incbin \"" path "\"\n.byte 0\n.popsection");                         \
+    extern const char symbol[]
+
+/* The step of the clock behind events and CUPTI's timestamps. */
+enum { TKN_GPU_TICK_NS = 32 };
+
+#define TKN_MARK_KERNEL "tkn_mark"
+#define TKN_FLUSH_KERNEL "tkn_flush"
+
+typedef struct tkn_gpu {
+    CUdevice handle;
+    CUcontext context;
+    CUmodule helpers;
+    CUfunction spin, mark, gate, flush, fill, chase;
+    int sms;
+    tkn_sm_limits sm;
+    volatile unsigned *gate_flags; /* in pinned memory */
+    unsigned gate_ticket;
+    /* Handles of the vendor libraries, made on first use and destroyed with the device. */
+    void *cublas, *cublaslt, *cudnn;
+} tkn_gpu;
+
+/* A launch in one dimension on the device's stream. */
+tkn_status tkn_gpu_launch(tkn_device *device, CUfunction kernel, size_t blocks, unsigned threads,
+                          void **arguments);
+
+/* Queues a kernel that holds the stream until tkn_gpu_gate_open, or for `patience_ns`. */
+tkn_status tkn_gpu_gate_close(tkn_device *device, int64_t patience_ns);
+void tkn_gpu_gate_open(tkn_device *device);
+
+/* After a sync: whether the latest gate gave up waiting. */
+bool tkn_gpu_gate_gave_up(const tkn_device *device);
+
+/* Local memory of each thread, which is where spills go, from a handle that a launch was given.
+ * NaN when the driver does not know the handle. */
+double tkn_gpu_local_bytes(const tkn_device *device, void *function);

@@ -1,0 +1,148 @@
+#include "ops/check.h"
+
+#include <math.h>
+
+/* Every element is searched for NaN. The reference costs far more, so a large output is compared
+ * at as many evenly spread places as these allow. */
+enum { MOST_COMPARED = 1 << 20, FEWEST_COMPARED = 64, MOST_TERMS = 1 << 24, CHUNK_BYTES = 4 << 20 };
+
+typedef struct comparison {
+    size_t count, next;
+    double worst; /* error over what is allowed */
+} comparison;
+
+static size_t places_to_compare(const tkn_workload *workload, const tkn_buffer *buffer)
+{
+    const double affordable =
+        fmax(FEWEST_COMPARED, fmin(MOST_COMPARED, MOST_TERMS / workload->terms));
+    return (size_t)fmin(affordable, (double)buffer->count);
+}
+
+/* One place in each of `count` equal stretches; both ends, where edge tiles go wrong, are in. */
+static size_t place_of(const tkn_buffer *buffer, size_t count, size_t which)
+{
+    if (which == 0 || which == count - 1)
+        return which == 0 ? 0 : buffer->count - 1;
+    const size_t from = (size_t)((unsigned __int128)buffer->count * which / count);
+    const size_t to = (size_t)((unsigned __int128)buffer->count * (which + 1) / count);
+    return from + tkn_random(buffer->fill.seed, which) % (to - from);
+}
+
+/* Rounding leaves an error in proportion to the sum's typical size even where its terms cancel,
+ * and a long sum gathers more. Each bound rejects the next lower precision. */
+static double allowed_error(const tkn_workload *workload, tkn_dtype dtype, double expected)
+{
+    static const double tolerances[TKN_FLOAT_DTYPES] = {
+        [TKN_FP64] = 1e-12, [TKN_FP32] = 5e-5,   [TKN_TF32] = 4e-3,
+        [TKN_FP16] = 2e-3,  [TKN_BF16] = 1.6e-2,
+    };
+    if (!tkn_dtype_is_float(dtype))
+        return 0;
+    const double typical = sqrt(workload->terms) / 3;
+    const double gathered = workload->terms * (dtype == TKN_FP64 ? 0x1p-56 : 0x1p-27);
+    return (tolerances[dtype] + gathered) * (fabs(expected) + typical);
+}
+
+static tkn_status work_out_reference(tkn_workload *workload, const tkn_buffer *buffer, size_t count)
+{
+    for (size_t which = workload->expected.count; which < count; which++) {
+        const long double value = workload->op->reference(workload, place_of(buffer, count, which));
+        TKN_TRY(TKN_VEC_PUSH(&workload->expected, (double)value));
+    }
+    return TKN_OK;
+}
+
+/* `chunk` holds the elements [first, first + count). Returns false at a wrong one. */
+static bool check_chunk(const tkn_workload *workload, const tkn_buffer *buffer, const void *chunk,
+                        size_t first, size_t count, comparison *compared, tkn_text *detail)
+{
+    const tkn_dtype dtype = buffer->fill.dtype;
+    const size_t bad = tkn_dtype_find_nonfinite(dtype, chunk, count);
+    if (bad < count) {
+        tkn_text_addf(detail, "element %zu of %s is %s", first + bad, buffer->name,
+                      isinf(tkn_dtype_load(dtype, chunk, bad)) ? "infinite"
+                      : buffer->role == TKN_ROLE_OUTPUT        ? "NaN or was never written"
+                                                               : "NaN");
+        return false;
+    }
+    for (; compared->next < compared->count; compared->next++) {
+        const size_t place = place_of(buffer, compared->count, compared->next);
+        if (place >= first + count)
+            break;
+        const double expected = workload->expected.items[compared->next];
+        const double found = tkn_dtype_load(dtype, chunk, place - first);
+        const double error = fabs(found - expected),
+                     allowed = allowed_error(workload, dtype, expected);
+        if (!(error <= allowed)) {
+            tkn_text_addf(detail, "element %zu of %s is %.9g, but the reference gives %.9g ± %.2g",
+                          place, buffer->name, found, expected, allowed);
+            return false;
+        }
+        compared->worst = fmax(compared->worst, error > 0 ? error / allowed : 0);
+    }
+    return true;
+}
+
+static tkn_status check_buffer(tkn_workload *workload, const tkn_buffer *buffer, void *staging,
+                               comparison *compared, bool *right, tkn_text *detail)
+{
+    tkn_device *device = workload->device;
+    const size_t element_bytes = tkn_dtype_bytes(buffer->fill.dtype);
+    const size_t most = CHUNK_BYTES / element_bytes;
+    for (size_t first = 0; *right && first < buffer->count; first += most) {
+        const size_t count = buffer->count - first < most ? buffer->count - first : most;
+        const void *chunk = (const char *)buffer->data + first * element_bytes;
+        if (device->gpu && buffer->memory == TKN_MEMORY_DEVICE) {
+            TKN_TRY(device->ops->copy(device, staging, chunk, count * element_bytes));
+            TKN_TRY(tkn_device_sync(device));
+            chunk = staging;
+        }
+        *right = check_chunk(workload, buffer, chunk, first, count, compared, detail);
+    }
+    return TKN_OK;
+}
+
+static tkn_status check_buffers(tkn_workload *workload, bool called_once, void *staging,
+                                tkn_check *check, tkn_text *detail)
+{
+    const tkn_buffer *referenced = NULL;
+    comparison compared = {0};
+    bool right = true, searched = false;
+    TKN_EACH (buffer, &workload->buffers) {
+        if (buffer->role != TKN_ROLE_OUTPUT && !(buffer->role == TKN_ROLE_INOUT && called_once))
+            continue;
+        if (workload->op->reference && !referenced) {
+            referenced = buffer;
+            compared.count = places_to_compare(workload, buffer);
+            TKN_TRY(work_out_reference(workload, buffer, compared.count));
+        }
+        TKN_TRY(check_buffer(workload, buffer, staging, &compared, &right, detail));
+        searched |= tkn_dtype_is_float(buffer->fill.dtype);
+    }
+    *check = !right ? TKN_CHECK_FAIL : referenced ? TKN_CHECK_PASS : TKN_CHECK_NONE;
+    if (right && referenced)
+        tkn_text_addf(detail,
+                      "%zu of %zu elements compared, the worst at %.0f%% of its tolerance%s",
+                      compared.count, referenced->count, 100 * compared.worst,
+                      searched ? "; no NaN in any" : "");
+    else if (right && searched)
+        tkn_text_add(detail, "there is no reference; the outputs hold no NaN");
+    return TKN_OK;
+}
+
+tkn_status tkn_workload_check(tkn_workload *workload, bool called_once, tkn_check *check,
+                              tkn_text *detail)
+{
+    const tkn_workload_opts *callbacks = &workload->callbacks;
+    if (callbacks->check) {
+        const int code = callbacks->check(callbacks->user, workload->device->stream);
+        *check = code == 0 ? TKN_CHECK_PASS : TKN_CHECK_FAIL;
+        tkn_text_addf(detail, "the check callback returned %d", code);
+        return tkn_device_sync(workload->device);
+    }
+    void *staging;
+    TKN_TRY(tkn_host_allocate(CHUNK_BYTES, &staging));
+    const tkn_status status = check_buffers(workload, called_once, staging, check, detail);
+    free(staging);
+    return status;
+}

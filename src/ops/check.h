@@ -1,0 +1,10 @@
+/* Whether a workload's outputs are right. */
+#pragma once
+
+#include "ops/workload.h"
+#include "results/result.h"
+
+/* With the device idle and the workload poisoned and then called. In-place buffers are judged only
+ * after a single call, since repeating one may rightly overflow. `detail` says what was found. */
+tkn_status tkn_workload_check(tkn_workload *workload, bool called_once, tkn_check *check,
+                              tkn_text *detail);

@@ -1,0 +1,272 @@
+#include "ops/workload.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/opts.h"
+#include "base/units.h"
+
+/* All bits set is a NaN in every floating-point type. */
+enum { POISON_BYTE = 0xFF };
+
+static tkn_status create(const tkn_op *op, const char *name, tkn_workload **created)
+{
+    tkn_workload *workload = calloc(1, sizeof *workload + op->state_bytes);
+    if (!workload)
+        return TKN_NO_MEMORY();
+    workload->op = op;
+    workload->state = workload + 1;
+    workload->name = tkn_json_string(name);
+    workload->flops = workload->bytes = NAN;
+    workload->dtype = TKN_FP32;
+    workload->terms = 1;
+    *created = workload;
+    return TKN_OK;
+}
+
+void tkn_workload_close(tkn_workload *workload)
+{
+    if (!workload)
+        return;
+    tkn_device *device = workload->device;
+    const bool entered = device && tkn_device_enter(device) == TKN_OK;
+    if (entered)
+        tkn_device_sync(device);
+    if (workload->op->release)
+        workload->op->release(workload);
+    if (entered) {
+        TKN_EACH (buffer, &workload->buffers)
+            device->ops->release(device, buffer->memory, buffer->data);
+        tkn_device_leave(device);
+    }
+    TKN_VEC_FREE(&workload->buffers);
+    TKN_VEC_FREE(&workload->expected);
+    json_decref(workload->name);
+    json_decref(workload->params);
+    free(workload);
+}
+
+/* Closing after a fault fails too, and must not replace the cause. */
+static tkn_status close_on_failure(tkn_status status, tkn_workload **workload)
+{
+    if (status == TKN_OK)
+        return TKN_OK;
+    char cause[TKN_ERROR_BYTES];
+    snprintf(cause, sizeof cause, "%s", tkn_error_message());
+    tkn_workload_close(*workload);
+    *workload = NULL;
+    return TKN_FAIL(status, "%s", cause);
+}
+
+tkn_status tkn_workload_plan(const tkn_cases *cases, size_t index, uint64_t seed,
+                             tkn_workload **workload)
+{
+    TKN_TRY(create(cases->op, cases->op->name, workload));
+    (*workload)->source = cases->source;
+    (*workload)->seed = seed;
+    (*workload)->params = tkn_cases_params(cases, index);
+    return close_on_failure(cases->op->plan(*workload), workload);
+}
+
+size_t tkn_buffer_bytes(const tkn_buffer *buffer)
+{
+    return buffer->count * tkn_dtype_bytes(buffer->fill.dtype);
+}
+
+static tkn_status allocate(tkn_workload *workload, tkn_buffer *buffer)
+{
+    tkn_device *device = workload->device;
+    TKN_TRY(device->ops->allocate(device, buffer->memory, tkn_buffer_bytes(buffer), &buffer->data));
+    if (buffer->memory == TKN_MEMORY_DEVICE || !device->gpu)
+        workload->held_bytes += (double)tkn_buffer_bytes(buffer);
+    return TKN_OK;
+}
+
+static tkn_status fill(tkn_device *device, const tkn_buffer *buffer)
+{
+    if (buffer->memory == TKN_MEMORY_DEVICE)
+        return device->ops->fill(device, &buffer->fill, buffer->data, buffer->count);
+    tkn_fill_host(&buffer->fill, buffer->data, buffer->count);
+    return TKN_OK;
+}
+
+static tkn_status check_room_in(const char *place, double needed_bytes, size_t free_bytes,
+                                size_t total_bytes)
+{
+    if (needed_bytes <= (double)free_bytes)
+        return TKN_OK;
+    return TKN_FAIL(TKN_ERROR_INPUT, "the buffers need %s of memory, but %s has %s free of %s",
+                    tkn_label_bytes(needed_bytes).text, place,
+                    tkn_label_bytes((double)free_bytes).text,
+                    tkn_label_bytes((double)total_bytes).text);
+}
+
+static tkn_status check_room(const tkn_workload *workload)
+{
+    double on_device = 0, on_host = 0;
+    tkn_device *device = workload->device;
+    TKN_EACH (buffer, &workload->buffers)
+        *(buffer->memory == TKN_MEMORY_DEVICE || !device->gpu ? &on_device : &on_host) +=
+            (double)tkn_buffer_bytes(buffer);
+    size_t free_bytes, total_bytes;
+    TKN_TRY(device->ops->memory_info(device, &free_bytes, &total_bytes));
+    TKN_TRY(check_room_in(device->name, on_device, free_bytes, total_bytes));
+    tkn_host_memory_info(&free_bytes, &total_bytes);
+    return check_room_in("the host", on_host, free_bytes, total_bytes);
+}
+
+static tkn_status set_up(tkn_workload *workload)
+{
+    tkn_device *device = workload->device;
+    if (!device->gpu && workload->dtype != TKN_FP32 && workload->dtype != TKN_FP64 &&
+        workload->op->params)
+        return TKN_FAIL(TKN_ERROR_INPUT, "dtype=%s needs a GPU; the CPU has fp32 and fp64",
+                        tkn_float_dtype_names[workload->dtype]);
+    TKN_TRY(check_room(workload));
+    TKN_EACH (buffer, &workload->buffers) {
+        TKN_TRY(allocate(workload, buffer));
+        if (buffer->role == TKN_ROLE_INPUT || buffer->role == TKN_ROLE_INOUT)
+            TKN_TRY(fill(device, buffer));
+    }
+    if (workload->op->prepare)
+        TKN_TRY(workload->op->prepare(workload));
+    return tkn_device_sync(device);
+}
+
+tkn_status tkn_workload_attach(tkn_workload *workload, tkn_device *device)
+{
+    TKN_TRY(tkn_device_enter(device));
+    workload->device = device;
+    const tkn_status status = set_up(workload);
+    tkn_device_leave(device);
+    return status;
+}
+
+tkn_status tkn_workload_poison(tkn_workload *workload)
+{
+    tkn_device *device = workload->device;
+    const tkn_workload_opts *callbacks = &workload->callbacks;
+    if (callbacks->poison && callbacks->poison(callbacks->user, device->stream) != 0)
+        return TKN_FAIL(TKN_ERROR_CALLBACK, "the poison callback failed");
+    TKN_EACH (buffer, &workload->buffers) {
+        if (buffer->role == TKN_ROLE_INOUT)
+            TKN_TRY(fill(device, buffer));
+        else if (buffer->role == TKN_ROLE_OUTPUT && buffer->memory == TKN_MEMORY_DEVICE)
+            TKN_TRY(device->ops->set(device, buffer->data, POISON_BYTE, tkn_buffer_bytes(buffer)));
+        else if (buffer->role == TKN_ROLE_OUTPUT)
+            memset(buffer->data, POISON_BYTE, tkn_buffer_bytes(buffer));
+    }
+    return tkn_device_sync(device);
+}
+
+tkn_status tkn_workload_open(tkn_device *device, const char *text, uint64_t seed,
+                             tkn_workload **workload)
+{
+    if (!device || !text || !workload)
+        return TKN_FAIL(TKN_ERROR_INPUT, "an argument of tkn_workload_open is NULL");
+    *workload = NULL;
+    tkn_cases cases;
+    tkn_status status = tkn_cases_parse_line(&cases, text);
+    if (status == TKN_OK && cases.count != 1)
+        status = TKN_FAIL(TKN_ERROR_INPUT, "'%s' is %zu cases, and a workload is one", text,
+                          cases.count);
+    if (status == TKN_OK)
+        status = tkn_workload_plan(&cases, 0, seed, workload);
+    tkn_cases_free(&cases);
+    TKN_TRY(status);
+    return close_on_failure(tkn_workload_attach(*workload, device), workload);
+}
+
+static tkn_status call_back(tkn_workload *workload)
+{
+    const int code = workload->callbacks.call(workload->callbacks.user, workload->device->stream);
+    return code == 0 ? TKN_OK : TKN_FAIL(TKN_ERROR_CALLBACK, "the callback returned %d", code);
+}
+
+tkn_status tkn_workload_create(tkn_device *device, const tkn_workload_opts *opts,
+                               tkn_workload **workload)
+{
+    static const tkn_op callback_op = {.name = "callback", .call = call_back};
+    if (!device || !workload)
+        return TKN_FAIL(TKN_ERROR_INPUT, "an argument of tkn_workload_create is NULL");
+    *workload = NULL;
+    tkn_workload_opts chosen;
+    int dtype = TKN_FP32;
+    TKN_TRY(TKN_OPTS_READ(tkn_workload_opts, opts, &chosen));
+    if (!chosen.call)
+        return TKN_FAIL(TKN_ERROR_INPUT, "tkn_workload_opts.call is NULL");
+    if (!(chosen.flops >= 0 && chosen.bytes >= 0 && isfinite(chosen.flops + chosen.bytes)))
+        return TKN_FAIL(TKN_ERROR_INPUT, "flops and bytes must be finite and not negative");
+    if (chosen.dtype)
+        TKN_TRY(tkn_string_choose(chosen.dtype, tkn_float_dtype_names, "dtype", &dtype));
+    TKN_TRY(create(&callback_op, chosen.name ? chosen.name : callback_op.name, workload));
+    tkn_workload *made = *workload;
+    made->device = device;
+    made->params = json_object();
+    made->callbacks = chosen;
+    made->dtype = (tkn_dtype)dtype;
+    made->flops = chosen.flops > 0 ? chosen.flops : NAN;
+    made->bytes = chosen.bytes > 0 ? chosen.bytes : NAN;
+    made->held_bytes = chosen.held_bytes > 0 ? (double)chosen.held_bytes : NAN;
+    return TKN_OK;
+}
+
+int64_t tkn_workload_integer(const tkn_workload *workload, const char *key)
+{
+    return json_integer_value(json_object_get(workload->params, key));
+}
+
+/* The value was checked against these choices when it was parsed. */
+static int place_among(const tkn_workload *workload, const char *key, const char *const *choices)
+{
+    int index = 0;
+    tkn_string_choose(tkn_json_get_string(workload->params, key), choices, key, &index);
+    return index;
+}
+
+int tkn_workload_choice(const tkn_workload *workload, const char *key)
+{
+    return place_among(workload, key, tkn_op_param(workload->op, key)->choices);
+}
+
+void tkn_workload_read_dtype(tkn_workload *workload)
+{
+    workload->dtype = (tkn_dtype)place_among(workload, "dtype", tkn_float_dtype_names);
+}
+
+tkn_status tkn_workload_declare(tkn_workload *workload, tkn_buffer buffer, const int64_t *sides)
+{
+    const int64_t element_bytes = (int64_t)tkn_dtype_bytes(buffer.fill.dtype);
+    int64_t bytes = element_bytes;
+    for (; *sides; sides++)
+        if (__builtin_mul_overflow(bytes, *sides, &bytes))
+            return TKN_FAIL(TKN_ERROR_INPUT, "the size of %s overflows 64 bits", buffer.name);
+    buffer.count = (size_t)(bytes / element_bytes);
+    buffer.fill.seed = tkn_random(workload->seed, workload->buffers.count);
+    TKN_TRY(TKN_VEC_PUSH(&workload->buffers, buffer));
+    if (!workload->device)
+        return TKN_OK;
+    return allocate(workload, &workload->buffers.items[workload->buffers.count - 1]);
+}
+
+tkn_status tkn_workload_scratch(tkn_workload *workload, size_t bytes, void **data)
+{
+    *data = NULL;
+    if (bytes == 0)
+        return TKN_OK;
+    const tkn_buffer scratch = {
+        .name = "workspace", .role = TKN_ROLE_SCRATCH, .fill.dtype = TKN_U8};
+    TKN_TRY(tkn_workload_declare(workload, scratch, (const int64_t[]){(int64_t)bytes, 0}));
+    *data = tkn_workload_data(workload, workload->buffers.count - 1);
+    return TKN_OK;
+}
+
+double tkn_workload_least_bytes(const tkn_workload *workload)
+{
+    static const int passes[] = {
+        [TKN_ROLE_INPUT] = 1, [TKN_ROLE_OUTPUT] = 1, [TKN_ROLE_INOUT] = 2, [TKN_ROLE_SCRATCH] = 0};
+    double bytes = 0;
+    TKN_EACH (buffer, &workload->buffers)
+        bytes += passes[buffer->role] * (double)tkn_buffer_bytes(buffer);
+    return bytes;
+}

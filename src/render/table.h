@@ -1,0 +1,29 @@
+/* Aligned tables and wrapped paragraphs, as plain text or Markdown. Cells may hold any text. */
+#pragma once
+
+#include "base/text.h"
+#include "base/vec.h"
+
+typedef enum tkn_style { TKN_STYLE_TEXT, TKN_STYLE_MARKDOWN } tkn_style;
+
+/* All zeros is an empty one. Add every column, then the cells row by row. */
+typedef struct tkn_table {
+    TKN_VEC(bool) right_aligned;
+    TKN_VEC(char *) cells; /* the headings are the first row */
+    bool failed;
+} tkn_table;
+
+void tkn_table_column(tkn_table *table, const char *heading, bool right_aligned);
+void tkn_table_cell(tkn_table *table, const char *format, ...) TKN_PRINTF(2, 3);
+
+/* Leaves out columns whose cells are all "-", and empties the table. */
+void tkn_table_finish(tkn_table *table, tkn_style style, tkn_text *out);
+
+/* Goes on from column `indent`, and comes back to it on each new line. */
+void tkn_render_wrapped(tkn_text *out, const char *text, size_t indent);
+
+/* A paragraph under a label, or a Markdown list item. */
+void tkn_render_item(tkn_text *out, tkn_style style, const char *label, const char *text);
+
+/* One line that stands out. */
+void tkn_render_heading(tkn_text *out, tkn_style style, const char *text);

@@ -1,0 +1,73 @@
+/* A row for each result and a column for each field and parameter, as RFC 4180 has it. */
+#include <string.h>
+
+#include "results/formats.h"
+
+static void add_text(tkn_text *out, const char *text)
+{
+    /* A spreadsheet would run text that starts like a formula. */
+    const bool formula = *text && strchr("=+-@\t\r", *text);
+    const bool quoted = formula || strpbrk(text, ",\"\r\n");
+    tkn_text_add(out, formula ? "\"'" : quoted ? "\"" : "");
+    for (; *text; text++) {
+        tkn_text_add(out, *text == '"' ? "\"" : "");
+        tkn_text_add_bytes(out, text, 1);
+    }
+    tkn_text_add(out, quoted ? "\"" : "");
+}
+
+/* A list goes in one cell: numbers between spaces, strings and kernels' names between bars. */
+static void add_value(tkn_text *out, const json_t *value)
+{
+    if (!json_is_string(value) && !json_is_array(value)) {
+        tkn_json_add_plain(out, value);
+        return;
+    }
+    tkn_text cell = {0};
+    tkn_text_add(&cell, json_is_string(value) ? json_string_value(value) : "");
+    for (size_t i = 0; i < json_array_size(value); i++) {
+        const json_t *item = json_array_get(value, i);
+        tkn_text_add(&cell, i == 0 ? "" : json_is_number(item) ? " " : " | ");
+        tkn_json_add_plain(&cell, json_is_object(item) ? json_object_get(item, "name") : item);
+    }
+    add_text(out, tkn_text_get(&cell));
+    out->failed |= cell.failed;
+    tkn_text_free(&cell);
+}
+
+/* The header when `result` is NULL. */
+static void add_row(tkn_text *out, const tkn_result *result, json_t *param_keys)
+{
+    for (size_t i = 0; i < tkn_result_field_count; i++) {
+        const tkn_field *field = &tkn_result_fields[i];
+        if (field->kind != TKN_FIELD_OBJECT) {
+            json_t *cell = result ? tkn_result_get(result, field) : json_string(field->name);
+            tkn_text_add(out, i ? "," : "");
+            add_value(out, cell);
+            json_decref(cell);
+            continue;
+        }
+        const char *key;
+        json_t *unused;
+        json_object_foreach (param_keys, key, unused) {
+            json_t *cell = result ? json_incref(json_object_get(result->params, key))
+                                  : tkn_json_stringf("%s.%s", field->name, key);
+            tkn_text_add(out, ",");
+            add_value(out, cell);
+            json_decref(cell);
+        }
+    }
+    tkn_text_add(out, "\r\n");
+}
+
+void tkn_results_write_csv(const tkn_results *results, tkn_text *out)
+{
+    json_t *param_keys = json_object();
+    out->failed |= !param_keys;
+    TKN_EACH (result, &results->list)
+        json_object_update_missing(param_keys, (*result)->params);
+    add_row(out, NULL, param_keys);
+    TKN_EACH (result, &results->list)
+        add_row(out, *result, param_keys);
+    json_decref(param_keys);
+}

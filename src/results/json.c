@@ -1,0 +1,99 @@
+/* Our own format, which loses nothing. */
+#include "base/file.h"
+#include "results/formats.h"
+
+static const size_t largest_file_bytes = (size_t)1 << 30;
+
+static json_t *result_to_json(const tkn_result *result)
+{
+    json_t *object = json_object();
+    for (size_t i = 0; i < tkn_result_field_count; i++) {
+        const tkn_field *field = &tkn_result_fields[i];
+        if (json_object_set_new(object, field->name, tkn_result_get(result, field)) != 0) {
+            json_decref(object);
+            return NULL;
+        }
+    }
+    return object;
+}
+
+json_t *tkn_results_to_json(const tkn_results *results)
+{
+    json_t *list = json_array();
+    TKN_EACH (result, &results->list) {
+        if (json_array_append_new(list, result_to_json(*result)) != 0) {
+            json_decref(list);
+            return NULL;
+        }
+    }
+    return json_pack("{si sO? so}", "schema", TKN_SCHEMA, "environment", results->environment,
+                     "results", list);
+}
+
+void tkn_results_write_json(const tkn_results *results, tkn_text *out)
+{
+    tkn_json_add_document(out, tkn_results_to_json(results));
+}
+
+static tkn_status add_result(const json_t *object, tkn_results *results)
+{
+    if (!tkn_json_get_string(object, "name"))
+        return TKN_FAIL(TKN_ERROR_INPUT, "it is not an object with a name");
+    tkn_result *result = tkn_result_create(NULL);
+    TKN_TRY(tkn_results_add(results, result));
+    for (size_t i = 0; i < tkn_result_field_count; i++) {
+        json_t *value = json_object_get(object, tkn_result_fields[i].name);
+        if (value && !json_is_null(value))
+            TKN_TRY(tkn_result_set(result, &tkn_result_fields[i], value));
+    }
+    return TKN_OK;
+}
+
+tkn_status tkn_results_from_json(const json_t *document, tkn_results *results)
+{
+    const double schema = tkn_json_get_number(document, "schema");
+    const json_t *list = json_object_get(document, "results");
+    if (schema > TKN_SCHEMA)
+        return TKN_FAIL(TKN_ERROR_INPUT, "schema %g is from a later release of truekern", schema);
+    if (schema != TKN_SCHEMA || !json_is_array(list))
+        return TKN_FAIL(TKN_ERROR_INPUT, "not truekern results, which have \"schema\": 1 and an "
+                                         "array of \"results\"");
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const tkn_status status = add_result(json_array_get(list, i), results);
+        if (status != TKN_OK)
+            return TKN_FAIL(status, "results[%zu]: %s", i, tkn_error_message());
+    }
+    json_t *environment = json_object_get(document, "environment");
+    if (json_is_object(environment) && !results->environment)
+        results->environment = json_incref(environment);
+    return TKN_OK;
+}
+
+static tkn_status load(const char *path, tkn_text *content, tkn_results *results)
+{
+    TKN_TRY(tkn_file_read(path, largest_file_bytes, content));
+    TKN_TRY(tkn_file_decode_text(path, content));
+    json_error_t problem;
+    json_t *document = json_loadb(content->data, content->length, JSON_REJECT_DUPLICATES, &problem);
+    if (!document)
+        return TKN_FAIL(TKN_ERROR_INPUT, "%s:%d:%d: %s", path, problem.line, problem.column,
+                        problem.text);
+    const tkn_status status = tkn_results_from_json(document, results);
+    json_decref(document);
+    return status == TKN_OK ? TKN_OK : TKN_FAIL(status, "%s: %s", path, tkn_error_message());
+}
+
+tkn_status tkn_results_load(const char *path, tkn_results **results)
+{
+    if (!path)
+        return TKN_FAIL(TKN_ERROR_INPUT, "tkn_results_load needs a path");
+    TKN_TRY(tkn_results_create(results));
+    tkn_text content = {0};
+    const tkn_status status = load(path, &content, *results);
+    tkn_text_free(&content);
+    if (status != TKN_OK) {
+        tkn_results_free(*results);
+        *results = NULL;
+    }
+    return status;
+}

@@ -19,6 +19,8 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
 add_compile_definitions(_GNU_SOURCE)
+# Buffers of bytes are read as whichever element type a case has.
+add_compile_options(-fno-strict-aliasing)
 add_compile_options(-Wall -Wextra -Wshadow -Wformat=2 -Wmissing-prototypes -Wstrict-prototypes
                     -Wno-unused-parameter -Wno-missing-field-initializers -Wno-format-nonliteral)
 if(TKN_WERROR)

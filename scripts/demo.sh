@@ -15,7 +15,8 @@ if "$truekern" env | grep -q '^cuda:0 '; then
     show add n=16Ki..64Mi*16
     show bmm batch=100 m=10 n=10 k=10 --mode all
 else
-    echo "There is no GPU here (truekern env says why), so this times the CPU, through OpenBLAS."
+    echo "There is no GPU here (truekern env says why), so this times OpenBLAS on one CPU core."
+    export OPENBLAS_NUM_THREADS=1
     show gemm m=512 n=512 k=128..512*2 dtype=fp32,fp64 --device cpu
     show conv2d n=1 c=64 h=56 k=64 r=3 pad=1 --device cpu
     show bmm batch=100 m=10 n=10 k=10 --mode all --device cpu

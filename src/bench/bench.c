@@ -91,6 +91,9 @@ static tkn_status first_calls(run *self)
 static tkn_status sample_and_check(run *self, tkn_timer *timer, const tkn_bench_opts *opts,
                                    tkn_result *result)
 {
+    /* The first flush allocates, which would pass for the cost of a sample. */
+    if (timer->cold && !self->device->flush_data)
+        TKN_TRY(tkn_device_flush_cache(self->device));
     if (timer->ops->open)
         TKN_TRY(timer->ops->open(timer));
     /* A brief run is not checked. The poison comes after opening, which may call the workload, so
@@ -253,6 +256,7 @@ static tkn_status time_modes(run *self)
 
 static tkn_status measure(run *self)
 {
+    tkn_device_settle(self->device);
     TKN_TRY(first_calls(self));
     TKN_TRY(time_modes(self));
     if (self->opts.sustain_ns)

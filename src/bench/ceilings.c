@@ -33,6 +33,7 @@ static rates best_of(tkn_device *device, const char *format, ...)
         best.flops_per_s = workload->flops / best.call_ns * TKN_SECOND;
         best.bytes_per_s = workload->bytes / best.call_ns * TKN_SECOND;
         tkn_workload_close(workload);
+        tkn_device_note_load(device);
     }
     tkn_text_free(&line);
     return best;
@@ -49,7 +50,7 @@ double tkn_ceiling_flops(tkn_device *device, tkn_dtype dtype)
         const rates found = best_of(device, "gemm m=%d n=%d k=%d trans=nt dtype=%s", side, side,
                                     side, tkn_float_dtype_names[dtype]);
         *ceiling = fmax(*ceiling, found.flops_per_s);
-        if (!(found.call_ns < 2 * LOOP_NS))
+        if (!(found.call_ns < (device->gpu ? 1 : 4) * TKN_MS))
             break;
     }
     return *ceiling;
@@ -67,7 +68,7 @@ double tkn_ceiling_bytes(tkn_device *device, tkn_path path)
         return *ceiling;
     }
     /* Buffers far past the cache. Reads are faster than writes, so `add` may beat the copy. */
-    const size_t bytes = device->cache_bytes * (device->gpu ? 16 : 1);
+    const size_t bytes = device->cache_bytes * (device->gpu ? 16 : 2);
     *ceiling = fmax(best_of(device, "copy bytes=%zu", bytes).bytes_per_s,
                     best_of(device, "add n=%zu dtype=fp64", bytes / sizeof(double)).bytes_per_s);
     return *ceiling;

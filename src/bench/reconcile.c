@@ -14,12 +14,24 @@ static const tkn_result *find(const tkn_results *modes, tkn_mode mode)
     return NULL;
 }
 
-/* "3.000 µs more", or "less". */
-static tkn_label difference(double ns)
+/* What a mode reads beyond `base_ns`, which is called `base`, and the reason for it. */
+static void explain_excess(tkn_result *first, const char *topic, const tkn_result *mode,
+                           const char *base, double base_ns, const char *reason)
 {
-    tkn_label label;
-    snprintf(label.text, sizeof label.text, "%.32s %s", TIME(fabs(ns)), ns < 0 ? "less" : "more");
-    return label;
+    const double excess_ns = mode->time.median - base_ns;
+    tkn_result_explain(first, "%s: %s reads %s %s than the %s time%s%s", topic,
+                       tkn_mode_names[mode->mode], TIME(fabs(excess_ns)),
+                       excess_ns < 0 ? "less" : "more", base, excess_ns < 0 ? ", " : ". ",
+                       excess_ns < 0 ? "so it has no such cost to speak of." : reason);
+}
+
+/* A mode that waits for the host cannot read less than the host takes. */
+static void explain_with_host(tkn_result *first, const char *topic, const tkn_result *mode,
+                              const char *reason)
+{
+    const bool host_limits = mode->submit_ns > 2 * mode->device_ns;
+    explain_excess(first, topic, mode, host_limits ? "submit" : "device",
+                   host_limits ? mode->submit_ns : mode->device_ns, reason);
 }
 
 static void explain_launch(tkn_result *first, const tkn_result *loop)
@@ -34,22 +46,6 @@ static void explain_launch(tkn_result *first, const tkn_result *loop)
         TIME(loop->time.median));
 }
 
-static void explain_sync(tkn_result *first, const tkn_result *discrete)
-{
-    tkn_result_explain(first,
-                       "sync cost: discrete reads %s than the device time. Each of its calls must "
-                       "reach an idle GPU, and the host must then learn that the work is over.",
-                       difference(discrete->time.median - discrete->device_ns).text);
-}
-
-static void explain_events(tkn_result *first, const tkn_result *events)
-{
-    tkn_result_explain(first,
-                       "event cost: continuous-events reads %s than the device time. Events take "
-                       "GPU time themselves, and any wait for the host falls between them.",
-                       difference(events->time.median - events->device_ns).text);
-}
-
 static void explain_gaps(tkn_result *first, const tkn_result *graph)
 {
     if (first->span_ns > 1.01 * first->device_ns)
@@ -58,10 +54,9 @@ static void explain_gaps(tkn_result *first, const tkn_result *graph)
                            "one call. Kernel mode leaves that out; the other modes count it.",
                            TIME(first->span_ns - first->device_ns));
     if (graph)
-        tkn_result_explain(first,
-                           "gaps: graph reads %s than the device time. A replay takes the "
-                           "host away, and leaves only the step from one node to the next.",
-                           difference(graph->time.median - graph->device_ns).text);
+        explain_excess(first, "gaps", graph, "device", graph->device_ns,
+                       "A replay takes the host away, and leaves only the step from one node to "
+                       "the next.");
 }
 
 static void explain_cache(tkn_result *first, double cold_ns, double warm_ns)
@@ -69,7 +64,7 @@ static void explain_cache(tkn_result *first, double cold_ns, double warm_ns)
     tkn_result_explain(first, "cache: the work takes %s from a cold cache and %s from a warm one%s",
                        TIME(cold_ns), TIME(warm_ns),
                        cold_ns > 1.02 * warm_ns ? ", so cold and warm rows cannot be compared."
-                                                : ", so the cache does not matter here.");
+                                                : ", so a cold cache does not slow it.");
 }
 
 void tkn_reconcile(tkn_results *modes)
@@ -89,9 +84,13 @@ void tkn_reconcile(tkn_results *modes)
     if (isnan(first->device_ns) || isnan(loop->device_ns))
         return;
     explain_launch(first, loop);
-    explain_sync(first, discrete);
+    explain_with_host(first, "sync cost", discrete,
+                      "Each of its calls must reach an idle GPU, and the host must then learn "
+                      "that the work is over.");
     if (events)
-        explain_events(first, events);
+        explain_with_host(first, "event cost", events,
+                          "Events take GPU time themselves, and any wait for the host falls "
+                          "between them.");
     explain_gaps(first, find(modes, TKN_MODE_GRAPH));
     if (first->l2 == TKN_L2_COLD)
         explain_cache(first, first->device_ns, loop->device_ns);

@@ -152,24 +152,20 @@ static tkn_status warn_of_shortfall(const sampler *self, tkn_result *result)
     if (drift != 0)
         tkn_result_warn(
             result,
-            "drift: the later samples are %s %s than the earlier ones, so the median "
+            "drift: the later samples are %s than the earlier ones, so the median "
             "depends on when it is taken. Clocks, heat or the work itself are changing. "
             "Try --sustain, or a longer --budget.",
-            tkn_label_percent(fabs(drift)).text, drift > 0 ? "slower" : "faster");
+            drift > 0 ? "slower" : "faster");
     if (self->samples->count < TKN_FEWEST_FOR_INTERVAL)
-        tkn_result_warn(result,
-                        "few-samples: a 95%% interval needs %d samples, and there %s %zu. "
-                        "Raise %s.",
-                        TKN_FEWEST_FOR_INTERVAL, self->samples->count == 1 ? "is" : "are",
-                        self->samples->count,
+        tkn_result_warn(result, "few-samples: a 95%% interval needs %d samples. Raise %s.",
+                        TKN_FEWEST_FOR_INTERVAL,
                         result->stop == TKN_STOP_COUNT ? "--samples" : "--budget");
     else if (result->stop == TKN_STOP_BUDGET &&
              !tkn_summary_is_tight(&result->time, self->opts->precision, self->tick_ns))
         tkn_result_warn(result,
-                        "imprecise: the budget ended with the median known to ±%s, not the "
-                        "±%s asked for. Raise --budget, or find what disturbs the machine.",
-                        tkn_label_percent(tkn_summary_precision(&result->time)).text,
-                        tkn_label_percent(self->opts->precision).text);
+                        "imprecise: the budget ended before the median was known to ±%g%%. Raise "
+                        "--budget, or find what disturbs the machine.",
+                        100 * self->opts->precision);
     return TKN_OK;
 }
 

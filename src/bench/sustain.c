@@ -38,13 +38,14 @@ tkn_status tkn_sustain(tkn_workload *workload, const tkn_pace *pace, int64_t dur
     tkn_card_state card = tkn_card_read(NULL);
     double settling_ns;
     tkn_clock_sleep(REST_NS);
+    tkn_pace burst;
+    TKN_TRY(tkn_pace_measure(workload, BURST_NS, &burst));
+    result->burst_ns = burst.wall_ns;
     const int64_t start_ns = tkn_clock_now_ns();
-    TKN_TRY(run_until(workload, calls, start_ns + BURST_NS, &result->burst_ns, NULL));
     TKN_TRY(run_until(workload, calls, start_ns + duration_ns / 3 * 2, &settling_ns, NULL));
     TKN_TRY(run_until(workload, calls, start_ns + duration_ns, &result->sustained_ns, &card));
     result->sustained_sm_clock_mhz = card.sm_clock_mhz;
     result->sustained_throttle = tkn_card_throttle_names(&card);
-    /* So that the next case does not start on a card that is still holding back. */
-    tkn_clock_sleep(REST_NS);
+    tkn_device_note_load(workload->device);
     return TKN_OK;
 }

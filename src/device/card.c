@@ -180,6 +180,15 @@ json_t *tkn_card_throttle_names(const tkn_card_state *state)
     return names;
 }
 
+bool tkn_card_is_throttled(tkn_card card)
+{
+    const tkn_card_state state = tkn_card_read(card);
+    json_t *names = tkn_card_throttle_names(&state);
+    const bool throttled = json_array_size(names) > 0;
+    json_decref(names);
+    return throttled;
+}
+
 static json_t *read_text(nvmlReturn_t (*query)(nvmlDevice_t, char *, unsigned), tkn_card card)
 {
     char text[NVML_DEVICE_NAME_V2_BUFFER_SIZE];

@@ -27,6 +27,8 @@ void tkn_card_state_keep_worst(tkn_card_state *worst, const tkn_card_state *now)
 /* The reasons that hold the clock down, as an array of names; NULL when unknown. */
 json_t *tkn_card_throttle_names(const tkn_card_state *state);
 
+bool tkn_card_is_throttled(tkn_card card);
+
 /* Every card of the machine, hidden from CUDA or not; empty without NVML. */
 json_t *tkn_nvml_describe_cards(void);
 json_t *tkn_nvml_driver_version(void);

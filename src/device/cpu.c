@@ -121,11 +121,23 @@ static const tkn_device_ops cpu_ops = {
     .sync = do_nothing,
 };
 
+/* From the kernel, since sysconf adds up the caches of every die in the package. */
+static size_t largest_cache_bytes(void)
+{
+    size_t largest = 0;
+    for (int index = 0; index < 8; index++) {
+        char path[64];
+        snprintf(path, sizeof path, "/sys/devices/system/cpu/cpu0/cache/index%d/size", index);
+        const size_t bytes = read_number(path, "", 1024, 0);
+        largest = bytes > largest ? bytes : largest;
+    }
+    /* Where it does not say, a size that few caches exceed. */
+    return largest ? largest : (size_t)128 << 20;
+}
+
 tkn_status tkn_cpu_open(tkn_device *device)
 {
-    const long level3 = sysconf(_SC_LEVEL3_CACHE_SIZE), level2 = sysconf(_SC_LEVEL2_CACHE_SIZE);
-    /* Where the system does not say, as on most Arm hosts, a size that few caches exceed. */
-    device->cache_bytes = (size_t)(level3 > 0 ? level3 : level2 > 0 ? level2 : 128 << 20);
+    device->cache_bytes = largest_cache_bytes();
     device->ops = &cpu_ops;
     snprintf(device->name, sizeof device->name, "cpu");
     return TKN_OK;

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/opts.h"
 
 tkn_status tkn_device_parse(const char *name, int *ordinal)
@@ -99,4 +100,23 @@ tkn_status tkn_device_flush_cache(tkn_device *device)
         TKN_TRY(device->ops->set(device, device->flush_data, 0, bytes));
     }
     return device->ops->flush_cache(device);
+}
+
+void tkn_device_note_load(tkn_device *device)
+{
+    /* The card reports its state this much later. */
+    device->rest_until_ns = tkn_clock_now_ns() + 150 * TKN_MS;
+}
+
+void tkn_device_settle(tkn_device *device)
+{
+    if (!device->card || device->always_throttled)
+        return;
+    const int64_t start_ns = tkn_clock_now_ns();
+    if (device->rest_until_ns > start_ns)
+        tkn_clock_sleep(device->rest_until_ns - start_ns);
+    while (tkn_card_is_throttled(device->card) && !device->always_throttled) {
+        tkn_clock_sleep(10 * TKN_MS);
+        device->always_throttled = tkn_clock_now_ns() - start_ns > TKN_SECOND;
+    }
 }

@@ -43,6 +43,8 @@ struct tkn_device {
     tkn_card card;
     size_t cache_bytes; /* the L2, or the CPU's last level */
     void *flush_data;   /* zeros, twice the cache; allocated by the first flush */
+    int64_t rest_until_ns;
+    bool always_throttled; /* even at rest, so waiting is no use */
     /* 0 until measured, and NaN when that failed. */
     double ceiling_flops_per_s[TKN_FLOAT_DTYPES];
     double ceiling_bytes_per_s[TKN_PATH_COUNT];
@@ -61,6 +63,12 @@ tkn_status tkn_device_sync(tkn_device *device);
 /* Leaves nothing of earlier work in the cache, and no dirty line for later work to write back. */
 tkn_status tkn_device_flush_cache(tkn_device *device);
 size_t tkn_device_flush_bytes(const tkn_device *device);
+
+/* Heavy work can leave the card holding its clock down, which the next measurement must not
+ * inherit. The first notes such work; the second waits, a second at most, for the card to recover.
+ */
+void tkn_device_note_load(tkn_device *device);
+void tkn_device_settle(tkn_device *device);
 
 tkn_status tkn_cpu_open(tkn_device *device);
 tkn_status tkn_gpu_open(tkn_device *device, int ordinal);

@@ -201,11 +201,14 @@ static void add_cases(const group *self, tkn_style style, bool detailed, tkn_tex
             tkn_render_item(&body, style, "error", json_string_value(row->error));
         else if (detailed || end - first == self->count)
             tkn_render_details(row, style, &body);
-        /* One mode's notes hold for the sweep; several modes are reconciled for each case. */
-        if (end - first > 1)
-            json_object_clear(seen);
-        for (size_t i = first; i < end; i++)
-            add_unseen(self->rows[i]->explanation, "note", seen, style, &body);
+        /* Several modes are reconciled for each case; one mode's notes hold for the sweep. */
+        if (end - first > 1 || self->count == 1) {
+            json_t *own = json_object();
+            for (size_t i = first; i < end; i++)
+                add_unseen(self->rows[i]->explanation, "note", own, style, &body);
+            json_object_update(seen, own);
+            json_decref(own);
+        }
         tkn_text_clear(&name);
         add_case_name(self, row, &name);
         if (name.length > 0 && body.length > 0) {
@@ -218,6 +221,8 @@ static void add_cases(const group *self, tkn_style style, bool detailed, tkn_tex
         }
         add_section(out, &body);
     }
+    for (size_t i = 0; i < self->count; i++)
+        add_unseen(self->rows[i]->explanation, "note", seen, style, &body);
     for (size_t i = 0; i < self->count; i++)
         add_unseen(self->rows[i]->warnings, "warning", seen, style, &body);
     add_section(out, &body);

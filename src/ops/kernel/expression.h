@@ -5,7 +5,7 @@
 
 typedef struct tkn_variables {
     const json_t *values;
-    json_t *used; /* gains each name that is read; may be NULL */
+    json_t *used; /* gains each name that is read */
 } tkn_variables;
 
 /* Numbers, names, brackets and + - * /, which mean what they do in C. */

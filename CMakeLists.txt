@@ -21,8 +21,9 @@ set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 add_compile_definitions(_GNU_SOURCE)
 # Buffers of bytes are read as whichever element type a case has.
 add_compile_options(-fno-strict-aliasing)
-add_compile_options(-Wall -Wextra -Wshadow -Wformat=2 -Wmissing-prototypes -Wstrict-prototypes
-                    -Wno-unused-parameter -Wno-missing-field-initializers -Wno-format-nonliteral)
+add_compile_options(-Wall -Wextra -Wshadow -Wformat=2 -Wno-unused-parameter
+                    -Wno-missing-field-initializers -Wno-format-nonliteral
+                    "$<$<COMPILE_LANGUAGE:C>:-Wmissing-prototypes;-Wstrict-prototypes>")
 if(TKN_WERROR)
   add_compile_options(-Werror)
 endif()

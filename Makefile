@@ -30,16 +30,16 @@ endif
 
 test: with-tests
 	@cd $(BUILD) && ctest --output-on-failure -j $(JOBS)
-	@TRUEKERN_BUILD=$(BUILD) $(PYTHON) -m pytest tests/cli
+	@TRUEKERN_BUILD=$(BUILD) $(PYTHON) -m pytest tests/cli tests/either
 
 test-gpu: with-tests
-	@TRUEKERN_BUILD=$(BUILD) $(PYTHON) -m pytest tests/gpu
+	@TRUEKERN_BUILD=$(BUILD) $(PYTHON) -m pytest --gpu tests/either tests/gpu
 
 test-sanitize:
 	@scripts/setup.sh test
 	@$(call build,build-sanitize,-DTKN_TESTS=ON -DTKN_SANITIZE=ON -DCMAKE_BUILD_TYPE=Debug)
 	@cd build-sanitize && ctest --output-on-failure -j $(JOBS)
-	@TRUEKERN_BUILD=build-sanitize $(PYTHON) -m pytest tests/cli
+	@TRUEKERN_BUILD=build-sanitize $(PYTHON) -m pytest tests/cli tests/either
 
 # Needs a GPU, and a python3 with what benchmarks/requirements.txt lists.
 peers: $(if $(PREBUILT),,all)

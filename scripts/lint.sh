@@ -1,0 +1,55 @@
+#!/bin/sh
+# Every linter, and the rules of docs/architecture.md that a script can hold: lint.sh BUILD JOBS
+set -eu
+cd "$(dirname "$0")/.."
+build=$1
+tools=.deps/venv/bin
+folders="include src tests examples tools"
+
+fail() {
+    echo "lint: $*" >&2
+    exit 1
+}
+
+# shellcheck disable=SC2086
+find $folders -name '*.[ch]' -o -name '*.cu' -o -name '*.cpp' | xargs $tools/clang-format --dry-run -Werror
+$tools/ruff format --check --quiet .
+$tools/ruff check --quiet .
+$tools/mypy --no-error-summary
+shellcheck scripts/*.sh .ci/run
+scripts/ptx.sh "$build" check
+
+# A room includes only from those before it.
+rooms="base stats process trace results analyze device record ops bench render cli"
+allowed=truekern
+for room in $rooms; do
+    allowed="$allowed|$room"
+    if grep -rE '^#include "' "src/$room" | grep -vE "\"($allowed)/"; then
+        fail "src/$room includes from a room after it"
+    fi
+done
+for folder in src/*/; do
+    echo "$allowed" | grep -qw "$(basename "$folder")" || fail "$folder is missing from the rooms"
+done
+
+declared=$(grep -v '^#' include/truekern/*.h | grep TKN_API | grep -oE 'tkn_\w+\(' | tr -d '(' | sort)
+exported=$(nm -D --defined-only "$build/libtruekern.so" | grep -oE ' T \w+' | cut -c4- | sort)
+[ "$declared" = "$exported" ] || fail "libtruekern's exports differ from its header"
+if readelf -d "$build/libtruekern_record.so" | grep NEEDED | grep -vE '\[lib(c|dl|pthread)\.so'; then
+    fail "libtruekern_record needs more than libc"
+fi
+
+# The driver functions that we require, by the names that they bind, are all in CUDA 12.0.
+names=$(printf '#include "device/driver.h"\nnames: TKN_DRIVER_FUNCTIONS()\n' |
+    cc -E -P -Isrc -Iinclude "-I$(scripts/cuda-headers.sh folders | head -1)" - | sed -n 's/^names://p' |
+    tr -d '()')
+[ -n "$names" ] || fail "found no driver functions"
+for name in $names; do
+    grep -qw "$name" .deps/oldest/nvidia/cuda_runtime/include/cuda.h || fail "CUDA 12.0 has no $name"
+done
+
+# shellcheck disable=SC2086
+find $folders -name '*.c' -o -name '*.cpp' |
+    xargs -P "$2" -n 4 $tools/clang-tidy --quiet -p "$build" >"$build/tidy.log" 2>&1 ||
+    fail "clang-tidy:
+$(grep -v ' generated\.$' "$build/tidy.log")"

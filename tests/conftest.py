@@ -1,0 +1,30 @@
+"""tests/cli needs no GPU and tests/gpu a real one. tests/either runs on the fake, or with --gpu
+on the real one, which keeps the fake honest."""
+
+import pytest
+from programs import FAKE_GPU, Machine
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="use the real GPU, not the fake")
+
+
+@pytest.fixture(scope="session")
+def cpu():
+    return Machine(TRUEKERN_DRIVER="none", OPENBLAS_NUM_THREADS="1")
+
+
+@pytest.fixture(scope="session")
+def fake():
+    return Machine(**FAKE_GPU)
+
+
+@pytest.fixture(scope="session")
+def gpu(request, fake):
+    if not request.config.getoption("--gpu"):
+        return fake
+    machine = Machine()
+    problem = machine.json("env")["environment"]["cuda_error"]
+    if problem:
+        pytest.exit(f"these tests need a GPU: {problem}", 3)
+    return machine

@@ -1,0 +1,47 @@
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "fake.h"
+
+static const int64_t second_ns = 1000000000;
+
+/* 0 until CUDA starts, so that a sweep's parent keeps the real clock for its time limit. */
+int64_t fake_now_ns;
+
+void fake_clock_start(void)
+{
+    struct timespec now;
+    if (!fake_now_ns && clock_gettime(CLOCK_MONOTONIC, &now) == 0)
+        fake_now_ns = (now.tv_sec + 1) * second_ns;
+}
+
+EXPORT int clock_gettime(clockid_t clock, struct timespec *now)
+{
+    if (!fake_now_ns || clock != CLOCK_MONOTONIC)
+        return (int)syscall(SYS_clock_gettime, clock, now);
+    *now = (struct timespec){fake_now_ns / second_ns, fake_now_ns % second_ns};
+    return 0;
+}
+
+EXPORT int nanosleep(const struct timespec *duration, struct timespec *left)
+{
+    if (!fake_now_ns)
+        return (int)syscall(SYS_nanosleep, duration, left);
+    fake_now_ns += duration->tv_sec * second_ns + duration->tv_nsec;
+    return 0;
+}
+
+double fake_setting(const char *name, double otherwise)
+{
+    const char *value = getenv(name);
+    return value ? strtod(value, NULL) : otherwise;
+}
+
+bool fake_is(const char *name, const char *value)
+{
+    const char *set = getenv(name);
+    return set && strcmp(set, value) == 0;
+}

@@ -1,0 +1,183 @@
+/* CUPTI. It writes the newest records that the headers have, and hands them over last first. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "fake.h"
+
+#pragma GCC visibility push(default)
+#include <cupti.h>
+#pragma GCC visibility pop
+
+typedef union record {
+    CUpti_Activity any;
+    CUpti_ActivityKernel10 kernel;
+    CUpti_ActivityMemcpy6 copy;
+    CUpti_ActivityMemset4 set;
+    CUpti_ActivityMemory4 memory;
+} record;
+
+static CUpti_CallbackFunc callback;
+static CUpti_BuffersCallbackRequestFunc request;
+static CUpti_BuffersCallbackCompleteFunc complete;
+static bool enabled[CUPTI_ACTIVITY_KIND_COUNT], watches_launches;
+static record *records;
+static size_t count, capacity, seen, dropped;
+
+bool fake_cupti_records(void)
+{
+    return enabled[CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL];
+}
+
+static void keep(const record *next)
+{
+    if (!enabled[next->any.kind])
+        return;
+    /* Records go missing in mid-run, with notice or without. */
+    if (++seen > 40 && (fake_is("FAKE_CUPTI", "drops") || fake_is("FAKE_CUPTI", "stolen"))) {
+        dropped += fake_is("FAKE_CUPTI", "drops");
+        return;
+    }
+    if (count == capacity) {
+        capacity = 2 * capacity + 64;
+        records = reallocarray(records, capacity, sizeof *records);
+    }
+    records[count++] = *next;
+}
+
+#define COMMON(our_kind)                                                       \
+    .kind = CUPTI_ACTIVITY_KIND_##our_kind, .start = (uint64_t)work->start_ns, \
+    .end = (uint64_t)work->end_ns, .correlationId = work->correlation,         \
+    .streamId = work->stream->id
+
+void fake_cupti_ran(const fake_work *work)
+{
+    const uint64_t bytes = work->arguments[2].whole;
+    if (work->kind == FAKE_COPY)
+        keep(&(record){
+            .copy = {COMMON(MEMCPY), .bytes = bytes, .copyKind = CUPTI_ACTIVITY_MEMCPY_KIND_DTOD}});
+    else if (work->kind == FAKE_MEMSET)
+        keep(&(record){.set = {COMMON(MEMSET), .bytes = bytes}});
+    else
+        keep(&(record){.kernel = {COMMON(CONCURRENT_KERNEL), .name = work->function->name,
+                                  .gridX = (int)work->grid[0], .gridY = (int)work->grid[1],
+                                  .gridZ = (int)work->grid[2], .blockX = (int)work->block[0],
+                                  .blockY = (int)work->block[1], .blockZ = (int)work->block[2],
+                                  .registersPerThread = 64,
+                                  .dynamicSharedMemory = (int)work->shared_bytes}});
+}
+
+void fake_cupti_allocated(int64_t bytes)
+{
+    keep(&(record){.memory = {
+                       .kind = CUPTI_ACTIVITY_KIND_MEMORY2,
+                       .memoryOperationType = bytes < 0
+                                                  ? CUPTI_ACTIVITY_MEMORY_OPERATION_TYPE_RELEASE
+                                                  : CUPTI_ACTIVITY_MEMORY_OPERATION_TYPE_ALLOCATION,
+                       .memoryKind = CUPTI_ACTIVITY_MEMORY_KIND_DEVICE,
+                       .bytes = (uint64_t)llabs(bytes),
+                       .timestamp = (uint64_t)++fake_now_ns,
+                   }});
+}
+
+void fake_cupti_launched(const fake_work *work)
+{
+    if (!watches_launches || work->kind != FAKE_KERNEL)
+        return;
+    CUresult result = CUDA_SUCCESS;
+    const cuLaunchKernel_params parameters = {.f = (CUfunction)work->function};
+    const CUpti_CallbackData call = {.callbackSite = CUPTI_API_EXIT,
+                                     .functionParams = &parameters,
+                                     .functionReturnValue = &result,
+                                     .symbolName = work->function->name};
+    callback(NULL, CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, &call);
+}
+
+CUptiResult cuptiGetVersion(uint32_t *version)
+{
+    *version = CUPTI_API_VERSION;
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiGetResultString(CUptiResult result, const char **name)
+{
+    *name = "CUPTI_ERROR";
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *subscriber, CUpti_CallbackFunc function,
+                           void *user)
+{
+    if (callback || fake_is("FAKE_CUPTI", "taken"))
+        return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
+    callback = function;
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle subscriber)
+{
+    callback = NULL;
+    watches_launches = false;
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle subscriber,
+                                CUpti_CallbackDomain domain, CUpti_CallbackId id)
+{
+    if (id == CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel)
+        watches_launches = enable;
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc give,
+                                           CUpti_BuffersCallbackCompleteFunc take)
+{
+    request = give;
+    complete = take;
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind)
+{
+    if (fake_is("FAKE_CUPTI", "refuses"))
+        return CUPTI_ERROR_NOT_COMPATIBLE;
+    enabled[kind] = true;
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind)
+{
+    enabled[kind] = false;
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityFlushAll(uint32_t flags)
+{
+    do {
+        uint8_t *buffer;
+        size_t bytes, most, used = 0;
+        request(&buffer, &bytes, &most);
+        for (; count > 0 && used + sizeof(record) <= bytes; used += sizeof(record))
+            memcpy(buffer + used, &records[--count], sizeof(record));
+        complete(NULL, 0, buffer, bytes, used);
+    } while (count > 0);
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityGetNextRecord(uint8_t *buffer, size_t bytes, CUpti_Activity **activity)
+{
+    uint8_t *next = *activity ? (uint8_t *)*activity + sizeof(record) : buffer;
+    *activity = (CUpti_Activity *)next;
+    return next < buffer + bytes ? CUPTI_SUCCESS : CUPTI_ERROR_MAX_LIMIT_REACHED;
+}
+
+CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext context, uint32_t stream, size_t *lost)
+{
+    *lost = dropped;
+    dropped = 0;
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiFinalize(void)
+{
+    return CUPTI_SUCCESS;
+}

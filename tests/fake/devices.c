@@ -1,0 +1,188 @@
+/* The driver's devices, contexts and memory. CUDA lists the cards in the reverse of NVML's order.
+ */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "fake.h"
+
+static const size_t total_bytes = (size_t)1 << 30, context_bytes = 100 << 20;
+static size_t used_bytes;
+
+static int card_of(CUdevice device)
+{
+    return (int)fake_setting("FAKE_CARDS", 1) - 1 - device;
+}
+
+CUresult cuDeviceGetCount(int *count)
+{
+    *count = (int)(fake_setting("FAKE_CARDS", 1) - fake_setting("FAKE_HIDDEN", 0));
+    return CUDA_SUCCESS;
+}
+
+CUresult cuInit(unsigned flags)
+{
+    int count;
+    cuDeviceGetCount(&count);
+    if (count == 0)
+        return CUDA_ERROR_NO_DEVICE;
+    fake_clock_start();
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDriverGetVersion(int *version)
+{
+    *version = 13000;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGetErrorName(CUresult error, const char **name)
+{
+    *name = error == CUDA_ERROR_ILLEGAL_ADDRESS ? "CUDA_ERROR_ILLEGAL_ADDRESS" : "CUDA_ERROR";
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGetErrorString(CUresult error, const char **meaning)
+{
+    *meaning = error == CUDA_ERROR_NO_DEVICE ? "no device" : "it failed";
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGet(CUdevice *device, int ordinal)
+{
+    *device = ordinal;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetName(char *name, int bytes, CUdevice device)
+{
+    snprintf(name, (size_t)bytes, "Fake GPU %d", card_of(device));
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device)
+{
+    *uuid = (CUuuid){.bytes[15] = (char)card_of(device)};
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetPCIBusId(char *id, int bytes, CUdevice device)
+{
+    snprintf(id, (size_t)bytes, "0000:%02X:00.0", card_of(device));
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
+{
+#define IS(name) [CU_DEVICE_ATTRIBUTE_##name]
+    static const int values[CU_DEVICE_ATTRIBUTE_MAX] = {
+        IS(COMPUTE_CAPABILITY_MAJOR) = 9,
+        IS(MULTIPROCESSOR_COUNT) = 4,
+        IS(L2_CACHE_SIZE) = L2_BYTES,
+        IS(MAX_THREADS_PER_MULTIPROCESSOR) = 2048,
+        IS(MAX_BLOCKS_PER_MULTIPROCESSOR) = 32,
+        IS(MAX_REGISTERS_PER_MULTIPROCESSOR) = 65536,
+        IS(MAX_SHARED_MEMORY_PER_MULTIPROCESSOR) = 228 << 10,
+        IS(MAX_SHARED_MEMORY_PER_BLOCK_OPTIN) = 227 << 10,
+        IS(RESERVED_SHARED_MEMORY_PER_BLOCK) = 1024,
+        IS(MAX_GRID_DIM_X) = INT32_MAX,
+        IS(MAX_GRID_DIM_Y) = 65535,
+        IS(MAX_GRID_DIM_Z) = 65535,
+        IS(MAX_BLOCK_DIM_X) = 1024,
+        IS(MAX_BLOCK_DIM_Y) = 1024,
+        IS(MAX_BLOCK_DIM_Z) = 64,
+    };
+    *value = values[attribute];
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device)
+{
+    *bytes = total_bytes;
+    return CUDA_SUCCESS;
+}
+
+static int pushed;
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
+{
+    *context = (CUcontext)&pushed;
+    return CUDA_SUCCESS;
+}
+
+/* Whoever lets the context go must have put back all that they took. */
+CUresult cuDevicePrimaryCtxRelease(CUdevice device)
+{
+    if (pushed != 0 || used_bytes != 0) {
+        fprintf(stderr, "fake: %d pushes and %zu bytes are left\n", pushed, used_bytes);
+        abort();
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPushCurrent(CUcontext context)
+{
+    pushed++;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPopCurrent(CUcontext *context)
+{
+    pushed--;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetLimit(size_t *value, CUlimit limit)
+{
+    *value = 0;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxResetPersistingL2Cache(void)
+{
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemGetInfo(size_t *free_bytes, size_t *total)
+{
+    *free_bytes = total_bytes - context_bytes - used_bytes;
+    *total = total_bytes;
+    return fake_fault;
+}
+
+/* An allocation's size stands before it. */
+enum { HEADER_BYTES = 16 };
+
+CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes)
+{
+    size_t *block =
+        bytes <= total_bytes - context_bytes - used_bytes ? malloc(HEADER_BYTES + bytes) : NULL;
+    if (!block)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    used_bytes += *block = bytes;
+    fake_cupti_allocated((int64_t)bytes);
+    *address = (CUdeviceptr)block + HEADER_BYTES;
+    return CUDA_SUCCESS; /* NOLINT(clang-analyzer-unix.Malloc): it lives on as an integer */
+}
+
+CUresult cuMemFree(CUdeviceptr address)
+{
+    cuCtxSynchronize();
+    size_t *block = (size_t *)(address - HEADER_BYTES);
+    used_bytes -= *block;
+    fake_cupti_allocated(-(int64_t)*block);
+    free(block);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemHostAlloc(void **data, size_t bytes, unsigned flags)
+{
+    *data = malloc(bytes);
+    return *data ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult cuMemFreeHost(void *data)
+{
+    free(data);
+    return CUDA_SUCCESS;
+}

@@ -1,0 +1,78 @@
+/* A made-up GPU, in one library that stands in for the driver, CUPTI and NVML.
+ *
+ * Once CUDA has started, the process's monotonic clock is scripted: it moves only by the costs
+ * below, so tests can expect exact figures. FAKE_* variables choose what goes wrong. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#pragma GCC visibility push(default)
+#include <cuda.h>
+#pragma GCC visibility pop
+
+#define EXPORT __attribute__((visibility("default")))
+
+/* tests/cli/test_modes.py works its expectations out from these. */
+enum {
+    LAUNCH_NS = 4000,  /* of the host's time, twice as much while CUPTI records */
+    LATENCY_NS = 3000, /* from a launch until an idle GPU starts */
+    GAP_NS = 1000,     /* between queued work on a stream */
+    NODE_GAP_NS = 500, /* the same in a graph */
+    WAKE_NS = 2000,    /* from the end of work until a wait returns */
+    WARM_BYTES_PER_NS = 200,
+    COLD_BYTES_PER_NS = 100,
+    L2_BYTES = 256 << 10,
+    MOST_PARAMETERS = 8,
+};
+
+typedef struct CUfunc_st {
+    char name[128];
+    size_t parameter_count, parameter_bytes[MOST_PARAMETERS];
+} fake_function;
+
+typedef enum fake_kind { FAKE_KERNEL, FAKE_COPY, FAKE_MEMSET, FAKE_EVENT } fake_kind;
+
+typedef struct fake_work {
+    fake_kind kind;
+    CUstream stream;
+    int64_t submitted_ns, gap_ns, start_ns, end_ns;
+    uint32_t correlation;
+    const fake_function *function;
+    unsigned grid[3], block[3], shared_bytes;
+    union {
+        char *pointer;
+        uint64_t whole;
+        float real;
+        char bytes[32];
+    } arguments[MOST_PARAMETERS];
+    CUevent event;
+} fake_work;
+
+struct CUstream_st {
+    uint32_t id;
+    int64_t free_ns;
+    struct CUgraph_st *capture;
+};
+
+/* clock.c */
+extern int64_t fake_now_ns;
+void fake_clock_start(void);
+double fake_setting(const char *name, double otherwise);
+bool fake_is(const char *name, const char *value);
+
+/* streams.c */
+extern CUresult fake_fault;
+/* Nothing runs until the host waits, and then everything does. */
+CUresult fake_submit(CUstream stream, fake_work work);
+
+/* kernels.c: does what the work would, and returns how long that takes. */
+int64_t fake_execute(const fake_work *work);
+bool fake_is_hot(void);
+
+/* cupti.c */
+bool fake_cupti_records(void);
+void fake_cupti_launched(const fake_work *work);
+void fake_cupti_ran(const fake_work *work);
+void fake_cupti_allocated(int64_t bytes);

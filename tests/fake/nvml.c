@@ -1,0 +1,134 @@
+/* NVML. A card's handle is its index plus one. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "fake.h"
+
+#define NVML_NO_UNVERSIONED_FUNC_DEFS
+#pragma GCC visibility push(default)
+#include <nvml.h>
+#pragma GCC visibility pop
+
+static unsigned index_of(nvmlDevice_t card)
+{
+    return (unsigned)(uintptr_t)card - 1;
+}
+
+#define ANSWERS(function, value, ...)                   \
+    nvmlReturn_t function(__VA_ARGS__, unsigned *found) \
+    {                                                   \
+        *found = (value);                               \
+        return NVML_SUCCESS;                            \
+    }
+ANSWERS(nvmlDeviceGetClockInfo, fake_is_hot() ? 1200 : 1500, nvmlDevice_t card,
+        nvmlClockType_t clock)
+ANSWERS(nvmlDeviceGetMaxClockInfo, 1500, nvmlDevice_t card, nvmlClockType_t clock)
+ANSWERS(nvmlDeviceGetTemperature, 40, nvmlDevice_t card, nvmlTemperatureSensors_t sensor)
+ANSWERS(nvmlDeviceGetPowerUsage, 120000, nvmlDevice_t card)
+ANSWERS(nvmlDeviceGetEnforcedPowerLimit, 300000, nvmlDevice_t card)
+ANSWERS(nvmlDeviceGetCurrPcieLinkGeneration, 4, nvmlDevice_t card)
+ANSWERS(nvmlDeviceGetCurrPcieLinkWidth, 8, nvmlDevice_t card)
+ANSWERS(nvmlDeviceGetMaxPcieLinkGeneration, 5, nvmlDevice_t card)
+ANSWERS(nvmlDeviceGetMaxPcieLinkWidth, 16, nvmlDevice_t card)
+
+nvmlReturn_t nvmlInit_v2(void)
+{
+    return NVML_SUCCESS;
+}
+
+const char *nvmlErrorString(nvmlReturn_t result)
+{
+    return "it failed";
+}
+
+nvmlReturn_t nvmlSystemGetDriverVersion(char *text, unsigned bytes)
+{
+    snprintf(text, bytes, "580.1");
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlSystemGetNVMLVersion(char *text, unsigned bytes)
+{
+    return nvmlSystemGetDriverVersion(text, bytes);
+}
+
+nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count)
+{
+    *count = (unsigned)fake_setting("FAKE_CARDS", 1);
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *card)
+{
+    *card = (nvmlDevice_t)(uintptr_t)(index + 1);
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *card)
+{
+    return nvmlDeviceGetHandleByIndex_v2((unsigned)strtoul(strrchr(uuid, '-') + 1, NULL, 16), card);
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char *id, nvmlDevice_t *card)
+{
+    return NVML_ERROR_NOT_FOUND;
+}
+
+nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t card, char *text, unsigned bytes)
+{
+    snprintf(text, bytes, "Fake GPU %u", index_of(card));
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t card, char *text, unsigned bytes)
+{
+    snprintf(text, bytes, "GPU-00000000-0000-0000-0000-%012x", index_of(card));
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t card, nvmlPciInfo_t *pci)
+{
+    *pci = (nvmlPciInfo_t){.bus = index_of(card)};
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t card, nvmlMemory_t *memory)
+{
+    *memory = (nvmlMemory_t){.total = 1 << 30, .free = 1 << 29};
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetCurrentClocksThrottleReasons(nvmlDevice_t card,
+                                                       unsigned long long *reasons)
+{
+    *reasons = fake_is("FAKE_THROTTLE", "thermal") ? nvmlClocksEventReasonSwThermalSlowdown
+               : fake_is_hot()                     ? nvmlClocksEventReasonSwPowerCap
+                                                   : nvmlClocksEventReasonGpuIdle;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetNvLinkState(nvmlDevice_t card, unsigned link, nvmlEnableState_t *state)
+{
+    return NVML_ERROR_NOT_SUPPORTED;
+}
+
+/* In a container this process is listed under the id that the host has for it. */
+nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v2(nvmlDevice_t card, unsigned *count,
+                                                     nvmlProcessInfo_v2_t *processes)
+{
+    *count = 1 + (unsigned)fake_setting("FAKE_OTHERS", 0);
+    for (unsigned i = 0; i < *count; i++)
+        processes[i] = (nvmlProcessInfo_v2_t){.pid = 5000000 + i, .usedGpuMemory = 1 << 20};
+    if (!fake_is("FAKE_CONTAINER", "yes"))
+        processes[0].pid = (unsigned)getpid();
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetGraphicsRunningProcesses_v2(nvmlDevice_t card, unsigned *count,
+                                                      nvmlProcessInfo_v2_t *processes)
+{
+    *count = 0;
+    return NVML_SUCCESS;
+}

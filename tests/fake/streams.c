@@ -1,0 +1,195 @@
+/* The driver's streams, events and graphs, on the scripted clock. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "fake.h"
+
+struct CUevent_st {
+    int64_t time_ns;
+};
+
+/* Also the queue of work that has not run, and an instantiated graph. */
+struct CUgraph_st {
+    fake_work *items;
+    size_t count, capacity;
+    bool invalid;
+};
+
+CUresult fake_fault;
+static struct CUgraph_st queue;
+static CUgraph capturing;
+static uint32_t last_correlation, last_stream;
+
+static void append(CUgraph list, const fake_work *work)
+{
+    if (list->count == list->capacity) {
+        list->capacity = 2 * list->capacity + 16;
+        list->items = reallocarray(list->items, list->capacity, sizeof *work);
+    }
+    list->items[list->count++] = *work;
+}
+
+static int64_t later(int64_t a, int64_t b)
+{
+    return a > b ? a : b;
+}
+
+static void enqueue(CUstream stream, fake_work work, int64_t gap_ns)
+{
+    work.stream = stream;
+    work.submitted_ns = fake_now_ns;
+    work.gap_ns = gap_ns;
+    work.correlation = last_correlation + (uint32_t)fake_setting("FAKE_FIRST_CORRELATION", 0);
+    append(&queue, &work);
+}
+
+static void spend_on_launch(void)
+{
+    last_correlation++;
+    fake_now_ns += fake_cupti_records() ? 2 * LAUNCH_NS : LAUNCH_NS;
+}
+
+CUresult fake_submit(CUstream stream, fake_work work)
+{
+    if (fake_fault)
+        return fake_fault;
+    if (stream->capture) {
+        append(stream->capture, &work);
+        return CUDA_SUCCESS;
+    }
+    spend_on_launch();
+    enqueue(stream, work, GAP_NS);
+    fake_cupti_launched(&work);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSynchronize(void)
+{
+    if (capturing) {
+        capturing->invalid = true;
+        return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    }
+    int64_t done_ns = fake_now_ns;
+    for (size_t i = 0; i < queue.count && !fake_fault; i++) {
+        fake_work *work = &queue.items[i];
+        work->start_ns =
+            later(work->submitted_ns + LATENCY_NS, work->stream->free_ns + work->gap_ns);
+        work->stream->free_ns = work->end_ns = work->start_ns + fake_execute(work);
+        done_ns = later(done_ns, work->end_ns + WAKE_NS);
+        if (work->kind == FAKE_EVENT)
+            work->event->time_ns = work->end_ns;
+        else
+            fake_cupti_ran(work);
+    }
+    queue.count = 0;
+    fake_now_ns = done_ns;
+    return fake_fault;
+}
+
+CUresult cuStreamCreate(CUstream *stream, unsigned flags)
+{
+    *stream = calloc(1, sizeof **stream);
+    (*stream)->id = ++last_stream;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamDestroy(CUstream stream)
+{
+    cuCtxSynchronize();
+    free(stream);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream)
+{
+    return fake_submit(
+        stream,
+        (fake_work){FAKE_COPY, .arguments = {{.whole = to}, {.whole = from}, {.whole = bytes}}});
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t bytes, CUstream stream)
+{
+    return fake_submit(
+        stream,
+        (fake_work){FAKE_MEMSET, .arguments = {{.whole = to}, {.whole = byte}, {.whole = bytes}}});
+}
+
+CUresult cuEventCreate(CUevent *event, unsigned flags)
+{
+    *event = calloc(1, sizeof **event);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventDestroy(CUevent event)
+{
+    cuCtxSynchronize();
+    free(event);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream)
+{
+    event->time_ns = 0;
+    return fake_submit(stream, (fake_work){FAKE_EVENT, .event = event});
+}
+
+#undef cuEventElapsedTime
+EXPORT CUresult cuEventElapsedTime(float *ms, CUevent start, CUevent end);
+CUresult cuEventElapsedTime(float *ms, CUevent start, CUevent end)
+{
+    *ms = (float)((double)(end->time_ns - start->time_ns) / 1e6);
+    return start->time_ns && end->time_ns ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+}
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode)
+{
+    capturing = stream->capture = calloc(1, sizeof *capturing);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphDestroy(CUgraph graph)
+{
+    free(graph->items);
+    free(graph);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph)
+{
+    *graph = stream->capture;
+    capturing = stream->capture = NULL;
+    if (!(*graph)->invalid)
+        return CUDA_SUCCESS;
+    cuGraphDestroy(*graph);
+    *graph = NULL;
+    return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+}
+
+CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count)
+{
+    *count = graph->count;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphInstantiate(CUgraphExec *ready, CUgraph graph, unsigned long long flags)
+{
+    CUgraph copy = calloc(1, sizeof *copy);
+    for (size_t i = 0; i < graph->count; i++)
+        append(copy, &graph->items[i]);
+    *ready = (CUgraphExec)copy;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphLaunch(CUgraphExec ready, CUstream stream)
+{
+    const struct CUgraph_st *graph = (CUgraph)ready;
+    spend_on_launch();
+    for (size_t i = 0; i < graph->count; i++)
+        enqueue(stream, graph->items[i], NODE_GAP_NS);
+    return fake_fault;
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec ready)
+{
+    return cuGraphDestroy((CUgraph)ready);
+}

@@ -65,6 +65,7 @@ def run_nvbench(launches: Sequence[Launch]) -> list[tuple[float, float]]:
 
 def timed(measure: Callable[[Launch], float], launch: Launch) -> tuple[float, float]:
     torch.cuda.synchronize()
+    time.sleep(0.6)  # so that no harness inherits the power cap that the one before ran into
     start = time.perf_counter()
     return measure(launch), time.perf_counter() - start
 

@@ -11,7 +11,7 @@ fail() {
     exit 1
 }
 
-# shellcheck disable=SC2086
+# shellcheck disable=SC2086,SC2038
 find $folders -name '*.[ch]' -o -name '*.cu' -o -name '*.cpp' | xargs $tools/clang-format --dry-run -Werror
 $tools/ruff format --check --quiet .
 $tools/ruff check --quiet .
@@ -48,7 +48,7 @@ for name in $names; do
     grep -qw "$name" .deps/oldest/nvidia/cuda_runtime/include/cuda.h || fail "CUDA 12.0 has no $name"
 done
 
-# shellcheck disable=SC2086
+# shellcheck disable=SC2086,SC2038
 find $folders -name '*.c' -o -name '*.cpp' |
     xargs -P "$2" -n 4 $tools/clang-tidy --quiet -p "$build" >"$build/tidy.log" 2>&1 ||
     fail "clang-tidy:

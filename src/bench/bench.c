@@ -272,7 +272,7 @@ static void conclude(run *self)
         tkn_audit(*result, self->device->gpu, (*result)->kernels ? NULL : self->no_cupti.data);
     }
     tkn_reconcile(&self->modes);
-    self->modes.environment = tkn_environment_describe(false);
+    self->modes.environment = tkn_environment_recall(self->device);
 }
 
 tkn_status tkn_bench_run(tkn_workload *workload, const tkn_bench_opts *opts, tkn_results *results)

@@ -5,13 +5,14 @@
 #include "base/clock.h"
 #include "bench/pace.h"
 
-enum { LOOPS = 4, LOOP_NS = 2 * TKN_MS, MOST_CALLS = 1000 };
+enum { LOOPS = 4, LOOP_NS = 2 * TKN_MS, REST_NS = 10 * TKN_MS, MOST_CALLS = 1000 };
 
 typedef struct rates {
     double flops_per_s, bytes_per_s, call_ns;
 } rates;
 
-/* The fastest of a few loops, short enough that the card does not throttle. */
+/* The fastest of a few loops, each short and after a rest, since ten milliseconds of products can
+ * already bring a card to its power cap. */
 static rates best_of(tkn_device *device, const char *format, ...) TKN_PRINTF(2, 3);
 static rates best_of(tkn_device *device, const char *format, ...)
 {
@@ -23,12 +24,13 @@ static rates best_of(tkn_device *device, const char *format, ...)
     tkn_workload *workload;
     rates best = {NAN, NAN, NAN};
     if (tkn_workload_open(device, tkn_text_get(&line), 0, &workload) == TKN_OK) {
-        size_t calls = 1;
         tkn_pace pace;
-        for (int loop = 0; loop <= LOOPS && tkn_pace_loop(workload, calls, &pace) == TKN_OK;
-             loop++) {
+        for (int loop = 0; loop <= LOOPS; loop++) {
+            tkn_clock_sleep(device->gpu ? REST_NS : 0);
+            const size_t calls = loop ? tkn_calls_within(LOOP_NS, best.call_ns, MOST_CALLS) : 1;
+            if (tkn_pace_loop(workload, calls, &pace) != TKN_OK)
+                break;
             best.call_ns = fmin(best.call_ns, pace.wall_ns);
-            calls = tkn_calls_within(LOOP_NS, best.call_ns, MOST_CALLS);
         }
         best.flops_per_s = workload->flops / best.call_ns * TKN_SECOND;
         best.bytes_per_s = workload->bytes / best.call_ns * TKN_SECOND;
@@ -50,7 +52,7 @@ double tkn_ceiling_flops(tkn_device *device, tkn_dtype dtype)
         const rates found = best_of(device, "gemm m=%d n=%d k=%d trans=nt dtype=%s", side, side,
                                     side, tkn_float_dtype_names[dtype]);
         *ceiling = fmax(*ceiling, found.flops_per_s);
-        if (!(found.call_ns < (device->gpu ? 1 : 4) * TKN_MS))
+        if (!(found.call_ns < (device->gpu ? 1.0 : 4.0) * TKN_MS))
             break;
     }
     return *ceiling;

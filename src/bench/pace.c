@@ -5,11 +5,11 @@
 #include "base/clock.h"
 #include "stats/summary.h"
 
-/* A millisecond of launches cannot fill the driver's queue, where a launch would start to wait
+/* Half a millisecond of launches cannot fill the driver's queue, where a launch would start to wait
  * for the GPU. */
-static const double loop_ns = TKN_MS;
+static const double loop_ns = 500 * TKN_US;
 
-enum { ROUNDS = 7, MOST_CALLS = 10000, FEWEST_CALLS = 4 };
+enum { ROUNDS = 5, MOST_CALLS = 10000, FEWEST_CALLS = 4 };
 
 size_t tkn_calls_within(double duration_ns, double call_ns, size_t most)
 {

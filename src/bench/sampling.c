@@ -8,11 +8,11 @@
 #include "stats/stopping.h"
 
 enum {
-    FIRST_WINDOW_NS = 2 * TKN_MS,
+    FIRST_WINDOW_NS = TKN_MS,
     WINDOW_SAMPLES = 5,
     /* A tight interval from fewer samples, or from a shorter stretch of time, is too often luck. */
     FEWEST_SAMPLES = 30,
-    SHORTEST_NS = 10 * TKN_MS,
+    SHORTEST_NS = 8 * TKN_MS,
     PLENTY_OF_SAMPLES = 1000,
     MOST_SAMPLES = 100000,
     LARGEST_BATCH = 1024,

@@ -204,7 +204,7 @@ static tkn_bench_opts bench_opts(const settings *self)
         .samples = self->samples.value,
         .warmup_calls = self->warmup.value,
         .loop_calls = self->loop.value,
-        .sustain_ns = self->sustain_ns ? self->sustain_ns : self->sustain * 3 * TKN_SECOND,
+        .sustain_ns = self->sustain_ns ? self->sustain_ns : self->sustain * (3 * TKN_SECOND),
     };
 }
 
@@ -275,7 +275,7 @@ static int bench(settings *self, const tkn_words *words, tkn_cases *cases, tkn_r
         return tkn_cli_fail(
             TKN_FAIL(outcome.shared, "%s", json_string_value(results->list.items[0]->error)));
     if (status == TKN_ERROR_UNAVAILABLE && strncmp(tkn_error_message(), "no CUDA", 7) == 0 &&
-        cases->op->params)
+        !self->kernel.path)
         tkn_error_set("%s; --device cpu times the CPU", tkn_error_message());
     const int refusal = status == TKN_OK ? TKN_EXIT_FINE : tkn_cli_fail(status);
     if (refusal && outcome.done == outcome.failed)

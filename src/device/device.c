@@ -57,6 +57,8 @@ void tkn_device_close(tkn_device *device)
 {
     if (device && device->ops)
         device->ops->close(device);
+    if (device)
+        json_decref(device->environment);
     free(device);
 }
 

@@ -41,8 +41,11 @@ struct tkn_device {
     struct tkn_gpu *gpu; /* NULL on the CPU, as are the next two */
     void *stream;
     tkn_card card;
-    size_t cache_bytes; /* the L2, or the CPU's last level */
-    void *flush_data;   /* zeros, twice the cache; allocated by the first flush */
+    size_t cache_bytes;  /* the L2, or the CPU's last level */
+    void *flush_data;    /* zeros, twice the cache; allocated by the first flush */
+    json_t *environment; /* see tkn_environment_recall */
+    int64_t described_ns;
+    uint64_t described_loads;
     int64_t rest_until_ns;
     bool always_throttled; /* even at rest, so waiting is no use */
     /* 0 until measured, and NaN when that failed. */

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <limits.h>
+#include <link.h>
 #include <math.h>
 #include <sched.h>
 #include <stdio.h>
@@ -10,6 +11,7 @@
 #include <sys/utsname.h>
 #include <time.h>
 
+#include "base/clock.h"
 #include "base/units.h"
 #include "device/blas.h"
 #include "device/dnn.h"
@@ -218,4 +220,24 @@ json_t *tkn_environment_describe(bool load_all)
                      uses_cuda ? tkn_nvml_driver_version() : json_null(), "cuda", cuda_version(),
                      "cuda_error", cuda_error, "variables", describe_variables(), "libraries",
                      describe_libraries(load_all), "gpus", gpus);
+}
+
+static int count_loads(struct dl_phdr_info *object, size_t bytes, void *loads)
+{
+    *(uint64_t *)loads = object->dlpi_adds;
+    return 1;
+}
+
+json_t *tkn_environment_recall(tkn_device *device)
+{
+    uint64_t loads = 0;
+    dl_iterate_phdr(count_loads, &loads);
+    const int64_t now_ns = tkn_clock_now_ns();
+    if (loads != device->described_loads || now_ns - device->described_ns > 10 * TKN_SECOND) {
+        json_decref(device->environment);
+        device->environment = tkn_environment_describe(false);
+        device->described_loads = loads;
+        device->described_ns = now_ns;
+    }
+    return json_deep_copy(device->environment);
 }

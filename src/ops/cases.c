@@ -161,8 +161,10 @@ static tkn_status parse_words(tkn_cases *cases, char *line, tkn_words *words)
     char *rest;
     for (char *word = strtok_r(line, spaces, &rest); word; word = strtok_r(NULL, spaces, &rest))
         TKN_TRY(TKN_VEC_PUSH(words, word));
+    if (words->count == 0)
+        return TKN_FAIL(TKN_ERROR_INPUT, "the text names no operator");
     const tkn_op *op;
-    TKN_TRY(tkn_op_find(words->count ? words->items[0] : "", &op));
+    TKN_TRY(tkn_op_find(words->items[0], &op));
     return tkn_cases_parse(cases, op, words->items + 1, words->count - 1);
 }
 

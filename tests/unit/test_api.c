@@ -93,7 +93,7 @@ static void misuse_is_an_error(void **state)
     tkn_results *results;
     assert_refused(tkn_device_open("cuda:-1", NULL, &device), "unknown device");
     assert_refused(tkn_workload_create(cpu, NULL, &workload), "call is NULL");
-    assert_refused(tkn_workload_open(cpu, "", 0, &workload), "unknown operator");
+    assert_refused(tkn_workload_open(cpu, "", 0, &workload), "no operator");
     assert_refused(tkn_workload_open(cpu, "add n=1,2", 0, &workload), "2 cases");
     assert_refused(tkn_bench_run(NULL, NULL, NULL), "needs a workload");
     assert_refused(tkn_results_load("/absent", &results), "cannot read");

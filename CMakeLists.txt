@@ -48,6 +48,9 @@ find_package(Threads REQUIRED)
 # Shared, because the archive that Debian ships cannot go into a shared library.
 find_library(JANSSON jansson REQUIRED)
 find_library(IBERTY libiberty.a REQUIRED)
+find_library(ZLIB libz.a REQUIRED)
+find_library(ZSTD libzstd.a REQUIRED)
+find_library(SQLITE libsqlite3.a REQUIRED)
 
 set(recorder_sources ${PROJECT_SOURCE_DIR}/src/record/recorder.c
                      ${PROJECT_SOURCE_DIR}/src/record/decode.c)
@@ -63,8 +66,8 @@ list(REMOVE_ITEM core_sources ${cli_sources} ${recorder_sources})
 add_library(core OBJECT ${core_sources})
 target_include_directories(core PUBLIC include src)
 target_compile_options(core PRIVATE "-Wa,-I${PROJECT_SOURCE_DIR}/src")
-target_link_libraries(core PUBLIC cuda_headers truekern_record ${JANSSON} ${IBERTY} m
-                                  Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(core PUBLIC cuda_headers truekern_record ${JANSSON} ${IBERTY} ${ZLIB}
+                                  ${ZSTD} ${SQLITE} m Threads::Threads ${CMAKE_DL_LIBS})
 set_property(SOURCE src/device/gpu.c PROPERTY OBJECT_DEPENDS
              ${PROJECT_SOURCE_DIR}/src/device/helpers.ptx)
 set_property(SOURCE src/ops/elementwise/elementwise.c PROPERTY OBJECT_DEPENDS

@@ -62,6 +62,9 @@ need libc6-dev has_header stdio.h
 need cmake command -v cmake
 need libjansson-dev has_header jansson.h
 need libiberty-dev has_header libiberty/demangle.h
+need zlib1g-dev has_header zlib.h
+need libzstd-dev has_header zstd.h
+need libsqlite3-dev has_header sqlite3.h
 need libopenblas0 has_library libopenblas.so.0
 if [ "$job" != build ]; then
     need libcmocka-dev has_header cmocka.h

@@ -2,11 +2,20 @@
 
 #include <string.h>
 
-static uint64_t fnv1a(const unsigned char *bytes, size_t length)
+/* Eight bytes a step, since kernels' names run to kilobytes and are looked up for every event. */
+static uint64_t hash_of(const unsigned char *bytes, size_t length)
 {
-    uint64_t hash = 0xCBF29CE484222325U;
-    for (size_t i = 0; i < length; i++)
-        hash = (hash ^ bytes[i]) * 0x100000001B3U;
+    const uint64_t odd = 0x9E3779B97F4A7C15U;
+    uint64_t hash = length, word;
+    for (; length >= sizeof word; bytes += sizeof word, length -= sizeof word) {
+        memcpy(&word, bytes, sizeof word);
+        hash = (hash ^ word) * odd;
+        hash ^= hash >> 32;
+    }
+    for (word = 0; length > 0; length--)
+        word = word << 8 | bytes[length - 1];
+    hash = (hash ^ word) * odd;
+    hash = (hash ^ (hash >> 32)) * odd;
     return hash ^ (hash >> 32);
 }
 
@@ -43,7 +52,7 @@ tkn_status tkn_intern(tkn_interner *interner, const void *bytes, size_t length, 
 {
     if (2 * interner->entries.count >= interner->slot_count)
         TKN_TRY(grow(interner));
-    const uint64_t hash = fnv1a(bytes, length);
+    const uint64_t hash = hash_of(bytes, length);
     uint32_t *slot = find_slot(interner, bytes, length, hash);
     if (*slot == 0) {
         TKN_TRY(TKN_VEC_RESERVE(&interner->entries, interner->entries.count + 1));
@@ -61,6 +70,14 @@ tkn_status tkn_intern(tkn_interner *interner, const void *bytes, size_t length, 
 tkn_status tkn_intern_string(tkn_interner *interner, const char *string, uint32_t *id)
 {
     return tkn_intern(interner, string, strlen(string), id);
+}
+
+bool tkn_interner_find(const tkn_interner *interner, const void *bytes, size_t length, uint32_t *id)
+{
+    const uint32_t slot =
+        interner->slot_count ? *find_slot(interner, bytes, length, hash_of(bytes, length)) : 0;
+    *id = slot - 1;
+    return slot != 0;
 }
 
 const void *tkn_interner_get(const tkn_interner *interner, uint32_t id)

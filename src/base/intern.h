@@ -1,6 +1,8 @@
 /* Gives each distinct run of bytes (a name, a launch shape, a stack) one small, dense id. */
 #pragma once
 
+#include <stdbool.h>
+
 #include "base/vec.h"
 
 typedef struct tkn_interned {
@@ -17,6 +19,10 @@ typedef struct tkn_interner {
 
 tkn_status tkn_intern(tkn_interner *interner, const void *bytes, size_t length, uint32_t *id);
 tkn_status tkn_intern_string(tkn_interner *interner, const char *string, uint32_t *id);
+
+/* Never adds. */
+bool tkn_interner_find(const tkn_interner *interner, const void *bytes, size_t length,
+                       uint32_t *id);
 
 /* The bytes stay in place, aligned for any type and followed by a NUL, until the interner goes. */
 const void *tkn_interner_get(const tkn_interner *interner, uint32_t id);

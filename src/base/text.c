@@ -62,6 +62,20 @@ void tkn_text_join(tkn_text *text, const char *separator, const char *string)
     tkn_text_add(text, string);
 }
 
+void tkn_text_add_quoted(tkn_text *text, const char *word)
+{
+    static const char plain[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=/.,:@%";
+    if (*word && word[strspn(word, plain)] == '\0') {
+        tkn_text_add(text, word);
+        return;
+    }
+    tkn_text_add(text, "'");
+    for (; *word; word++)
+        tkn_text_add_bytes(text, *word == '\'' ? "'\\''" : word, *word == '\'' ? 4 : 1);
+    tkn_text_add(text, "'");
+}
+
 const char *tkn_text_get(const tkn_text *text)
 {
     return text->data ? text->data : "";

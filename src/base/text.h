@@ -21,6 +21,9 @@ void tkn_text_addv(tkn_text *text, const char *format, va_list arguments) TKN_PR
 /* Adds `separator` first, unless the text is empty. */
 void tkn_text_join(tkn_text *text, const char *separator, const char *string);
 
+/* Adds a word so that a shell reads it back unchanged. */
+void tkn_text_add_quoted(tkn_text *text, const char *word);
+
 /* Never NULL. */
 const char *tkn_text_get(const tkn_text *text);
 tkn_status tkn_text_status(const tkn_text *text);

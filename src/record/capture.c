@@ -85,7 +85,8 @@ tkn_status tkn_capture_start(tkn_capture **capture)
         TKN_RECORD_KERNEL | TKN_RECORD_COPY | TKN_RECORD_MEMSET | TKN_RECORD_MEMORY;
     fresh->activities = (tkn_recorder_client){kinds, receive, fresh, NULL};
     fresh->launches = (tkn_recorder_client){TKN_RECORD_FUNCTION, receive_function, fresh, NULL};
-    tkn_status status = TKN_VEC_PUSH(&fresh->trace.processes, (tkn_process){getpid(), -1, 0});
+    uint16_t process;
+    tkn_status status = tkn_trace_add_process(&fresh->trace, getpid(), &process);
     if (status == TKN_OK)
         status = join(&fresh->activities);
     if (status == TKN_OK)
@@ -114,7 +115,7 @@ static tkn_status add_activity(tkn_trace *trace, const tkn_record *record)
                 : record->kind == TKN_RECORD_COPY ? TKN_ACTIVITY_COPY
                                                   : TKN_ACTIVITY_MEMSET,
     };
-    TKN_TRY(tkn_intern_string(&trace->names, record->name, &activity.name));
+    TKN_TRY(tkn_trace_intern_string(trace, record->name, &activity.name));
     TKN_TRY(tkn_intern(&trace->shapes, &shape, sizeof shape, &activity.shape));
     return tkn_activity_append(&trace->activities, &activity);
 }
@@ -129,7 +130,7 @@ static tkn_status add_record(tkn_trace *trace, const tkn_record *record)
         return add_activity(trace, record);
     tkn_counter counter = {
         .time_ns = record->start_ns, .change = record->bytes, .device = (uint8_t)record->device};
-    TKN_TRY(tkn_intern_string(&trace->names, TKN_COUNTER_DEVICE_BYTES, &counter.name));
+    TKN_TRY(tkn_trace_intern_string(trace, TKN_COUNTER_DEVICE_BYTES, &counter.name));
     return tkn_counter_append(&trace->counters, &counter);
 }
 

@@ -1,5 +1,9 @@
 #include "trace/trace.h"
 
+#include <string.h>
+
+#include "base/text.h"
+
 #define GROW_COLUMN(type, column) \
     capacity = table->capacity;   \
     TKN_TRY(tkn_array_reserve(&table->column, &capacity, table->count + 1, sizeof(type)));
@@ -25,9 +29,35 @@
 
 TKN_TABLES(DEFINE_TABLE)
 
+#define SPAN_TABLES(trace)                                                           \
+    {                                                                                \
+        &(trace)->calls, &(trace)->ranges, &(trace)->operators, &(trace)->functions, \
+            &(trace)->pauses, &(trace)->overheads                                    \
+    }
+
+tkn_status tkn_trace_intern(tkn_trace *trace, const char *bytes, size_t length, uint32_t *name)
+{
+    if (trace->names.entries.count == 0)
+        TKN_TRY(tkn_intern_string(&trace->names, "", name));
+    if (tkn_interner_find(&trace->names, bytes, length, name))
+        return TKN_OK;
+    char *valid = strndup(bytes, length);
+    if (!valid)
+        return TKN_NO_MEMORY();
+    tkn_string_make_utf8(valid);
+    const tkn_status status = tkn_intern_string(&trace->names, valid, name);
+    free(valid);
+    return status;
+}
+
+tkn_status tkn_trace_intern_string(tkn_trace *trace, const char *string, uint32_t *name)
+{
+    return tkn_trace_intern(trace, string, strlen(string), name);
+}
+
 const char *tkn_trace_name(const tkn_trace *trace, uint32_t name)
 {
-    return tkn_interner_get(&trace->names, name);
+    return name == 0 ? "" : tkn_interner_get(&trace->names, name);
 }
 
 const tkn_shape *tkn_trace_shape(const tkn_trace *trace, uint32_t shape)
@@ -35,10 +65,112 @@ const tkn_shape *tkn_trace_shape(const tkn_trace *trace, uint32_t shape)
     return tkn_interner_get(&trace->shapes, shape);
 }
 
+const uint32_t *tkn_trace_stack(const tkn_trace *trace, uint32_t stack, size_t *depth)
+{
+    *depth = trace->stacks.entries.items[stack].length / sizeof(uint32_t);
+    return tkn_interner_get(&trace->stacks, stack);
+}
+
+tkn_status tkn_trace_add_process(tkn_trace *trace, int64_t pid, uint16_t *process)
+{
+    if (trace->processes.count >= TKN_MOST_PROCESSES)
+        return TKN_FAIL(TKN_ERROR_INPUT, "there are more processes than the limit of %d",
+                        TKN_MOST_PROCESSES);
+    *process = (uint16_t)trace->processes.count;
+    const tkn_process blank = {.pid = pid, .rank = -1, .start_ns = -1, .end_ns = -1, .cpu_ns = -1};
+    return TKN_VEC_PUSH(&trace->processes, blank);
+}
+
+tkn_status tkn_trace_thread(tkn_trace *trace, uint16_t process, uint32_t id, tkn_thread **thread)
+{
+    const uint32_t key[] = {process, id};
+    uint32_t place;
+    TKN_TRY(TKN_VEC_RESERVE(&trace->threads, trace->threads.count + 1));
+    TKN_TRY(tkn_intern(&trace->thread_places, key, sizeof key, &place));
+    *thread = &trace->threads.items[place];
+    if (place == trace->threads.count) {
+        **thread = (tkn_thread){.cpu_ns = -1, .id = id, .process = process};
+        trace->threads.count++;
+    }
+    return TKN_OK;
+}
+
+const tkn_traced_card *tkn_trace_find_card(const tkn_trace *trace, uint16_t process, uint8_t device)
+{
+    TKN_EACH (card, &trace->cards)
+        if (card->process == process && card->device == device)
+            return card;
+    return NULL;
+}
+
+tkn_status tkn_trace_card(tkn_trace *trace, uint16_t process, uint8_t device,
+                          tkn_traced_card **card)
+{
+    *card = (tkn_traced_card *)tkn_trace_find_card(trace, process, device);
+    if (*card)
+        return TKN_OK;
+    TKN_TRY(TKN_VEC_PUSH(&trace->cards, (tkn_traced_card){-1, -1, -1, -1, 0, process, device}));
+    *card = &trace->cards.items[trace->cards.count - 1];
+    return TKN_OK;
+}
+
+tkn_status tkn_trace_warn(tkn_trace *trace, const char *format, ...)
+{
+    tkn_text text = {0};
+    va_list arguments;
+    va_start(arguments, format);
+    tkn_text_addv(&text, format, arguments);
+    va_end(arguments);
+    uint32_t name = 0;
+    const tkn_status status =
+        text.failed ? TKN_NO_MEMORY() : tkn_trace_intern_string(trace, tkn_text_get(&text), &name);
+    tkn_text_free(&text);
+    TKN_TRY(status);
+    TKN_EACH (warning, &trace->warnings)
+        if (*warning == name)
+            return TKN_OK;
+    return TKN_VEC_PUSH(&trace->warnings, name);
+}
+
+size_t tkn_trace_event_count(const tkn_trace *trace)
+{
+    const tkn_span_table *tables[] = SPAN_TABLES(trace);
+    size_t count =
+        trace->activities.count + trace->edges.count + trace->counters.count + trace->samples.count;
+    for (size_t i = 0; i < TKN_COUNT(tables); i++)
+        count += tables[i]->count;
+    return count;
+}
+
+static void widen(const tkn_trace *trace, size_t count, const int64_t *starts, const int64_t *ends,
+                  const uint16_t *processes, int64_t extent[2])
+{
+    for (size_t i = 0; i < count; i++) {
+        const int64_t offset = trace->processes.items[processes[i]].clock_offset_ns;
+        extent[0] = starts[i] + offset < extent[0] ? starts[i] + offset : extent[0];
+        extent[1] = ends[i] + offset > extent[1] ? ends[i] + offset : extent[1];
+    }
+}
+
+void tkn_trace_extent(const tkn_trace *trace, int64_t *start_ns, int64_t *end_ns)
+{
+    const tkn_span_table *tables[] = SPAN_TABLES(trace);
+    const tkn_activity_table *work = &trace->activities;
+    int64_t extent[2] = {INT64_MAX, INT64_MIN};
+    widen(trace, work->count, work->start_ns, work->end_ns, work->process, extent);
+    for (size_t i = 0; i < TKN_COUNT(tables); i++)
+        widen(trace, tables[i]->count, tables[i]->start_ns, tables[i]->end_ns, tables[i]->process,
+              extent);
+    *start_ns = extent[0] <= extent[1] ? extent[0] : 0;
+    *end_ns = extent[0] <= extent[1] ? extent[1] : 0;
+}
+
 void tkn_trace_clear(tkn_trace *trace)
 {
+    tkn_span_table *tables[] = SPAN_TABLES(trace);
+    for (size_t i = 0; i < TKN_COUNT(tables); i++)
+        tables[i]->count = 0;
     trace->activities.count = trace->edges.count = 0;
-    trace->calls.count = trace->ranges.count = trace->overheads.count = 0;
     trace->counters.count = trace->samples.count = 0;
     trace->lost_events = 0;
 }
@@ -48,11 +180,16 @@ void tkn_trace_free(tkn_trace *trace)
     tkn_interner_free(&trace->names);
     tkn_interner_free(&trace->shapes);
     tkn_interner_free(&trace->stacks);
+    tkn_interner_free(&trace->thread_places);
     TKN_VEC_FREE(&trace->processes);
+    TKN_VEC_FREE(&trace->threads);
+    TKN_VEC_FREE(&trace->cards);
+    TKN_VEC_FREE(&trace->frames);
+    TKN_VEC_FREE(&trace->warnings);
+    tkn_span_table *tables[] = SPAN_TABLES(trace);
+    for (size_t i = 0; i < TKN_COUNT(tables); i++)
+        free_span_table(tables[i]);
     free_activity_table(&trace->activities);
-    free_span_table(&trace->calls);
-    free_span_table(&trace->ranges);
-    free_span_table(&trace->overheads);
     free_edge_table(&trace->edges);
     free_counter_table(&trace->counters);
     free_sample_table(&trace->samples);

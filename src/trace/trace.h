@@ -1,37 +1,52 @@
 /* The event model: what ran on GPUs and on their hosts, as columns of integers.
  *
- * Times are nanoseconds on the clock of the event's process. `process` indexes `processes`, and a
- * correlation id means something only together with it. `name` is an id in `names`. */
+ * Times are nanoseconds on the clock of the event's process, from 0 to TKN_LATEST_NS, and no event
+ * ends before it starts. Rows come in no order. `process` indexes `processes`, and correlation ids
+ * (0 is none), threads and devices mean something only together with it. Every `name` is an id in
+ * `names`, where 0 is the empty string; kernels' names are mangled if their source's were. */
 #pragma once
 
+#include <stdbool.h>
+
 #include "base/intern.h"
+#include "trace/event.h"
 
-typedef enum tkn_activity_kind {
-    TKN_ACTIVITY_KERNEL,
-    TKN_ACTIVITY_COPY,
-    TKN_ACTIVITY_MEMSET,
-} tkn_activity_kind;
+/* Room for times since 1970, such that the sum or difference of two cannot overflow. */
+#define TKN_LATEST_NS (INT64_MAX / 2)
 
-typedef enum tkn_edge_kind {
-    TKN_EDGE_RECORD,      /* the event marks this point of `stream` */
-    TKN_EDGE_STREAM_WAIT, /* `stream` waits for the event's latest record */
-    TKN_EDGE_HOST_WAIT,   /* the calling thread waits for it */
-} tkn_edge_kind;
+enum { TKN_MOST_PROCESSES = UINT16_MAX, TKN_MOST_DEVICES = UINT8_MAX + 1 };
 
-/* What an activity was asked to do. Few are distinct, so they are interned; there is no padding. */
-typedef struct tkn_shape {
-    uint64_t bytes; /* of a copy or a memset */
-    uint32_t grid[3];
-    uint32_t block[3];
-    uint32_t registers;    /* for each thread */
-    uint32_t shared_bytes; /* static and dynamic, for each block */
-} tkn_shape;
-
+/* A number that the source does not give is -1, here and in the next two. */
 typedef struct tkn_process {
     int64_t pid;
-    int64_t rank;            /* -1 outside a job of several */
-    int64_t clock_offset_ns; /* added to its times to put them on the trace's common clock */
+    int64_t rank;
+    int64_t clock_offset_ns;  /* added for the common clock; sums stay within the same range */
+    int64_t start_ns, end_ns; /* of its life, or as much of it as was watched */
+    int64_t cpu_ns;
+    uint32_t command, host; /* names */
+    uint32_t file, format;  /* names: what it was read from */
+    bool cut;               /* its recording stops short */
 } tkn_process;
+
+typedef struct tkn_thread {
+    int64_t cpu_ns;
+    uint32_t id, name;
+    uint16_t process;
+} tkn_thread;
+
+typedef struct tkn_traced_card {
+    int64_t memory_bytes;
+    int32_t sms, major, minor;
+    uint32_t name;
+    uint16_t process;
+    uint8_t device;
+} tkn_traced_card;
+
+/* A place in a program. Any name may be empty, and `line` 0. */
+typedef struct tkn_frame {
+    uint64_t address; /* in `module`, as its symbols count; 0 for Python */
+    uint32_t module, function, file, line;
+} tkn_frame;
 
 /* clang-format off */
 
@@ -41,24 +56,26 @@ typedef struct tkn_process {
     X(uint32_t, shape) X(uint32_t, stream) X(uint32_t, graph) X(uint32_t, node)              \
     X(uint16_t, process) X(uint8_t, device) X(uint8_t, kind)
 
-/* A stretch of a host thread. Ranges and the profiler's own overhead have no correlation id. */
+/* A stretch of a host thread. Only a call has a correlation id. `detail` is a name: a range's
+ * domain, or the shapes of an operator's inputs. `flags` are TKN_SPAN_*. */
 #define TKN_SPAN_COLUMNS(X)                                                                  \
     X(int64_t, start_ns) X(int64_t, end_ns) X(uint64_t, correlation) X(uint32_t, name)       \
-    X(uint32_t, thread) X(uint16_t, process)
+    X(uint32_t, detail) X(uint32_t, thread) X(uint16_t, process) X(uint8_t, flags)
 
-/* `correlation` is that of the API call which recorded the event or waited for it. */
+/* `correlation` is that of the API call which recorded the event or waited. */
 #define TKN_EDGE_COLUMNS(X)                                                                  \
     X(uint64_t, correlation) X(uint64_t, event) X(uint32_t, stream) X(uint16_t, process)     \
     X(uint8_t, kind)
 
-/* A change of the quantity `name`, such as the bytes of device memory in use. */
+/* A change of the quantity `name`, one of TKN_COUNTER_*, which starts at 0. */
 #define TKN_COUNTER_COLUMNS(X)                                                               \
     X(int64_t, time_ns) X(int64_t, change) X(uint32_t, name) X(uint16_t, process)            \
     X(uint8_t, device)
 
-/* `stack` is an id in `stacks`, whose entries are arrays of name ids, innermost first. */
+/* `stack` is an id in `stacks`, whose entries are arrays of places in `frames`, innermost first. */
 #define TKN_SAMPLE_COLUMNS(X)                                                                \
-    X(int64_t, time_ns) X(uint32_t, stack) X(uint32_t, thread) X(uint16_t, process)
+    X(int64_t, time_ns) X(uint64_t, correlation) X(uint32_t, weight) X(uint32_t, stack)      \
+    X(uint32_t, thread) X(uint16_t, process) X(uint8_t, kind)
 
 #define TKN_TABLES(X)                                                                        \
     X(activity, TKN_ACTIVITY_COLUMNS) X(span, TKN_SPAN_COLUMNS) X(edge, TKN_EDGE_COLUMNS)    \
@@ -81,22 +98,60 @@ typedef struct tkn_process {
 
 TKN_TABLES(TKN_DECLARE_TABLE)
 
-#define TKN_COUNTER_DEVICE_BYTES "device_bytes"
-
 /* All zeros is an empty trace. */
 typedef struct tkn_trace {
-    tkn_interner names, shapes, stacks;
+    tkn_interner names, shapes, stacks, thread_places;
     TKN_VEC(tkn_process) processes;
+    TKN_VEC(tkn_thread) threads;    /* those of which more than the id is known */
+    TKN_VEC(tkn_traced_card) cards; /* likewise */
+    TKN_VEC(tkn_frame) frames;
     tkn_activity_table activities;
-    tkn_span_table calls, ranges, overheads;
+    tkn_span_table calls;     /* of CUDA or HIP, without suffixes such as _v7000 or _ptsz */
+    tkn_span_table ranges;    /* NVTX ranges and marks, and a framework's annotations */
+    tkn_span_table operators; /* a framework's, on the thread whose calls they made */
+    tkn_span_table functions; /* Python functions that a framework traced */
+    tkn_span_table pauses;    /* of the host, such as TKN_NAME_GC */
+    tkn_span_table overheads; /* the profiler's own */
     tkn_edge_table edges;
     tkn_counter_table counters;
     tkn_sample_table samples;
-    uint64_t lost_events;
+    uint64_t lost_events;       /* that the recorder dropped, or that could not be read */
+    TKN_VEC(uint32_t) warnings; /* names: sentences that whoever reads the figures must see */
 } tkn_trace;
+
+/* The id of a name, which is cut at any NUL and made valid UTF-8. */
+tkn_status tkn_trace_intern(tkn_trace *trace, const char *bytes, size_t length, uint32_t *name);
+tkn_status tkn_trace_intern_string(tkn_trace *trace, const char *string, uint32_t *name);
 
 const char *tkn_trace_name(const tkn_trace *trace, uint32_t name);
 const tkn_shape *tkn_trace_shape(const tkn_trace *trace, uint32_t shape);
+const uint32_t *tkn_trace_stack(const tkn_trace *trace, uint32_t stack, size_t *depth);
+
+/* Adds a process of which nothing but the pid is known yet. */
+tkn_status tkn_trace_add_process(tkn_trace *trace, int64_t pid, uint16_t *process);
+
+/* These find the entry, and add a blank one when there is none. It lasts until the next call. */
+tkn_status tkn_trace_thread(tkn_trace *trace, uint16_t process, uint32_t id, tkn_thread **thread);
+tkn_status tkn_trace_card(tkn_trace *trace, uint16_t process, uint8_t device,
+                          tkn_traced_card **card);
+
+/* NULL when there is none. */
+const tkn_traced_card *tkn_trace_find_card(const tkn_trace *trace, uint16_t process,
+                                           uint8_t device);
+
+/* Adds a warning, unless the trace has the very same. */
+tkn_status tkn_trace_warn(tkn_trace *trace, const char *format, ...) TKN_PRINTF(2, 3);
+
+/* Whether two times can be an event's. */
+static inline bool tkn_times_valid(int64_t start_ns, int64_t end_ns)
+{
+    return start_ns >= 0 && start_ns <= end_ns && end_ns <= TKN_LATEST_NS;
+}
+
+size_t tkn_trace_event_count(const tkn_trace *trace);
+
+/* The earliest start and the latest end on the common clock; both 0 when there are no events. */
+void tkn_trace_extent(const tkn_trace *trace, int64_t *start_ns, int64_t *end_ns);
 
 /* Forgets the events and keeps the processes and every id. */
 void tkn_trace_clear(tkn_trace *trace);

@@ -47,8 +47,8 @@ static tkn_status open_traced(tkn_timer *timer)
         TKN_TRY(TKN_VEC_PUSH(&self->local_bytes,
                              function ? tkn_gpu_local_bytes(timer->device, function) : NAN));
     }
-    return tkn_intern_string(&self->trace->names, timer->cold ? TKN_FLUSH_KERNEL : TKN_MARK_KERNEL,
-                             &self->marker);
+    return tkn_trace_intern_string(self->trace, timer->cold ? TKN_FLUSH_KERNEL : TKN_MARK_KERNEL,
+                                   &self->marker);
 }
 
 static tkn_status take(tkn_timer *timer, size_t count, tkn_doubles *samples)

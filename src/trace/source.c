@@ -1,0 +1,217 @@
+#include "trace/source.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <zlib.h>
+#include <zstd.h>
+
+#include "base/units.h"
+
+/* Traces shrink 10 to 60 times. The allowance is for small files of one repeated event. */
+enum { PACKED_BYTES = 1 << 18, MOST_GROWTH = 500, ALLOWANCE_BYTES = 256 << 20 };
+#define MOST_UNPACKED_BYTES (UINT64_C(256) << 30)
+
+typedef enum packing { PLAIN, GZIP, ZSTD } packing;
+
+struct tkn_source {
+    char *path;
+    int descriptor;
+    bool regular, ended, inside_stream;
+    packing packing;
+    z_stream gzip;
+    ZSTD_DCtx *zstd;
+    uint64_t read_bytes, unpacked_bytes;
+    size_t packed_at, packed_length, head_at, head_length;
+    char head[TKN_SOURCE_HEAD_BYTES + 1];
+    unsigned char packed[PACKED_BYTES];
+};
+
+static tkn_status read_file(tkn_source *source, void *buffer, size_t capacity, size_t *length)
+{
+    for (*length = 0; *length < capacity;) {
+        const ssize_t got = read(source->descriptor, (char *)buffer + *length, capacity - *length);
+        if (got < 0 && errno == EINTR)
+            continue;
+        if (got < 0)
+            return TKN_FAIL(TKN_ERROR_INPUT, "cannot read %s: %s", source->path, strerror(errno));
+        if (got == 0)
+            break;
+        *length += (size_t)got;
+    }
+    source->read_bytes += *length;
+    return TKN_OK;
+}
+
+static tkn_status damaged(const tkn_source *source, const char *packing_name, const char *cause)
+{
+    const uint64_t at = source->read_bytes - (source->packed_length - source->packed_at);
+    return TKN_FAIL(TKN_ERROR_INPUT, "%s: the %s data is damaged near byte %llu: %s", source->path,
+                    packing_name, (unsigned long long)at, cause ? cause : "out of memory");
+}
+
+static tkn_status step_gzip(tkn_source *source, char *buffer, size_t capacity, size_t *made)
+{
+    z_stream *stream = &source->gzip;
+    /* Members may follow one another, with zeros as padding after them. */
+    while (!source->inside_stream && source->packed_at < source->packed_length &&
+           source->packed[source->packed_at] == 0)
+        source->packed_at++;
+    stream->next_in = source->packed + source->packed_at;
+    stream->avail_in = (unsigned)(source->packed_length - source->packed_at);
+    stream->next_out = (unsigned char *)buffer;
+    stream->avail_out = capacity < UINT32_MAX ? (unsigned)capacity : UINT32_MAX;
+    source->inside_stream |= stream->avail_in > 0;
+    const int result = inflate(stream, Z_NO_FLUSH);
+    source->packed_at = source->packed_length - stream->avail_in;
+    *made = (size_t)((char *)stream->next_out - buffer);
+    if (result == Z_STREAM_END) {
+        source->inside_stream = false;
+        inflateReset(stream);
+    } else if (result != Z_OK && result != Z_BUF_ERROR) {
+        return damaged(source, "gzip", stream->msg);
+    }
+    return TKN_OK;
+}
+
+static tkn_status step_zstd(tkn_source *source, char *buffer, size_t capacity, size_t *made)
+{
+    ZSTD_inBuffer in = {source->packed, source->packed_length, source->packed_at};
+    ZSTD_outBuffer out = {buffer, capacity, 0};
+    const size_t result = ZSTD_decompressStream(source->zstd, &out, &in);
+    if (ZSTD_isError(result))
+        return damaged(source, "zstd", ZSTD_getErrorName(result));
+    if (in.pos > source->packed_at || out.pos > 0)
+        source->inside_stream = result != 0;
+    source->packed_at = in.pos;
+    *made = out.pos;
+    return TKN_OK;
+}
+
+static tkn_status step_plain(tkn_source *source, char *buffer, size_t capacity, size_t *made)
+{
+    const size_t waiting = source->packed_length - source->packed_at;
+    if (waiting == 0)
+        return read_file(source, buffer, capacity, made);
+    *made = waiting < capacity ? waiting : capacity;
+    memcpy(buffer, source->packed + source->packed_at, *made);
+    source->packed_at += *made;
+    return TKN_OK;
+}
+
+static tkn_status check_growth(const tkn_source *source)
+{
+    if (source->unpacked_bytes > MOST_UNPACKED_BYTES)
+        return TKN_FAIL(TKN_ERROR_INPUT, "%s holds more than the limit of %s", source->path,
+                        tkn_label_bytes((double)MOST_UNPACKED_BYTES).text);
+    const uint64_t used = source->read_bytes - (source->packed_length - source->packed_at);
+    if (source->unpacked_bytes > ALLOWANCE_BYTES + MOST_GROWTH * used)
+        return TKN_FAIL(TKN_ERROR_INPUT,
+                        "%s unpacks to more than the limit of %d times its size; if it really is "
+                        "a trace, unpack it first",
+                        source->path, MOST_GROWTH);
+    return TKN_OK;
+}
+
+static tkn_status unpack(tkn_source *source, char *buffer, size_t capacity, size_t *length)
+{
+    static tkn_status (*const steps[])(tkn_source *, char *, size_t, size_t *) = {
+        [PLAIN] = step_plain, [GZIP] = step_gzip, [ZSTD] = step_zstd};
+    for (*length = 0; *length < capacity && !source->ended;) {
+        if (source->packing != PLAIN && source->packed_at == source->packed_length) {
+            source->packed_at = 0;
+            TKN_TRY(read_file(source, source->packed, PACKED_BYTES, &source->packed_length));
+        }
+        size_t made;
+        TKN_TRY(steps[source->packing](source, buffer + *length, capacity - *length, &made));
+        *length += made;
+        source->unpacked_bytes += made;
+        source->ended = made == 0 && (source->packing == PLAIN || source->packed_length == 0);
+        TKN_TRY(check_growth(source));
+    }
+    return TKN_OK;
+}
+
+static tkn_status start(tkn_source *source)
+{
+    struct stat about;
+    if (source->descriptor < 0 || fstat(source->descriptor, &about) != 0)
+        return TKN_FAIL(TKN_ERROR_INPUT, "cannot read %s: %s", source->path, strerror(errno));
+    source->regular = S_ISREG(about.st_mode);
+    TKN_TRY(read_file(source, source->packed, 4, &source->packed_length));
+    const unsigned char *mark = source->packed;
+    if (mark[0] == 0x1F && mark[1] == 0x8B) {
+        if (inflateInit2(&source->gzip, MAX_WBITS + 16) != Z_OK)
+            return TKN_NO_MEMORY();
+        source->packing = GZIP;
+    } else if (memcmp(mark, "\x28\xB5\x2F\xFD", 4) == 0 ||
+               (mark[0] >> 4 == 5 && memcmp(mark + 1, "\x2A\x4D\x18", 3) == 0)) {
+        if (!(source->zstd = ZSTD_createDCtx()))
+            return TKN_NO_MEMORY();
+        source->packing = ZSTD;
+    }
+    return unpack(source, source->head, TKN_SOURCE_HEAD_BYTES, &source->head_length);
+}
+
+tkn_status tkn_source_open(const char *path, tkn_source **source)
+{
+    tkn_source *fresh = calloc(1, sizeof *fresh);
+    if (!fresh || !(fresh->path = strdup(path))) {
+        free(fresh);
+        return TKN_NO_MEMORY();
+    }
+    fresh->descriptor = strcmp(path, "-") == 0 ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
+                                               : open(path, O_RDONLY | O_CLOEXEC);
+    const tkn_status status = start(fresh);
+    if (status == TKN_OK)
+        *source = fresh;
+    else
+        tkn_source_close(fresh);
+    return status;
+}
+
+void tkn_source_close(tkn_source *source)
+{
+    if (source->packing == GZIP)
+        inflateEnd(&source->gzip);
+    ZSTD_freeDCtx(source->zstd);
+    if (source->descriptor >= 0)
+        close(source->descriptor);
+    free(source->path);
+    free(source);
+}
+
+const char *tkn_source_path(const tkn_source *source)
+{
+    return source->path;
+}
+
+bool tkn_source_is_plain_file(const tkn_source *source)
+{
+    return source->regular && source->packing == PLAIN && strcmp(source->path, "-") != 0;
+}
+
+const char *tkn_source_head(const tkn_source *source, size_t *length)
+{
+    *length = source->head_length;
+    return source->head;
+}
+
+tkn_status tkn_source_read(tkn_source *source, void *buffer, size_t capacity, size_t *length)
+{
+    const size_t waiting = source->head_length - source->head_at;
+    const size_t taken = waiting < capacity ? waiting : capacity;
+    memcpy(buffer, source->head + source->head_at, taken);
+    source->head_at += taken;
+    const tkn_status status = unpack(source, (char *)buffer + taken, capacity - taken, length);
+    *length += taken;
+    return status;
+}
+
+bool tkn_source_was_cut(const tkn_source *source)
+{
+    return source->ended && source->inside_stream;
+}

@@ -93,6 +93,8 @@ static tkn_status parse(const tkn_command *command, int argc, char **argv, void 
     struct option longs[MOST_OPTIONS + 2] = {{"help", no_argument, NULL, 'h'}};
     /* The dash keeps words in place among the options; the colon keeps getopt quiet. */
     char letters[2 * MOST_OPTIONS + 4] = "-:h";
+    if (command->options_end_at_word)
+        letters[0] = '+';
     size_t count = 1, length = strlen(letters);
     for (const tkn_option *option = command->options; option->name; option++) {
         const bool has_value = option->kind != TKN_OPTION_FLAG;

@@ -45,6 +45,7 @@ typedef struct tkn_command {
     const tkn_option *options; /* ended by a NULL name */
     size_t settings_bytes;
     bool takes_words;
+    bool options_end_at_word;        /* the rest is another program's command line */
     void (*add_help)(tkn_text *out); /* optional */
     int (*run)(void *settings, const tkn_words *words);
 } tkn_command;

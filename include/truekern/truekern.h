@@ -77,7 +77,7 @@ typedef struct tkn_workload_opts {
     const char *name;
     tkn_call_fn call;
     void *user;
-    /** Optional and untimed: spoils the outputs before the first call and before each mode. */
+    /** Optional and untimed: spoils the outputs before the first call and after each warm-up. */
     tkn_call_fn poison;
     /** Optional and untimed: runs after the first call and after each mode, with the device idle.
      *  It returns 0 when the outputs are right. */

@@ -31,9 +31,12 @@ static tkn_status check_outputs(run *self, bool called_once, tkn_result *result)
 {
     if (result->check == TKN_CHECK_FAIL)
         return TKN_OK;
-    tkn_text detail = {0};
+    tkn_text detail = {0}, doubt = {0};
     const tkn_status status =
-        tkn_workload_check(self->workload, called_once, &result->check, &detail);
+        tkn_workload_check(self->workload, called_once, &result->check, &detail, &doubt);
+    if (doubt.length > 0 && !called_once)
+        tkn_result_warn(result, "%s", doubt.data);
+    tkn_text_free(&doubt);
     if (detail.length > 0) {
         json_decref(result->check_detail);
         result->check_detail = tkn_json_string(detail.data);
@@ -66,6 +69,8 @@ static tkn_status first_calls(run *self)
         return TKN_NO_MEMORY();
     common->name = json_incref(workload->name);
     common->params = json_incref(workload->params);
+    common->launch = json_incref(workload->launch);
+    common->seed = workload->callbacks.call ? NAN : (double)workload->seed;
     common->device = json_string(self->device->name);
     common->flops = workload->flops;
     common->bytes = workload->bytes;
@@ -78,6 +83,8 @@ static tkn_status first_calls(run *self)
     common->first_ns = first.wall_ns;
     TKN_TRY(check_outputs(self, true, common));
 
+    if (self->opts.warmup_calls > 0)
+        TKN_TRY(tkn_pace_loop(workload, self->opts.warmup_calls, &first));
     const int64_t asked_ns = self->opts.budget_ns;
     TKN_TRY(tkn_pace_measure(workload, (asked_ns ? asked_ns : TKN_SECOND) / 4, &self->pace));
     common->submit_ns = round(self->pace.submit_ns);
@@ -96,15 +103,16 @@ static tkn_status sample_and_check(run *self, tkn_timer *timer, const tkn_bench_
         TKN_TRY(tkn_device_flush_cache(self->device));
     if (timer->ops->open)
         TKN_TRY(timer->ops->open(timer));
-    /* A brief run is not checked. The poison comes after opening, which may call the workload, so
-     * that what is checked is what the timed calls wrote. */
-    const bool checked = opts == &self->opts;
-    if (checked)
-        TKN_TRY(tkn_workload_poison(self->workload));
+    /* A brief run is not checked. */
+    timer->poisons = opts == &self->opts;
+    const tkn_timer_id opened_as = timer->id;
     TKN_TRY(tkn_sample_with(timer, opts, result));
+    /* One series must not mix two timers. */
+    if (timer->id != opened_as)
+        TKN_TRY(tkn_sample_with(timer, opts, result));
     if (timer->ops->report)
         TKN_TRY(timer->ops->report(timer, result));
-    return checked ? check_outputs(self, false, result) : TKN_OK;
+    return timer->poisons ? check_outputs(self, false, result) : TKN_OK;
 }
 
 static tkn_status time_with(run *self, const tkn_timer_ops *ops, const tkn_bench_opts *opts,
@@ -178,7 +186,7 @@ static tkn_status time_kernels(run *self, const tkn_bench_opts *opts, tkn_result
     if (status == TKN_ERROR_UNAVAILABLE)
         status = time_with(self, &tkn_timer_gated, opts, result);
     TKN_TRY(status);
-    if (result->kernels && result->time.median == 0) {
+    if (result->time.median == 0) {
         result->samples_ns.count = 0;
         result->span_ns = NAN;
         TKN_TRY(tkn_summarize(NULL, 0, 0, &result->time));
@@ -269,7 +277,7 @@ static void conclude(run *self)
 {
     TKN_EACH (result, &self->modes.list) {
         add_rates(self, *result);
-        tkn_audit(*result, self->device->gpu, (*result)->kernels ? NULL : self->no_cupti.data);
+        tkn_audit(*result, self->device, (*result)->kernels ? NULL : self->no_cupti.data);
     }
     tkn_reconcile(&self->modes);
     self->modes.environment = tkn_environment_recall(self->device);

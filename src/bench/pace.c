@@ -29,9 +29,12 @@ tkn_status tkn_pace_loop(tkn_workload *workload, size_t calls, tkn_pace *pace)
     return TKN_OK;
 }
 
-tkn_status tkn_pace_measure(tkn_workload *workload, int64_t budget_ns, tkn_pace *pace)
+/* `warming` is set when every round was faster than the one before. */
+static tkn_status measure_once(tkn_workload *workload, int64_t deadline_ns, tkn_pace *pace,
+                               bool *warming)
 {
-    const int64_t deadline_ns = tkn_clock_now_ns() + budget_ns;
+    const int64_t budget_ns = deadline_ns - tkn_clock_now_ns();
+    *warming = false;
     TKN_TRY(tkn_pace_loop(workload, 1, pace));
     if (pace->wall_ns * (FEWEST_CALLS + 1) > (double)budget_ns)
         return TKN_OK;
@@ -56,6 +59,10 @@ tkn_status tkn_pace_measure(tkn_workload *workload, int64_t budget_ns, tkn_pace 
     } while (++rounds < ROUNDS &&
              (double)(deadline_ns - tkn_clock_now_ns()) > wall[rounds - 1] * (double)(calls + 1));
 
+    *warming = rounds == ROUNDS && wall[0] > 1.005 * wall[ROUNDS - 1];
+    for (size_t i = 1; i < rounds; i++)
+        *warming &= wall[i] < wall[i - 1];
+
     const double n = (double)calls, looped_submit_ns = tkn_median(submit, rounds);
     if (!workload->device->gpu) {
         pace->submit_ns = pace->wall_ns = looped_submit_ns;
@@ -67,5 +74,20 @@ tkn_status tkn_pace_measure(tkn_workload *workload, int64_t budget_ns, tkn_pace 
     const double between_ns =
         (n * tkn_median(wall, rounds) - tkn_median(lone_wall, rounds)) / (n - 1);
     pace->wall_ns = fmax(between_ns, pace->submit_ns);
+    return TKN_OK;
+}
+
+tkn_status tkn_pace_measure(tkn_workload *workload, int64_t budget_ns, tkn_pace *pace)
+{
+    const int64_t deadline_ns = tkn_clock_now_ns() + budget_ns;
+    bool warming;
+    TKN_TRY(measure_once(workload, deadline_ns, pace, &warming));
+    for (int64_t warm_ns = 4 * TKN_MS; warming && deadline_ns - tkn_clock_now_ns() > 2 * warm_ns;
+         warm_ns *= 2) {
+        tkn_pace unused;
+        TKN_TRY(tkn_pace_loop(
+            workload, tkn_calls_within((double)warm_ns, pace->wall_ns, MOST_CALLS), &unused));
+        TKN_TRY(measure_once(workload, deadline_ns, pace, &warming));
+    }
     return TKN_OK;
 }

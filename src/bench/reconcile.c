@@ -2,6 +2,7 @@
 
 #include "base/units.h"
 #include "bench/audit.h"
+#include "device/gpu.h"
 
 #define TIME(ns) tkn_label_time(ns).text
 
@@ -29,7 +30,9 @@ static void explain_excess(tkn_result *first, const char *topic, const tkn_resul
 static void explain_with_host(tkn_result *first, const char *topic, const tkn_result *mode,
                               const char *reason)
 {
-    const bool host_limits = mode->submit_ns > 2 * mode->device_ns;
+    /* A queued flush hides the host from events. */
+    const bool hidden = mode->timer != TKN_TIMER_HOST && mode->l2 == TKN_L2_COLD;
+    const bool host_limits = !hidden && mode->submit_ns > 2 * mode->device_ns;
     explain_excess(first, topic, mode, host_limits ? "submit" : "device",
                    host_limits ? mode->submit_ns : mode->device_ns, reason);
 }
@@ -59,12 +62,14 @@ static void explain_gaps(tkn_result *first, const tkn_result *graph)
                        "the next.");
 }
 
+/* One of the two may come from a brief run, which is good to 2% or a clock step. */
 static void explain_cache(tkn_result *first, double cold_ns, double warm_ns)
 {
     tkn_result_explain(first, "cache: the work takes %s from a cold cache and %s from a warm one%s",
                        TIME(cold_ns), TIME(warm_ns),
-                       cold_ns > 1.02 * warm_ns ? ", so cold and warm rows cannot be compared."
-                                                : ", so a cold cache does not slow it.");
+                       cold_ns > 1.04 * warm_ns + 2 * TKN_GPU_TICK_NS
+                           ? ", so cold and warm rows cannot be compared."
+                           : ", so a cold cache does not slow it by more than the noise.");
 }
 
 void tkn_reconcile(tkn_results *modes)

@@ -97,12 +97,13 @@ static tkn_status warm_until_steady(sampler *self, int64_t deadline_ns, size_t *
     return TKN_OK;
 }
 
-static void restart(sampler *self)
+static tkn_status restart(sampler *self)
 {
     self->samples->count = 0;
     self->card = tkn_card_read(NULL);
     if (self->timer->ops->restart)
         self->timer->ops->restart(self->timer);
+    return self->timer->poisons ? tkn_workload_poison(self->timer->workload) : TKN_OK;
 }
 
 static tkn_status find_drift(const sampler *self, double *drift)
@@ -129,14 +130,15 @@ static tkn_status sample_until_tight(sampler *self, int64_t deadline_ns, size_t 
         TKN_TRY(summarize(self, &summary));
         TKN_TRY(find_drift(self, &drift));
         if (drift == 0 && tkn_summary_is_tight(&summary, self->opts->precision, self->tick_ns)) {
-            *stop = TKN_STOP_PRECISION;
+            *stop = tkn_summary_precision(&summary) > self->opts->precision ? TKN_STOP_CLOCK_STEP
+                                                                            : TKN_STOP_PRECISION;
             break;
         }
         /* Each look is a chance to stop by luck, so they grow rarer. */
         needed = self->samples->count / 2;
         if (drift != 0 && deadline_ns - tkn_clock_now_ns() > self->opts->budget_ns / 2) {
             *warmed += self->samples->count;
-            restart(self);
+            TKN_TRY(restart(self));
             shortest_ns *= 2;
             until_ns = tkn_clock_now_ns() + shortest_ns;
         }
@@ -156,6 +158,7 @@ static tkn_status warn_of_shortfall(const sampler *self, tkn_result *result)
             "depends on when it is taken. Clocks, heat or the work itself are changing. "
             "Try --sustain, or a longer --budget.",
             drift > 0 ? "slower" : "faster");
+    const bool has_room = self->samples->count < MOST_SAMPLES;
     if (self->samples->count < TKN_FEWEST_FOR_INTERVAL)
         tkn_result_warn(result, "few-samples: a 95%% interval needs %d samples. Raise %s.",
                         TKN_FEWEST_FOR_INTERVAL,
@@ -163,10 +166,19 @@ static tkn_status warn_of_shortfall(const sampler *self, tkn_result *result)
     else if (result->stop == TKN_STOP_BUDGET &&
              !tkn_summary_is_tight(&result->time, self->opts->precision, self->tick_ns))
         tkn_result_warn(result,
-                        "imprecise: the budget ended before the median was known to ±%g%%. Raise "
-                        "--budget, or find what disturbs the machine.",
-                        100 * self->opts->precision);
+                        "imprecise: %s before the median was known to ±%g%%. Raise %s, or find "
+                        "what disturbs the machine.",
+                        has_room ? "the budget ended" : "the limit of samples was reached",
+                        100 * self->opts->precision, has_room ? "--budget" : "--precision");
     return TKN_OK;
+}
+
+static double tick_of(const tkn_timer *timer)
+{
+    if (timer->id == TKN_TIMER_HOST)
+        return 1;
+    const bool coarse = timer->id != TKN_TIMER_CUPTI && timer->device->gpu->sm.major < 9;
+    return coarse ? TKN_OLD_EVENT_TICK_NS : TKN_GPU_TICK_NS;
 }
 
 tkn_status tkn_sample_with(tkn_timer *timer, const tkn_bench_opts *opts, tkn_result *result)
@@ -176,10 +188,11 @@ tkn_status tkn_sample_with(tkn_timer *timer, const tkn_bench_opts *opts, tkn_res
         .timer = timer,
         .opts = opts,
         .samples = &result->samples_ns,
-        .tick_ns = (timer->id == TKN_TIMER_HOST ? 1 : TKN_GPU_TICK_NS) / calls,
+        .tick_ns = tick_of(timer) / calls,
         .cost_ns = timer->pace.wall_ns * calls,
     };
     const int64_t start_ns = tkn_clock_now_ns();
+    const tkn_timer_id id = timer->id;
     size_t warmed = 0;
     if (opts->flags & TKN_BENCH_FIXED_WARMUP) {
         warmed = (opts->warmup_calls + timer->loop_calls - 1) / timer->loop_calls;
@@ -187,7 +200,7 @@ tkn_status tkn_sample_with(tkn_timer *timer, const tkn_bench_opts *opts, tkn_res
     } else {
         TKN_TRY(warm_until_steady(&self, start_ns + opts->budget_ns / 3, &warmed));
     }
-    restart(&self);
+    TKN_TRY(restart(&self));
     result->stop = TKN_STOP_COUNT;
     TKN_TRY(opts->samples
                 ? take(&self, opts->samples)
@@ -201,7 +214,8 @@ tkn_status tkn_sample_with(tkn_timer *timer, const tkn_bench_opts *opts, tkn_res
     result->temperature_c = self.card.temperature_c;
     result->power_w = self.card.power_w;
     result->other_processes = self.card.other_processes;
+    json_decref(result->throttle);
     result->throttle = tkn_card_throttle_names(&self.card);
     TKN_TRY(summarize(&self, &result->time));
-    return warn_of_shortfall(&self, result);
+    return timer->id == id ? warn_of_shortfall(&self, result) : TKN_OK;
 }

@@ -9,7 +9,7 @@ enum {
     MOST_CALLS = 100000
 };
 
-/* The median of loops run until `until_ns`, of which there is always one. */
+/* The median of loops run until `until_ns`, of which there are always three. */
 static tkn_status run_until(tkn_workload *workload, size_t calls, int64_t until_ns,
                             double *median_ns, tkn_card_state *card)
 {
@@ -25,7 +25,7 @@ static tkn_status run_until(tkn_workload *workload, size_t calls, int64_t until_
             const tkn_card_state now = tkn_card_read(workload->device->card);
             tkn_card_state_keep_worst(card, &now);
         }
-    } while (status == TKN_OK && tkn_clock_now_ns() < until_ns);
+    } while (status == TKN_OK && (loops.count < 3 || tkn_clock_now_ns() < until_ns));
     *median_ns = tkn_median(loops.items, loops.count);
     TKN_VEC_FREE(&loops);
     return status;
@@ -38,9 +38,9 @@ tkn_status tkn_sustain(tkn_workload *workload, const tkn_pace *pace, int64_t dur
     tkn_card_state card = tkn_card_read(NULL);
     double settling_ns;
     tkn_clock_sleep(REST_NS);
-    tkn_pace burst;
-    TKN_TRY(tkn_pace_measure(workload, BURST_NS, &burst));
-    result->burst_ns = burst.wall_ns;
+    tkn_pace waking;
+    TKN_TRY(tkn_pace_loop(workload, 1, &waking));
+    TKN_TRY(run_until(workload, calls, tkn_clock_now_ns() + BURST_NS, &result->burst_ns, NULL));
     const int64_t start_ns = tkn_clock_now_ns();
     TKN_TRY(run_until(workload, calls, start_ns + duration_ns / 3 * 2, &settling_ns, NULL));
     TKN_TRY(run_until(workload, calls, start_ns + duration_ns, &result->sustained_ns, &card));

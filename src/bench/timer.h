@@ -11,7 +11,8 @@ typedef struct tkn_timer_ops {
     size_t state_bytes;
     /* Optional. It may change the timer's id and loop_calls. */
     tkn_status (*open)(tkn_timer *timer);
-    /* Appends `count` samples, each the time of one call. The device is idle before and after. */
+    /* Appends `count` samples, each the time of one call. The device is idle before and after.
+     * It may change the id once, and the series then starts again. */
     tkn_status (*take)(tkn_timer *timer, size_t count, tkn_doubles *samples);
     /* Optional: the samples so far were a warm-up. */
     void (*restart)(tkn_timer *timer);
@@ -27,6 +28,7 @@ struct tkn_timer {
     tkn_device *device;
     tkn_pace pace;
     bool cold;
+    bool poisons; /* after the warm-up, so that what is checked is what the timed calls wrote */
     size_t wanted_loop_calls;    /* 0 leaves it to the timer */
     struct tkn_capture *capture; /* for the traced timer */
     tkn_timer_id id;

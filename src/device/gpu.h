@@ -14,6 +14,9 @@
 /* The step of the clock behind events and CUPTI's timestamps. */
 enum { TKN_GPU_TICK_NS = 32 };
 
+/* Before Hopper, events may read a clock that steps about once a microsecond. */
+enum { TKN_OLD_EVENT_TICK_NS = 1024 };
+
 #define TKN_MARK_KERNEL "tkn_mark"
 #define TKN_FLUSH_KERNEL "tkn_flush"
 

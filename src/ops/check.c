@@ -9,6 +9,7 @@ enum { MOST_COMPARED = 1 << 20, FEWEST_COMPARED = 64, MOST_TERMS = 1 << 24, CHUN
 typedef struct comparison {
     size_t count, next;
     double worst; /* error over what is allowed */
+    bool written; /* some byte of the latest buffer is not poison */
 } comparison;
 
 static size_t places_to_compare(const tkn_workload *workload, const tkn_buffer *buffer)
@@ -28,9 +29,9 @@ static size_t place_of(const tkn_buffer *buffer, size_t count, size_t which)
     return from + tkn_random(buffer->fill.seed, which) % (to - from);
 }
 
-/* Rounding leaves an error in proportion to the sum's typical size even where its terms cancel,
- * and a long sum gathers more. Each bound rejects the next lower precision. */
-static double allowed_error(const tkn_workload *workload, tkn_dtype dtype, double expected)
+/* A long sum gathers rounding errors: as a random walk in fp32 and fp64, and in step with its
+ * length on tensor cores, which truncate. */
+static double tolerance_of(const tkn_workload *workload, tkn_dtype dtype)
 {
     static const double tolerances[TKN_FLOAT_DTYPES] = {
         [TKN_FP64] = 1e-12, [TKN_FP32] = 5e-5,   [TKN_TF32] = 4e-3,
@@ -38,9 +39,16 @@ static double allowed_error(const tkn_workload *workload, tkn_dtype dtype, doubl
     };
     if (!tkn_dtype_is_float(dtype))
         return 0;
-    const double typical = sqrt(workload->terms) / 3;
-    const double gathered = workload->terms * (dtype == TKN_FP64 ? 0x1p-56 : 0x1p-27);
-    return (tolerances[dtype] + gathered) * (fabs(expected) + typical);
+    const double gathered = dtype == TKN_FP64   ? sqrt(workload->terms) * 0x1p-49
+                            : dtype == TKN_FP32 ? sqrt(workload->terms) * 0x1p-22
+                                                : workload->terms * 0x1p-27;
+    return tolerances[dtype] + gathered;
+}
+
+/* Rounding leaves an error in proportion to the sum's typical size even where its terms cancel. */
+static double allowed_error(const tkn_workload *workload, tkn_dtype dtype, double expected)
+{
+    return tolerance_of(workload, dtype) * (fabs(expected) + sqrt(workload->terms) / 3);
 }
 
 static tkn_status work_out_reference(tkn_workload *workload, const tkn_buffer *buffer, size_t count)
@@ -97,20 +105,42 @@ static tkn_status check_buffer(tkn_workload *workload, const tkn_buffer *buffer,
             TKN_TRY(tkn_device_sync(device));
             chunk = staging;
         }
+        for (size_t i = 0; i < count * element_bytes && !compared->written; i++)
+            compared->written = ((const unsigned char *)chunk)[i] != TKN_POISON_BYTE;
         *right = check_chunk(workload, buffer, chunk, first, count, compared, detail);
     }
     return TKN_OK;
 }
 
+/* Values that grow from call to call are no fault of the kernel's, but may change its speed. */
+static tkn_status watch_in_place(tkn_workload *workload, const tkn_buffer *buffer, void *staging,
+                                 tkn_text *doubt)
+{
+    comparison none = {0};
+    tkn_text unused = {0};
+    bool finite = true;
+    const tkn_status status = check_buffer(workload, buffer, staging, &none, &finite, &unused);
+    tkn_text_free(&unused);
+    if (!finite && doubt->length == 0)
+        tkn_text_addf(doubt,
+                      "overflowed: %s reached infinity or NaN as the calls went on, and the "
+                      "samples ran on such data. Choose values that stay in range.",
+                      buffer->name);
+    return status;
+}
+
 static tkn_status check_buffers(tkn_workload *workload, bool called_once, void *staging,
-                                tkn_check *check, tkn_text *detail)
+                                tkn_check *check, tkn_text *detail, tkn_text *doubt)
 {
     const tkn_buffer *referenced = NULL;
     comparison compared = {0};
     bool right = true, searched = false;
     TKN_EACH (buffer, &workload->buffers) {
+        if (buffer->role == TKN_ROLE_INOUT && !called_once)
+            TKN_TRY(watch_in_place(workload, buffer, staging, doubt));
         if (buffer->role != TKN_ROLE_OUTPUT && !(buffer->role == TKN_ROLE_INOUT && called_once))
             continue;
+        compared.written = false;
         if (workload->op->reference && !referenced) {
             referenced = buffer;
             compared.count = places_to_compare(workload, buffer);
@@ -118,20 +148,30 @@ static tkn_status check_buffers(tkn_workload *workload, bool called_once, void *
         }
         TKN_TRY(check_buffer(workload, buffer, staging, &compared, &right, detail));
         searched |= tkn_dtype_is_float(buffer->fill.dtype);
+        if (right && !referenced && !compared.written && doubt->length == 0)
+            tkn_text_addf(doubt,
+                          "unwritten: every byte of %s is still the 0xFF that it was poisoned "
+                          "with. Check the grid and the arguments.",
+                          buffer->name);
     }
-    *check = !right ? TKN_CHECK_FAIL : referenced ? TKN_CHECK_PASS : TKN_CHECK_NONE;
-    if (right && referenced)
+    /* Past this even zeros would pass. */
+    const bool telling = referenced && tolerance_of(workload, referenced->fill.dtype) < 0.1;
+    *check = !right ? TKN_CHECK_FAIL : telling ? TKN_CHECK_PASS : TKN_CHECK_NONE;
+    if (right && referenced && !telling)
+        tkn_text_add(detail, "the sums are too long to tell rounding from a fault; no NaN in any");
+    else if (right && referenced)
         tkn_text_addf(detail,
                       "%zu of %zu elements compared, the worst at %.0f%% of its tolerance%s",
                       compared.count, referenced->count, 100 * compared.worst,
                       searched ? "; no NaN in any" : "");
     else if (right && searched)
-        tkn_text_add(detail, "there is no reference; the outputs hold no NaN");
+        tkn_text_addf(detail, "there is no reference; the outputs hold no NaN%s",
+                      called_once ? " after the first call" : "");
     return TKN_OK;
 }
 
 tkn_status tkn_workload_check(tkn_workload *workload, bool called_once, tkn_check *check,
-                              tkn_text *detail)
+                              tkn_text *detail, tkn_text *doubt)
 {
     const tkn_workload_opts *callbacks = &workload->callbacks;
     if (callbacks->check) {
@@ -142,7 +182,7 @@ tkn_status tkn_workload_check(tkn_workload *workload, bool called_once, tkn_chec
     }
     void *staging;
     TKN_TRY(tkn_host_allocate(CHUNK_BYTES, &staging));
-    const tkn_status status = check_buffers(workload, called_once, staging, check, detail);
+    const tkn_status status = check_buffers(workload, called_once, staging, check, detail, doubt);
     free(staging);
     return status;
 }

@@ -5,6 +5,7 @@
 #include "results/result.h"
 
 /* With the device idle and the workload poisoned and then called. In-place buffers are judged only
- * after a single call, since repeating one may rightly overflow. `detail` says what was found. */
+ * after a single call, since repeating one may rightly overflow. `detail` says what was found, and
+ * `doubt` gets a warning about what is suspect but not wrong. */
 tkn_status tkn_workload_check(tkn_workload *workload, bool called_once, tkn_check *check,
-                              tkn_text *detail);
+                              tkn_text *detail, tkn_text *doubt);

@@ -7,7 +7,6 @@
 #include "base/units.h"
 
 /* All bits set is a NaN in every floating-point type. */
-enum { POISON_BYTE = 0xFF };
 
 static tkn_status create(const tkn_op *op, const char *name, tkn_workload **created)
 {
@@ -43,6 +42,7 @@ void tkn_workload_close(tkn_workload *workload)
     TKN_VEC_FREE(&workload->expected);
     json_decref(workload->name);
     json_decref(workload->params);
+    json_decref(workload->launch);
     free(workload);
 }
 
@@ -152,9 +152,10 @@ tkn_status tkn_workload_poison(tkn_workload *workload)
         if (buffer->role == TKN_ROLE_INOUT)
             TKN_TRY(fill(device, buffer));
         else if (buffer->role == TKN_ROLE_OUTPUT && buffer->memory == TKN_MEMORY_DEVICE)
-            TKN_TRY(device->ops->set(device, buffer->data, POISON_BYTE, tkn_buffer_bytes(buffer)));
+            TKN_TRY(
+                device->ops->set(device, buffer->data, TKN_POISON_BYTE, tkn_buffer_bytes(buffer)));
         else if (buffer->role == TKN_ROLE_OUTPUT)
-            memset(buffer->data, POISON_BYTE, tkn_buffer_bytes(buffer));
+            memset(buffer->data, TKN_POISON_BYTE, tkn_buffer_bytes(buffer));
     }
     return tkn_device_sync(device);
 }

@@ -25,6 +25,7 @@ struct tkn_workload {
     const void *source;
     void *state; /* op->state_bytes, zeroed */
     json_t *name, *params;
+    json_t *launch; /* of a user's kernel */
     uint64_t seed;
     tkn_device *device; /* NULL until attached */
     TKN_VEC(tkn_buffer) buffers;
@@ -47,6 +48,9 @@ tkn_status tkn_workload_plan(const tkn_cases *cases, size_t index, uint64_t seed
 
 /* Allocates and fills the buffers, and prepares the operator. */
 tkn_status tkn_workload_attach(tkn_workload *workload, tkn_device *device);
+
+/* All ones is a NaN in every floating type. */
+enum { TKN_POISON_BYTE = 0xFF };
 
 /* Poisons the outputs and fills in-place buffers again, then waits. */
 tkn_status tkn_workload_poison(tkn_workload *workload);

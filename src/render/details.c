@@ -55,8 +55,11 @@ static void add_card(const tkn_result *result, tkn_text *line)
 static void add_sustained(const tkn_result *result, tkn_text *line)
 {
     const double change = result->sustained_ns / result->burst_ns - 1;
-    add_known(line, change, "", tkn_label_percent(fabs(change)),
-              change < 0 ? " faster than a burst" : " slower than a burst");
+    if (fabs(change) < 0.02)
+        tkn_text_join(line, ", ", "within 2% of a burst");
+    else
+        add_known(line, change, "", tkn_label_percent(fabs(change)),
+                  change < 0 ? " faster than a burst" : " slower than a burst");
     add_known(line, result->sustained_sm_clock_mhz, "down to ",
               tkn_label_whole(result->sustained_sm_clock_mhz, " MHz"), "");
     add_throttle(line, result->sustained_throttle);

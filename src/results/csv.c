@@ -19,6 +19,13 @@ static void add_text(tkn_text *out, const char *text)
 /* A list goes in one cell: numbers between spaces, strings and kernels' names between bars. */
 static void add_value(tkn_text *out, const json_t *value)
 {
+    if (json_is_object(value)) {
+        char *compact = json_dumps(value, JSON_COMPACT);
+        out->failed |= !compact;
+        add_text(out, compact ? compact : "");
+        free(compact);
+        return;
+    }
     if (!json_is_string(value) && !json_is_array(value)) {
         tkn_json_add_plain(out, value);
         return;
@@ -40,7 +47,7 @@ static void add_row(tkn_text *out, const tkn_result *result, json_t *param_keys)
 {
     for (size_t i = 0; i < tkn_result_field_count; i++) {
         const tkn_field *field = &tkn_result_fields[i];
-        if (field->kind != TKN_FIELD_OBJECT) {
+        if (field->offset != offsetof(tkn_result, params)) {
             json_t *cell = result ? tkn_result_get(result, field) : json_string(field->name);
             tkn_text_add(out, i ? "," : "");
             add_value(out, cell);

@@ -7,7 +7,7 @@ const char *const tkn_mode_names[] = {
     "", "kernel", "discrete", "continuous", "continuous-events", "graph", "all", NULL};
 const char *const tkn_l2_names[] = {"", "cold", "warm", NULL};
 const char *const tkn_timer_names[] = {"", "cupti", "gated-events", "events", "host", NULL};
-static const char *const stop_names[] = {"", "precision", "budget", "count", NULL};
+static const char *const stop_names[] = {"", "precision", "budget", "count", "clock-step", NULL};
 static const char *const check_names[] = {"", "none", "pass", "fail", NULL};
 
 /* clang-format off */
@@ -34,7 +34,7 @@ const tkn_field tkn_result_fields[] = {
     FIELD(NUMBER, sm_clock_mhz), FIELD(NUMBER, memory_clock_mhz), FIELD(NUMBER, temperature_c),
     FIELD(NUMBER, power_w), FIELD(STRINGS, throttle), FIELD(NUMBER, other_processes),
     WORD(check, check_names), FIELD(STRING, check_detail), FIELD(STRING, error),
-    FIELD(STRINGS, warnings), FIELD(STRINGS, explanation),
+    FIELD(OBJECT, launch), FIELD(NUMBER, seed), FIELD(STRINGS, warnings), FIELD(STRINGS, explanation),
     FIELD(OBJECTS, kernels), FIELD(SAMPLES, samples_ns),
 };
 /* clang-format on */

@@ -19,6 +19,7 @@ typedef enum tkn_stop {
     TKN_STOP_PRECISION,
     TKN_STOP_BUDGET,
     TKN_STOP_COUNT,
+    TKN_STOP_CLOCK_STEP,
 } tkn_stop;
 
 typedef enum tkn_check {
@@ -36,7 +37,8 @@ extern const char *const tkn_timer_names[];
 /* Numbers are NaN when unknown, and JSON values NULL. The JSON values are owned, and are never
  * changed once results share them. */
 struct tkn_result {
-    json_t *name, *params, *device;
+    json_t *name, *params, *device, *launch;
+    double seed;
     tkn_mode mode;
     tkn_timer_id timer;
     tkn_l2 l2;

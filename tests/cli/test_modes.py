@@ -102,6 +102,10 @@ def test_it_stops_when_the_interval_is_tight(fake):
     assert len(noisy["samples_ns"]) > 5 * len(calm["samples_ns"])
 
 
+def test_a_precision_past_the_clock_is_not_claimed(fake):
+    assert fake.one("spin us=5 --precision 0.1%")["stop"] == "clock-step"
+
+
 def test_the_budget_holds_and_a_loose_interval_is_named(fake):
     result = fake.but(FAKE_NOISE=0.5).one("spin us=500 --budget 50ms")
     assert result["stop"] == "budget"
@@ -115,8 +119,10 @@ def test_slow_work_still_gets_an_interval(fake):
 
 def test_warm_up_waits_for_steady_samples(fake):
     ramp = fake.but(FAKE_RAMP=600)
-    assert ramp.one("spin us=100")["median_ns"] == approx(100_000, rel=0.005)
-    hasty = ramp.one("spin us=100 --warmup 0 --samples 300")
+    steady = ramp.one("spin us=100")
+    assert steady["median_ns"] == approx(100_000, rel=0.005)
+    assert steady["wall_ns"] == approx(100_000 + GAP, rel=0.005)
+    hasty = ramp.one("spin us=100 --warmup 0 --samples 300 --budget 10ms")
     assert hasty["median_ns"] > 130_000
     assert "drift" in topics(hasty)
 
@@ -132,7 +138,7 @@ def test_sustain_tells_burst_from_sustained_and_spares_the_next_case(fake):
     for result in fake.but(FAKE_HOT_AFTER_NS=2e8).bench("spin us=400 blocks=1,2 --sustain"):
         assert result["median_ns"] == 400_000
         assert result["throttle"] == []
-        assert result["burst_ns"] == 400_000 + GAP
+        assert result["burst_ns"] == approx(400_000 + GAP, rel=0.005)
         assert result["sustained_ns"] == approx(500_000, rel=0.01)
         assert result["sustained_throttle"] == ["power-cap"]
         assert result["sustained_sm_clock_mhz"] == 1200

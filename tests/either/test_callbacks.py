@@ -71,3 +71,22 @@ def test_the_timed_calls_are_checked_too(gpu):
 
 def test_a_failing_callback_gives_its_code(gpu):
     assert gpu.run("gives-up all", 6, program="tests/callbacks").stderr == "the callback returned 7"
+
+
+def test_a_gate_that_stops_holding_is_not_called_a_gate(gpu):
+    (result,) = gpu.callback("waits-later kernel no-cupti")
+    assert result["timer"] == "events"
+    assert "no-gate" in topics(result)
+
+
+@pytest.mark.parametrize("line", ["idles kernel", "elsewhere kernel", "elsewhere discrete"])
+def test_events_that_see_nothing_give_no_device_time(gpu, line):
+    (result,) = gpu.callback(f"{line} no-cupti")
+    assert result["device_ns"] is None
+    assert topics(result) & {"unseen-work", "launch-bound"} == {"unseen-work"}
+
+
+@pytest.mark.parametrize("habit, cause", [("remembers", "reuse"), ("stumbles", "Use the mean")])
+def test_a_median_that_hides_slow_calls_says_so(gpu, habit, cause):
+    (result,) = gpu.callback(f"{habit} kernel")
+    assert any(w.startswith("uneven") and cause in w for w in result["warnings"])

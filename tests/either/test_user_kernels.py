@@ -1,5 +1,5 @@
 import pytest
-from programs import DATA, ROOT
+from programs import DATA, ROOT, topics
 
 SAXPY = "--grid 4 --block 256 --arg f32=2 --arg f32[1024] --arg f32[1024]:inout --no-ceilings"
 ASSORTED = DATA / "kernels/assorted.cu"
@@ -24,6 +24,27 @@ def test_source(gpu):
     assert 0 < kernel["occupancy"] <= 1
     assert kernel["local_bytes"] == 0
     assert (result["bytes"], result["peak_bytes"], result["check"]) == (3 * 4096, 2 * 4096, "none")
+
+
+def test_the_result_says_what_was_launched(gpu):
+    result = gpu.one(f"examples/saxpy.cu {SAXPY} --no-cupti --seed 5")
+    assert (result["launch"]["block"], result["seed"]) == ([256, 1, 1], 5)
+    assert result["launch"]["arguments"] == ["f32=2", "f32[1024]", "f32[1024]:inout"]
+
+
+def test_data_that_overflows_as_the_calls_go_on_is_named(gpu):
+    line = f"{ASSORTED} --kernel demo::scale<float> {SCALE}"
+    assert "overflowed" not in topics(gpu.one(line))
+    result = gpu.one(line.replace("f32=1", "f32=1e9"))
+    assert "overflowed" in topics(result)
+    assert result["check_detail"].endswith("after the first call")
+
+
+def test_a_kernel_that_does_less_than_is_counted_gets_no_excuse(gpu):
+    size = 4 * gpu.json("env")["environment"]["gpus"][0]["l2_bytes"]
+    result = gpu.one(f"{ASSORTED} --kernel writes_nothing --grid 1 --block 1 --arg u32[{size}]:out")
+    assert topics(result) >= {"unwritten", "impossible-rate"}
+    assert not any("stays in the cache" in line for line in result["explanation"])
 
 
 def test_ptx(gpu):
@@ -94,6 +115,8 @@ def test_a_sweep_goes_on_after_a_kernel_that_never_ends(gpu):
         (f"{ASSORTED} --kernel absent {SCALE}", "no kernel 'absent'"),
         (READS, "takes 3 arguments, but --arg gives 2"),
         (f"{READS} --arg i32=0", "argument 3 of the kernel is 8 bytes"),
+        (f"{READS} --arg f64=0", "argument 3 of the kernel is long, so give it i64=VALUE"),
+        (f"{READS} --arg i64=0".replace("f32[64]", "f16[64]"), "float const*, so give it f32["),
         (f"{READS} --arg i64=0 --block 2048", "this kernel allows 1024"),
         (f"{READS} --arg i64=0 --grid 1,70000", "along y"),
         (f"{READS} --arg i64=0 --shared 1Mi", "too much"),

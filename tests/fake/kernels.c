@@ -109,6 +109,14 @@ static int64_t never_ends(const fake_work *work)
     return ANY_KERNEL_NS;
 }
 
+static int64_t scale(const fake_work *work)
+{
+    float *data = (float *)work->arguments[0].pointer;
+    for (int i = 0; i < (int)work->arguments[2].whole; i++)
+        data[i] *= work->arguments[1].real;
+    return ANY_KERNEL_NS;
+}
+
 static int64_t run_kernel(const fake_work *work)
 {
     static const struct {
@@ -117,7 +125,7 @@ static int64_t run_kernel(const fake_work *work)
     } kernels[] = {
         {"tkn_spin", spin},        {"tkn_gate", gate},         {"tkn_flush", flush},
         {"tkn_fill_device", fill}, {"tkn_chase", chase},       {"tkn_add_fp32", add_fp32},
-        {"reads_at", reads_at},    {"never_ends", never_ends},
+        {"reads_at", reads_at},    {"never_ends", never_ends}, {"demo5scale", scale},
     };
     for (size_t i = 0; i < sizeof kernels / sizeof *kernels; i++)
         if (strstr(work->function->name, kernels[i].name))

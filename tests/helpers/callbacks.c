@@ -83,7 +83,26 @@ static int check_first_only(void *user, void *stream)
     return poisoned_at > 0;
 }
 
+static int waits_later(void *user, void *stream)
+{
+    calls++;
+    return spin(stream, 200) || (poisoned_at > 0 && tkn_driver.cuCtxSynchronize());
+}
+
+static int remembers(void *user, void *stream)
+{
+    return spin(stream, calls++ == poisoned_at ? 200 : 2);
+}
+
+static int stumbles(void *user, void *stream)
+{
+    return spin(stream, ++calls % 3 == 0 ? 300 : 20);
+}
+
 static const tkn_workload_opts habits[] = {
+    {.name = "waits-later", .call = waits_later, .poison = note_poison},
+    {.name = "remembers", .call = remembers, .poison = note_poison},
+    {.name = "stumbles", .call = stumbles},
     {.name = "plain", .call = plain},
     {.name = "elsewhere", .call = elsewhere},
     {.name = "overlaps", .call = overlaps},

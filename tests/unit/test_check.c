@@ -18,8 +18,9 @@ static tkn_workload *called(const char *line)
 static tkn_check verdict(tkn_workload *workload)
 {
     tkn_check check;
-    tkn_text detail = {0};
-    assert_ok(tkn_workload_check(workload, true, &check, &detail));
+    tkn_text detail = {0}, doubt = {0};
+    assert_ok(tkn_workload_check(workload, true, &check, &detail, &doubt));
+    assert_int_equal(doubt.length, 0);
     tkn_text_free(&detail);
     return check;
 }
@@ -58,6 +59,17 @@ static void a_lower_precision_fails(void **state)
     tkn_workload_close(wide);
 }
 
+static void a_long_sum_does_not_excuse_a_lower_precision(void **state)
+{
+    tkn_workload *workload = called("gemm m=8 n=8 k=128Ki");
+    float *c = tkn_workload_data(workload, 2);
+    assert_int_equal(verdict(workload), TKN_CHECK_PASS);
+    for (size_t i = 0; i < 64; i++)
+        c[i] *= 1 + 0x1p-11F;
+    assert_int_equal(verdict(workload), TKN_CHECK_FAIL);
+    tkn_workload_close(workload);
+}
+
 /* The CPU's convolution shares its indexing with the reference, so one output is done by hand. */
 static void the_convolution_is_a_padded_cross_correlation(void **state)
 {
@@ -88,6 +100,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(one_nan_among_millions_fails),
         cmocka_unit_test(a_lower_precision_fails),
+        cmocka_unit_test(a_long_sum_does_not_excuse_a_lower_precision),
         cmocka_unit_test(the_convolution_is_a_padded_cross_correlation),
         cmocka_unit_test(every_fp16_survives_a_round_trip_and_ties_go_to_even),
     };

@@ -56,9 +56,38 @@ static tkn_status take(tkn_timer *timer, size_t count, tkn_doubles *samples)
     for (size_t i = 0; i < count; i++) {
         bool held;
         TKN_TRY(run_until_held(timer, &held));
+        if (!held)
+            timer->id = TKN_TIMER_EVENTS;
         TKN_TRY(tkn_events_read(timer, 0, samples));
     }
     return TKN_OK;
+}
+
+static tkn_status read_empty_pair(tkn_timer *timer, tkn_doubles *readings)
+{
+    TKN_TRY(tkn_gpu_gate_close(timer->device, 20 * TKN_MS));
+    tkn_status status = tkn_events_record(timer, 0);
+    if (status == TKN_OK)
+        status = tkn_events_record(timer, 1);
+    tkn_gpu_gate_open(timer->device);
+    TKN_TRY(status);
+    TKN_TRY(tkn_device_sync(timer->device));
+    return tkn_events_read(timer, 0, readings);
+}
+
+/* A call that reads no more than nothing does has put nothing on the stream, and takes 0. */
+static tkn_status report(tkn_timer *timer, tkn_result *result)
+{
+    enum { READINGS = 5, LEAST_WORK_NS = 200 };
+    tkn_doubles empty = {0};
+    tkn_status status = TKN_OK;
+    while (status == TKN_OK && empty.count < READINGS)
+        status = read_empty_pair(timer, &empty);
+    if (status == TKN_OK &&
+        result->time.median < tkn_median(empty.items, empty.count) + LEAST_WORK_NS)
+        result->time.median = 0;
+    TKN_VEC_FREE(&empty);
+    return status;
 }
 
 const tkn_timer_ops tkn_timer_gated = {
@@ -66,5 +95,6 @@ const tkn_timer_ops tkn_timer_gated = {
     .state_bytes = sizeof(tkn_events),
     .open = open_gated,
     .take = take,
+    .report = report,
     .close = tkn_events_close,
 };

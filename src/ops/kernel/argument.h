@@ -16,3 +16,6 @@ typedef struct tkn_argument {
 
 tkn_status tkn_argument_parse(const char *text, const tkn_variables *variables,
                               tkn_argument *argument);
+
+/* Refuses an argument that is plainly not of its parameter's type. `count` is the kernel's own. */
+tkn_status tkn_arguments_check(const char *symbol, const tkn_argument *arguments, size_t count);

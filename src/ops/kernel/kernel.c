@@ -125,11 +125,30 @@ static tkn_status parse_launch(tkn_workload *workload, const tkn_variables *vari
     return TKN_OK;
 }
 
+static json_t *list_words(const tkn_words *words)
+{
+    json_t *list = json_array();
+    TKN_EACH (word, words)
+        json_array_append_new(list, tkn_json_string(*word));
+    return list;
+}
+
+static json_t *describe(const tkn_user_kernel *kernel, const launch *self)
+{
+    const unsigned *grid = self->grid, *block = self->block;
+    return json_pack("{so s[iii] s[iii] si so so so}", "file", tkn_json_string(kernel->path),
+                     "grid", grid[0], grid[1], grid[2], "block", block[0], block[1], block[2],
+                     "shared_bytes", self->shared_bytes, "arguments",
+                     list_words(&kernel->arguments), "defines", list_words(&kernel->defines),
+                     "nvrtc", list_words(&kernel->options));
+}
+
 static tkn_status plan(tkn_workload *workload)
 {
     const tkn_variables variables = {workload->params, json_object()};
     const tkn_status status = parse_launch(workload, &variables);
     json_decref(variables.used);
+    workload->launch = describe(workload->source, workload->state);
     return status;
 }
 
@@ -153,7 +172,9 @@ static tkn_status check_parameters(const launch *self)
                             "argument %zu of the kernel is %zu bytes, but --arg gives a %s of %zu",
                             i + 1, bytes[i], argument->is_buffer ? "pointer" : "scalar", given);
     }
-    return TKN_OK;
+    const char *symbol;
+    TKN_TRY(TKN_CUDA(cuFuncGetName, &symbol, self->function));
+    return tkn_arguments_check(symbol, self->arguments, count);
 }
 
 static tkn_status check_shape(const launch *self, CUdevice device)

@@ -57,3 +57,7 @@ __global__ void never_ends(volatile int32_t *zero)
     while (*zero == 0)
         continue;
 }
+
+__global__ void writes_nothing(uint32_t *out)
+{
+}

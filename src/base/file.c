@@ -140,43 +140,132 @@ tkn_status tkn_file_check_writable(const char *path)
     return TKN_OK;
 }
 
-/* Returns 0 or the cause. */
-static int write_and_close(int descriptor, const char *bytes, size_t length, bool durable)
+bool tkn_file_same(const char *a, const char *b)
 {
-    if (descriptor < 0)
-        return errno;
-    const bool written =
-        tkn_file_write_all(descriptor, bytes, length) && (!durable || fsync(descriptor) == 0);
-    const int cause = written ? 0 : errno;
-    return close(descriptor) != 0 && written ? errno : cause;
+    struct stat about_a, about_b;
+    if (stat(a, &about_a) == 0 && stat(b, &about_b) == 0)
+        return S_ISREG(about_a.st_mode) && about_a.st_dev == about_b.st_dev &&
+               about_a.st_ino == about_b.st_ino;
+    const char *slash_a = strrchr(a, '/'), *slash_b = strrchr(b, '/');
+    char folder_a[PATH_MAX], folder_b[PATH_MAX];
+    snprintf(folder_a, sizeof folder_a, "%s", a);
+    snprintf(folder_b, sizeof folder_b, "%s", b);
+    return strcmp(slash_a ? slash_a + 1 : a, slash_b ? slash_b + 1 : b) == 0 &&
+           stat(dirname(folder_a), &about_a) == 0 && stat(dirname(folder_b), &about_b) == 0 &&
+           about_a.st_dev == about_b.st_dev && about_a.st_ino == about_b.st_ino;
 }
 
-static int replace(const char *path, const char *bytes, size_t length)
+/* Where an output's bytes go. A regular file's wait beside it until they are all there. */
+typedef struct output {
+    const char *path;
+    int descriptor;
+    int cause; /* of the first failure */
+    char target[PATH_MAX];
+    char temporary[PATH_MAX + 64]; /* empty for a stream */
+} output;
+
+static tkn_status open_output(const char *path, output *self)
 {
-    char target[PATH_MAX], folder[PATH_MAX], temporary[PATH_MAX + 64];
-    resolve(path, target);
-    memcpy(folder, target, sizeof folder);
-    snprintf(temporary, sizeof temporary, "%s/.truekern-%d-%lld", dirname(folder), getpid(),
-             (long long)tkn_clock_now_ns());
-    struct stat about;
-    const mode_t mode = stat(target, &about) == 0 ? about.st_mode & 0777 : 0666;
-    const int descriptor = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-    int cause = write_and_close(descriptor, bytes, length, true);
-    if (!cause && rename(temporary, target) != 0)
-        cause = errno;
-    if (cause && descriptor >= 0)
-        unlink(temporary);
-    return cause;
+    *self = (output){.path = path};
+    if (strcmp(path, "-") == 0) {
+        self->path = "to standard output";
+        self->descriptor = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
+    } else if (is_stream(path)) {
+        self->descriptor = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
+    } else {
+        char folder[PATH_MAX];
+        resolve(path, self->target);
+        memcpy(folder, self->target, sizeof folder);
+        snprintf(self->temporary, sizeof self->temporary, "%s/.truekern-%d-%lld", dirname(folder),
+                 getpid(), (long long)tkn_clock_now_ns());
+        struct stat about;
+        const mode_t mode = stat(self->target, &about) == 0 ? about.st_mode & 0777 : 0666;
+        self->descriptor = open(self->temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    }
+    return self->descriptor < 0 ? cannot_write(self->path, errno) : TKN_OK;
+}
+
+static ssize_t put(void *context, const char *bytes, size_t length)
+{
+    output *self = context;
+    if (!self->cause && !tkn_file_write_all(self->descriptor, bytes, length))
+        self->cause = errno;
+    return self->cause ? 0 : (ssize_t)length;
+}
+
+/* `status` is the writer's. */
+static tkn_status close_output(output *self, tkn_status status)
+{
+    const bool replaces = *self->temporary && status == TKN_OK;
+    if (replaces && !self->cause && fsync(self->descriptor) != 0)
+        self->cause = errno;
+    if (close(self->descriptor) != 0 && !self->cause)
+        self->cause = errno;
+    if (replaces && !self->cause && rename(self->temporary, self->target) != 0)
+        self->cause = errno;
+    if (self->cause)
+        status = cannot_write(self->path, self->cause);
+    if (*self->temporary && status != TKN_OK)
+        unlink(self->temporary);
+    return status;
 }
 
 tkn_status tkn_file_write(const char *path, const char *bytes, size_t length)
 {
-    if (strcmp(path, "-") == 0)
-        return tkn_file_write_all(STDOUT_FILENO, bytes, length)
-                   ? TKN_OK
-                   : cannot_write("to standard output", errno);
-    const int cause = is_stream(path) ? write_and_close(open(path, O_WRONLY | O_APPEND | O_CLOEXEC),
-                                                        bytes, length, false)
-                                      : replace(path, bytes, length);
-    return cause ? cannot_write(path, cause) : TKN_OK;
+    output out;
+    TKN_TRY(open_output(path, &out));
+    put(&out, bytes, length);
+    return close_output(&out, TKN_OK);
+}
+
+tkn_status tkn_file_stream(const char *path, tkn_status (*fill)(const void *context, FILE *file),
+                           const void *context)
+{
+    output out;
+    char buffer[1 << 16];
+    TKN_TRY(open_output(path, &out));
+    /* A plain FILE would keep that a write failed, but not why. */
+    FILE *file = fopencookie(&out, "w", (cookie_io_functions_t){.write = put});
+    if (!file)
+        return close_output(&out, TKN_NO_MEMORY());
+    setvbuf(file, buffer, _IOFBF, sizeof buffer);
+    const tkn_status status = fill(context, file);
+    fclose(file);
+    return close_output(&out, status);
+}
+
+static tkn_status build_and_copy(output *out,
+                                 tkn_status (*build)(const void *context, const char *path),
+                                 const void *context)
+{
+    const char *folder = getenv("TMPDIR");
+    char path[PATH_MAX], block[1 << 16];
+    snprintf(path, sizeof path, "%s/truekern-XXXXXX", folder && *folder ? folder : "/tmp");
+    const int descriptor = mkostemp(path, O_CLOEXEC);
+    if (descriptor < 0)
+        return TKN_FAIL(TKN_ERROR_INPUT, "cannot make %s: %s", path, strerror(errno));
+    const tkn_status status = build(context, path);
+    unlink(path);
+    for (ssize_t got = 1; status == TKN_OK && got > 0 && !out->cause;) {
+        got = read(descriptor, block, sizeof block);
+        if (got < 0)
+            out->cause = errno;
+        else
+            put(out, block, (size_t)got);
+    }
+    close(descriptor);
+    return status;
+}
+
+tkn_status tkn_file_build(const char *path,
+                          tkn_status (*build)(const void *context, const char *path),
+                          const void *context)
+{
+    output out;
+    TKN_TRY(open_output(path, &out));
+    tkn_status status =
+        *out.temporary ? build(context, out.temporary) : build_and_copy(&out, build, context);
+    if (status == TKN_ERROR_INPUT)
+        status = TKN_FAIL(status, "cannot write %s: %s", out.path, tkn_error_message());
+    return close_output(&out, status);
 }

@@ -50,7 +50,8 @@ typedef struct tkn_command {
     int (*run)(void *settings, const tkn_words *words);
 } tkn_command;
 
-extern const tkn_command tkn_command_bench, tkn_command_env, tkn_command_selftest;
+extern const tkn_command tkn_command_bench, tkn_command_report, tkn_command_env,
+    tkn_command_selftest;
 
 /* Parses the arguments after the command's name and runs it. Returns the exit status. */
 int tkn_command_main(const tkn_command *command, int argc, char **argv);

@@ -1,0 +1,42 @@
+/* What led to what: the call that launched each piece of GPU work, and the ranges and operators
+ * that were open round each call.
+ *
+ * A span is open round the calls that start at or after its start and before its end. Nothing here
+ * needs spans to nest. */
+#pragma once
+
+#include "analyze/order.h"
+#include "trace/trace.h"
+
+typedef struct tkn_links {
+    const tkn_trace *trace;
+    /* For each activity its row of `calls`, or TKN_NO_ROW. The nodes of a graph share theirs.
+     * tkn_groups_make turns this into the activities of each call. */
+    uint32_t *call_of;
+    tkn_lanes by_correlation;        /* each process's calls */
+    tkn_lanes by_thread, by_process; /* the calls in order of start, if there are spans to ask of */
+} tkn_links;
+
+/* They hold while the trace's tables stay as they are. Free them even after a failure. */
+tkn_status tkn_links_make(const tkn_trace *trace, tkn_links *links);
+void tkn_links_free(tkn_links *links);
+
+/* The call with a correlation id, or TKN_NO_ROW. Ids wrap, so of several it is the last to start by
+ * `time_ns`; and a runtime call wins over the driver call within it. */
+uint32_t tkn_links_find_call(const tkn_links *links, uint16_t process, uint64_t correlation,
+                             int64_t time_ns);
+
+typedef enum tkn_reach {
+    TKN_REACH_THREAD,  /* the span's own; a start/end range has none, and reaches its process */
+    TKN_REACH_PROCESS, /* every thread, such as the one that runs PyTorch's backward pass */
+} tkn_reach;
+
+/* The calls round which a row of `ranges` or `operators` is open, in order of start: a stretch of
+ * `by_thread` or `by_process`. `hint` starts at 0, and makes it quick to ask for spans in order. */
+tkn_rows tkn_links_calls_within(const tkn_links *links, const tkn_span_table *spans, size_t row,
+                                tkn_reach reach, size_t *hint);
+
+/* For each call, the row of `spans` that opened last of those open round it on its thread, or
+ * TKN_NO_ROW. The caller frees the array, even after a failure. */
+tkn_status tkn_links_innermost(const tkn_links *links, const tkn_span_table *spans,
+                               uint32_t **span_of);

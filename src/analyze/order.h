@@ -1,0 +1,57 @@
+/* Rows of a table in some order. The table stays as it is, and an order costs four bytes a row. */
+#pragma once
+
+#include "base/keys.h"
+
+#define TKN_NO_ROW UINT32_MAX
+
+typedef struct tkn_rows {
+    uint32_t *items;
+    size_t count;
+} tkn_rows;
+
+/* By `keys[row]`, keeping ties as they are. Events come nearly in order, which takes linear time.
+ */
+tkn_status tkn_rows_sort(tkn_rows rows, const int64_t *keys);
+
+/* How many of the sorted rows have a key below `key`. It is quickest when that is close to `hint`.
+ */
+size_t tkn_rows_below(tkn_rows rows, const int64_t *keys, int64_t key, size_t hint);
+
+typedef struct tkn_groups {
+    uint32_t *rows;   /* group by group */
+    uint32_t *firsts; /* where each group starts among them, and where the last ends */
+    size_t count;
+} tkn_groups;
+
+/* Puts each row in the group `group_of[row]`, or in none for TKN_NO_ROW. */
+tkn_status tkn_groups_make(tkn_groups *groups, const uint32_t *group_of, size_t row_count,
+                           size_t group_count);
+void tkn_groups_free(tkn_groups *groups);
+
+static inline tkn_rows tkn_groups_get(const tkn_groups *groups, size_t group)
+{
+    return (tkn_rows){groups->rows + groups->firsts[group],
+                      groups->firsts[group + 1] - groups->firsts[group]};
+}
+
+/* A group for each thread, or for each process, sorted. */
+typedef struct tkn_lanes {
+    tkn_keys ids; /* a group's key is the pair of its process and thread */
+    tkn_groups groups;
+} tkn_lanes;
+
+/* The arguments are columns. Without `thread`, all of a process's rows are on its thread 0. Free
+ * the lanes even after a failure. */
+tkn_status tkn_lanes_make(tkn_lanes *lanes, size_t row_count, const uint16_t *process,
+                          const uint32_t *thread, const int64_t *keys);
+void tkn_lanes_free(tkn_lanes *lanes);
+
+/* Empty when there is no such lane. */
+static inline tkn_rows tkn_lanes_find(const tkn_lanes *lanes, uint16_t process, uint32_t thread)
+{
+    uint32_t lane;
+    return tkn_keys_find(&lanes->ids, tkn_key_pair(process, thread), &lane)
+               ? tkn_groups_get(&lanes->groups, lane)
+               : (tkn_rows){lanes->groups.rows, 0};
+}

@@ -1,0 +1,158 @@
+/* GPU work by name and by family, and the bytes that copies moved. */
+#include <math.h>
+#include <string.h>
+
+#include "analyze/family.h"
+#include "analyze/summary/parts.h"
+#include "base/demangle.h"
+
+static const char *const kind_names[] = {"kernel", "copy", "memset"};
+
+typedef struct naming {
+    uint32_t *row_of;   /* for each of the trace's names */
+    tkn_interner texts; /* for each row: its kind in one byte, then its demangled name */
+} naming;
+
+static tkn_status name_row(naming *names, uint8_t kind, const char *name, uint32_t *row)
+{
+    char *demangled = tkn_demangle(name);
+    if (!demangled)
+        return TKN_NO_MEMORY();
+    tkn_text key = {0};
+    tkn_text_addf(&key, "%c%s", '0' + kind, demangled);
+    const tkn_status status =
+        key.failed ? TKN_NO_MEMORY() : tkn_intern_string(&names->texts, key.data, row);
+    tkn_text_free(&key);
+    free(demangled);
+    return status;
+}
+
+static tkn_status name_rows(const tkn_trace *trace, naming *names)
+{
+    const tkn_activity_table *work = &trace->activities;
+    const size_t bytes = (trace->names.entries.count + 1) * sizeof *names->row_of;
+    names->row_of = malloc(bytes);
+    if (!names->row_of)
+        return TKN_NO_MEMORY();
+    memset(names->row_of, 0xFF, bytes);
+    for (size_t i = 0; i < work->count; i++)
+        if (names->row_of[work->name[i]] == TKN_NO_ROW)
+            TKN_TRY(name_row(names, work->kind[i], tkn_trace_name(trace, work->name[i]),
+                             &names->row_of[work->name[i]]));
+    return TKN_OK;
+}
+
+static void add_activities(tkn_summing *self, const naming *names, const tkn_tally *tallies)
+{
+    json_t *table = tkn_summing_table(self, "activities");
+    tkn_tally families[TKN_FAMILIES] = {0};
+    for (uint32_t i = 0; i < names->texts.entries.count; i++) {
+        const char *text = tkn_interner_get(&names->texts, i);
+        const int kind = text[0] - '0';
+        const tkn_family family =
+            kind == TKN_ACTIVITY_KERNEL ? tkn_family_of(text + 1) : TKN_FAMILY_COPY;
+        json_t *row = tkn_summing_row(self, table);
+        tkn_summing_set(self, row, "name", tkn_json_string(text + 1));
+        tkn_summing_set_text(self, row, "kind", kind_names[kind]);
+        tkn_summing_set_text(self, row, "family", tkn_family_names[family]);
+        tkn_summing_set_tally(self, row, &tallies[i]);
+        families[family].calls += tallies[i].calls;
+        tkn_sum_add(&families[family].total_ns, tallies[i].total_ns);
+    }
+    tkn_summing_sort(self, table, "-total_ns name");
+    table = tkn_summing_table(self, "families");
+    for (int family = 0; family < TKN_FAMILIES; family++) {
+        if (families[family].calls == 0)
+            continue;
+        json_t *row = tkn_summing_row(self, table);
+        tkn_summing_set_text(self, row, "name", tkn_family_names[family]);
+        tkn_summing_set_count(self, row, "calls", families[family].calls);
+        tkn_summing_set_count(self, row, "total_ns", families[family].total_ns);
+    }
+    tkn_summing_sort(self, table, "-total_ns name");
+}
+
+typedef enum host_memory { HOST_UNKNOWN, HOST_PAGEABLE, HOST_NOT_PAGEABLE } host_memory;
+
+typedef struct traffic {
+    uint32_t name;
+    host_memory memory;
+    bool migration, unsized; /* the size of some copy is unknown */
+    int64_t calls, total_ns, bytes;
+} traffic;
+
+typedef TKN_VEC(traffic) traffics;
+
+static host_memory memory_of(const tkn_shape *shape)
+{
+    if (shape->from == TKN_STORAGE_PAGEABLE || shape->to == TKN_STORAGE_PAGEABLE)
+        return HOST_PAGEABLE;
+    return shape->from && shape->to ? HOST_NOT_PAGEABLE : HOST_UNKNOWN;
+}
+
+static tkn_status sum_copies(const tkn_trace *trace, tkn_keys *ids, traffics *all)
+{
+    const tkn_activity_table *work = &trace->activities;
+    for (size_t i = 0; i < work->count; i++) {
+        if (work->kind[i] != TKN_ACTIVITY_COPY)
+            continue;
+        const tkn_shape *shape = tkn_trace_shape(trace, work->shape[i]);
+        uint32_t id;
+        TKN_TRY(tkn_keys_id(ids, tkn_key_pair(work->name[i], memory_of(shape)), &id));
+        if (id >= all->count)
+            TKN_TRY(TKN_VEC_PUSH(all, (traffic){work->name[i], memory_of(shape),
+                                                shape->flags & TKN_SHAPE_MIGRATION}));
+        traffic *own = &all->items[id];
+        own->calls++;
+        own->unsized |= !(shape->flags & TKN_SHAPE_BYTES);
+        tkn_sum_add(&own->total_ns, work->end_ns[i] - work->start_ns[i]);
+        tkn_sum_add(&own->bytes, shape->bytes < INT64_MAX ? (int64_t)shape->bytes : INT64_MAX);
+    }
+    return TKN_OK;
+}
+
+static tkn_status add_copies(tkn_summing *self)
+{
+    tkn_keys ids = {0};
+    traffics all = {0};
+    const tkn_status status = sum_copies(self->trace, &ids, &all);
+    json_t *table = tkn_summing_table(self, "copies");
+    TKN_EACH (own, &all) {
+        const bool rated =
+            !own->unsized && own->bytes != TKN_SUM_OVERFLOW && own->total_ns != TKN_SUM_OVERFLOW;
+        json_t *row = tkn_summing_row(self, table);
+        tkn_summing_set_name(self, row, "name", own->name);
+        tkn_summing_set(self, row, "pageable",
+                        own->memory == HOST_UNKNOWN ? json_null()
+                                                    : json_boolean(own->memory == HOST_PAGEABLE));
+        tkn_summing_set(self, row, "unified", json_boolean(own->migration));
+        tkn_summing_set_count(self, row, "calls", own->calls);
+        tkn_summing_set_count(self, row, "total_ns", own->total_ns);
+        tkn_summing_set_count(self, row, "bytes", own->unsized ? -1 : own->bytes);
+        tkn_summing_set(
+            self, row, "bytes_per_second",
+            tkn_json_number(rated ? 1e9 * (double)own->bytes / (double)own->total_ns : NAN));
+    }
+    tkn_summing_sort(self, table, "-total_ns name pageable");
+    tkn_keys_free(&ids);
+    TKN_VEC_FREE(&all);
+    return status;
+}
+
+tkn_status tkn_summing_add_activities(tkn_summing *self)
+{
+    const tkn_activity_table *work = &self->trace->activities;
+    naming names = {0};
+    tkn_tally *tallies = NULL;
+    tkn_status status = name_rows(self->trace, &names);
+    const tkn_tally_input events = {work->count, work->start_ns, work->end_ns, work->name,
+                                    names.row_of};
+    if (status == TKN_OK)
+        status = tkn_tally_events(events, names.texts.entries.count, &tallies);
+    if (status == TKN_OK)
+        add_activities(self, &names, tallies);
+    free(tallies);
+    free(names.row_of);
+    tkn_interner_free(&names.texts);
+    return status == TKN_OK ? add_copies(self) : status;
+}

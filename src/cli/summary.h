@@ -1,0 +1,10 @@
+/* The summary of a trace, for the commands that end with one. */
+#pragma once
+
+#include <stdio.h>
+
+#include "trace/trace.h"
+
+/* Writes it as JSON to `json_path`, and prints the default tables on `text`. Either may be NULL.
+ * When the JSON goes to standard output ("-"), no text does. */
+tkn_status tkn_cli_summarize(const tkn_trace *trace, FILE *text, const char *json_path);

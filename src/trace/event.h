@@ -76,6 +76,7 @@ typedef enum tkn_sample_kind {
 #define TKN_COUNTER_DEVICE_BYTES "device_bytes" /* as the driver counts them */
 #define TKN_COUNTER_TENSOR_BYTES "tensor_bytes" /* as a framework's allocator does */
 #define TKN_COUNTER_GPU_FAULTS "gpu_page_fault_groups"
+#define TKN_COUNTER_GPU_FAULT_NS "gpu_page_fault_ns" /* how long those groups took */
 #define TKN_COUNTER_CPU_FAULTS "cpu_page_faults"
 
 /* The name of a pause that is Python's garbage collection. */

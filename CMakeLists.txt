@@ -44,6 +44,16 @@ string(REPLACE "\n" ";" cuda_folders "${cuda_folders}")
 add_library(cuda_headers INTERFACE)
 target_include_directories(cuda_headers SYSTEM INTERFACE ${cuda_folders})
 
+# nvprof's databases give API calls by number. Each list has lines such as [17] = "cudaGetDevice",
+foreach(api runtime driver)
+  find_file(CUPTI_${api}_IDS cupti_${api}_cbid.h PATHS ${cuda_folders} NO_DEFAULT_PATH REQUIRED)
+  set(entry "^ *CUPTI_[A-Z]+_TRACE_CBID_([_a-z][A-Za-z0-9_]*) *= *([0-9]+).*")
+  file(STRINGS ${CUPTI_${api}_IDS} names REGEX "${entry}")
+  list(TRANSFORM names REPLACE "${entry}" "[\\2] = \"\\1\",\n")
+  list(JOIN names "" names)
+  file(CONFIGURE OUTPUT generated/cupti_${api}_names.inc CONTENT "${names}")
+endforeach()
+
 find_package(Threads REQUIRED)
 # Shared, because the archive that Debian ships cannot go into a shared library.
 find_library(JANSSON jansson REQUIRED)
@@ -64,7 +74,7 @@ file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 list(REMOVE_ITEM core_sources ${cli_sources} ${recorder_sources})
 add_library(core OBJECT ${core_sources})
-target_include_directories(core PUBLIC include src)
+target_include_directories(core PUBLIC include src PRIVATE ${PROJECT_BINARY_DIR}/generated)
 target_compile_options(core PRIVATE "-Wa,-I${PROJECT_SOURCE_DIR}/src")
 target_link_libraries(core PUBLIC cuda_headers truekern_record ${JANSSON} ${IBERTY} ${ZLIB}
                                   ${ZSTD} ${SQLITE} m Threads::Threads ${CMAKE_DL_LIBS})

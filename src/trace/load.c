@@ -25,10 +25,17 @@ static bool is_nsys_rep(const char *head, size_t length)
     return memmem(head, length < 64 ? length : 64, mark, sizeof mark - 1) != NULL;
 }
 
+static bool is_sqlite(const char *head, size_t length)
+{
+    static const char mark[] = "SQLite format 3";
+    return length >= sizeof mark && memcmp(head, mark, sizeof mark) == 0;
+}
+
 static const struct reader {
     bool (*fits)(const char *head, size_t length);
     tkn_status (*read)(tkn_source *source, tkn_trace *trace, const char **format);
 } readers[] = {
+    {is_sqlite, tkn_read_sqlite},
     {is_nsys_rep, refuse_nsys_rep},
 };
 

@@ -1,0 +1,62 @@
+#include "trace/formats/formats.h"
+#include "trace/formats/sqlite/import.h"
+
+static const struct tool {
+    const char *table; /* that only its files have */
+    const char *format;
+    tkn_status (*import)(tkn_import *import);
+} tools[] = {
+    {"StringIds", "Nsight Systems", tkn_import_nsys},
+    {"StringTable", "nvprof", tkn_import_nvprof},
+};
+
+static tkn_status finish(tkn_import *import)
+{
+    tkn_trace *trace = import->trace;
+    const char *path = import->db.path;
+    for (size_t i = import->first_range; i < trace->ranges.count; i++)
+        if (trace->ranges.flags[i] & TKN_SPAN_OPEN)
+            trace->ranges.end_ns[i] = import->latest_ns;
+    if (import->strays > 0)
+        TKN_TRY(tkn_trace_warn(trace,
+                               "%s: %llu events do not say whose they are, and are counted with "
+                               "process %lld",
+                               path, (unsigned long long)import->strays,
+                               (long long)trace->processes.items[import->first_process].pid));
+    if (import->db.has_journal)
+        TKN_TRY(tkn_trace_warn(trace,
+                               "%s: the journal beside it was not read, so events may be missing; "
+                               "its writer is still at work, or was killed",
+                               path));
+    uint16_t process;
+    return tkn_import_process(import, TKN_DB_NULL, -1, &process);
+}
+
+static tkn_status import_by_tool(tkn_import *import, const char **format)
+{
+    for (size_t i = 0; i < TKN_COUNT(tools); i++) {
+        bool has;
+        TKN_TRY(tkn_db_has_table(&import->db, tools[i].table, &has));
+        if (!has)
+            continue;
+        *format = tools[i].format;
+        TKN_TRY(tools[i].import(import));
+        return finish(import);
+    }
+    return TKN_FAIL(TKN_ERROR_INPUT,
+                    "%s is a SQLite database, but no trace: it has neither Nsight Systems' table "
+                    "StringIds nor nvprof's StringTable",
+                    import->db.path);
+}
+
+tkn_status tkn_read_sqlite(tkn_source *source, tkn_trace *trace, const char **format)
+{
+    tkn_import import = {.trace = trace,
+                         .first_process = trace->processes.count,
+                         .first_range = trace->ranges.count};
+    tkn_status status = tkn_db_open(source, &import.db);
+    if (status == TKN_OK)
+        status = import_by_tool(&import, format);
+    tkn_import_free(&import);
+    return status;
+}

@@ -44,7 +44,7 @@ def softmax(rows: int) -> Launch:
     return lambda: torch.softmax(x, dim=1)
 
 
-# From 5 to 100 µs on Hopper.
+# From 4 to 100 µs on Hopper.
 KERNELS: dict[str, Callable[[], Launch]] = {
     "spin 5 µs": lambda: spin(5),
     "add 1Mi fp32": lambda: add(1 << 20),

@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "trace/formats/formats.h"
+#include "trace/formats/json/stream.h"
 
 static tkn_status refuse_nsys_rep(tkn_source *source, tkn_trace *trace, const char **format)
 {
@@ -37,6 +38,7 @@ static const struct reader {
 } readers[] = {
     {is_sqlite, tkn_read_sqlite},
     {is_nsys_rep, refuse_nsys_rep},
+    {tkn_stream_fits, tkn_read_json}, /* last, since it tries any long text */
 };
 
 static const struct reader *reader_for(const tkn_source *source)

@@ -1,0 +1,210 @@
+/* What GPU work was asked to do, from Kineto's arguments, from names, and from XLA's sentences. */
+#include "trace/formats/json/reader.h"
+#include "trace/formats/json/words.h"
+
+static tkn_status keep(tkn_json_reader *reader, const tkn_shape *shape, tkn_json_event *event)
+{
+    uint32_t id;
+    TKN_TRY(tkn_intern(&reader->trace->shapes, shape, sizeof *shape, &id));
+    event->shape = id;
+    return TKN_OK;
+}
+
+static uint32_t small(const tkn_fields *fields, int field)
+{
+    return (uint32_t)tkn_token_natural(tkn_field(fields, field), UINT32_MAX, 0);
+}
+
+static bool has(const tkn_fields *fields, int field)
+{
+    return tkn_token_natural(tkn_field(fields, field), INT64_MAX, -1) >= 0;
+}
+
+/* "[8, 16, 1]" or "8,16,1". Missing sizes are 1; anything else leaves all of them unknown. */
+static void read_sizes(tkn_token list, uint32_t sizes[3])
+{
+    uint64_t read[] = {1, 1, 1};
+    size_t count = 0;
+    for (const char *at = list.text, *end = at + list.length; at < end;) {
+        if (*at == '[' || *at == ']' || *at == ',' || (unsigned char)*at <= ' ') {
+            at++;
+            continue;
+        }
+        if (count == 3 || !tkn_is_digit(*at))
+            return;
+        for (read[count] = 0; at < end && tkn_is_digit(*at); at++)
+            if ((read[count] = read[count] * 10 + (uint64_t)(*at - '0')) > UINT32_MAX)
+                return;
+        count++;
+    }
+    for (size_t i = 0; count > 0 && i < 3; i++)
+        sizes[i] = (uint32_t)read[i];
+}
+
+/* Kineto's "Device Static" and XLA's "device_static" alike. */
+static uint8_t storage_of(const char *word, size_t length)
+{
+    for (uint8_t kind = TKN_STORAGE_KINDS - 1; kind > TKN_STORAGE_UNKNOWN; kind--) {
+        const char *known = tkn_json_storage_words[kind];
+        size_t same = 0;
+        while (same < length && known[same] &&
+               (word[same] == '_' ? ' ' : word[same] | ' ') == known[same])
+            same++;
+        if (!known[same])
+            return kind;
+    }
+    return TKN_STORAGE_UNKNOWN;
+}
+
+static uint8_t storage_in(tkn_token word)
+{
+    return storage_of(word.text, word.length);
+}
+
+static void read_bytes(tkn_token number, tkn_shape *shape)
+{
+    const int64_t bytes = tkn_token_natural(number, INT64_MAX, -1);
+    shape->bytes = bytes < 0 ? 0 : (uint64_t)bytes;
+    shape->flags |= bytes < 0 ? 0 : TKN_SHAPE_BYTES;
+}
+
+tkn_status tkn_json_kernel_shape(tkn_json_reader *reader, const tkn_fields *fields,
+                                 tkn_json_event *event)
+{
+    tkn_shape shape = {.local_bytes = small(fields, TKN_F_LOCAL),
+                       .context = small(fields, TKN_F_CONTEXT)};
+    read_sizes(tkn_field(fields, TKN_F_GRID), shape.grid);
+    read_sizes(tkn_field(fields, TKN_F_BLOCK), shape.block);
+    if (has(fields, TKN_F_REGISTERS) && has(fields, TKN_F_SHARED)) {
+        shape.flags =
+            TKN_SHAPE_RESOURCES | (has(fields, TKN_F_DYNAMIC_SHARED) ? TKN_SHAPE_SPLIT : 0);
+        shape.registers = small(fields, TKN_F_REGISTERS);
+        shape.shared_bytes = small(fields, TKN_F_SHARED);
+        shape.dynamic_shared_bytes = small(fields, TKN_F_DYNAMIC_SHARED);
+    }
+    return keep(reader, &shape, event);
+}
+
+tkn_status tkn_json_transfer_shape(tkn_json_reader *reader, const tkn_fields *fields,
+                                   tkn_json_event *event)
+{
+    tkn_shape shape = {
+        .context = small(fields, TKN_F_CONTEXT),
+        .from = storage_in(tkn_field(fields, TKN_F_FROM)),
+        .to = storage_in(tkn_field(fields, TKN_F_TO)),
+        .flags =
+            tkn_field(fields, TKN_F_MIGRATION).type == TKN_TOKEN_TRUE ? TKN_SHAPE_MIGRATION : 0,
+    };
+    read_bytes(tkn_field(fields, TKN_F_BYTES), &shape);
+    /* "Memcpy HtoD (Pageable -> Device)" and "Memset (Device)". */
+    const char *from = strchr(tkn_trace_name(reader->trace, event->name), '(');
+    const char *to = from ? strstr(from, "-> ") : NULL;
+    if (from)
+        shape.from = storage_of(from + 1, strlen(from + 1));
+    if (to)
+        shape.to = storage_of(to + 3, strlen(to + 3));
+    return keep(reader, &shape, event);
+}
+
+/* AMD's files have the sizes on the call, and not on the work. */
+tkn_status tkn_json_call_shape(tkn_json_reader *reader, const tkn_fields *fields,
+                               tkn_json_event *event)
+{
+    if (!(fields->present & (UINT64_C(1) << TKN_F_GRID | UINT64_C(1) << TKN_F_BYTES)))
+        return TKN_OK;
+    tkn_shape shape = {0};
+    read_bytes(tkn_field(fields, TKN_F_BYTES), &shape);
+    read_sizes(tkn_field(fields, TKN_F_GRID), shape.grid);
+    read_sizes(tkn_field(fields, TKN_F_BLOCK), shape.block);
+    /* These two count their grids in threads. */
+    const char *name = tkn_trace_name(reader->trace, event->name);
+    if (strcmp(name, "hipExtModuleLaunchKernel") == 0 ||
+        strcmp(name, "hipHccModuleLaunchKernel") == 0)
+        for (int i = 0; i < 3; i++)
+            shape.grid[i] =
+                shape.block[i]
+                    ? (uint32_t)(((uint64_t)shape.grid[i] + shape.block[i] - 1) / shape.block[i])
+                    : 0;
+    reader->calls_have_shapes = true;
+    return keep(reader, &shape, event);
+}
+
+/* The word after `label` in a sentence such as "regs:16 grid:1,1,1". */
+static tkn_token detail(tkn_token sentence, const char *label)
+{
+    const char *at = memmem(sentence.text, sentence.length, label, strlen(label));
+    if (!at)
+        return (tkn_token){.text = ""};
+    const char *end = sentence.text + sentence.length, *last = at += strlen(label);
+    while (last < end && *last != ' ' && *last != '\\')
+        last++;
+    return (tkn_token){at, (uint32_t)(last - at), TKN_TOKEN_STRING};
+}
+
+static void read_kernel_details(tkn_token sentence, tkn_shape *shape)
+{
+    read_sizes(detail(sentence, "grid:"), shape->grid);
+    read_sizes(detail(sentence, "block:"), shape->block);
+    const int64_t registers = tkn_token_natural(detail(sentence, "regs:"), INT32_MAX, -1);
+    const int64_t fixed = tkn_token_natural(detail(sentence, "static_shared:"), INT32_MAX, -1);
+    const int64_t dynamic = tkn_token_natural(detail(sentence, "dynamic_shared:"), INT32_MAX, -1);
+    if (registers < 0 || fixed < 0 || dynamic < 0)
+        return;
+    shape->flags = TKN_SHAPE_RESOURCES | TKN_SHAPE_SPLIT;
+    shape->registers = (uint32_t)registers;
+    shape->shared_bytes = (uint32_t)(fixed + dynamic);
+    shape->dynamic_shared_bytes = (uint32_t)dynamic;
+}
+
+tkn_status tkn_json_xla_shape(tkn_json_reader *reader, const tkn_fields *fields,
+                              tkn_json_event *event)
+{
+    const tkn_token copy = tkn_field(fields, TKN_F_COPY_DETAILS);
+    const tkn_token set = tkn_field(fields, TKN_F_MEMSET_DETAILS);
+    tkn_shape shape = {0};
+    if (event->likely_role == TKN_ROLE_KERNEL) {
+        read_kernel_details(tkn_field(fields, TKN_F_KERNEL_DETAILS), &shape);
+    } else if (event->likely_role == TKN_ROLE_COPY) {
+        read_bytes(detail(copy, "size:"), &shape);
+        shape.from = storage_in(detail(copy, "kind_src:"));
+        shape.to = storage_in(detail(copy, "kind_dst:"));
+    } else {
+        read_bytes(detail(set, "num_bytes:"), &shape);
+        shape.from = storage_in(detail(set, "kind:"));
+    }
+    return keep(reader, &shape, event);
+}
+
+#define DIRECTION(ours, xla, amd) \
+    {                             \
+        TKN_NAME_COPY(ours),      \
+        {                         \
+            ours, xla, amd        \
+        }                         \
+    }
+
+tkn_status tkn_json_rename_transfer(tkn_json_reader *reader, tkn_json_event *event)
+{
+    static const struct {
+        const char *name, *spellings[3];
+    } directions[] = {
+        DIRECTION("HtoD", "H2D", "HostToDevice"),
+        DIRECTION("DtoH", "D2H", "DeviceToHost"),
+        DIRECTION("DtoD", "D2D", "DeviceToDevice"),
+        DIRECTION("HtoH", "H2H", "HostToHost"),
+        DIRECTION("PtoP", "P2P", NULL),
+        DIRECTION("HtoA", NULL, NULL),
+        DIRECTION("AtoH", NULL, NULL),
+        DIRECTION("AtoA", NULL, NULL),
+        DIRECTION("AtoD", NULL, NULL),
+        DIRECTION("DtoA", NULL, NULL),
+    };
+    if (event->role == TKN_ROLE_MEMSET)
+        return tkn_trace_intern_string(reader->trace, TKN_NAME_MEMSET, &event->name);
+    const char *given = tkn_trace_name(reader->trace, event->name);
+    for (size_t i = 0; i < TKN_COUNT(directions); i++)
+        for (size_t k = 0; k < 3 && directions[i].spellings[k]; k++)
+            if (strstr(given, directions[i].spellings[k]))
+                return tkn_trace_intern_string(reader->trace, directions[i].name, &event->name);
+    return tkn_trace_intern_string(reader->trace, "[CUDA memcpy]", &event->name);
+}

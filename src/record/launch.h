@@ -1,0 +1,29 @@
+/* Runs a program with the recorder injected into each of its processes that starts CUDA. */
+#pragma once
+
+#include "record/run.h"
+#include "trace/trace.h"
+
+typedef struct tkn_launch {
+    char *const *command; /* ended by NULL */
+    /* A pattern of base/pattern.h, or a folder. NULL keeps no file. */
+    const char *output;
+    tkn_run_settings settings;
+    int kill_signal;       /* sent to the program when its capture is over; 0 lets it run on */
+    bool stdout_to_stderr; /* the program's */
+
+    /* Optional; both are called while the program runs. */
+    void (*on_process)(void *user, int64_t pid);
+    void (*on_notice)(void *user, const char *sentence);
+    void *user;
+} tkn_launch;
+
+typedef struct tkn_launch_outcome {
+    int64_t pid;
+    int exit_status; /* as a shell gives it */
+} tkn_launch_outcome;
+
+/* Waits for the program, and loads what was recorded; each process's `file` is where it is kept.
+ * When no process started CUDA, the trace has the program's own and a warning that says why.
+ * `outcome->pid` is 0 after an error unless the program ran. */
+tkn_status tkn_launch_run(const tkn_launch *launch, tkn_trace *trace, tkn_launch_outcome *outcome);

@@ -1,0 +1,82 @@
+/* The memory that a launcher shares with the processes of its run, and with `truekern capture`.
+ *
+ * It is an anonymous file of the launcher's, which the others open through /proc. So it needs no
+ * disk, and nothing is left behind however the run ends. */
+#pragma once
+
+#include <limits.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <sys/types.h>
+
+#include "base/vec.h"
+
+#define TKN_RUN_VARIABLE "TRUEKERN_RUN"
+
+typedef enum tkn_calls_wanted {
+    TKN_CALLS_THAT_MATTER,
+    TKN_CALLS_ALL,
+    TKN_CALLS_NONE,
+} tkn_calls_wanted;
+
+/* All zeros records everything that is recorded by default, from start to end. */
+typedef struct tkn_run_settings {
+    bool paused;      /* capture is off until something turns it on */
+    bool follows_api; /* cudaProfilerStart and cudaProfilerStop turn it on and off */
+    char range[256];  /* it is on within NVTX ranges of this NAME or NAME@DOMAIN; * is any domain */
+    bool once;        /* a process's first capture is its last */
+    int64_t delay_ns; /* after the launch, at which it is turned on */
+    int64_t duration_ns;
+    tkn_calls_wanted calls;
+    bool no_nvtx, no_stacks, no_unified;
+    bool unified; /* from the start, rather than from the first managed allocation */
+    bool cpu, torch;
+    bool keeps_files; /* never replace one */
+} tkn_run_settings;
+
+typedef enum tkn_member_state {
+    TKN_MEMBER_JOINING,
+    TKN_MEMBER_RECORDING, /* `pid` and `path` hold from here on */
+    TKN_MEMBER_RESTING,   /* capture is off and the file is whole */
+    TKN_MEMBER_ENDED,
+} tkn_member_state;
+
+typedef struct tkn_member {
+    _Atomic(tkn_member_state) state;
+    atomic_uint heard;     /* the latest request that it has carried out */
+    atomic_bool captured;  /* its capture has been on */
+    atomic_bool over;      /* and will not be again, unless that is requested */
+    atomic_int file_error; /* the errno at which it stopped writing */
+    pid_t pid;
+    char path[PATH_MAX];
+    char problem[256]; /* why the path is not as asked */
+} tkn_member;
+
+enum { TKN_MOST_MEMBERS = 4096 };
+
+typedef struct tkn_run {
+    uint64_t layout;
+    tkn_run_settings settings;
+    char output[PATH_MAX]; /* an absolute pattern */
+    int64_t start_ns;
+    atomic_uint request; /* counts up; odd asks for capture to be on, and even for off */
+    atomic_uint member_count; /* may pass TKN_MOST_MEMBERS */
+    tkn_member members[TKN_MOST_MEMBERS];
+} tkn_run;
+
+/* `address` is what others give to tkn_run_open, for as long as `descriptor` is open. */
+tkn_status tkn_run_create(tkn_run **run, int *descriptor, char address[PATH_MAX]);
+tkn_status tkn_run_open(const char *address, tkn_run **run);
+void tkn_run_close(tkn_run *run);
+
+/* Finds the run of the launcher or member `pid`, or with 0 the user's only run. */
+tkn_status tkn_run_find(pid_t pid, tkn_run **run);
+
+size_t tkn_run_member_count(const tkn_run *run);
+bool tkn_member_is_alive(const tkn_member *member);
+
+/* Turns capture on or off, and waits for the living members. False when one did not answer. */
+bool tkn_run_request(tkn_run *run, bool on);
+
+/* Takes a place for this process, and a file name that no other member has. NULL when full. */
+tkn_member *tkn_run_join(tkn_run *run, pid_t pid, int64_t rank);

@@ -93,3 +93,45 @@ void tkn_json_add_line(tkn_text *text, json_t *document)
 {
     add(text, document, JSON_COMPACT);
 }
+
+static int compare_values(const json_t *a, const json_t *b)
+{
+    if (json_is_string(a) && json_is_string(b))
+        return strcmp(json_string_value(a), json_string_value(b));
+    if (json_is_null(a) || json_is_null(b))
+        return json_is_null(a) - json_is_null(b);
+    const json_int_t x = json_is_true(a) + json_integer_value(a);
+    const json_int_t y = json_is_true(b) + json_integer_value(b);
+    return (x > y) - (x < y);
+}
+
+static int compare_rows(const void *a, const void *b, void *context)
+{
+    for (const char *keys = context; *keys;) {
+        char key[32] = "";
+        const bool descending = *keys == '-';
+        const size_t length = strcspn(keys += descending, " ");
+        memcpy(key, keys, length);
+        const int order = compare_values(json_object_get(*(json_t *const *)a, key),
+                                         json_object_get(*(json_t *const *)b, key));
+        if (order != 0)
+            return descending == (order > 0) ? -1 : 1;
+        keys += length + (keys[length] == ' ');
+    }
+    return 0;
+}
+
+bool tkn_json_sort(json_t *table, const char *keys)
+{
+    const size_t count = json_array_size(table);
+    json_t **rows = calloc(count + 1, sizeof *rows);
+    if (!rows)
+        return false;
+    for (size_t i = 0; i < count; i++)
+        rows[i] = json_incref(json_array_get(table, i));
+    qsort_r(rows, count, sizeof *rows, compare_rows, (void *)keys);
+    for (size_t i = 0; i < count; i++)
+        json_array_set_new(table, i, rows[i]);
+    free(rows);
+    return true;
+}

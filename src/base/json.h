@@ -26,3 +26,8 @@ void tkn_json_add_plain(tkn_text *text, const json_t *value);
 /* Add the document and a newline, and release it. NULL counts as a failed allocation. */
 void tkn_json_add_document(tkn_text *text, json_t *document);
 void tkn_json_add_line(tkn_text *text, json_t *document);
+
+/* Sorts an array of objects by the members `keys`, which stand between spaces and hold strings,
+ * integers or booleans. A minus before one puts the largest first, and null is largest. False
+ * without memory. */
+bool tkn_json_sort(json_t *table, const char *keys);

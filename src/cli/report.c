@@ -1,25 +1,225 @@
+#include <string.h>
+
+#include "analyze/filter.h"
+#include "analyze/summary.h"
+#include "base/file.h"
+#include "base/units.h"
 #include "cli/command.h"
 #include "cli/summary.h"
+#include "render/table.h"
+#include "trace/formats/formats.h"
 #include "trace/load.h"
 
 typedef struct settings {
-    const char *json;
+    const char *json, *csv, *sqlite;
+    tkn_words by;
+    tkn_count top, rank, device;
+    const char *from, *to;
+    tkn_filter filter;
 } settings;
+
+typedef struct report {
+    tkn_trace trace;
+    tkn_summary_view view;
+    json_t *summary;
+} report;
+
+static tkn_status write_json(const report *self, const char *path)
+{
+    tkn_text out = {0};
+    tkn_json_add_document(&out, json_incref(self->summary));
+    return tkn_cli_write(path, &out);
+}
+
+static tkn_status write_csv(const report *self, const char *path)
+{
+    tkn_text out = {0};
+    tkn_render_summary_csv(self->summary, &self->view, &out);
+    return tkn_cli_write(path, &out);
+}
+
+static tkn_status build_sqlite(const void *trace, const char *path)
+{
+    return tkn_write_sqlite(trace, path);
+}
+
+static tkn_status write_sqlite(const report *self, const char *path)
+{
+    return tkn_file_build(path, build_sqlite, &self->trace);
+}
+
+static const struct export
+{
+    const char *option;
+    size_t offset; /* of its path in the settings */
+    tkn_status (*write)(const report *self, const char *path);
+}
+exports[] = {
+    {"--json", offsetof(settings, json), write_json},
+    {"--csv", offsetof(settings, csv), write_csv},
+    {"--sqlite", offsetof(settings, sqlite), write_sqlite},
+};
+
+/* NULL when the export was not asked for. */
+static const char *path_of(const settings *self, size_t export)
+{
+    return *(const char *const *)((const char *)self + exports[export].offset);
+}
+
+static bool is_standard_output(const char *path)
+{
+    return path &&
+           (strcmp(path, "-") == 0 || !strcmp(path, "/dev/stdout") || !strcmp(path, "/dev/fd/1"));
+}
+
+static tkn_status check_apart(const settings *self)
+{
+    for (size_t i = 0; i < TKN_COUNT(exports); i++) {
+        for (size_t j = 0; j < i; j++) {
+            const char *a = path_of(self, j), *b = path_of(self, i);
+            const bool shown = is_standard_output(a) && is_standard_output(b);
+            if (shown || (a && b && tkn_file_same(a, b)))
+                return TKN_FAIL(TKN_ERROR_INPUT, "%s and %s cannot both write to %s",
+                                exports[j].option, exports[i].option,
+                                shown ? "standard output" : b);
+        }
+    }
+    return TKN_OK;
+}
+
+static tkn_status check_spared(const settings *self, const char *input)
+{
+    for (size_t i = 0; i < TKN_COUNT(exports); i++) {
+        const char *path = path_of(self, i);
+        if (path && tkn_file_same(strcmp(path, "-") == 0 ? "/dev/stdout" : path,
+                                  strcmp(input, "-") == 0 ? "/dev/stdin" : input))
+            return TKN_FAIL(TKN_ERROR_INPUT, "%s would overwrite the trace %s", exports[i].option,
+                            input);
+    }
+    return TKN_OK;
+}
+
+static tkn_status load(const settings *self, const tkn_words *paths, tkn_trace *trace)
+{
+    if (paths->count == 0)
+        return TKN_FAIL(TKN_ERROR_INPUT, "report needs a trace: a file, a folder, or - to read one "
+                                         "from standard input");
+    TKN_EACH (path, paths)
+        TKN_TRY(check_spared(self, *path));
+    TKN_EACH (path, paths)
+        TKN_TRY(tkn_trace_load(trace, *path));
+    /* Only now is it known which files of a folder are traces. */
+    TKN_EACH (process, &trace->processes)
+        TKN_TRY(check_spared(self, tkn_trace_name(trace, process->file)));
+    return TKN_OK;
+}
+
+static tkn_status parse_time(const char *option, const char *text, bool may_be_zero, int64_t *ns)
+{
+    if (!text)
+        return TKN_OK;
+    const char *unit = text + strspn(text, "0.");
+    if (may_be_zero && *text == '0' && strspn(unit, "numsi") == strlen(unit))
+        return TKN_OK;
+    const tkn_status status = tkn_parse_duration(text, ns);
+    return status == TKN_OK ? TKN_OK : TKN_FAIL(status, "%s: %s", option, tkn_error_message());
+}
+
+static tkn_status settle(settings *self, tkn_summary_view *view)
+{
+    tkn_filter *filter = &self->filter;
+    TKN_EACH (words, &self->by)
+        TKN_TRY(tkn_summary_view_choose(view, *words));
+    view->top = self->top.given && self->top.value == 0 ? SIZE_MAX : self->top.value;
+    filter->by_rank = self->rank.given;
+    filter->rank = (int64_t)self->rank.value;
+    filter->by_device = self->device.given;
+    filter->device = (int64_t)self->device.value;
+    TKN_TRY(parse_time("--from", self->from, true, &filter->from_ns));
+    TKN_TRY(parse_time("--to", self->to, false, &filter->to_ns));
+    if (filter->to_ns > 0 && filter->to_ns <= filter->from_ns)
+        return TKN_FAIL(TKN_ERROR_INPUT, "--to %s is not after --from %s", self->to, self->from);
+    if (filter->same_thread && filter->ranges.count == 0)
+        return TKN_FAIL(TKN_ERROR_INPUT, "--same-thread needs --range");
+    return check_apart(self);
+}
+
+static tkn_status summarize(const settings *self, report *made)
+{
+    const tkn_summary_opts opts = {.shapes = tkn_summary_view_has(&made->view, "operator_shapes"),
+                                   .work_hidden = tkn_filter_hides_work(&self->filter)};
+    json_t *account;
+    TKN_TRY(tkn_filter_apply(&self->filter, &made->trace, &account));
+    tkn_status status = tkn_trace_summarize(&made->trace, opts, &made->summary);
+    if (status == TKN_OK && json_object_set(made->summary, "filter", account) != 0)
+        status = TKN_NO_MEMORY();
+    json_decref(account);
+    return status;
+}
+
+static tkn_status make_report(settings *self, const tkn_words *paths, report *made)
+{
+    TKN_TRY(settle(self, &made->view));
+    TKN_TRY(load(self, paths, &made->trace));
+    TKN_TRY(summarize(self, made));
+    size_t shown = TKN_COUNT(exports);
+    for (size_t i = 0; i < TKN_COUNT(exports); i++) {
+        if (path_of(self, i))
+            TKN_TRY(exports[i].write(made, path_of(self, i)));
+        shown = is_standard_output(path_of(self, i)) ? i : shown;
+    }
+    if (shown == TKN_COUNT(exports))
+        return tkn_cli_print_summary(made->summary, made->view, stdout);
+    /* Only the JSON has room for the warnings, and whoever reads the figures must see them. */
+    if (exports[shown].write == write_json)
+        return TKN_OK;
+    made->view.cautions_only = true;
+    return tkn_cli_print_summary(made->summary, made->view, stderr);
+}
 
 static int run(void *chosen, const tkn_words *words)
 {
-    const settings *self = chosen;
-    tkn_trace trace = {0};
-    tkn_status status = words->count ? TKN_OK : TKN_FAIL(TKN_ERROR_INPUT, "report needs a trace");
-    for (size_t i = 0; status == TKN_OK && i < words->count; i++)
-        status = tkn_trace_load(&trace, words->items[i]);
-    if (status == TKN_OK)
-        status = tkn_cli_summarize(&trace, stdout, self->json);
-    tkn_trace_free(&trace);
+    report made = {0};
+    const tkn_status status = make_report(chosen, words, &made);
+    json_decref(made.summary);
+    tkn_trace_free(&made.trace);
     return status == TKN_OK ? TKN_EXIT_FINE : tkn_cli_fail(status);
 }
 
-static const tkn_option options[] = {TKN_JSON_OPTION(settings), {0}};
+static void add_help(tkn_text *out)
+{
+    tkn_text words = {0};
+    for (const char *const *word = tkn_summary_table_words; *word; word++)
+        tkn_text_join(&words, ", ", *word);
+    tkn_text_add(&words, "; or all");
+    tkn_text_add(out, "\ntables:\n  ");
+    tkn_render_wrapped(out, tkn_text_get(&words), 2);
+    tkn_text_add(out, "\nA TRACE is a .tkn file, PyTorch's or JAX's JSON, a database of Nsight "
+                      "Systems or nvprof, or a\nfolder of them; plain, gzip or zstd.\n");
+    tkn_text_free(&words);
+}
+
+#define AT(member) offsetof(settings, member)
+
+static const tkn_option options[] = {
+    {"by", TKN_OPTION_LIST, AT(by), "TABLE,...", "show these tables instead of the usual ones"},
+    {"top", TKN_OPTION_COUNT, AT(top), "N", "rows of each table; 0 is all"},
+    {"from", TKN_OPTION_TEXT, AT(from), "TIME",
+     "keep what starts this long after the first event, or later"},
+    {"to", TKN_OPTION_TEXT, AT(to), "TIME", "keep what starts before this"},
+    {"range", TKN_OPTION_LIST, AT(filter.ranges), "NAME",
+     "keep what a process called and launched while this range was open; * is any text"},
+    {"same-thread", TKN_OPTION_FLAG, AT(filter.same_thread), NULL,
+     "with --range, only what the range's own thread did"},
+    {"name", TKN_OPTION_LIST, AT(filter.names), "TEXT",
+     "keep kernels, calls, ranges and operators with this in their name"},
+    {"rank", TKN_OPTION_COUNT, AT(rank), "N", "keep this rank's events"},
+    {"device", TKN_OPTION_COUNT, AT(device), "N", "keep only this GPU's work"},
+    TKN_JSON_OPTION(settings),
+    {"csv", TKN_OPTION_OUTPUT, AT(csv), "FILE", "write every row of the tables as CSV"},
+    {"sqlite", TKN_OPTION_OUTPUT, AT(sqlite), "FILE", "write the events as an SQLite database"},
+    {0},
+};
 
 const tkn_command tkn_command_report = {
     .name = "report",
@@ -28,5 +228,6 @@ const tkn_command tkn_command_report = {
     .options = options,
     .settings_bytes = sizeof(settings),
     .takes_words = true,
+    .add_help = add_help,
     .run = run,
 };

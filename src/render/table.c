@@ -113,14 +113,14 @@ void tkn_table_finish(tkn_table *table, tkn_style style, tkn_text *out)
     TKN_VEC_FREE(&table->right_aligned);
 }
 
-void tkn_render_wrapped(tkn_text *out, const char *text, size_t indent)
+static void wrap(tkn_text *out, const char *text, size_t indent, size_t page_width)
 {
     char *safe = escape(text, TKN_STYLE_TEXT), *rest = safe;
     out->failed |= !safe;
     size_t used = indent;
     for (const char *word; (word = strsep(&rest, " "));) {
         const size_t width = tkn_string_width(word);
-        if (used > indent && used + 1 + width > PAGE_WIDTH) {
+        if (used > indent && used + 1 + width > page_width) {
             tkn_text_addf(out, "\n%*s", (int)indent, "");
             used = indent;
         }
@@ -131,11 +131,21 @@ void tkn_render_wrapped(tkn_text *out, const char *text, size_t indent)
     free(safe);
 }
 
+void tkn_render_wrapped(tkn_text *out, const char *text, size_t indent)
+{
+    wrap(out, text, indent, PAGE_WIDTH);
+}
+
+void tkn_render_item_within(tkn_text *out, const char *label, const char *text, size_t width)
+{
+    tkn_text_addf(out, "%-*s", LABEL_WIDTH, label);
+    wrap(out, text, LABEL_WIDTH, width);
+}
+
 void tkn_render_item(tkn_text *out, tkn_style style, const char *label, const char *text)
 {
     if (style == TKN_STYLE_TEXT) {
-        tkn_text_addf(out, "%-*s", LABEL_WIDTH, label);
-        tkn_render_wrapped(out, text, LABEL_WIDTH);
+        tkn_render_item_within(out, label, text, PAGE_WIDTH);
         return;
     }
     char *safe = escape(text, style);

@@ -17,7 +17,7 @@ static void add_text(tkn_text *out, const char *text)
 }
 
 /* A list goes in one cell: numbers between spaces, strings and kernels' names between bars. */
-static void add_value(tkn_text *out, const json_t *value)
+void tkn_csv_add_cell(tkn_text *out, const json_t *value)
 {
     if (json_is_object(value)) {
         char *compact = json_dumps(value, JSON_COMPACT);
@@ -50,7 +50,7 @@ static void add_row(tkn_text *out, const tkn_result *result, json_t *param_keys)
         if (field->offset != offsetof(tkn_result, params)) {
             json_t *cell = result ? tkn_result_get(result, field) : json_string(field->name);
             tkn_text_add(out, i ? "," : "");
-            add_value(out, cell);
+            tkn_csv_add_cell(out, cell);
             json_decref(cell);
             continue;
         }
@@ -60,7 +60,7 @@ static void add_row(tkn_text *out, const tkn_result *result, json_t *param_keys)
             json_t *cell = result ? json_incref(json_object_get(result->params, key))
                                   : tkn_json_stringf("%s.%s", field->name, key);
             tkn_text_add(out, ",");
-            add_value(out, cell);
+            tkn_csv_add_cell(out, cell);
             json_decref(cell);
         }
     }

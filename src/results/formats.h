@@ -12,3 +12,6 @@ tkn_status tkn_results_from_json(const json_t *document, tkn_results *results);
 void tkn_results_write_json(const tkn_results *results, tkn_text *out);
 void tkn_results_write_csv(const tkn_results *results, tkn_text *out);
 void tkn_results_write_gbench(const tkn_results *results, tkn_text *out);
+
+/* One cell, without its comma. Text stays text, and NULL or null leaves it empty. */
+void tkn_csv_add_cell(tkn_text *out, const json_t *value);

@@ -1,6 +1,5 @@
 /* The document, and the order in which the parts fill it. */
 #include <math.h>
-#include <string.h>
 
 #include "analyze/summary/parts.h"
 
@@ -56,46 +55,9 @@ void tkn_summing_set_process(tkn_summing *self, json_t *row, uint16_t process)
     tkn_summing_set_count(self, row, "rank", self->trace->processes.items[process].rank);
 }
 
-static int compare_values(const json_t *a, const json_t *b)
-{
-    if (json_is_string(a) && json_is_string(b))
-        return strcmp(json_string_value(a), json_string_value(b));
-    if (json_is_null(a) || json_is_null(b))
-        return json_is_null(a) - json_is_null(b);
-    const json_int_t x = json_is_true(a) + json_integer_value(a);
-    const json_int_t y = json_is_true(b) + json_integer_value(b);
-    return (x > y) - (x < y);
-}
-
-static int compare_rows(const void *a, const void *b, void *context)
-{
-    for (const char *keys = context; *keys;) {
-        char key[32] = "";
-        const bool descending = *keys == '-';
-        const size_t length = strcspn(keys += descending, " ");
-        memcpy(key, keys, length);
-        const int order = compare_values(json_object_get(*(json_t *const *)a, key),
-                                         json_object_get(*(json_t *const *)b, key));
-        if (order != 0)
-            return descending == (order > 0) ? -1 : 1;
-        keys += length + (keys[length] == ' ');
-    }
-    return 0;
-}
-
 void tkn_summing_sort(tkn_summing *self, json_t *table, const char *keys)
 {
-    const size_t count = json_array_size(table);
-    json_t **rows = (json_t **)calloc(count + 1, sizeof *rows);
-    self->failed |= !rows;
-    if (!rows)
-        return;
-    for (size_t i = 0; i < count; i++)
-        rows[i] = json_incref(json_array_get(table, i));
-    qsort_r(rows, count, sizeof *rows, compare_rows, (void *)keys);
-    for (size_t i = 0; i < count; i++)
-        json_array_set_new(table, i, rows[i]);
-    free(rows);
+    self->failed |= !tkn_json_sort(table, keys);
 }
 
 void tkn_summing_warn(tkn_summing *self, const char *format, ...)
@@ -116,6 +78,8 @@ static tkn_status add_parts(tkn_summing *self)
     TKN_TRY(tkn_summing_add_devices(self));
     TKN_TRY(tkn_summing_add_activities(self));
     TKN_TRY(tkn_summing_add_spans(self));
+    TKN_TRY(tkn_summing_add_counters(self));
+    TKN_TRY(tkn_summing_add_samples(self));
     if (self->overflowed)
         tkn_summing_warn(self, "some sums pass what 64 bits hold and are given as unknown; the "
                                "trace's times or sizes are probably damaged");

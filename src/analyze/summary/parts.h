@@ -40,8 +40,7 @@ void tkn_summing_set_tally(tkn_summing *self, json_t *row, const tkn_tally *tall
 /* `process` and `rank`. */
 void tkn_summing_set_process(tkn_summing *self, json_t *row, uint16_t process);
 
-/* By the keys in turn, between spaces. A minus before one puts the largest first. Null is largest.
- */
+/* As tkn_json_sort. */
 void tkn_summing_sort(tkn_summing *self, json_t *table, const char *keys);
 
 void tkn_summing_warn(tkn_summing *self, const char *format, ...) TKN_PRINTF(2, 3);

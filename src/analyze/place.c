@@ -1,0 +1,148 @@
+#include "analyze/place.h"
+
+#include <string.h>
+
+#include "base/demangle.h"
+
+/* From the frame that says most to the one that says least. */
+typedef enum nearness {
+    OWN_LINE,
+    OWN_FUNCTION, /* built without line numbers */
+    APPLICATION,  /* an installed package that is no framework, such as a server */
+    FRAMEWORK,
+    OWN_ADDRESS,
+    PYTHON_ITSELF,
+    LIBRARY,
+    NOTHING,
+} nearness;
+
+/* Lists end with NULL. An entry that starts with ^ must start the text. */
+static bool has_one(const char *text, const char *const *list)
+{
+    for (; *list; list++)
+        if (**list == '^' ? strncmp(text, *list + 1, strlen(*list + 1)) == 0
+                          : strstr(text, *list) != NULL)
+            return true;
+    return false;
+}
+
+static const char *const installed[] = {"site-packages/", "dist-packages/", NULL};
+
+static nearness judge_python(const char *file)
+{
+    static const char *const frameworks[] = {"-packages/torch/",    "-packages/jax/",
+                                             "-packages/jaxlib/",   "-packages/cupy",
+                                             "-packages/triton/",   "-packages/numba",
+                                             "-packages/numpy/",    "-packages/tensorflow/",
+                                             "-packages/cuda/",     "-packages/nvtx/",
+                                             "/torchinductor_",     "^<eval_with_key>",
+                                             "-packages/truekern/", NULL};
+    static const char *const standard[] = {"/lib/python2", "/lib/python3", "/lib64/python3",
+                                           "^<frozen ", NULL};
+    if (has_one(file, frameworks))
+        return FRAMEWORK;
+    if (has_one(file, installed))
+        return APPLICATION;
+    /* An installed command is a few lines that call into its package. */
+    const char *bin = strstr(file, "/bin/");
+    const bool launcher = bin && !strpbrk(bin + strlen("/bin/"), "/.");
+    return launcher || has_one(file, standard) ? PYTHON_ITSELF : OWN_LINE;
+}
+
+static bool is_library(const char *module)
+{
+    static const char *const folders[] = {
+        "^/lib/",           "^/lib64/",   "^/usr/lib/",    "^/usr/lib64/",
+        "^/usr/local/cuda", "^/opt/rocm", "/lib-dynload/", NULL};
+    static const char *const files[] = {
+        "^libcuda",     "^libcublas",  "^libcudnn",    "^libcupti",
+        "^libcufft",    "^libcurand",  "^libcusolver", "^libcusparse",
+        "^libcutensor", "^libnvrtc",   "^libnvidia",   "^libnvJit",
+        "^libnvTools",  "^libnvinfer", "^libnccl",     "^libtorch",
+        "^libc10",      "^libpython",  "^python",      "^libc.so",
+        "^libc-",       "^libm.so",    "^libstdc++",   "^libgcc_s",
+        "^libpthread",  "^libgomp",    "^libffi",      "^ld-linux",
+        "^[vdso]",      "^linux-vdso", "^libtruekern", NULL};
+    const char *slash = strrchr(module, '/');
+    return has_one(module, folders) || has_one(module, installed) ||
+           has_one(slash ? slash + 1 : module, files);
+}
+
+/* The CUDA runtime is linked into programs, so only its functions' names give it away. */
+static bool is_runtime(const char *function)
+{
+    static const char *const names[] = {
+        "^__cuda", "^libcudart_static", "6cudart",   "^cudart::", "^_start", "^__libc_", "^_ZNSt",
+        "^std::",  "^_ZN6thrust",       "^thrust::", "^_ZN3cub",  "^cub::",  NULL};
+    /* The runtime's C++ wrappers, such as cudaMalloc<float>, come mangled. */
+    if (strncmp(function, "_Z", 2) == 0 && function[2] != 'N')
+        function += 2 + strspn(function + 2, "L0123456789");
+    const size_t vendor = !strncmp(function, "cuda", 4) ? 4 : !strncmp(function, "cu", 2) ? 2 : 0;
+    return (vendor && function[vendor] >= 'A' && function[vendor] <= 'Z') ||
+           has_one(function, names);
+}
+
+static nearness judge(const tkn_trace *trace, const tkn_frame *frame)
+{
+    static const char *const headers[] = {"^/usr/include/",
+                                          "^/usr/local/cuda",
+                                          "/include/c++/",
+                                          "/include/crt/",
+                                          "/include/cuda/",
+                                          "/include/thrust/",
+                                          "/include/cub/",
+                                          "/include/cccl/",
+                                          "cuda_runtime.h",
+                                          "tmpxft_",
+                                          ".cudafe1.",
+                                          "/sysdeps/",
+                                          NULL};
+    const char *file = tkn_trace_name(trace, frame->file);
+    const char *function = tkn_trace_name(trace, frame->function);
+    const char *module = tkn_trace_name(trace, frame->module);
+    if (frame->address == 0 && *file)
+        return judge_python(file);
+    if (!*module && !*function && !*file)
+        return NOTHING;
+    if (is_library(module) || has_one(file, headers) || has_one(file, installed) ||
+        strstr(function, "__device_stub__"))
+        return LIBRARY;
+    if (*file && frame->line > 0)
+        return OWN_LINE;
+    return !*function ? OWN_ADDRESS : is_runtime(function) ? LIBRARY : OWN_FUNCTION;
+}
+
+const tkn_frame *tkn_place_of(const tkn_trace *trace, uint32_t stack)
+{
+    size_t depth;
+    const uint32_t *frames = tkn_trace_stack(trace, stack, &depth);
+    const tkn_frame *best = NULL;
+    nearness nearest = NOTHING;
+    for (size_t i = 0; i < depth && nearest != OWN_LINE; i++) {
+        const tkn_frame *frame = &trace->frames.items[frames[i]];
+        const nearness own = judge(trace, frame);
+        if (own < nearest) {
+            best = frame;
+            nearest = own;
+        }
+    }
+    return best;
+}
+
+void tkn_place_add(tkn_text *text, const tkn_trace *trace, const tkn_frame *frame)
+{
+    const char *file = tkn_trace_name(trace, frame->file);
+    tkn_text_add(text, *file ? file : tkn_trace_name(trace, frame->module));
+    if (*file && frame->line > 0)
+        tkn_text_addf(text, ":%u", frame->line);
+    else if (!frame->function && frame->address)
+        tkn_text_addf(text, "+0x%llx", (unsigned long long)frame->address);
+    if (!frame->function)
+        return;
+    char *function = tkn_demangle(tkn_trace_name(trace, frame->function));
+    text->failed |= !function;
+    tkn_text_add(text, *file || frame->module ? " (" : "");
+    tkn_name_add_bare(text, function ? function : "");
+    tkn_text_add(text, *file || frame->module ? ")" : "");
+    free(function);
+}

@@ -1,0 +1,187 @@
+/* One table of the summary, fitted to the terminal. */
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/units.h"
+#include "render/names.h"
+#include "render/summary/tables.h"
+#include "render/table.h"
+
+enum { WIDE_TERMINAL = 120, LEAST_LABEL = 24, GAP = 2 };
+
+typedef struct layout {
+    const tkn_summary_table *table;
+    const json_t *rows;
+    size_t shown;
+    const tkn_summary_column *columns[TKN_MOST_COLUMNS];
+    double wholes[TKN_MOST_COLUMNS]; /* what shares are of */
+    size_t column_count, label_width;
+} layout;
+
+double tkn_summary_sum(const json_t *rows, const char *key, size_t first)
+{
+    double sum = 0;
+    for (size_t i = first; i < json_array_size(rows); i++)
+        sum += tkn_json_get_number(json_array_get(rows, i), key);
+    return sum;
+}
+
+static tkn_label format_number(tkn_cell cell, double value, double whole)
+{
+    if (cell == TKN_CELL_TIME)
+        return tkn_label_time(value);
+    if (cell == TKN_CELL_BYTES)
+        return tkn_label_bytes(value);
+    if (cell == TKN_CELL_RATE)
+        return tkn_label_rate(value, "B/s");
+    if (cell == TKN_CELL_COUNT || cell == TKN_CELL_ID)
+        return tkn_label_whole(value, "");
+    return tkn_label_percent(whole > 0 ? value / whole : NAN);
+}
+
+static bool is_estimated(const layout *self, size_t first, size_t end)
+{
+    for (size_t i = first; i < end; i++)
+        if (json_is_true(json_object_get(json_array_get(self->rows, i), "estimated")))
+            return true;
+    return false;
+}
+
+/* The row after the shown ones stands for the rest. */
+static tkn_label cell_at(const layout *self, size_t at, size_t index)
+{
+    const tkn_summary_column *column = self->columns[index];
+    const json_t *row = json_array_get(self->rows, at), *value = json_object_get(row, column->key);
+    const bool rest = at == self->shown;
+    tkn_label label = {"-"};
+    if (rest && !(column->flags & TKN_COLUMN_ADDS))
+        return label;
+    if (column->cell == TKN_CELL_TEXT || column->cell == TKN_CELL_YES_NO) {
+        const char *text = json_is_string(value) ? json_string_value(value)
+                           : json_is_null(value) ? "-"
+                           : json_is_true(value) ? "yes"
+                                                 : "no";
+        snprintf(label.text, sizeof label.text, "%s", text);
+        return label;
+    }
+    const double number =
+        rest ? tkn_summary_sum(self->rows, column->key, at) : tkn_json_get_number(row, column->key);
+    const tkn_label plain =
+        format_number(column->cell, number,
+                      column->cell == TKN_CELL_RATIO ? tkn_json_get_number(row, column->other)
+                                                     : self->wholes[index]);
+    const bool rough =
+        number > 0 && is_estimated(self, at, rest ? json_array_size(self->rows) : at + 1);
+    snprintf(label.text, sizeof label.text, "%s%.46s", rough ? "~" : "", plain.text);
+    return label;
+}
+
+static bool is_needed(const layout *self, const tkn_summary_column *column, size_t width)
+{
+    if (column->flags & TKN_COLUMN_WIDE && width < WIDE_TERMINAL)
+        return false;
+    for (size_t i = 0; i < self->shown; i++) {
+        const json_t *row = json_array_get(self->rows, i),
+                     *value = json_object_get(row, column->key);
+        if (!(column->flags & TKN_COLUMN_RARE)
+                ? !json_is_null(value)
+                : json_integer_value(value) != 0 &&
+                      !(column->other && json_equal(value, json_object_get(row, column->other))))
+            return true;
+    }
+    return false;
+}
+
+static void lay_out(layout *self, const json_t *document, size_t width)
+{
+    const size_t lines = self->shown + (self->shown < json_array_size(self->rows));
+    size_t used = 0;
+    for (size_t i = 0; i < TKN_MOST_COLUMNS && self->table->columns[i].key; i++) {
+        const tkn_summary_column *column = &self->table->columns[i];
+        if (!is_needed(self, column, width))
+            continue;
+        const size_t index = self->column_count++;
+        self->columns[index] = column;
+        self->wholes[index] = column->cell != TKN_CELL_SHARE ? 1
+                              : column->other ? tkn_json_get_number(document, column->other)
+                                              : tkn_summary_sum(self->rows, column->key, 0);
+        size_t widest = tkn_string_width(column->heading);
+        for (size_t at = 0; at < lines; at++) {
+            const size_t own = tkn_string_width(cell_at(self, at, index).text);
+            widest = own > widest ? own : widest;
+        }
+        used += widest + GAP;
+    }
+    self->label_width = width > used + LEAST_LABEL ? width - used : LEAST_LABEL;
+}
+
+static const char *label_of(const tkn_summary_table *table, const json_t *row)
+{
+    for (const char *const *key = table->labels; *key; key++) {
+        const char *label = tkn_json_get_string(row, *key);
+        if (label)
+            return *label ? label : "(no name)";
+    }
+    return "-";
+}
+
+static void add_label(const layout *self, const json_t *row, tkn_text *out)
+{
+    const char *aside = self->table->aside ? tkn_json_get_string(row, self->table->aside) : NULL;
+    tkn_text whole = {0};
+    tkn_text_add(&whole, label_of(self->table, row));
+    if (aside)
+        tkn_text_addf(&whole, " (%s)", aside);
+    if (self->table->label_kind == TKN_LABEL_PATH && !tkn_json_get_string(row, "command"))
+        tkn_name_add_path(out, tkn_text_get(&whole), self->label_width);
+    else
+        tkn_name_add_cut(out, tkn_text_get(&whole), self->label_width);
+    out->failed |= whole.failed;
+    tkn_text_free(&whole);
+}
+
+static void make_labels(const layout *self, const char **names, tkn_text *labels)
+{
+    for (size_t i = 0; i < self->shown; i++) {
+        names[i] = label_of(self->table, json_array_get(self->rows, i));
+        if (self->table->label_kind != TKN_LABEL_KERNEL)
+            add_label(self, json_array_get(self->rows, i), &labels[i]);
+    }
+    if (self->table->label_kind == TKN_LABEL_KERNEL)
+        tkn_names_shorten(names, self->shown, self->label_width, labels);
+    if (self->shown < json_array_size(self->rows))
+        tkn_text_addf(&labels[self->shown], "(%zu more)",
+                      json_array_size(self->rows) - self->shown);
+}
+
+void tkn_summary_add_rows(const tkn_summary_table *table, const json_t *document,
+                          const json_t *rows, size_t top, size_t width, tkn_text *out)
+{
+    const size_t count = json_array_size(rows);
+    layout self = {table, rows, count < top ? count : top};
+    const char **names = calloc(self.shown + 1, sizeof *names);
+    tkn_text *labels = calloc(self.shown + 1, sizeof *labels);
+    tkn_table cells = {.failed = !names || !labels};
+    lay_out(&self, document, width);
+    for (size_t i = 0; i < self.column_count; i++)
+        tkn_table_column(&cells, self.columns[i]->heading, self.columns[i]->cell != TKN_CELL_TEXT);
+    tkn_table_column(&cells, table->heading, false);
+    if (names && labels)
+        make_labels(&self, names, labels);
+    for (size_t at = 0; names && labels && at < self.shown + (self.shown < count); at++) {
+        for (size_t i = 0; i < self.column_count; i++) {
+            const bool blank = at == self.shown && !(self.columns[i]->flags & TKN_COLUMN_ADDS);
+            tkn_table_cell(&cells, "%s", blank ? "" : cell_at(&self, at, i).text);
+        }
+        tkn_table_cell(&cells, "%s",
+                       *table->labels || at == self.shown ? tkn_text_get(&labels[at]) : "");
+        cells.failed |= labels[at].failed;
+        tkn_text_free(&labels[at]);
+    }
+    tkn_table_finish(&cells, TKN_STYLE_TEXT, out);
+    if (is_estimated(&self, 0, count))
+        tkn_text_add(out, "~ is estimated from samples\n");
+    free(names);
+    free(labels);
+}

@@ -1,0 +1,144 @@
+/* Which tables a view has, and which of their rows. */
+#include <math.h>
+#include <string.h>
+
+#include "render/summary/tables.h"
+#include "results/formats.h"
+
+enum { ASKED_TOP = 25 };
+
+/* Threads are kept within their processes. */
+static json_t *gather_threads(const json_t *document)
+{
+    json_t *rows = json_array(), *process, *thread;
+    int failed = !rows;
+    size_t i, j;
+    json_array_foreach (json_object_get(document, "processes"), i, process) {
+        json_array_foreach (json_object_get(process, "threads"), j, thread) {
+            json_t *row = json_pack("{sO sO}", "process", json_object_get(process, "process"),
+                                    "rank", json_object_get(process, "rank"));
+            failed |= json_object_update(row, thread);
+            failed |= json_array_append_new(rows, row);
+        }
+    }
+    if (failed || !tkn_json_sort(rows, "-cpu_ns process id")) {
+        json_decref(rows);
+        return NULL;
+    }
+    return rows;
+}
+
+/* The caller releases them. NULL without memory. */
+static json_t *rows_of(const json_t *document, const char *key)
+{
+    if (strcmp(key, "threads") == 0)
+        return gather_threads(document);
+    json_t *rows = json_object_get(document, key);
+    return rows ? json_copy(rows) : json_array();
+}
+
+/* Of many GPUs, those worth a look are the least and the most busy. */
+static bool put_extremes_first(json_t *devices, size_t top)
+{
+    const size_t count = json_array_size(devices), least = top - top / 2;
+    bool fine = tkn_json_sort(devices, "busy_ns rank process id");
+    for (size_t i = least; fine && i < top; i++) {
+        fine = json_array_insert(devices, least, json_array_get(devices, count - 1)) == 0;
+        json_array_remove(devices, count);
+    }
+    return fine;
+}
+
+/* Unasked, a table is left out when the opening has said it all. */
+static bool is_worth_showing(const tkn_summary_table *table, const json_t *rows)
+{
+    const size_t count = json_array_size(rows);
+    if (strcmp(table->key, "processes") != 0)
+        return table->top > 0 && count > (strcmp(table->key, "devices") == 0);
+    for (size_t i = 0; count > 1 && i < count; i++)
+        if (!isnan(tkn_json_get_number(json_array_get(rows, i), "cpu_ns")))
+            return true;
+    return false;
+}
+
+static void add_table(const tkn_summary_table *table, const json_t *document,
+                      const tkn_summary_view *view, tkn_text *out)
+{
+    const bool asked = view->tables != 0;
+    const size_t top = view->top ? view->top : asked ? ASKED_TOP : table->top;
+    json_t *rows = rows_of(document, table->key);
+    const bool too_many = json_array_size(rows) > top;
+    const bool extremes = too_many && strcmp(table->key, "devices") == 0;
+    if (too_many && !asked && strcmp(table->key, "ranges") == 0) {
+        json_t *all = rows;
+        rows = tkn_summary_fold_ranges(all);
+        json_decref(all);
+    }
+    out->failed |= !rows || (extremes && !put_extremes_first(rows, top));
+    if (asked && json_array_size(rows) == 0 && view->tables != UINT32_MAX) {
+        tkn_text_addf(out, "\n%s: none\n", table->title);
+    } else if (asked ? json_array_size(rows) > 0 : is_worth_showing(table, rows)) {
+        tkn_text_addf(out, "\n%s%s\n", table->title,
+                      extremes ? ": the least and the most busy" : "");
+        tkn_summary_add_rows(table, document, rows, top, view->width, out);
+    }
+    json_decref(rows);
+}
+
+void tkn_render_summary(const json_t *document, const tkn_summary_view *view, tkn_text *out)
+{
+    tkn_text notes = {0};
+    if (!view->cautions_only)
+        tkn_summary_add_opening(document, view->width, out);
+    tkn_summary_add_cautions(document, view->width, out);
+    if (view->cautions_only)
+        return;
+    for (size_t i = 0; tkn_summary_tables[i].key; i++)
+        if (view->tables ? view->tables >> i & 1 : tkn_summary_tables[i].top > 0)
+            add_table(&tkn_summary_tables[i], document, view, out);
+    tkn_summary_add_notes(document, view->width, &notes);
+    if (notes.length > 0)
+        tkn_text_addf(out, "\n%s", notes.data);
+    out->failed |= notes.failed;
+    tkn_text_free(&notes);
+}
+
+/* The header when `table` is NULL. */
+static void add_csv_row(tkn_text *out, const char *table, json_t *columns, const json_t *row)
+{
+    const char *key;
+    json_t *unused;
+    tkn_text_add(out, table ? table : "table");
+    json_object_foreach (columns, key, unused) {
+        tkn_text_add(out, ",");
+        if (table)
+            tkn_csv_add_cell(out, json_object_get(row, key));
+        else
+            tkn_text_add(out, key);
+    }
+    tkn_text_add(out, "\r\n");
+}
+
+void tkn_render_summary_csv(const json_t *document, const tkn_summary_view *view, tkn_text *out)
+{
+    json_t *tables = json_object(), *rows, *row;
+    /* These lead whichever tables there are, so that the first columns can be relied on. */
+    json_t *columns = json_pack("{sn sn sn sn sn sn sn}", "name", "calls", "total_ns", "mean_ns",
+                                "median_ns", "min_ns", "max_ns");
+    const char *key;
+    size_t i;
+    for (i = 0; (key = tkn_summary_tables[i].key); i++) {
+        if (view->tables && !(view->tables >> i & 1))
+            continue;
+        out->failed |= json_object_set_new(tables, key, rows_of(document, key)) != 0;
+        row = json_array_get(json_object_get(tables, key), 0);
+        out->failed |= !columns || (row && json_object_update_missing(columns, row) != 0);
+    }
+    json_object_del(columns, "threads");
+    add_csv_row(out, NULL, columns, NULL);
+    json_object_foreach (tables, key, rows)
+        json_array_foreach (rows, i, row)
+            add_csv_row(out, key, columns, row);
+    json_decref(tables);
+    json_decref(columns);
+}

@@ -1,0 +1,113 @@
+#include "render/summary/tables.h"
+
+#include <string.h>
+
+const char *const tkn_summary_table_words[] = {
+    "process", "thread", "device", "stream",   "kernel", "family",   "copy",
+    "api",     "range",  "mark",   "operator", "shape",  "function", "site",
+    "idle",    "module", "memory", "fault",    "pause",  "overhead", NULL};
+
+/* clang-format off */
+#define SHARE(key)         {"share", key, TKN_CELL_SHARE, TKN_COLUMN_ADDS}
+#define SUM(heading, key)  {heading, key, TKN_CELL_TIME, TKN_COLUMN_ADDS}
+/* Spans nest, so the sum over several rows would count some time twice. */
+#define NESTED(heading, key) {heading, key, TKN_CELL_TIME}
+#define COUNT(heading, key) {heading, key, TKN_CELL_COUNT, TKN_COLUMN_ADDS}
+#define RARE(heading, key) {heading, key, TKN_CELL_COUNT, TKN_COLUMN_ADDS | TKN_COLUMN_RARE}
+#define RANK               {"rank", "rank", TKN_CELL_ID}
+#define PROCESS            {"process", "process", TKN_CELL_ID, TKN_COLUMN_RARE, "rank"}
+#define TALLY              SUM("time", "total_ns"), SPREAD
+#define SPREAD             COUNT("calls", "calls"), {"mean", "mean_ns", TKN_CELL_TIME},       \
+                           {"median", "median_ns", TKN_CELL_TIME, TKN_COLUMN_WIDE},           \
+                           {"min", "min_ns", TKN_CELL_TIME, TKN_COLUMN_WIDE},                 \
+                           {"max", "max_ns", TKN_CELL_TIME}
+#define LOAD               {"busy", "busy_ns", TKN_CELL_TIME}, {"span", "span_ns", TKN_CELL_TIME}, \
+                           {"busy%", "busy_ns", TKN_CELL_RATIO, 0, "span_ns"},                \
+                           COUNT("kernels", "kernels"), COUNT("copies", "copies"),            \
+                           COUNT("memsets", "memsets")
+#define OPERATOR           SUM("GPU time", "gpu_ns"), COUNT("launched", "gpu_activities"),    \
+                           NESTED("host time", "total_ns"), COUNT("calls", "calls"),          \
+                           {"mean", "mean_ns", TKN_CELL_TIME, TKN_COLUMN_WIDE}
+#define CPU                SUM("CPU time", "cpu_ns"), {"CPU", "cpu_share", TKN_CELL_PERCENT}
+
+const tkn_summary_table tkn_summary_tables[] = {
+    {"processes", "Processes", 8, "command or file", {"command", "file"}, "host", TKN_LABEL_PATH,
+     {RANK, PROCESS, {"pid", "pid", TKN_CELL_ID}, {"duration", "duration_ns", TKN_CELL_TIME}, CPU,
+      COUNT("events", "events")}},
+    {"threads", "Threads", 0, "name", {"name"}, NULL, TKN_LABEL_TEXT,
+     {RANK, PROCESS, {"thread", "id", TKN_CELL_ID}, CPU}},
+    {"devices", "GPUs, for each process", 8, "name", {"name"}, NULL, TKN_LABEL_TEXT,
+     {RANK, PROCESS, {"GPU", "id", TKN_CELL_ID}, LOAD, SUM("kernel time", "kernel_ns")}},
+    {"streams", "Streams", 0, "", {NULL}, NULL, TKN_LABEL_TEXT,
+     {RANK, PROCESS, {"GPU", "device", TKN_CELL_ID}, {"stream", "id", TKN_CELL_ID}, LOAD,
+      SUM("kernel time", "kernel_ns")}},
+    {"activities", "GPU activities", 12, "name", {"name"}, NULL, TKN_LABEL_KERNEL,
+     {SHARE("total_ns"), TALLY}},
+    {"families", "GPU activities by family", 0, "family", {"name"}, NULL, TKN_LABEL_TEXT,
+     {SHARE("total_ns"), SUM("time", "total_ns"), COUNT("calls", "calls")}},
+    {"copies", "Copies", 6, "name", {"name"}, NULL, TKN_LABEL_TEXT,
+     {SUM("time", "total_ns"), COUNT("calls", "calls"),
+      {"bytes", "bytes", TKN_CELL_BYTES, TKN_COLUMN_ADDS},
+      {"rate", "bytes_per_second", TKN_CELL_RATE}, {"pageable", "pageable", TKN_CELL_YES_NO}}},
+    {"api", "API calls", 6, "name", {"name"}, NULL, TKN_LABEL_TEXT,
+     {SHARE("total_ns"), TALLY, RARE("failed", "failed")}},
+    {"ranges", "Ranges, and the GPU time launched within them", 8, "name", {"name"}, "domain",
+     TKN_LABEL_TEXT,
+     {NESTED("time", "total_ns"), SPREAD, NESTED("GPU time", "gpu_ns"),
+      {"any thread", "process_gpu_ns", TKN_CELL_TIME, TKN_COLUMN_RARE, "gpu_ns"},
+      RARE("unfinished", "unfinished")}},
+    {"marks", "Marks", 0, "name", {"name"}, "domain", TKN_LABEL_TEXT, {COUNT("calls", "calls")}},
+    {"operators", "Operators, and the GPU time that each launched itself", 8, "name", {"name"},
+     NULL, TKN_LABEL_TEXT, {OPERATOR}},
+    {"operator_shapes", "Operators by the shapes of their inputs", 0, "name", {"name"}, "shapes",
+     TKN_LABEL_TEXT, {OPERATOR}},
+    {"functions", "Python functions", 0, "name", {"name"}, NULL, TKN_LABEL_PATH,
+     {NESTED("time", "total_ns"), SPREAD}},
+    {"call_sites", "Where syncs, allocations and copies were called", 8, "place", {"place"}, NULL,
+     TKN_LABEL_PATH,
+     {SUM("time", "total_ns"), COUNT("calls", "calls"), {"call", "name", TKN_CELL_TEXT}}},
+    {"idle_places", "What launching threads did while their GPUs were idle", 8, "place",
+     {"place", "pause"}, NULL, TKN_LABEL_PATH,
+     {{"of idle", "total_ns", TKN_CELL_SHARE, TKN_COLUMN_ADDS, "idle_ns"},
+      SUM("running", "running_ns"), SUM("waiting", "waiting_ns")}},
+    {"modules", "CPU time by module", 8, "module", {"name"}, NULL, TKN_LABEL_PATH,
+     {SHARE("cpu_ns"), SUM("CPU time", "cpu_ns"), COUNT("samples", "samples")}},
+    {"memory", "Peak memory", 0, "counter", {"name"}, NULL, TKN_LABEL_TEXT,
+     {RANK, PROCESS, {"GPU", "device", TKN_CELL_ID}, {"peak", "peak_bytes", TKN_CELL_BYTES}}},
+    {"page_faults", "Page faults of unified memory", 0, "counter", {"name"}, NULL, TKN_LABEL_TEXT,
+     {RANK, PROCESS, {"GPU", "device", TKN_CELL_ID}, COUNT("count", "count"),
+      SUM("time", "total_ns")}},
+    {"pauses", "Pauses of the host", 0, "name", {"name"}, NULL, TKN_LABEL_TEXT, {TALLY}},
+    {"overheads", "The profiler's own overhead", 0, "name", {"name"}, NULL, TKN_LABEL_TEXT, {TALLY}},
+    {NULL},
+};
+/* clang-format on */
+
+_Static_assert(TKN_COUNT(tkn_summary_tables) == TKN_COUNT(tkn_summary_table_words),
+               "each table has a word");
+
+tkn_status tkn_summary_view_choose(tkn_summary_view *view, const char *words)
+{
+    for (const char *end;; words = end + 1) {
+        char word[64];
+        int index;
+        end = strchrnul(words, ',');
+        snprintf(word, sizeof word, "%.*s", (int)(end - words), words);
+        if (strcmp(word, "all") == 0) {
+            view->tables = UINT32_MAX;
+        } else {
+            TKN_TRY(tkn_string_choose(word, tkn_summary_table_words, "table", &index));
+            view->tables |= UINT32_C(1) << index;
+        }
+        if (!*end)
+            return TKN_OK;
+    }
+}
+
+bool tkn_summary_view_has(const tkn_summary_view *view, const char *key)
+{
+    for (size_t i = 0; tkn_summary_tables[i].key; i++)
+        if (strcmp(tkn_summary_tables[i].key, key) == 0)
+            return view->tables >> i & 1;
+    return false;
+}

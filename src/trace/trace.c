@@ -95,6 +95,15 @@ tkn_status tkn_trace_thread(tkn_trace *trace, uint16_t process, uint32_t id, tkn
     return TKN_OK;
 }
 
+const tkn_thread *tkn_trace_find_thread(const tkn_trace *trace, uint16_t process, uint32_t id)
+{
+    const uint32_t key[] = {process, id};
+    uint32_t place;
+    return tkn_interner_find(&trace->thread_places, key, sizeof key, &place)
+               ? &trace->threads.items[place]
+               : NULL;
+}
+
 const tkn_traced_card *tkn_trace_find_card(const tkn_trace *trace, uint16_t process, uint8_t device)
 {
     TKN_EACH (card, &trace->cards)

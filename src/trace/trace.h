@@ -136,6 +136,7 @@ tkn_status tkn_trace_card(tkn_trace *trace, uint16_t process, uint8_t device,
                           tkn_traced_card **card);
 
 /* NULL when there is none. */
+const tkn_thread *tkn_trace_find_thread(const tkn_trace *trace, uint16_t process, uint32_t id);
 const tkn_traced_card *tkn_trace_find_card(const tkn_trace *trace, uint16_t process,
                                            uint8_t device);
 

@@ -11,7 +11,7 @@
 #include "trace/load.h"
 
 typedef struct settings {
-    const char *json, *csv, *sqlite;
+    const char *json, *csv, *sqlite, *perfetto;
     tkn_words by;
     tkn_count top, rank, device;
     const char *from, *to;
@@ -48,6 +48,16 @@ static tkn_status write_sqlite(const report *self, const char *path)
     return tkn_file_build(path, build_sqlite, &self->trace);
 }
 
+static tkn_status fill_perfetto(const void *trace, FILE *file)
+{
+    return tkn_write_perfetto(trace, file);
+}
+
+static tkn_status write_perfetto(const report *self, const char *path)
+{
+    return tkn_file_stream(path, fill_perfetto, &self->trace);
+}
+
 static const struct export
 {
     const char *option;
@@ -58,6 +68,7 @@ exports[] = {
     {"--json", offsetof(settings, json), write_json},
     {"--csv", offsetof(settings, csv), write_csv},
     {"--sqlite", offsetof(settings, sqlite), write_sqlite},
+    {"--perfetto", offsetof(settings, perfetto), write_perfetto},
 };
 
 /* NULL when the export was not asked for. */
@@ -218,6 +229,7 @@ static const tkn_option options[] = {
     TKN_JSON_OPTION(settings),
     {"csv", TKN_OPTION_OUTPUT, AT(csv), "FILE", "write every row of the tables as CSV"},
     {"sqlite", TKN_OPTION_OUTPUT, AT(sqlite), "FILE", "write the events as an SQLite database"},
+    {"perfetto", TKN_OPTION_OUTPUT, AT(perfetto), "FILE", "write a timeline for ui.perfetto.dev"},
     {0},
 };
 

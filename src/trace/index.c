@@ -2,13 +2,16 @@
 
 #include <stdlib.h>
 
-/* Ids mostly come in order, so runs of four are kept side by side. */
+/* Ids mostly come in order, so a run of them lies side by side, and steps over another run whole.
+ */
+enum { RUN = 256 };
+
 static uint32_t *find_slot(const tkn_index *index, uint16_t process, uint64_t key)
 {
     const uint64_t odd = 0x9E3779B97F4A7C15U;
-    uint64_t hash = ((key >> 2) + (index->processes ? process * odd : 0)) * odd;
+    uint64_t hash = (key / RUN + (index->processes ? process * odd : 0)) * odd;
     hash = (hash ^ hash >> 32) * odd;
-    for (size_t at = (hash >> 32 << 2) + (key & 3);; at++) {
+    for (size_t at = (hash >> 32) + key % RUN;; at += RUN + 1) {
         uint32_t *slot = &index->slots[at & index->mask];
         if (*slot == 0 || (index->keys[*slot - 1] == key &&
                            (!index->processes || index->processes[*slot - 1] == process)))

@@ -43,7 +43,8 @@ void tkn_kineto_classify(tkn_token category, tkn_json_event *event)
          known++) {
         if (known->length == category.length &&
             (known->name[0] | ' ') == (category.text[0] | ' ') &&
-            strncasecmp(known->name, category.text, category.length) == 0) {
+            (memcmp(known->name, category.text, category.length) == 0 ||
+             strncasecmp(known->name, category.text, category.length) == 0)) {
             event->role = known->role;
             event->flags = known->flags;
             return;

@@ -69,6 +69,12 @@ typedef struct tkn_json_row {
     bool used, named;
 } tkn_json_row;
 
+typedef struct tkn_json_recent {
+    int64_t pid, tid;
+    uint32_t row;
+    bool known;
+} tkn_json_recent;
+
 typedef struct tkn_json_open {
     tkn_json_event event;
     uint32_t below; /* the next of its row, or the next free entry; plus one */
@@ -94,8 +100,9 @@ typedef struct tkn_json_reader {
     tkn_interner owner_places, row_places, export_places;
     TKN_VEC(tkn_json_owner) owners;
     TKN_VEC(tkn_json_row) rows;
-    uint16_t current; /* the process of the latest host event */
-    bool claimed;     /* the first process belongs to an owner */
+    tkn_json_recent recent[61]; /* spares most events a look into `row_places` */
+    uint16_t current;           /* the process of the latest host event */
+    bool claimed;               /* the first process belongs to an owner */
 
     TKN_VEC(tkn_json_open) open;
     uint32_t free_open;

@@ -68,7 +68,14 @@ tkn_status tkn_json_find_row(tkn_json_reader *reader, const tkn_fields *fields, 
     uint32_t labels[2], owner;
     TKN_TRY(identify(reader, tkn_field(fields, TKN_F_PID), &ids[0], &labels[0]));
     TKN_TRY(identify(reader, tkn_field(fields, TKN_F_TID), &ids[1], &labels[1]));
+    tkn_json_recent *recent =
+        &reader->recent[(uint64_t)(ids[0] ^ ids[1]) % TKN_COUNT(reader->recent)];
+    if (recent->known && recent->pid == ids[0] && recent->tid == ids[1]) {
+        *row = recent->row;
+        return TKN_OK;
+    }
     TKN_TRY(tkn_intern(&reader->row_places, ids, sizeof ids, row));
+    *recent = (tkn_json_recent){ids[0], ids[1], *row, true};
     if (*row < reader->rows.count)
         return TKN_OK;
     TKN_TRY(tkn_intern(&reader->owner_places, ids, sizeof ids[0], &owner));

@@ -195,7 +195,9 @@ static const char *scan_array(tkn_scan *scan, const char *at, int depth)
     for (tkn_token item; *(at = skip_commas(at)) != ']';) {
         if (!(at = scan_any(scan, at, TKN_IN_ARRAY, depth, NONE, false, &item)))
             return NULL;
-        if (*(at = tkn_scan_blanks(at)) != ',' && *at != ']')
+        if (*at == ',')
+            at++;
+        else if (*(at = tkn_scan_blanks(at)) != ',' && *at != ']')
             return fail(scan, at, "expected ',' or ']'");
     }
     return at + 1;
@@ -208,7 +210,7 @@ static const char *scan_object(tkn_scan *scan, const char *at, int depth, wanted
             return fail(scan, at, "expected a key in quotes");
         if (!(at = scan_string(scan, at, TKN_AS_KEY, false, &key)))
             return NULL;
-        if (*(at = tkn_scan_blanks(at)) != ':')
+        if (*at != ':' && *(at = tkn_scan_blanks(at)) != ':')
             return fail(scan, at, "expected ':'");
         if (*(at = tkn_scan_blanks(at + 1)) == ',' || *at == '}')
             continue;
@@ -221,7 +223,9 @@ static const char *scan_object(tkn_scan *scan, const char *at, int depth, wanted
         const wanted within = slot && slot->parent ? INNER : NONE;
         if (!(at = scan_any(scan, at, TKN_IN_OBJECT, depth, within, name, value)))
             return NULL;
-        if (*(at = tkn_scan_blanks(at)) != ',' && *at != '}')
+        if (*at == ',')
+            at++;
+        else if (*(at = tkn_scan_blanks(at)) != ',' && *at != '}')
             return fail(scan, at, "expected ',' or '}'");
     }
     return at + 1;

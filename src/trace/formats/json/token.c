@@ -73,12 +73,6 @@ bool tkn_token_scaled(tkn_token token, int power, int64_t *value)
     return true;
 }
 
-int64_t tkn_token_natural(tkn_token token, int64_t most, int64_t otherwise)
-{
-    int64_t value;
-    return tkn_token_scaled(token, 0, &value) && value >= 0 && value <= most ? value : otherwise;
-}
-
 /* The code of "\u1234" at `at`, or -1. */
 static long read_unit(const char *at, const char *end)
 {

@@ -36,7 +36,12 @@ static inline bool tkn_is_digit(char character)
 bool tkn_token_scaled(tkn_token token, int power, int64_t *value);
 
 /* `otherwise` unless it is a number from 0 to `most`. */
-int64_t tkn_token_natural(tkn_token token, int64_t most, int64_t otherwise);
+static inline int64_t tkn_token_natural(tkn_token token, int64_t most, int64_t otherwise)
+{
+    int64_t value;
+    const bool number = token.type != TKN_TOKEN_NULL && tkn_token_scaled(token, 0, &value);
+    return number && value >= 0 && value <= most ? value : otherwise;
+}
 
 /* Adds a string's characters. If any backslash starts no escape, as in a Windows path, all of them
  * stand for themselves. */

@@ -9,7 +9,7 @@ MAKEFLAGS += --no-print-directory
 # $(call build,FOLDER,CMAKE OPTIONS)
 build = cmake -S . -B $(1) --log-level=WARNING $(2) >/dev/null && cmake --build $(1) -j $(JOBS) -- -s
 
-.PHONY: all demo example test test-gpu test-sanitize peers lint format ptx clean with-tests
+.PHONY: all demo example test test-gpu test-sanitize peers bench-reading lint format ptx clean with-tests
 
 all:
 	@scripts/setup.sh build
@@ -44,6 +44,10 @@ test-sanitize:
 # Needs a GPU, and a python3 with what benchmarks/requirements.txt lists.
 peers: $(if $(PREBUILT),,all)
 	@python3 benchmarks/peers.py --build $(BUILD)
+
+# Needs 3 GB of disk, 12 GB of memory, and HolisticTraceAnalysis in python3 for that row.
+bench-reading: all
+	@python3 benchmarks/reading.py --build $(BUILD)
 
 lint: with-tests
 	@scripts/setup.sh lint

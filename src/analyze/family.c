@@ -41,7 +41,7 @@ static const struct rule {
     {TKN_FAMILY_PRODUCT,
      "gemm|gemv|matmul| mat mul | mul mat | nvjet | cijk | mm | bmm | addmm | dot |marlin|machete|"
      "kreduce| split k | triton tem | fused moe kernel | fmoe |syrk |trsm |trmm |symm kernel |"
-     " wv split"},
+     " wv split| epilogue impl "},
     {TKN_FAMILY_NORMALISATION,
      "norm |softmax| soft max | bn | rowwise moments | gamma beta | compute internal gradients |"
      " fused params | ln fwd | ln bwd "},
@@ -60,6 +60,10 @@ static const struct rule {
 };
 
 enum { MOST_LETTERS = 2048 };
+
+/* Of a name that is too long to demangle, about this much is the function and its first argument.
+ */
+enum { MANGLED_OWN_NAME = 128 };
 
 static bool is_lower(char c)
 {
@@ -86,6 +90,9 @@ static void split_words(const char *name, size_t length, char words[2 * MOST_LET
     }
     words[used] = ' ';
     words[used + 1] = '\0';
+    /* A library's name, whose kernels are mostly not products. */
+    for (char *at = words; (at = strstr(at, " fbgemm "));)
+        memset(at, ' ', strlen(" fbgemm "));
 }
 
 static bool has_one(const char *words, const char *signs)
@@ -113,6 +120,8 @@ static tkn_family apply_rules(const char *words)
 static size_t own_name_length(const char *name)
 {
     size_t length = 0;
+    if (strncmp(name, "_Z", 2) == 0)
+        return strnlen(name, MANGLED_OWN_NAME);
     while (name[length] &&
            !(strchr("<(", name[length]) && length > 0 && !strchr(": ", name[length - 1])))
         length++;

@@ -12,6 +12,9 @@
 
 enum { MOST_WORDS = 96, LEAST_PIECE = 12 };
 
+/* A longer name than vectorized_elementwise_kernel is likely to be some one kernel's own. */
+enum { LONGEST_COMMON_NAME = 32 };
+
 /* Where the character after the first `count` starts. */
 static const char *skip_characters(const char *text, size_t count)
 {
@@ -94,7 +97,8 @@ static size_t split(const char *name, const char *telling, word *words)
 {
     size_t count = 1, names = 0, types = 0;
     int depth = 0, brackets = 0;
-    bool headed = false;
+    bool headed = false, after_unsigned = false;
+    const char *lambda_end = name;
     words[0] = (word){name, 0};
     for (const char *at = name; *at && count < MOST_WORDS;) {
         word next = {at, 0};
@@ -114,9 +118,14 @@ static size_t split(const char *name, const char *telling, word *words)
             words[0] = next;
             continue;
         }
-        const bool lambda_parameter = next.text - name > 7 && !memcmp(next.text - 7, "lambda(", 7);
-        const bool noise = strncmp(at, "::", 2) == 0 || (brackets > 0 && !lambda_parameter);
-        next.worth = noise ? NOISE : judge(next, depth);
+        next.worth = strncmp(at, "::", 2) == 0 ? NOISE : judge(next, depth);
+        /* A lambda's parameter is of the elements' type, unless it is an index. */
+        const bool element = at <= lambda_end && next.worth == TYPE && !is_among(next, "int ");
+        if ((brackets > 0 && !element) || after_unsigned)
+            next.worth = NOISE;
+        if (is_among(next, "lambda "))
+            lambda_end = strchrnul(at, ')');
+        after_unsigned = is_among(next, "unsigned ");
         for (size_t i = 1; i < count && next.worth != NUMBER; i++)
             if (words[i].length == next.length && !memcmp(words[i].text, next.text, next.length))
                 next.worth = NOISE;
@@ -201,7 +210,9 @@ static void add_outline(tkn_text *out, word *words, size_t count, const char *te
     size_t head = words[0].length;
     if (head + wanted > width && head > LEAST_PIECE)
         head = width > wanted + LEAST_PIECE ? width - wanted : LEAST_PIECE;
-    if (head + frame + (main ? LEAST_PIECE : 0) > width) {
+    const bool long_head = words[0].length > LONGEST_COMMON_NAME && head < words[0].length &&
+                           (!telling || telling < words[0].text + words[0].length);
+    if (long_head || head + frame + (main ? LEAST_PIECE : 0) > width) {
         add_word(out, words[0], telling, width);
         return;
     }
@@ -219,6 +230,9 @@ static void add_outline(tkn_text *out, word *words, size_t count, const char *te
         add_word(out, words[i], telling, i == main ? main_width : words[i].length);
         tkn_text_add(out, ",");
     }
+    const size_t tail = strlen(ELLIPSIS ",");
+    if (out->length >= tail && strcmp(out->data + out->length - tail, ELLIPSIS ",") == 0)
+        out->length -= tail;
     tkn_text_add(out, ELLIPSIS ">");
 }
 

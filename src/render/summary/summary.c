@@ -78,8 +78,11 @@ static void add_table(const tkn_summary_table *table, const json_t *document,
     if (asked && json_array_size(rows) == 0 && view->tables != UINT32_MAX) {
         tkn_text_addf(out, "\n%s: none\n", table->title);
     } else if (asked ? json_array_size(rows) > 0 : is_worth_showing(table, rows)) {
-        tkn_text_addf(out, "\n%s%s\n", table->title,
-                      extremes ? ": the least and the most busy" : "");
+        const size_t processes = json_array_size(json_object_get(document, "processes"));
+        tkn_text_addf(out, "\n%s%s", table->title, extremes ? ": the least and the most busy" : "");
+        if (processes > 1 && strcmp(table->columns[0].key, "rank") != 0)
+            tkn_text_add(out, " (all processes)");
+        tkn_text_add(out, "\n");
         tkn_summary_add_rows(table, document, rows, top, view->width, out);
     }
     json_decref(rows);

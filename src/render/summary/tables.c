@@ -25,7 +25,9 @@ const char *const tkn_summary_table_words[] = {
                            {"busy%", "busy_ns", TKN_CELL_RATIO, 0, "span_ns"},                \
                            COUNT("kernels", "kernels"), COUNT("copies", "copies"),            \
                            COUNT("memsets", "memsets")
-#define OPERATOR           SUM("GPU time", "gpu_ns"), COUNT("launched", "gpu_activities"),    \
+#define OPERATOR           {"GPU time", "gpu_ns", TKN_CELL_TIME,                              \
+                            TKN_COLUMN_ADDS | TKN_COLUMN_RARE},                               \
+                           RARE("launched", "gpu_activities"),                                \
                            NESTED("host time", "total_ns"), COUNT("calls", "calls"),          \
                            {"mean", "mean_ns", TKN_CELL_TIME, TKN_COLUMN_WIDE}
 #define CPU                SUM("CPU time", "cpu_ns"), {"CPU", "cpu_share", TKN_CELL_PERCENT}
@@ -53,7 +55,7 @@ const tkn_summary_table tkn_summary_tables[] = {
      {SHARE("total_ns"), TALLY, RARE("failed", "failed")}},
     {"ranges", "Ranges, and the GPU time launched within them", 8, "name", {"name"}, "domain",
      TKN_LABEL_TEXT,
-     {NESTED("time", "total_ns"), SPREAD, NESTED("GPU time", "gpu_ns"),
+     {NESTED("time", "total_ns"), SPREAD, {"GPU time", "gpu_ns", TKN_CELL_TIME, TKN_COLUMN_RARE},
       {"any thread", "process_gpu_ns", TKN_CELL_TIME, TKN_COLUMN_RARE, "gpu_ns"},
       RARE("unfinished", "unfinished")}},
     {"marks", "Marks", 0, "name", {"name"}, "domain", TKN_LABEL_TEXT, {COUNT("calls", "calls")}},

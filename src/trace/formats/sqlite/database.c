@@ -71,8 +71,7 @@ static bool has_content(const char *path, const char *ending)
     return has;
 }
 
-/* Only a URI can say "immutable", without which SQLite locks the file and makes others beside it.
- */
+/* Only a URI can say "immutable", which keeps SQLite from locking and from making side files. */
 static tkn_status open_in_place(tkn_db *db)
 {
     struct stat about;

@@ -60,11 +60,12 @@ static tkn_status take_call(tkn_import *import, const tkn_db_row *row)
 static tkn_status take_kernel(tkn_import *import, const tkn_db_row *row)
 {
     const int64_t *names[] = {&row->demangledName, &row->mangledName, &row->shortName};
-    const int64_t *name =
-        tkn_import_demangles(import, &row->mangledName) ? &row->mangledName : NULL;
-    for (size_t i = 0; i < TKN_COUNT(names) && !name; i++)
-        name = *names[i] != TKN_DB_NULL ? names[i] : NULL;
-    return tkn_import_kernel(import, owner_of(row), name ? name : &row->name);
+    if (tkn_import_demangles(import, &row->mangledName))
+        return tkn_import_kernel(import, owner_of(row), &row->mangledName);
+    for (size_t i = 0; i < TKN_COUNT(names); i++)
+        if (*names[i] != TKN_DB_NULL)
+            return tkn_import_kernel(import, owner_of(row), names[i]);
+    return tkn_import_kernel(import, owner_of(row), &row->name);
 }
 
 static tkn_status take_copy(tkn_import *import, const tkn_db_row *row)
@@ -330,9 +331,10 @@ tkn_status tkn_import_nsys(tkn_import *import)
                               import->db.path);
     if (import->whole_graphs == 0)
         return TKN_OK;
-    return tkn_trace_warn(trace,
-                          "%s: %llu graph launches were recorded whole, so each counts as one "
-                          "kernel, with the gaps between its nodes; nsys records the nodes with "
-                          "--cuda-graph-trace=node",
-                          import->db.path, (unsigned long long)import->whole_graphs);
+    return tkn_trace_warn(
+        trace,
+        "%s: %llu graph launch%s recorded whole, each as one kernel that includes the gaps between "
+        "its nodes; nsys records the nodes with --cuda-graph-trace=node",
+        import->db.path, (unsigned long long)import->whole_graphs,
+        import->whole_graphs == 1 ? " was" : "es were");
 }

@@ -1,4 +1,4 @@
-/* The export for SQL queries; docs/formats-sqlite.md describes its schema. */
+/* The export for SQL queries; docs/nvprof.md describes its schema. */
 #include <stdio.h>
 #include <string.h>
 
@@ -7,7 +7,7 @@
 #include "trace/formats/formats.h"
 #include "trace/formats/sqlite/database.h"
 
-/* A kernel's name can take kilobytes, so long tables hold ids, and a view of each puts names back. */
+/* A name can take kilobytes, so long tables hold ids, and a view of each puts names back. */
 static const char schema[] =
     "CREATE TABLE about(schema INTEGER, version TEXT, lost_events INTEGER);"
     "CREATE TABLE warnings(text TEXT);"
@@ -201,7 +201,8 @@ static void write_threads_and_devices(writer *out)
 static void write_shapes(writer *out)
 {
     static const char *const storages[TKN_STORAGE_KINDS] = {
-        NULL, "pageable", "pinned", "device", "array", "managed", "device static", "managed static"};
+        NULL,    "pageable", "pinned",        "device",
+        "array", "managed",  "device static", "managed static"};
     start_table(out, "shapes", 16);
     for (uint32_t id = 0; id < out->trace->shapes.entries.count; id++) {
         const tkn_shape *shape = tkn_trace_shape(out->trace, id);

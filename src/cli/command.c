@@ -8,7 +8,7 @@
 #include "base/units.h"
 #include "render/table.h"
 
-enum { MOST_OPTIONS = 62, FIRST_LONG_ID = 256, WORD_ID = 1 };
+enum { MOST_OPTIONS = 94, FIRST_LONG_ID = 256, WORD_ID = 1 };
 
 static tkn_status parse_percent(const char *text, double *fraction)
 {
@@ -62,8 +62,17 @@ static tkn_status store(const tkn_option *option, const char *text, void *settin
         return parse_percent(text, field);
     case TKN_OPTION_DURATION:
         return tkn_parse_duration(text, field);
+    case TKN_OPTION_IGNORED:
+        return TKN_VEC_PUSH((tkn_words *)field, option->name);
+    case TKN_OPTION_REFUSED:
+        return TKN_FAIL(TKN_ERROR_INPUT, "%s", option->help);
     }
     return TKN_OK;
+}
+
+static bool is_foreign(const tkn_option *option)
+{
+    return option->kind == TKN_OPTION_IGNORED || option->kind == TKN_OPTION_REFUSED;
 }
 
 static int id_of(const tkn_command *command, const tkn_option *option)
@@ -97,7 +106,8 @@ static tkn_status parse(const tkn_command *command, int argc, char **argv, void 
         letters[0] = '+';
     size_t count = 1, length = strlen(letters);
     for (const tkn_option *option = command->options; option->name; option++) {
-        const bool has_value = option->kind != TKN_OPTION_FLAG;
+        const bool has_value =
+            is_foreign(option) ? option->value != NULL : option->kind != TKN_OPTION_FLAG;
         longs[count++] = (struct option){option->name, has_value, NULL, id_of(command, option)};
         if (option->letter)
             letters[length++] = option->letter;
@@ -132,7 +142,9 @@ static void add_option_help(const tkn_option *option, tkn_text *out)
     tkn_text_join(&right, "; ", option->help);
     if (option->fallback)
         tkn_text_addf(&right, " (default %s)", option->fallback);
-    tkn_text_addf(out, "  %-22s", tkn_text_get(&left));
+    if (left.length > 0 && left.data[left.length - 1] == ' ')
+        left.data[--left.length] = '\0';
+    tkn_text_addf(out, left.length < 22 ? "  %-22s" : "  %s\n%24s", tkn_text_get(&left), "");
     tkn_render_wrapped(out, tkn_text_get(&right), 24);
     tkn_text_free(&left);
     tkn_text_free(&right);
@@ -144,7 +156,8 @@ static tkn_status show_help(const tkn_command *command)
     tkn_text_addf(&out, "truekern %s: %s\n\nusage: %s\n\noptions:\n", command->name,
                   command->summary, command->usage);
     for (const tkn_option *option = command->options; option->name; option++)
-        add_option_help(option, &out);
+        if (!is_foreign(option))
+            add_option_help(option, &out);
     if (command->add_help)
         command->add_help(&out);
     return tkn_cli_write("-", &out);
@@ -164,7 +177,7 @@ int tkn_command_main(const tkn_command *command, int argc, char **argv)
                             : wants_help     ? TKN_EXIT_FINE
                                              : command->run(settings, &words);
     for (const tkn_option *option = command->options; option->name; option++)
-        if (option->kind == TKN_OPTION_LIST)
+        if (option->kind == TKN_OPTION_LIST || option->kind == TKN_OPTION_IGNORED)
             TKN_VEC_FREE((tkn_words *)((char *)settings + option->offset));
     TKN_VEC_FREE(&words);
     free(settings);

@@ -21,6 +21,9 @@ typedef enum tkn_option_kind {
     TKN_OPTION_COUNT,    /* tkn_count, at least `least` */
     TKN_OPTION_PERCENT,  /* double, as a fraction */
     TKN_OPTION_DURATION, /* int64_t, in nanoseconds */
+    /* Another tool's options, which the help leaves out. They take a value if `value` is set. */
+    TKN_OPTION_IGNORED, /* tkn_words, which gets the option's name */
+    TKN_OPTION_REFUSED, /* `help` says why */
 } tkn_option_kind;
 
 typedef struct tkn_count {

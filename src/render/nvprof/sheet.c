@@ -1,0 +1,224 @@
+/* The order of the floating-point operations decides how halves round, and is chosen so that the
+ * last digit is the one that nvprof prints. */
+#include "render/nvprof/sheet.h"
+
+#include <math.h>
+#include <string.h>
+
+const char *const tkn_nvprof_units[] = {"ns", "us", "ms", "s", "col", "auto", NULL};
+
+enum { LARGEST_SCALE = 3, EXPONENT_WIDTH = 6, USUAL_WIDTH = 8, MOST_DECIMALS = 6 };
+
+static const char *unit_name(tkn_quantity quantity, int scale)
+{
+    static const char *const sizes[] = {"B", "KB", "MB", "GB"};
+    static const char *const rates[] = {"B/s", "KB/s", "MB/s", "GB/s"};
+    if (quantity == TKN_QUANTITY_NONE || quantity == TKN_QUANTITY_PERCENT)
+        return quantity == TKN_QUANTITY_NONE ? "" : "%";
+    return (quantity == TKN_QUANTITY_TIME    ? tkn_nvprof_units
+            : quantity == TKN_QUANTITY_BYTES ? sizes
+                                             : rates)[scale];
+}
+
+static double scaled(tkn_quantity quantity, double value, int scale)
+{
+    static const double times[] = {1, 1e-3, 1e-6, 1e-9}, sizes[] = {1, 0x1p-10, 0x1p-20, 0x1p-30};
+    return value * (quantity == TKN_QUANTITY_TIME ? times : sizes)[scale];
+}
+
+/* Sizes move on at 1000 too, so 1000 bytes are 0.9766KB. */
+static int scale_for(tkn_quantity quantity, double value)
+{
+    int scale = 0;
+    while (scale < LARGEST_SCALE && scaled(quantity, value, scale) >= 1000)
+        scale++;
+    return scale;
+}
+
+static bool is_whole(tkn_quantity quantity, double value, int scale)
+{
+    return scale == 0 && value < 1000 && quantity != TKN_QUANTITY_RATE;
+}
+
+static bool needs_exponent(tkn_quantity quantity, double number)
+{
+    return number >= (quantity == TKN_QUANTITY_RATE ? 1e4 : 1e3) || (number < 0.01 && number > 0);
+}
+
+static double rounded(double number, int decimals)
+{
+    static const double powers[] = {1, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6};
+    return round(number * powers[decimals]) / powers[decimals];
+}
+
+static tkn_label with_exponent(double number, int decimals)
+{
+    tkn_label label;
+    int exponent = 0;
+    for (; number < 1; exponent--)
+        number *= 10;
+    for (; rounded(number, decimals) >= 10; exponent++)
+        number /= 10;
+    snprintf(label.text, sizeof label.text, "%.*fe%+03d", decimals, rounded(number, decimals),
+             exponent);
+    return label;
+}
+
+/* At most `width` characters; six decimals for a width of 0. */
+static tkn_label digits(tkn_quantity quantity, double value, int scale, int width)
+{
+    tkn_label label;
+    const double number = scaled(quantity, value, scale);
+    if (is_whole(quantity, value, scale) || width == 0) {
+        snprintf(label.text, sizeof label.text, "%.*f",
+                 is_whole(quantity, value, scale) ? 0 : MOST_DECIMALS, number);
+        return label;
+    }
+    if (needs_exponent(quantity, number))
+        return with_exponent(number, width - EXPONENT_WIDTH);
+    int decimals = width - 2;
+    for (int rest = (int)number; rest >= 10; rest /= 10)
+        decimals--;
+    decimals = decimals < MOST_DECIMALS ? decimals : MOST_DECIMALS;
+    snprintf(label.text, sizeof label.text, "%.*f", decimals, rounded(number, decimals));
+    label.text[width] = '\0';
+    return label;
+}
+
+static tkn_label with_unit(tkn_label number, int width, const char *unit)
+{
+    tkn_label label;
+    snprintf(label.text, sizeof label.text, "%*.32s%.4s", width, number.text, unit);
+    return label;
+}
+
+tkn_label tkn_nvprof_label(tkn_quantity quantity, double value, int width)
+{
+    const int scale = scale_for(quantity, value);
+    const char *unit = unit_name(quantity, scale);
+    return with_unit(digits(quantity, value, scale, width ? width - (int)strlen(unit) : 0), 0,
+                     unit);
+}
+
+tkn_label tkn_nvprof_label_in(tkn_nvprof_unit unit, double ns, bool csv)
+{
+    const double number = scaled(TKN_QUANTITY_TIME, ns, (int)unit);
+    tkn_label label = digits(TKN_QUANTITY_TIME, ns, (int)unit, csv ? 0 : USUAL_WIDTH);
+    if (!csv && needs_exponent(TKN_QUANTITY_TIME, number))
+        label = with_exponent(number, 4);
+    return with_unit(label, csv ? 0 : USUAL_WIDTH + 2, tkn_nvprof_units[unit]);
+}
+
+static bool has_unit_row(const tkn_sheet *sheet)
+{
+    return sheet->view->csv || sheet->view->unit != TKN_NVPROF_BY_VALUE;
+}
+
+static int scale_of(const tkn_sheet *sheet, const tkn_sheet_column *column)
+{
+    return column->quantity == TKN_QUANTITY_TIME && sheet->view->unit <= TKN_NVPROF_S
+               ? (int)sheet->view->unit
+               : scale_for(column->quantity, column->most);
+}
+
+static const char *title_of(const tkn_sheet *sheet)
+{
+    const tkn_sheet_column *column = &sheet->columns[sheet->at];
+    return sheet->view->csv ? column->csv_title : column->title;
+}
+
+static void end_cell(tkn_sheet *sheet)
+{
+    tkn_text *line = &sheet->line;
+    if (++sheet->at < sheet->count)
+        return;
+    while (line->length > 0 && line->data[line->length - 1] == ' ')
+        line->data[--line->length] = '\0';
+    tkn_text_add(line, "\n");
+    if (!line->failed) {
+        fwrite(line->data, 1, line->length, sheet->file);
+        tkn_text_clear(line);
+    }
+    sheet->at = sheet->shown = 0;
+}
+
+static void start_cell(tkn_sheet *sheet, const char *text)
+{
+    static const char spaces[] = "                        ";
+    if (sheet->shown++ > 0)
+        tkn_text_add(&sheet->line, sheet->view->csv ? "," : "  ");
+    if (sheet->view->csv)
+        return;
+    const size_t width = (size_t)sheet->columns[sheet->at].width;
+    const size_t taken = strnlen(text, 4 * width) < 4 * width ? tkn_string_width(text) : width;
+    if (taken < width)
+        tkn_text_add_bytes(&sheet->line, spaces, width - taken);
+}
+
+void tkn_sheet_bare(tkn_sheet *sheet, const char *text)
+{
+    if (title_of(sheet)) {
+        text = text ? text : sheet->view->csv ? "" : "-";
+        start_cell(sheet, text);
+        tkn_text_add(&sheet->line, text);
+    }
+    end_cell(sheet);
+}
+
+void tkn_sheet_text(tkn_sheet *sheet, const char *text)
+{
+    if (!text || !sheet->view->csv || !title_of(sheet)) {
+        tkn_sheet_bare(sheet, text);
+        return;
+    }
+    start_cell(sheet, text);
+    /* A spreadsheet would take it for a formula. */
+    tkn_text_add(&sheet->line, *text && strchr("=+-@", *text) ? "\"'" : "\"");
+    for (const char *quote; (quote = strchr(text, '"')); text = quote + 1) {
+        tkn_text_add_bytes(&sheet->line, text, (size_t)(quote - text));
+        tkn_text_add(&sheet->line, "\"\"");
+    }
+    tkn_text_add(&sheet->line, text);
+    tkn_text_add(&sheet->line, "\"");
+    end_cell(sheet);
+}
+
+void tkn_sheet_number(tkn_sheet *sheet, double value)
+{
+    const tkn_sheet_column *column = &sheet->columns[sheet->at];
+    const bool csv = sheet->view->csv;
+    tkn_label label;
+    if (isnan(value) || !title_of(sheet)) {
+        tkn_sheet_bare(sheet, NULL);
+        return;
+    }
+    if (column->quantity == TKN_QUANTITY_NONE)
+        snprintf(label.text, sizeof label.text, "%llu", (unsigned long long)value);
+    else if (column->quantity == TKN_QUANTITY_PERCENT)
+        snprintf(label.text, sizeof label.text, "%.*f%s", csv ? 6 : 2, value,
+                 has_unit_row(sheet) ? "" : "%");
+    else if (has_unit_row(sheet))
+        label = digits(column->quantity, value, scale_of(sheet, column), csv ? 0 : column->width);
+    else
+        label = tkn_nvprof_label(column->quantity, value, column->width);
+    tkn_sheet_bare(sheet, label.text);
+}
+
+void tkn_sheet_skip_to(tkn_sheet *sheet, size_t column)
+{
+    for (size_t at = sheet->at; at < column; at++)
+        tkn_sheet_bare(sheet, NULL);
+}
+
+void tkn_sheet_start(tkn_sheet *sheet, const tkn_sheet_column *columns, size_t count)
+{
+    bool has_units = false;
+    sheet->columns = columns;
+    sheet->count = count;
+    for (size_t i = 0; i < count; i++) {
+        tkn_sheet_text(sheet, title_of(sheet));
+        has_units |= columns[i].quantity != TKN_QUANTITY_NONE;
+    }
+    for (size_t i = 0; i < count && has_units && has_unit_row(sheet); i++)
+        tkn_sheet_bare(sheet, unit_name(columns[i].quantity, scale_of(sheet, &columns[i])));
+}

@@ -1,6 +1,6 @@
 #include "trace/formats/perfetto/layout.h"
 
-/* The others take turns to be tried, which keeps the time linear. */
+/* Of the others only the one that is free soonest is tried, so thousands of lanes cost little. */
 enum { LANES_ALWAYS_TRIED = 8 };
 
 const tkn_span_table *tkn_slice_spans(const tkn_trace *trace, tkn_slice_kind kind)
@@ -78,21 +78,48 @@ static bool try_lane(tkn_layout *layout, size_t place, tkn_slice *slice)
     return true;
 }
 
+/* Puts `lane` where the heap's first was. */
+static void sink(tkn_layout *layout, tkn_spare_lane lane)
+{
+    tkn_spare_lane *heap = layout->spare.items;
+    size_t at = 0;
+    for (size_t child; (child = 2 * at + 1) < layout->spare.count; at = child) {
+        child += child + 1 < layout->spare.count && heap[child + 1].free_ns < heap[child].free_ns;
+        if (lane.free_ns <= heap[child].free_ns)
+            break;
+        heap[at] = heap[child];
+    }
+    heap[at] = lane;
+}
+
+static tkn_status add_spare(tkn_layout *layout, tkn_spare_lane lane)
+{
+    size_t at = layout->spare.count;
+    TKN_TRY(TKN_VEC_PUSH(&layout->spare, lane));
+    tkn_spare_lane *heap = layout->spare.items;
+    for (; at > 0 && heap[(at - 1) / 2].free_ns > lane.free_ns; at = (at - 1) / 2)
+        heap[at] = heap[(at - 1) / 2];
+    heap[at] = lane;
+    return TKN_OK;
+}
+
 /* The track's lanes are the last ones, from `first` on. */
-static tkn_status place(tkn_layout *layout, size_t first, size_t *turn, tkn_slice *slice)
+static tkn_status place(tkn_layout *layout, size_t first, tkn_slice *slice)
 {
     const size_t count = layout->lanes.count - first;
     for (size_t number = slice->aside; number < count && number < LANES_ALWAYS_TRIED; number++)
         if (try_lane(layout, first + number, slice))
             return TKN_OK;
-    if (count > LANES_ALWAYS_TRIED) {
-        *turn = *turn + 1 < count && *turn >= LANES_ALWAYS_TRIED ? *turn + 1 : LANES_ALWAYS_TRIED;
-        if (try_lane(layout, first + *turn, slice))
-            return TKN_OK;
+    if (layout->spare.count > 0 && layout->spare.items[0].free_ns <= slice->start_ns) {
+        slice->lane = layout->spare.items[0].place;
+        sink(layout, (tkn_spare_lane){slice->end_ns, slice->lane});
+        return TKN_OK;
     }
     TKN_TRY(TKN_VEC_PUSH(&layout->lanes, (tkn_lane){slice->track, (uint32_t)count}));
     try_lane(layout, first + count, slice);
-    return TKN_OK;
+    return count < LANES_ALWAYS_TRIED
+               ? TKN_OK
+               : add_spare(layout, (tkn_spare_lane){slice->end_ns, slice->lane});
 }
 
 tkn_status tkn_layout_make(const tkn_trace *trace, tkn_layout *layout)
@@ -103,13 +130,14 @@ tkn_status tkn_layout_make(const tkn_trace *trace, tkn_layout *layout)
     TKN_TRY(gather(trace, layout));
     if (layout->slices.count > 0)
         qsort(layout->slices.items, layout->slices.count, sizeof(tkn_slice), outermost_first);
-    size_t first = 0, turn = 0;
+    size_t first = 0;
     TKN_EACH (slice, &layout->slices) {
         if (slice == layout->slices.items || rank_of(slice[-1].track) != rank_of(slice->track)) {
             first = layout->lanes.count;
+            layout->spare.count = 0;
             TKN_TRY(TKN_VEC_PUSH(&layout->lanes, (tkn_lane){slice->track}));
         }
-        TKN_TRY(place(layout, first, &turn, slice));
+        TKN_TRY(place(layout, first, slice));
         if (slice->kind == TKN_SLICE_CALL)
             layout->call_lanes[slice->row] = slice->lane;
     }
@@ -120,5 +148,6 @@ void tkn_layout_free(tkn_layout *layout)
 {
     TKN_VEC_FREE(&layout->slices);
     TKN_VEC_FREE(&layout->lanes);
+    TKN_VEC_FREE(&layout->spare);
     free(layout->call_lanes);
 }

@@ -38,10 +38,16 @@ typedef struct tkn_lane {
     uint32_t top;    /* the slice last put on it, plus one */
 } tkn_lane;
 
+typedef struct tkn_spare_lane {
+    int64_t free_ns;
+    uint32_t place;
+} tkn_spare_lane;
+
 typedef struct tkn_layout {
     TKN_VEC(tkn_slice) slices; /* by track, then by start */
     TKN_VEC(tkn_lane) lanes;
-    uint32_t *call_lanes; /* for each row of `calls` */
+    TKN_VEC(tkn_spare_lane) spare; /* a heap of the latest track's higher lanes */
+    uint32_t *call_lanes;          /* for each row of `calls` */
 } tkn_layout;
 
 /* NULL for activities. */

@@ -46,11 +46,15 @@ static tkn_status read_file(tkn_source *source, void *buffer, size_t capacity, s
     return TKN_OK;
 }
 
+static unsigned long long bytes_used(const tkn_source *source)
+{
+    return source->read_bytes - (source->packed_length - source->packed_at);
+}
+
 static tkn_status damaged(const tkn_source *source, const char *packing_name, const char *cause)
 {
-    const uint64_t at = source->read_bytes - (source->packed_length - source->packed_at);
     return TKN_FAIL(TKN_ERROR_INPUT, "%s: the %s data is damaged near byte %llu: %s", source->path,
-                    packing_name, (unsigned long long)at, cause ? cause : "out of memory");
+                    packing_name, bytes_used(source), cause ? cause : "out of memory");
 }
 
 static tkn_status step_gzip(tkn_source *source, char *buffer, size_t capacity, size_t *made)
@@ -104,15 +108,15 @@ static tkn_status step_plain(tkn_source *source, char *buffer, size_t capacity, 
 
 static tkn_status check_growth(const tkn_source *source)
 {
+    const unsigned long long used = bytes_used(source);
     if (source->unpacked_bytes > MOST_UNPACKED_BYTES)
-        return TKN_FAIL(TKN_ERROR_INPUT, "%s holds more than the limit of %s", source->path,
-                        tkn_label_bytes((double)MOST_UNPACKED_BYTES).text);
-    const uint64_t used = source->read_bytes - (source->packed_length - source->packed_at);
+        return TKN_FAIL(TKN_ERROR_INPUT, "%s, near byte %llu: it holds more than the limit of %s",
+                        source->path, used, tkn_label_bytes((double)MOST_UNPACKED_BYTES).text);
     if (source->unpacked_bytes > ALLOWANCE_BYTES + MOST_GROWTH * used)
         return TKN_FAIL(TKN_ERROR_INPUT,
-                        "%s unpacks to more than the limit of %d times its size; if it really is "
-                        "a trace, unpack it first",
-                        source->path, MOST_GROWTH);
+                        "%s, near byte %llu: it unpacks to more than the limit of %d times its "
+                        "size; if it really is a trace, unpack it first",
+                        source->path, used, MOST_GROWTH);
     return TKN_OK;
 }
 

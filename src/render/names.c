@@ -10,6 +10,9 @@
 
 #define ELLIPSIS "…"
 
+/* Even where two names first differ in one of these, what follows it tells more. */
+#define WRAPPERS "BinaryFunctor AUnaryFunctor BUnaryFunctor c10 "
+
 enum { MOST_WORDS = 96, LEAST_PIECE = 12 };
 
 /* A longer name than vectorized_elementwise_kernel is likely to be some one kernel's own. */
@@ -80,7 +83,7 @@ static worth judge(word self, int depth)
     if (is_among(self, "void const operator lambda unnamed instance unsigned char array Array "
                        "gpu_kernel* gpu_index_kernel OffsetCalculator TrivialOffsetCalculator "
                        "LoadWith* StoreWith* func_wrapper_t TensorListMetadata ReduceOp "
-                       "BinaryFunctor AUnaryFunctor BUnaryFunctor OpaqueType "))
+                       "OpaqueType cublasGemv* Flash_* " WRAPPERS))
         return NOISE;
     if (isdigit((unsigned char)*self.text) || is_among(self, "true false "))
         return depth == 1 && self.text[-1] != '#' ? NUMBER : NOISE;
@@ -138,7 +141,8 @@ static size_t split(const char *name, const char *telling, word *words)
             next.text--;
             next.length++;
         }
-        if (telling && at >= telling && words[0].text + words[0].length <= telling) {
+        if (telling && at >= telling && words[0].text + words[0].length <= telling &&
+            !is_among(next, WRAPPERS)) {
             next.worth = TELLING;
             telling = NULL;
         }
@@ -206,13 +210,13 @@ static void add_outline(tkn_text *out, word *words, size_t count, const char *te
         told = 0;
     }
     const size_t frame = 3 + (told ? words[told].length + 1 : 0); /* "<", "…" and ">" */
-    const size_t wanted = frame + (main ? words[main].length + 1 : 0);
+    const size_t piece = main ? words[main].length + 1 : 0, wanted = frame + piece;
     size_t head = words[0].length;
     if (head + wanted > width && head > LEAST_PIECE)
         head = width > wanted + LEAST_PIECE ? width - wanted : LEAST_PIECE;
     const bool long_head = words[0].length > LONGEST_COMMON_NAME && head < words[0].length &&
                            (!telling || telling < words[0].text + words[0].length);
-    if (long_head || head + frame + (main ? LEAST_PIECE : 0) > width) {
+    if (long_head || head + frame + (piece < LEAST_PIECE ? piece : LEAST_PIECE) > width) {
         add_word(out, words[0], telling, width);
         return;
     }

@@ -37,7 +37,7 @@ static json_t *fold_names(const json_t *group)
         }
         tkn_text_add_bytes(&name, same ? piece : "*", same && digits ? digits : 1);
     }
-    json_t *folded = name.failed ? NULL : tkn_json_stringf("%s (%zu names)", name.data, count);
+    json_t *folded = name.failed ? NULL : tkn_json_string(tkn_text_get(&name));
     tkn_text_free(&name);
     free(names);
     return folded;

@@ -86,6 +86,9 @@ static void add_run(page *self)
         tkn_text_addf(&self->line, "%s%s, ", TIME(duration_ns),
                       duration_ns > each_ns ? " from the first event to the last" : "");
     tkn_text_addf(&self->line, "%zu %s", count, plural((double)count, "process", "processes"));
+    const double rank = NUMBER(json_array_get(self->processes, 0), "rank");
+    if (count == 1 && !isnan(rank))
+        tkn_text_addf(&self->line, " (rank %.0f)", rank);
     if (json_object_size(hosts) == 1)
         tkn_text_addf(&self->line, " on %s", json_object_iter_key(json_object_iter(hosts)));
     else if (json_object_size(hosts) > 1)
@@ -132,6 +135,14 @@ static void add_cpu(page *self, const json_t *process)
     json_decref(threads);
 }
 
+static void add_busy_shares(page *self, double least, double most)
+{
+    tkn_text_join(&self->line, ": ", "busy for ");
+    if (strcmp(PERCENT(least), PERCENT(most)) != 0)
+        tkn_text_addf(&self->line, "%s to ", PERCENT(least));
+    tkn_text_addf(&self->line, "%s of the time from their first work to their last", PERCENT(most));
+}
+
 static void add_gpus(page *self)
 {
     const json_t *devices = json_object_get(self->document, "devices");
@@ -165,9 +176,7 @@ static void add_gpus(page *self)
         json_object_foreach (names, name, unused)
             tkn_text_join(&self->line, ", ", name);
         if (most > 0)
-            tkn_text_addf(&self->line,
-                          "%sbusy for %s to %s of the time from their first work to their last",
-                          self->line.length ? ": " : "", PERCENT(least), PERCENT(most));
+            add_busy_shares(self, least, most);
         json_decref(names);
     }
     put(self, count > 1 ? "GPUs" : "GPU");
@@ -235,9 +244,11 @@ static void add_unlinked(page *self)
     const double count = tkn_summary_sum(devices, "unlinked", 0);
     if (count > 0)
         tkn_text_addf(
-            &self->line, "%.0f GPU %s (%s) %s no launch call in the trace, so no range or operator",
+            &self->line,
+            "%.0f GPU %s (%s) %s no launch call in the trace, so no range or operator counts %s",
             count, plural(count, "activity", "activities"),
-            TIME(tkn_summary_sum(devices, "unlinked_ns", 0)), plural(count, "has", "have"));
+            TIME(tkn_summary_sum(devices, "unlinked_ns", 0)), plural(count, "has", "have"),
+            plural(count, "it", "them"));
     put(self, "Unlinked");
 }
 

@@ -8,7 +8,9 @@
 #include "render/summary/tables.h"
 #include "render/table.h"
 
-enum { WIDE_TERMINAL = 120, LEAST_LABEL = 24, GAP = 2 };
+#define REST "(%zu more)"
+
+enum { WIDE_TERMINAL = 120, GAP = 2, FAIR_LABEL = 30, LEAST_KERNEL = 20, LEAST_LABEL = 8 };
 
 typedef struct layout {
     const tkn_summary_table *table;
@@ -17,6 +19,7 @@ typedef struct layout {
     const tkn_summary_column *columns[TKN_MOST_COLUMNS];
     double wholes[TKN_MOST_COLUMNS]; /* what shares are of */
     size_t column_count, label_width;
+    bool labelled;
 } layout;
 
 double tkn_summary_sum(const json_t *rows, const char *key, size_t first)
@@ -93,29 +96,6 @@ static bool is_needed(const layout *self, const tkn_summary_column *column, size
     return false;
 }
 
-static void lay_out(layout *self, const json_t *document, size_t width)
-{
-    const size_t lines = self->shown + (self->shown < json_array_size(self->rows));
-    size_t used = 0;
-    for (size_t i = 0; i < TKN_MOST_COLUMNS && self->table->columns[i].key; i++) {
-        const tkn_summary_column *column = &self->table->columns[i];
-        if (!is_needed(self, column, width))
-            continue;
-        const size_t index = self->column_count++;
-        self->columns[index] = column;
-        self->wholes[index] = column->cell != TKN_CELL_SHARE ? 1
-                              : column->other ? tkn_json_get_number(document, column->other)
-                                              : tkn_summary_sum(self->rows, column->key, 0);
-        size_t widest = tkn_string_width(column->heading);
-        for (size_t at = 0; at < lines; at++) {
-            const size_t own = tkn_string_width(cell_at(self, at, index).text);
-            widest = own > widest ? own : widest;
-        }
-        used += widest + GAP;
-    }
-    self->label_width = width > used + LEAST_LABEL ? width - used : LEAST_LABEL;
-}
-
 static const char *label_of(const tkn_summary_table *table, const json_t *row)
 {
     for (const char *const *key = table->labels; *key; key++) {
@@ -124,6 +104,78 @@ static const char *label_of(const tkn_summary_table *table, const json_t *row)
             return *label ? label : "(no name)";
     }
     return "-";
+}
+
+static bool is_labelled(const layout *self)
+{
+    if (self->table->label_kind != TKN_LABEL_RARE)
+        return *self->table->labels != NULL;
+    const char *first = label_of(self->table, json_array_get(self->rows, 0));
+    for (size_t i = 1; i < json_array_size(self->rows); i++)
+        if (strcmp(label_of(self->table, json_array_get(self->rows, i)), first) != 0)
+            return true;
+    return false;
+}
+
+/* The room for which spare columns give way. */
+static size_t wanted_by_labels(const layout *self)
+{
+    const size_t rest = json_array_size(self->rows) - self->shown;
+    size_t wanted = rest ? (size_t)snprintf(NULL, 0, REST, rest) : 0;
+    for (size_t i = 0; self->labelled && i <= self->shown; i++) {
+        const size_t own =
+            tkn_string_width(i < self->shown ? label_of(self->table, json_array_get(self->rows, i))
+                                             : self->table->heading);
+        wanted = own > wanted ? own : wanted;
+    }
+    return wanted < FAIR_LABEL ? wanted : FAIR_LABEL;
+}
+
+/* Returns its width, with the gap after it. */
+static size_t add_column(layout *self, const json_t *document, const tkn_summary_column *column)
+{
+    const size_t lines = self->shown + (self->shown < json_array_size(self->rows));
+    const size_t index = self->column_count++;
+    self->columns[index] = column;
+    self->wholes[index] = column->cell != TKN_CELL_SHARE ? 1
+                          : column->other ? tkn_json_get_number(document, column->other)
+                                          : tkn_summary_sum(self->rows, column->key, 0);
+    size_t widest = tkn_string_width(column->heading);
+    for (size_t at = 0; at < lines; at++) {
+        const size_t own = tkn_string_width(cell_at(self, at, index).text);
+        widest = own > widest ? own : widest;
+    }
+    return widest + GAP;
+}
+
+static void drop_column(layout *self, size_t index)
+{
+    self->column_count--;
+    for (size_t i = index; i < self->column_count; i++) {
+        self->columns[i] = self->columns[i + 1];
+        self->wholes[i] = self->wholes[i + 1];
+    }
+}
+
+static void lay_out(layout *self, const json_t *document, size_t width)
+{
+    size_t widths[TKN_MOST_COLUMNS] = {0}, used = 0;
+    for (size_t i = 0; i < TKN_MOST_COLUMNS && self->table->columns[i].key; i++) {
+        const size_t index = self->column_count;
+        if (is_needed(self, &self->table->columns[i], width))
+            widths[index] = add_column(self, document, &self->table->columns[i]);
+        used += widths[index];
+    }
+    self->labelled = is_labelled(self);
+    const size_t wanted = wanted_by_labels(self);
+    for (size_t i = self->column_count; i-- > 0 && used + wanted > width + (wanted ? 0 : GAP);) {
+        if (self->columns[i]->flags & TKN_COLUMN_SPARE) {
+            used -= widths[i];
+            drop_column(self, i);
+        }
+    }
+    const size_t least = self->table->label_kind == TKN_LABEL_KERNEL ? LEAST_KERNEL : LEAST_LABEL;
+    self->label_width = width > used + least ? width - used : least;
 }
 
 static void add_label(const layout *self, const json_t *row, tkn_text *out)
@@ -151,8 +203,7 @@ static void make_labels(const layout *self, const char **names, tkn_text *labels
     if (self->table->label_kind == TKN_LABEL_KERNEL)
         tkn_names_shorten(names, self->shown, self->label_width, labels);
     if (self->shown < json_array_size(self->rows))
-        tkn_text_addf(&labels[self->shown], "(%zu more)",
-                      json_array_size(self->rows) - self->shown);
+        tkn_text_addf(&labels[self->shown], REST, json_array_size(self->rows) - self->shown);
 }
 
 void tkn_summary_add_rows(const tkn_summary_table *table, const json_t *document,
@@ -166,7 +217,7 @@ void tkn_summary_add_rows(const tkn_summary_table *table, const json_t *document
     lay_out(&self, document, width);
     for (size_t i = 0; i < self.column_count; i++)
         tkn_table_column(&cells, self.columns[i]->heading, self.columns[i]->cell != TKN_CELL_TEXT);
-    tkn_table_column(&cells, table->heading, false);
+    tkn_table_column(&cells, self.labelled ? table->heading : "", false);
     if (names && labels)
         make_labels(&self, names, labels);
     for (size_t at = 0; names && labels && at < self.shown + (self.shown < count); at++) {
@@ -175,11 +226,14 @@ void tkn_summary_add_rows(const tkn_summary_table *table, const json_t *document
             tkn_table_cell(&cells, "%s", blank ? "" : cell_at(&self, at, i).text);
         }
         tkn_table_cell(&cells, "%s",
-                       *table->labels || at == self.shown ? tkn_text_get(&labels[at]) : "");
+                       self.labelled || at == self.shown ? tkn_text_get(&labels[at]) : "");
         cells.failed |= labels[at].failed;
         tkn_text_free(&labels[at]);
     }
     tkn_table_finish(&cells, TKN_STYLE_TEXT, out);
+    for (size_t i = 0; i < self.column_count; i++)
+        if (self.columns[i]->note)
+            tkn_text_addf(out, "%s\n", self.columns[i]->note);
     if (is_estimated(&self, 0, count))
         tkn_text_add(out, "~ is estimated from samples\n");
     free(names);

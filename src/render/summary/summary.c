@@ -61,13 +61,24 @@ static bool is_worth_showing(const tkn_summary_table *table, const json_t *rows)
     return false;
 }
 
+/* A filter leaves the processes, though it may take all their events. */
+static bool has_several_processes(const json_t *document)
+{
+    const json_t *process;
+    size_t i, count = 0;
+    json_array_foreach (json_object_get(document, "processes"), i, process)
+        count += tkn_json_get_number(process, "events") > 0;
+    return count > 1;
+}
+
 static void add_table(const tkn_summary_table *table, const json_t *document,
                       const tkn_summary_view *view, tkn_text *out)
 {
     const bool asked = view->tables != 0;
     const size_t top = view->top ? view->top : asked ? ASKED_TOP : table->top;
     json_t *rows = rows_of(document, table->key);
-    const bool too_many = json_array_size(rows) > top;
+    const size_t count = json_array_size(rows);
+    const bool too_many = count > top;
     const bool extremes = too_many && strcmp(table->key, "devices") == 0;
     if (too_many && !asked && strcmp(table->key, "ranges") == 0) {
         json_t *all = rows;
@@ -78,12 +89,13 @@ static void add_table(const tkn_summary_table *table, const json_t *document,
     if (asked && json_array_size(rows) == 0 && view->tables != UINT32_MAX) {
         tkn_text_addf(out, "\n%s: none\n", table->title);
     } else if (asked ? json_array_size(rows) > 0 : is_worth_showing(table, rows)) {
-        const size_t processes = json_array_size(json_object_get(document, "processes"));
         tkn_text_addf(out, "\n%s%s", table->title, extremes ? ": the least and the most busy" : "");
-        if (processes > 1 && strcmp(table->columns[0].key, "rank") != 0)
+        if (has_several_processes(document) && strcmp(table->columns[0].key, "rank") != 0)
             tkn_text_add(out, " (all processes)");
         tkn_text_add(out, "\n");
         tkn_summary_add_rows(table, document, rows, top, view->width, out);
+        if (json_array_size(rows) < count)
+            tkn_text_add(out, "* is any number; --by range has a row for each name\n");
     }
     json_decref(rows);
 }

@@ -14,17 +14,20 @@ const char *const tkn_summary_table_words[] = {
 #define NESTED(heading, key) {heading, key, TKN_CELL_TIME}
 #define COUNT(heading, key) {heading, key, TKN_CELL_COUNT, TKN_COLUMN_ADDS}
 #define RARE(heading, key) {heading, key, TKN_CELL_COUNT, TKN_COLUMN_ADDS | TKN_COLUMN_RARE}
+#define SPARE(heading, key, cell, flags) {heading, key, TKN_CELL_##cell, TKN_COLUMN_SPARE | (flags)}
 #define RANK               {"rank", "rank", TKN_CELL_ID}
 #define PROCESS            {"process", "process", TKN_CELL_ID, TKN_COLUMN_RARE, "rank"}
 #define TALLY              SUM("time", "total_ns"), SPREAD
-#define SPREAD             COUNT("calls", "calls"), {"mean", "mean_ns", TKN_CELL_TIME},       \
-                           {"median", "median_ns", TKN_CELL_TIME, TKN_COLUMN_WIDE},           \
-                           {"min", "min_ns", TKN_CELL_TIME, TKN_COLUMN_WIDE},                 \
-                           {"max", "max_ns", TKN_CELL_TIME}
-#define LOAD               {"busy", "busy_ns", TKN_CELL_TIME}, {"span", "span_ns", TKN_CELL_TIME}, \
+#define SPREAD             COUNT("calls", "calls"), SPARE("mean", "mean_ns", TIME, 0),        \
+                           SPARE("median", "median_ns", TIME, TKN_COLUMN_WIDE),               \
+                           SPARE("min", "min_ns", TIME, TKN_COLUMN_WIDE),                     \
+                           SPARE("max", "max_ns", TIME, 0)
+#define LOAD               {"busy", "busy_ns", TKN_CELL_TIME}, SPARE("span", "span_ns", TIME, 0), \
                            {"busy%", "busy_ns", TKN_CELL_RATIO, 0, "span_ns"},                \
-                           COUNT("kernels", "kernels"), COUNT("copies", "copies"),            \
-                           COUNT("memsets", "memsets")
+                           SPARE("kernels", "kernels", COUNT, TKN_COLUMN_ADDS),               \
+                           SPARE("copies", "copies", COUNT, TKN_COLUMN_ADDS),                 \
+                           SPARE("memsets", "memsets", COUNT, TKN_COLUMN_ADDS),               \
+                           SPARE("kernel time", "kernel_ns", TIME, TKN_COLUMN_ADDS)
 #define OPERATOR           {"GPU time", "gpu_ns", TKN_CELL_TIME,                              \
                             TKN_COLUMN_ADDS | TKN_COLUMN_RARE},                               \
                            RARE("launched", "gpu_activities"),                                \
@@ -34,15 +37,14 @@ const char *const tkn_summary_table_words[] = {
 
 const tkn_summary_table tkn_summary_tables[] = {
     {"processes", "Processes", 8, "command or file", {"command", "file"}, "host", TKN_LABEL_PATH,
-     {RANK, PROCESS, {"pid", "pid", TKN_CELL_ID}, {"duration", "duration_ns", TKN_CELL_TIME}, CPU,
-      COUNT("events", "events")}},
+     {RANK, PROCESS, SPARE("pid", "pid", ID, 0), {"duration", "duration_ns", TKN_CELL_TIME}, CPU,
+      SPARE("events", "events", COUNT, TKN_COLUMN_ADDS)}},
     {"threads", "Threads", 0, "name", {"name"}, NULL, TKN_LABEL_TEXT,
      {RANK, PROCESS, {"thread", "id", TKN_CELL_ID}, CPU}},
-    {"devices", "GPUs, for each process", 8, "name", {"name"}, NULL, TKN_LABEL_TEXT,
-     {RANK, PROCESS, {"GPU", "id", TKN_CELL_ID}, LOAD, SUM("kernel time", "kernel_ns")}},
+    {"devices", "GPUs, for each process", 8, "name", {"name"}, NULL, TKN_LABEL_RARE,
+     {RANK, PROCESS, {"GPU", "id", TKN_CELL_ID}, LOAD}},
     {"streams", "Streams", 0, "", {NULL}, NULL, TKN_LABEL_TEXT,
-     {RANK, PROCESS, {"GPU", "device", TKN_CELL_ID}, {"stream", "id", TKN_CELL_ID}, LOAD,
-      SUM("kernel time", "kernel_ns")}},
+     {RANK, PROCESS, {"GPU", "device", TKN_CELL_ID}, {"stream", "id", TKN_CELL_ID}, LOAD}},
     {"activities", "GPU activities", 12, "name", {"name"}, NULL, TKN_LABEL_KERNEL,
      {SHARE("total_ns"), TALLY}},
     {"families", "GPU activities by family", 0, "family", {"name"}, NULL, TKN_LABEL_TEXT,
@@ -50,25 +52,26 @@ const tkn_summary_table tkn_summary_tables[] = {
     {"copies", "Copies", 6, "name", {"name"}, NULL, TKN_LABEL_TEXT,
      {SUM("time", "total_ns"), COUNT("calls", "calls"),
       {"bytes", "bytes", TKN_CELL_BYTES, TKN_COLUMN_ADDS},
-      {"rate", "bytes_per_second", TKN_CELL_RATE}, {"pageable", "pageable", TKN_CELL_YES_NO}}},
+      SPARE("rate", "bytes_per_second", RATE, 0), {"pageable", "pageable", TKN_CELL_YES_NO}}},
     {"api", "API calls", 6, "name", {"name"}, NULL, TKN_LABEL_TEXT,
      {SHARE("total_ns"), TALLY, RARE("failed", "failed")}},
-    {"ranges", "Ranges, and the GPU time launched within them", 8, "name", {"name"}, "domain",
+    {"ranges", "Ranges, and the GPU time launched in them", 8, "name", {"name"}, "domain",
      TKN_LABEL_TEXT,
      {NESTED("time", "total_ns"), SPREAD, {"GPU time", "gpu_ns", TKN_CELL_TIME, TKN_COLUMN_RARE},
-      {"any thread", "process_gpu_ns", TKN_CELL_TIME, TKN_COLUMN_RARE, "gpu_ns"},
+      {"any thread", "process_gpu_ns", TKN_CELL_TIME, TKN_COLUMN_RARE, "gpu_ns",
+       "any thread adds what other threads launched meanwhile"},
       RARE("unfinished", "unfinished")}},
     {"marks", "Marks", 0, "name", {"name"}, "domain", TKN_LABEL_TEXT, {COUNT("calls", "calls")}},
-    {"operators", "Operators, and the GPU time that each launched itself", 8, "name", {"name"},
+    {"operators", "Operators, and the GPU time each launched", 8, "name", {"name"},
      NULL, TKN_LABEL_TEXT, {OPERATOR}},
     {"operator_shapes", "Operators by the shapes of their inputs", 0, "name", {"name"}, "shapes",
      TKN_LABEL_TEXT, {OPERATOR}},
     {"functions", "Python functions", 0, "name", {"name"}, NULL, TKN_LABEL_PATH,
      {NESTED("time", "total_ns"), SPREAD}},
-    {"call_sites", "Where syncs, allocations and copies were called", 8, "place", {"place"}, NULL,
+    {"call_sites", "Call sites of syncs, allocations and copies", 8, "place", {"place"}, NULL,
      TKN_LABEL_PATH,
      {SUM("time", "total_ns"), COUNT("calls", "calls"), {"call", "name", TKN_CELL_TEXT}}},
-    {"idle_places", "What launching threads did while their GPUs were idle", 8, "place",
+    {"idle_places", "What launching threads did while GPUs idled", 8, "place",
      {"place", "pause"}, NULL, TKN_LABEL_PATH,
      {{"of idle", "total_ns", TKN_CELL_SHARE, TKN_COLUMN_ADDS, "idle_ns"},
       SUM("running", "running_ns"), SUM("waiting", "waiting_ns")}},

@@ -17,9 +17,10 @@ typedef enum tkn_cell {
 } tkn_cell;
 
 enum {
-    TKN_COLUMN_ADDS = 1 << 0, /* the line for the remaining rows has their sum */
-    TKN_COLUMN_WIDE = 1 << 1, /* only for a wide terminal */
-    TKN_COLUMN_RARE = 1 << 2, /* only when some row has neither 0 nor the value of `other` */
+    TKN_COLUMN_ADDS = 1 << 0,  /* the line for the remaining rows has their sum */
+    TKN_COLUMN_WIDE = 1 << 1,  /* only for a wide terminal */
+    TKN_COLUMN_RARE = 1 << 2,  /* only when some row has neither 0 nor the value of `other` */
+    TKN_COLUMN_SPARE = 1 << 3, /* these give way, from the right, when the line is too long */
 };
 
 typedef struct tkn_summary_column {
@@ -27,9 +28,15 @@ typedef struct tkn_summary_column {
     tkn_cell cell;
     int flags;
     const char *other;
+    const char *note; /* under the table, for a heading that does not explain itself */
 } tkn_summary_column;
 
-typedef enum tkn_label_kind { TKN_LABEL_TEXT, TKN_LABEL_KERNEL, TKN_LABEL_PATH } tkn_label_kind;
+typedef enum tkn_label_kind {
+    TKN_LABEL_TEXT,
+    TKN_LABEL_KERNEL,
+    TKN_LABEL_PATH,
+    TKN_LABEL_RARE, /* only when the rows differ in it */
+} tkn_label_kind;
 
 enum { TKN_MOST_COLUMNS = 12 };
 

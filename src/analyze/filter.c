@@ -234,6 +234,20 @@ static void mark_the_rest(sieve *self)
     }
 }
 
+static tkn_status check_rank(const sieve *self)
+{
+    bool ranked = false;
+    if (!self->filter->by_rank)
+        return TKN_OK;
+    TKN_EACH (process, &self->trace->processes) {
+        if (process->rank == self->filter->rank)
+            return TKN_OK;
+        ranked |= process->rank >= 0;
+    }
+    return TKN_FAIL(TKN_ERROR_INPUT, "no process has rank %lld; %s", (long long)self->filter->rank,
+                    ranked ? "--by process lists them" : "the trace gives no ranks");
+}
+
 static tkn_status check_device(const sieve *self)
 {
     const tkn_activity_table *work = &self->trace->activities;
@@ -259,6 +273,7 @@ static tkn_status mark(sieve *self)
     if (!allocated)
         return TKN_NO_MEMORY();
     tkn_trace_extent(trace, &self->origin_ns, &self->last_ns);
+    TKN_TRY(check_rank(self));
     TKN_TRY(check_device(self));
     TKN_TRY(match_names(self));
     TKN_TRY(find_windows(self));

@@ -1,4 +1,5 @@
 #include <string.h>
+#include <sys/stat.h>
 
 #include "analyze/filter.h"
 #include "analyze/summary.h"
@@ -58,13 +59,11 @@ static tkn_status write_perfetto(const report *self, const char *path)
     return tkn_file_stream(path, fill_perfetto, &self->trace);
 }
 
-static const struct export
-{
+static const struct output {
     const char *option;
     size_t offset; /* of its path in the settings */
     tkn_status (*write)(const report *self, const char *path);
-}
-exports[] = {
+} exports[] = {
     {"--json", offsetof(settings, json), write_json},
     {"--csv", offsetof(settings, csv), write_csv},
     {"--sqlite", offsetof(settings, sqlite), write_sqlite},
@@ -72,9 +71,9 @@ exports[] = {
 };
 
 /* NULL when the export was not asked for. */
-static const char *path_of(const settings *self, size_t export)
+static const char *path_of(const settings *self, size_t index)
 {
-    return *(const char *const *)((const char *)self + exports[export].offset);
+    return *(const char *const *)((const char *)self + exports[index].offset);
 }
 
 static bool is_standard_output(const char *path)
@@ -110,6 +109,23 @@ static tkn_status check_spared(const settings *self, const char *input)
     return TKN_OK;
 }
 
+/* `--json *.json` makes an output of the first trace. Our own Perfetto exports may be replaced. */
+static tkn_status check_no_trace(const char *option, const char *path)
+{
+    struct stat about;
+    if (!path || is_standard_output(path) || stat(path, &about) != 0 || !S_ISREG(about.st_mode))
+        return TKN_OK;
+    tkn_trace old = {0};
+    const bool precious =
+        tkn_trace_load(&old, path) == TKN_OK && tkn_trace_event_count(&old) > 0 &&
+        !strstr(tkn_trace_name(&old, old.processes.items[0].format), "truekern's Perfetto");
+    tkn_trace_free(&old);
+    return precious ? TKN_FAIL(TKN_ERROR_INPUT,
+                               "%s would overwrite the trace %s; name another file, or remove it",
+                               option, path)
+                    : TKN_OK;
+}
+
 static tkn_status load(const settings *self, const tkn_words *paths, tkn_trace *trace)
 {
     if (paths->count == 0)
@@ -117,6 +133,8 @@ static tkn_status load(const settings *self, const tkn_words *paths, tkn_trace *
                                          "from standard input");
     TKN_EACH (path, paths)
         TKN_TRY(check_spared(self, *path));
+    for (size_t i = 0; i < TKN_COUNT(exports); i++)
+        TKN_TRY(check_no_trace(exports[i].option, path_of(self, i)));
     TKN_EACH (path, paths)
         TKN_TRY(tkn_trace_load(trace, *path));
     /* Only now is it known which files of a folder are traces. */
@@ -172,29 +190,40 @@ static tkn_status make_report(settings *self, const tkn_words *paths, report *ma
 {
     TKN_TRY(settle(self, &made->view));
     TKN_TRY(load(self, paths, &made->trace));
-    TKN_TRY(summarize(self, made));
-    size_t shown = TKN_COUNT(exports);
+    return summarize(self, made);
+}
+
+static int exit_after(tkn_status status, int so_far)
+{
+    return status == TKN_OK ? so_far : tkn_cli_fail(status);
+}
+
+/* One output's failure does not cost the others. Returns the exit status. */
+static int deliver(const settings *self, report *made)
+{
+    int outcome = TKN_EXIT_FINE;
+    const struct output *shown = NULL;
     for (size_t i = 0; i < TKN_COUNT(exports); i++) {
         if (path_of(self, i))
-            TKN_TRY(exports[i].write(made, path_of(self, i)));
-        shown = is_standard_output(path_of(self, i)) ? i : shown;
+            outcome = exit_after(exports[i].write(made, path_of(self, i)), outcome);
+        shown = is_standard_output(path_of(self, i)) ? &exports[i] : shown;
     }
-    if (shown == TKN_COUNT(exports))
-        return tkn_cli_print_summary(made->summary, made->view, stdout);
     /* Only the JSON has room for the warnings, and whoever reads the figures must see them. */
-    if (exports[shown].write == write_json)
-        return TKN_OK;
-    made->view.cautions_only = true;
-    return tkn_cli_print_summary(made->summary, made->view, stderr);
+    if (shown && shown->write == write_json)
+        return outcome;
+    made->view.cautions_only = shown != NULL;
+    return exit_after(tkn_cli_print_summary(made->summary, made->view, shown ? stderr : stdout),
+                      outcome);
 }
 
 static int run(void *chosen, const tkn_words *words)
 {
     report made = {0};
     const tkn_status status = make_report(chosen, words, &made);
+    const int outcome = status == TKN_OK ? deliver(chosen, &made) : tkn_cli_fail(status);
     json_decref(made.summary);
     tkn_trace_free(&made.trace);
-    return status == TKN_OK ? TKN_EXIT_FINE : tkn_cli_fail(status);
+    return outcome;
 }
 
 static void add_help(tkn_text *out)

@@ -42,8 +42,10 @@ tkn_status tkn_cli_summarize(const tkn_trace *trace, FILE *text, const char *jso
         status = tkn_cli_write(json_path, &out);
     }
     const bool taken = text == stdout && json_path && strcmp(json_path, "-") == 0;
-    if (status == TKN_OK && text && !taken)
-        status = tkn_cli_print_summary(document, (tkn_summary_view){0}, text);
+    if (text && !taken) {
+        const tkn_status printed = tkn_cli_print_summary(document, (tkn_summary_view){0}, text);
+        status = printed == TKN_OK ? status : printed;
+    }
     json_decref(document);
     return status;
 }

@@ -41,7 +41,7 @@ static const struct rule {
     {TKN_FAMILY_PRODUCT,
      "gemm|gemv|matmul| mat mul | mul mat | nvjet | cijk | mm | bmm | addmm | dot |marlin|machete|"
      "kreduce| split k | triton tem | fused moe kernel | fmoe |syrk |trsm |trmm |symm kernel |"
-     " wv split| epilogue impl "},
+     " wv split| epilogue impl | matrix mul"},
     {TKN_FAMILY_NORMALISATION,
      "norm |softmax| soft max | bn | rowwise moments | gamma beta | compute internal gradients |"
      " fused params | ln fwd | ln bwd "},

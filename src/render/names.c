@@ -293,7 +293,7 @@ static void shorten(const char *name, const char *telling, size_t width, tkn_tex
 typedef struct entry {
     const char *name, *telling;
     tkn_text *shortened;
-    size_t twin; /* which of those that were shortened alike, from 0 */
+    bool twin; /* it was shortened like the one before */
 } entry;
 
 static int by_short_name(const void *a, const void *b)
@@ -308,13 +308,13 @@ static void find_twins(entry *entries, size_t count)
     qsort(entries, count, sizeof *entries, by_short_name);
     for (size_t i = 0; i < count; i++) {
         entry *own = &entries[i];
-        own->twin = 0;
+        own->twin = false;
         if (i == 0 || strcmp(tkn_text_get(own[-1].shortened), tkn_text_get(own->shortened)) != 0)
             continue;
         size_t shared = 0;
         while (own->name[shared] && own->name[shared] == own[-1].name[shared])
             shared++;
-        own->twin = own[-1].twin + 1;
+        own->twin = true;
         own->telling = own->telling ? own->telling : own->name + shared;
         own[-1].telling = own[-1].telling ? own[-1].telling : own[-1].name + shared;
     }
@@ -336,11 +336,12 @@ void tkn_names_shorten(const char *const *names, size_t count, size_t width, tkn
         if (entries[i].telling)
             shorten(entries[i].name, entries[i].telling, width, entries[i].shortened);
     find_twins(entries, count);
-    for (size_t i = 0; i < count; i++) {
-        if (entries[i].twin == 0)
+    /* One count serves all, since making room for a number can make unlike names alike. */
+    for (size_t i = 0, last = 1; i < count; i++) {
+        if (!entries[i].twin)
             continue;
         char number[24];
-        const int length = snprintf(number, sizeof number, " #%zu", entries[i].twin + 1);
+        const int length = snprintf(number, sizeof number, " #%zu", ++last);
         shorten(entries[i].name, entries[i].telling, width - (size_t)length, entries[i].shortened);
         tkn_text_add(entries[i].shortened, number);
     }

@@ -111,4 +111,4 @@ def test_details_come_back(cpu, tmp_path):
 
 def test_a_full_disk_is_an_error(cpu, tmp_path):
     trace = Reader(cpu, tmp_path).write(STEP)
-    assert "No space left" in cpu.refusal(f"report {trace} --perfetto /dev/full")
+    assert "No space left" in cpu.run(f"report {trace} --perfetto /dev/full", 2).stderr

@@ -62,13 +62,22 @@ find_library(ZLIB libz.a REQUIRED)
 find_library(ZSTD libzstd.a REQUIRED)
 find_library(SQLITE libsqlite3.a REQUIRED)
 
-set(recorder_sources ${PROJECT_SOURCE_DIR}/src/record/recorder.c
-                     ${PROJECT_SOURCE_DIR}/src/record/decode.c)
+# The recorder needs only libc, so it has its own copies of the few files that it shares.
+file(GLOB recorder_sources CONFIGURE_DEPENDS src/record/recorder.c src/record/decode.c
+     src/record/cupti.c src/record/inject/*.c src/record/stacks/*.c)
+add_library(common OBJECT src/base/clock.c src/base/error.c src/base/intern.c src/base/pattern.c
+            src/base/text.c src/base/vec.c src/device/library.c src/record/run.c src/trace/api.c
+            src/trace/formats/tkn/append.c src/trace/formats/tkn/encode.c)
+target_include_directories(common PUBLIC include src)
 add_library(truekern_record SHARED ${recorder_sources})
-target_include_directories(truekern_record PRIVATE src)
-target_link_libraries(truekern_record PRIVATE cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
-# CUPTI keeps our callbacks for good, so the library must never be unloaded.
-target_link_options(truekern_record PRIVATE LINKER:-z,nodelete)
+target_compile_options(truekern_record PRIVATE "-Wa,-I${PROJECT_SOURCE_DIR}/src")
+target_link_libraries(truekern_record PRIVATE common cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
+# CUPTI keeps our callbacks for good, so the library must never be unloaded. Binding at once keeps
+# the loader out of our signal handler.
+target_link_options(truekern_record PRIVATE LINKER:-z,nodelete,-z,now,-z,defs
+                    LINKER:--version-script,${PROJECT_SOURCE_DIR}/src/record/record.map)
+set_property(SOURCE src/record/inject/hooks.c PROPERTY OBJECT_DEPENDS
+             ${PROJECT_SOURCE_DIR}/src/record/inject/hooks.py)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)

@@ -3,13 +3,17 @@ find_library(CMOCKA cmocka REQUIRED)
 
 file(GLOB fake_sources CONFIGURE_DEPENDS fake/*.c)
 add_library(fake_gpu SHARED ${fake_sources})
-target_include_directories(fake_gpu PRIVATE ../src)
+target_include_directories(fake_gpu PRIVATE ../src ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(fake_gpu PRIVATE cuda_headers m)
 
 foreach(name callbacks compile)
   add_executable(${name} helpers/${name}.c)
   target_link_libraries(${name} PRIVATE core)
 endforeach()
+# A program to profile, which knows nothing of truekern.
+add_executable(program helpers/program.c)
+target_compile_options(program PRIVATE -g)
+target_link_libraries(program PRIVATE cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
 add_executable(reformat helpers/reformat.c)
 target_link_libraries(reformat PRIVATE truekern)
 

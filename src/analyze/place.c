@@ -49,7 +49,7 @@ static nearness judge_python(const char *file)
     return launcher || has_one(file, standard) ? PYTHON_ITSELF : OWN_LINE;
 }
 
-static bool is_library(const char *module)
+bool tkn_place_is_library(const char *module)
 {
     static const char *const folders[] = {
         "^/lib/",           "^/lib64/",   "^/usr/lib/",    "^/usr/lib64/",
@@ -82,7 +82,7 @@ static bool is_runtime(const char *function)
            has_one(function, names);
 }
 
-static nearness judge(const tkn_trace *trace, const tkn_frame *frame)
+bool tkn_place_is_vendors(const char *file)
 {
     static const char *const headers[] = {"^/usr/include/",
                                           "^/usr/local/cuda",
@@ -97,6 +97,11 @@ static nearness judge(const tkn_trace *trace, const tkn_frame *frame)
                                           ".cudafe1.",
                                           "/sysdeps/",
                                           NULL};
+    return has_one(file, headers) || has_one(file, installed);
+}
+
+static nearness judge(const tkn_trace *trace, const tkn_frame *frame)
+{
     const char *file = tkn_trace_name(trace, frame->file);
     const char *function = tkn_trace_name(trace, frame->function);
     const char *module = tkn_trace_name(trace, frame->module);
@@ -104,7 +109,7 @@ static nearness judge(const tkn_trace *trace, const tkn_frame *frame)
         return judge_python(file);
     if (!*module && !*function && !*file)
         return NOTHING;
-    if (is_library(module) || has_one(file, headers) || has_one(file, installed) ||
+    if (tkn_place_is_library(module) || tkn_place_is_vendors(file) ||
         strstr(function, "__device_stub__"))
         return LIBRARY;
     if (*file && frame->line > 0)

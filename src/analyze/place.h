@@ -9,3 +9,8 @@ const tkn_frame *tkn_place_of(const tkn_trace *trace, uint32_t stack);
 
 /* Adds "train.py:42 (step)", or what is known of it, with the file's whole path. */
 void tkn_place_add(tkn_text *text, const tkn_trace *trace, const tkn_frame *frame);
+
+/* Whether a native module, or a source file, is the system's or a framework's and not the user's.
+ */
+bool tkn_place_is_library(const char *module);
+bool tkn_place_is_vendors(const char *file);

@@ -3,11 +3,15 @@
 #include <errno.h>
 #include <time.h>
 
-int64_t tkn_clock_now_ns(void)
+int64_t tkn_clock_read_ns(clockid_t clock)
 {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * TKN_SECOND + now.tv_nsec;
+    return clock_gettime(clock, &now) == 0 ? now.tv_sec * TKN_SECOND + now.tv_nsec : -1;
+}
+
+int64_t tkn_clock_now_ns(void)
+{
+    return tkn_clock_read_ns(CLOCK_MONOTONIC);
 }
 
 void tkn_clock_sleep(int64_t duration_ns)

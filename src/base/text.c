@@ -35,6 +35,17 @@ void tkn_text_add(tkn_text *text, const char *string)
     tkn_text_add_bytes(text, string, strlen(string));
 }
 
+void tkn_text_add_character(tkn_text *text, long code)
+{
+    static const unsigned char marks[] = {0, 0xC0, 0xE0, 0xF0};
+    const int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
+    char bytes[4];
+    for (int i = more; i > 0; i--, code >>= 6)
+        bytes[i] = (char)(0x80 | (code & 0x3F));
+    bytes[0] = (char)(marks[more] | code);
+    tkn_text_add_bytes(text, bytes, (size_t)more + 1);
+}
+
 void tkn_text_addv(tkn_text *text, const char *format, va_list arguments)
 {
     char *piece = NULL;

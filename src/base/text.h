@@ -18,6 +18,9 @@ void tkn_text_add(tkn_text *text, const char *string);
 void tkn_text_addf(tkn_text *text, const char *format, ...) TKN_PRINTF(2, 3);
 void tkn_text_addv(tkn_text *text, const char *format, va_list arguments) TKN_PRINTF(2, 0);
 
+/* Adds a code point as UTF-8. */
+void tkn_text_add_character(tkn_text *text, long code);
+
 /* Adds `separator` first, unless the text is empty. */
 void tkn_text_join(tkn_text *text, const char *separator, const char *string);
 

@@ -5,12 +5,6 @@
 #include "device/driver.h"
 #include "trace/occupancy.h"
 
-/* Defines `symbol` as the bytes of a file under src/, with a NUL after them. */
-#define TKN_EMBED(symbol, path)                                                       \
-    __asm__(".pushsection .rodata\n.hidden " #symbol "\n.globl " #symbol "\n" #symbol \
-            ":\n.incbin \"" path "\"\n.byte 0\n.popsection");                         \
-    extern const char symbol[]
-
 /* The step of the clock behind events and CUPTI's timestamps. */
 enum { TKN_GPU_TICK_NS = 32 };
 

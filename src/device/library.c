@@ -103,14 +103,27 @@ static void find_own_folder(char folder[PATH_MAX])
         *folder = '\0';
 }
 
+/* A program that has loaded one of NVIDIA's wheels shows where the others are. */
+static int note_wheels_folder(struct dl_phdr_info *loaded, size_t bytes, void *folder)
+{
+    const char *inner = strstr(loaded->dlpi_name, "-packages/nvidia/");
+    if (inner)
+        snprintf(folder, PATH_MAX, "%.*s-packages", (int)(inner - loaded->dlpi_name),
+                 loaded->dlpi_name);
+    return inner != NULL;
+}
+
 static void *open_in_wheels(const char *soname)
 {
     static const char in_prefix[] = "lib/python3*/*-packages/nvidia/*/lib";
-    char own[PATH_MAX], home[PATH_MAX];
+    char own[PATH_MAX], home[PATH_MAX], packages[PATH_MAX] = "";
+    dl_iterate_phdr(note_wheels_folder, packages);
     find_own_folder(own);
     snprintf(home, sizeof home, "%s/.local", variable_or_empty("HOME"));
     /* The first is where scripts/setup.sh puts them, beside the build folder. */
     void *handle = open_matching(own, "../.deps/cuda*/nvidia/*/lib", soname);
+    if (!handle)
+        handle = open_matching(packages, "nvidia/*/lib", soname);
     const char *prefixes[] = {variable_or_empty("VIRTUAL_ENV"), variable_or_empty("CONDA_PREFIX"),
                               home, "/usr/local"};
     for (size_t i = 0; !handle && i < TKN_COUNT(prefixes); i++)

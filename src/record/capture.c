@@ -1,7 +1,6 @@
 #include "record/capture.h"
 
 #include <pthread.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "device/library.h"
@@ -81,10 +80,8 @@ tkn_status tkn_capture_start(tkn_capture **capture)
     if (!fresh)
         return TKN_NO_MEMORY();
     pthread_mutex_init(&fresh->lock, NULL);
-    const unsigned kinds =
-        TKN_RECORD_KERNEL | TKN_RECORD_COPY | TKN_RECORD_MEMSET | TKN_RECORD_MEMORY;
-    fresh->activities = (tkn_recorder_client){kinds, receive, fresh, NULL};
-    fresh->launches = (tkn_recorder_client){TKN_RECORD_FUNCTION, receive_function, fresh, NULL};
+    fresh->activities = (tkn_recorder_client){TKN_RECORD_WORK | TKN_RECORD_MEMORY, receive, fresh};
+    fresh->launches = (tkn_recorder_client){TKN_RECORD_FUNCTION, receive_function, fresh};
     uint16_t process;
     tkn_status status = tkn_trace_add_process(&fresh->trace, getpid(), &process);
     if (status == TKN_OK)
@@ -98,11 +95,6 @@ tkn_status tkn_capture_start(tkn_capture **capture)
 
 static tkn_status add_activity(tkn_trace *trace, const tkn_record *record)
 {
-    tkn_shape shape = {.bytes = (uint64_t)record->bytes,
-                       .registers = record->registers,
-                       .shared_bytes = record->shared_bytes};
-    memcpy(shape.grid, record->grid, sizeof shape.grid);
-    memcpy(shape.block, record->block, sizeof shape.block);
     tkn_activity activity = {
         .start_ns = record->start_ns,
         .end_ns = record->end_ns,
@@ -111,25 +103,23 @@ static tkn_status add_activity(tkn_trace *trace, const tkn_record *record)
         .graph = record->graph,
         .node = record->node,
         .device = (uint8_t)record->device,
-        .kind = record->kind == TKN_RECORD_KERNEL ? TKN_ACTIVITY_KERNEL
-                : record->kind == TKN_RECORD_COPY ? TKN_ACTIVITY_COPY
-                                                  : TKN_ACTIVITY_MEMSET,
+        .kind = tkn_record_activity(record),
     };
     TKN_TRY(tkn_trace_intern_string(trace, record->name, &activity.name));
-    TKN_TRY(tkn_intern(&trace->shapes, &shape, sizeof shape, &activity.shape));
+    TKN_TRY(tkn_intern(&trace->shapes, &record->shape, sizeof record->shape, &activity.shape));
     return tkn_activity_append(&trace->activities, &activity);
 }
 
 static tkn_status add_record(tkn_trace *trace, const tkn_record *record)
 {
     if (record->kind == TKN_RECORD_LOST) {
-        trace->lost_events += (uint64_t)record->bytes;
+        trace->lost_events += (uint64_t)record->amount;
         return TKN_OK;
     }
     if (record->kind != TKN_RECORD_MEMORY)
         return add_activity(trace, record);
     tkn_counter counter = {
-        .time_ns = record->start_ns, .change = record->bytes, .device = (uint8_t)record->device};
+        .time_ns = record->start_ns, .change = record->amount, .device = (uint8_t)record->device};
     TKN_TRY(tkn_trace_intern_string(trace, TKN_COUNTER_DEVICE_BYTES, &counter.name));
     return tkn_counter_append(&trace->counters, &counter);
 }

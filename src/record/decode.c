@@ -2,6 +2,9 @@
  * binary reads them all; tests/unit/test_recorder.c holds that against the build's headers. */
 #include "record/decode.h"
 
+#include "base/error.h"
+#include "record/cupti.h"
+
 /* The fields that kernels, copies and memsets name alike. A node id's low half is unique within
  * its graph. */
 #define COMMON_FIELDS(from)                                                                       \
@@ -9,43 +12,61 @@
     .correlation = (from)->correlationId, .device = (from)->deviceId, .stream = (from)->streamId, \
     .graph = (from)->graphId, .node = (uint32_t)(from)->graphNodeId
 
+static bool is_timed(const tkn_record *record)
+{
+    return record->start_ns > 0 && record->end_ns >= record->start_ns;
+}
+
 static tkn_record from_kernel(const CUpti_ActivityKernel9 *kernel)
 {
     return (tkn_record){
         .kind = TKN_RECORD_KERNEL,
         COMMON_FIELDS(kernel),
         .name = kernel->name ? kernel->name : "[unnamed kernel]",
-        .grid = {(uint32_t)kernel->gridX, (uint32_t)kernel->gridY, (uint32_t)kernel->gridZ},
-        .block = {(uint32_t)kernel->blockX, (uint32_t)kernel->blockY, (uint32_t)kernel->blockZ},
-        .registers = kernel->registersPerThread,
-        .shared_bytes = (uint32_t)(kernel->staticSharedMemory + kernel->dynamicSharedMemory),
+        .shape =
+            {
+                .grid = {(uint32_t)kernel->gridX, (uint32_t)kernel->gridY, (uint32_t)kernel->gridZ},
+                .block = {(uint32_t)kernel->blockX, (uint32_t)kernel->blockY,
+                          (uint32_t)kernel->blockZ},
+                .registers = kernel->registersPerThread,
+                .shared_bytes =
+                    (uint32_t)(kernel->staticSharedMemory + kernel->dynamicSharedMemory),
+                .dynamic_shared_bytes = (uint32_t)kernel->dynamicSharedMemory,
+                .local_bytes = kernel->localMemoryPerThread,
+                .context = kernel->contextId,
+                .flags = TKN_SHAPE_RESOURCES | TKN_SHAPE_SPLIT,
+            },
     };
 }
 
 static const char *copy_name(uint8_t kind)
 {
-    switch (kind) {
-    case CUPTI_ACTIVITY_MEMCPY_KIND_HTOD:
-        return "[CUDA memcpy HtoD]";
-    case CUPTI_ACTIVITY_MEMCPY_KIND_DTOH:
-        return "[CUDA memcpy DtoH]";
-    case CUPTI_ACTIVITY_MEMCPY_KIND_DTOD:
-        return "[CUDA memcpy DtoD]";
-    case CUPTI_ACTIVITY_MEMCPY_KIND_HTOH:
-        return "[CUDA memcpy HtoH]";
-    case CUPTI_ACTIVITY_MEMCPY_KIND_PTOP:
-        return "[CUDA memcpy PtoP]";
-    default:
-        return "[CUDA memcpy]";
-    }
+    static const char *const names[] = {
+        "[CUDA memcpy]",       TKN_NAME_COPY("HtoD"), TKN_NAME_COPY("DtoH"), TKN_NAME_COPY("HtoA"),
+        TKN_NAME_COPY("AtoH"), TKN_NAME_COPY("AtoA"), TKN_NAME_COPY("AtoD"), TKN_NAME_COPY("DtoA"),
+        TKN_NAME_COPY("DtoD"), TKN_NAME_COPY("HtoH"), TKN_NAME_COPY("PtoP")};
+    return names[kind < TKN_COUNT(names) ? kind : 0];
 }
 
-#define FROM_TRANSFER(our_kind, from, our_name)                      \
-    (tkn_record)                                                     \
-    {                                                                \
-        .kind = (our_kind), COMMON_FIELDS(from), .name = (our_name), \
-        .bytes = (int64_t)(from)->bytes                              \
+static uint8_t storage_of(unsigned kind)
+{
+    return kind < TKN_STORAGE_KINDS ? (uint8_t)kind : TKN_STORAGE_UNKNOWN;
+}
+
+#define FROM_TRANSFER(our_kind, record, our_name, from_kind, to_kind)             \
+    (tkn_record)                                                                  \
+    {                                                                             \
+        .kind = (our_kind), COMMON_FIELDS(record), .name = (our_name), .shape = { \
+            .bytes = (record)->bytes,                                             \
+            .context = (record)->contextId,                                       \
+            .from = storage_of(from_kind),                                        \
+            .to = storage_of(to_kind),                                            \
+            .flags = TKN_SHAPE_BYTES                                              \
+        }                                                                         \
     }
+#define FROM_COPY(copy)                                                                \
+    FROM_TRANSFER(TKN_RECORD_COPY, copy, copy_name((copy)->copyKind), (copy)->srcKind, \
+                  (copy)->dstKind)
 
 static bool from_memory(const CUpti_ActivityMemory3 *memory, tkn_record *record)
 {
@@ -55,38 +76,168 @@ static bool from_memory(const CUpti_ActivityMemory3 *memory, tkn_record *record)
         .start_ns = (int64_t)memory->timestamp,
         .correlation = memory->correlationId,
         .device = memory->deviceId,
-        .bytes = freed ? -(int64_t)memory->bytes : (int64_t)memory->bytes,
+        .amount = freed ? -(int64_t)memory->bytes : (int64_t)memory->bytes,
     };
     return memory->memoryKind == CUPTI_ACTIVITY_MEMORY_KIND_DEVICE ||
            memory->memoryKind == CUPTI_ACTIVITY_MEMORY_KIND_MANAGED;
 }
 
+static tkn_record from_call(const CUpti_ActivityAPI *call)
+{
+    const bool driver = call->kind == CUPTI_ACTIVITY_KIND_DRIVER;
+    const tkn_cupti_call *known = tkn_cupti_call_of(
+        driver ? CUPTI_CB_DOMAIN_DRIVER_API : CUPTI_CB_DOMAIN_RUNTIME_API, call->cbid);
+    return (tkn_record){
+        .kind = known && known->trivial ? TKN_RECORD_TRIVIAL_CALL : TKN_RECORD_CALL,
+        .start_ns = (int64_t)call->start,
+        .end_ns = (int64_t)call->end,
+        .correlation = call->correlationId,
+        .thread = call->threadId,
+        .flags = (driver ? TKN_SPAN_DRIVER : 0) | (call->returnValue ? TKN_SPAN_FAILED : 0),
+        .name = known ? known->name : "[unnamed call]",
+        .submits = known && known->submits,
+    };
+}
+
+static bool from_wait(const CUpti_ActivitySynchronization *wait, tkn_record *record)
+{
+    static const tkn_edge_kind edges[] = {
+        [CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_EVENT_SYNCHRONIZE] = TKN_EDGE_HOST_WAIT,
+        [CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_STREAM_WAIT_EVENT] = TKN_EDGE_STREAM_WAIT,
+        [CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_STREAM_SYNCHRONIZE] = TKN_EDGE_STREAM_SYNC,
+        [CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_CONTEXT_SYNCHRONIZE] = TKN_EDGE_DEVICE_SYNC,
+    };
+    if (wait->type == CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_UNKNOWN || wait->type >= TKN_COUNT(edges))
+        return false;
+    *record = (tkn_record){
+        .kind = TKN_RECORD_EDGE,
+        .edge = edges[wait->type],
+        .correlation = wait->correlationId,
+        .stream = wait->streamId == CUPTI_SYNCHRONIZATION_INVALID_VALUE ? 0 : wait->streamId,
+        .event = wait->cudaEventId == CUPTI_SYNCHRONIZATION_INVALID_VALUE ? 0 : wait->cudaEventId,
+    };
+    return true;
+}
+
+static tkn_record from_event(const CUpti_ActivityCudaEvent *event)
+{
+    return (tkn_record){.kind = TKN_RECORD_EDGE,
+                        .edge = TKN_EDGE_RECORD,
+                        .correlation = event->correlationId,
+                        .stream = event->streamId,
+                        .event = event->eventId};
+}
+
+/* A full command buffer is left out: it is a launch waiting for a busy GPU, and costs nothing. */
+static bool from_overhead(const CUpti_ActivityOverhead *overhead, tkn_record *record)
+{
+#define KIND(name) CUPTI_ACTIVITY_OVERHEAD_##name
+    static const struct {
+        CUpti_ActivityOverheadKind theirs;
+        tkn_record_kind ours;
+        const char *name;
+    } kinds[] = {
+        {KIND(DRIVER_COMPILER), TKN_RECORD_LOADING, "Compiling PTX"},
+        {KIND(RUNTIME_TRIGGERED_MODULE_LOADING), TKN_RECORD_LOADING, "Loading a module"},
+        {KIND(LAZY_FUNCTION_LOADING), TKN_RECORD_LOADING, "Loading a kernel"},
+        {KIND(CUPTI_BUFFER_FLUSH), TKN_RECORD_OVERHEAD, "Buffer flush"},
+        {KIND(CUPTI_INSTRUMENTATION), TKN_RECORD_OVERHEAD, "Instrumentation"},
+        {KIND(CUPTI_RESOURCE), TKN_RECORD_OVERHEAD, "Resource"},
+        {KIND(ACTIVITY_BUFFER_REQUEST), TKN_RECORD_OVERHEAD, "Buffer request"},
+        {KIND(UVM_ACTIVITY_INIT), TKN_RECORD_OVERHEAD, "Unified memory set-up"},
+    };
+    for (size_t i = 0; i < TKN_COUNT(kinds); i++) {
+        if (kinds[i].theirs != overhead->overheadKind)
+            continue;
+        const bool on_thread = overhead->objectKind == CUPTI_ACTIVITY_OBJECT_THREAD;
+        *record = (tkn_record){.kind = kinds[i].ours,
+                               .name = kinds[i].name,
+                               .start_ns = (int64_t)overhead->start,
+                               .end_ns = (int64_t)overhead->end,
+                               .thread = on_thread ? overhead->objectId.pt.threadId : 0};
+        return is_timed(record);
+    }
+    return false;
+}
+
+static bool from_unified(const CUpti_ActivityUnifiedMemoryCounter2 *counter, tkn_record *record)
+{
+#define COUNTER(name) CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_##name
+    *record = (tkn_record){
+        .kind = TKN_RECORD_MIGRATION,
+        .start_ns = (int64_t)counter->start,
+        .end_ns = (int64_t)counter->end,
+        .device = counter->dstId,
+        .shape = {.bytes = counter->value,
+                  .from = TKN_STORAGE_MANAGED,
+                  .to = TKN_STORAGE_MANAGED,
+                  .flags = TKN_SHAPE_BYTES | TKN_SHAPE_MIGRATION},
+    };
+    switch (counter->counterKind) {
+    case COUNTER(BYTES_TRANSFER_HTOD):
+        record->name = TKN_NAME_MIGRATION("HtoD");
+        return true;
+    case COUNTER(BYTES_TRANSFER_DTOD):
+        record->name = TKN_NAME_MIGRATION("DtoD");
+        return true;
+    case COUNTER(BYTES_TRANSFER_DTOH):
+        record->name = TKN_NAME_MIGRATION("DtoH");
+        record->device = counter->srcId;
+        return true;
+    case COUNTER(GPU_PAGE_FAULT):
+        record->kind = TKN_RECORD_FAULTS;
+        record->name = TKN_COUNTER_GPU_FAULTS;
+        record->device = counter->srcId;
+        record->amount = (int64_t)counter->value;
+        return true;
+    case COUNTER(CPU_PAGE_FAULT_COUNT): /* its value is a program counter, and it has no end */
+        *record = (tkn_record){TKN_RECORD_FAULTS, record->start_ns, record->start_ns,
+                               .name = TKN_COUNTER_CPU_FAULTS, .amount = 1};
+        return true;
+    default:
+        return false;
+    }
+}
+
 bool tkn_decode_activity(const CUpti_Activity *activity, tkn_record *record)
 {
-    const CUpti_ActivityMemcpy5 *copy = (const void *)activity;
-    const CUpti_ActivityMemcpyPtoP4 *peer_copy = (const void *)activity;
     const CUpti_ActivityMemset4 *set = (const void *)activity;
     switch (activity->kind) {
     case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL:
         *record = from_kernel((const void *)activity);
         break;
     case CUPTI_ACTIVITY_KIND_MEMCPY:
-        *record = FROM_TRANSFER(TKN_RECORD_COPY, copy, copy_name(copy->copyKind));
+        *record = FROM_COPY((const CUpti_ActivityMemcpy5 *)activity);
         break;
     case CUPTI_ACTIVITY_KIND_MEMCPY2:
-        *record = FROM_TRANSFER(TKN_RECORD_COPY, peer_copy, copy_name(peer_copy->copyKind));
+        *record = FROM_COPY((const CUpti_ActivityMemcpyPtoP4 *)activity);
         break;
     case CUPTI_ACTIVITY_KIND_MEMSET:
-        *record = FROM_TRANSFER(TKN_RECORD_MEMSET, set, "[CUDA memset]");
+        *record = FROM_TRANSFER(TKN_RECORD_MEMSET, set, TKN_NAME_MEMSET, set->memoryKind, 0);
+        break;
+    case CUPTI_ACTIVITY_KIND_RUNTIME:
+    case CUPTI_ACTIVITY_KIND_DRIVER:
+        *record = from_call((const void *)activity);
+        break;
+    case CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER:
+        if (!from_unified((const void *)activity, record))
+            return false;
         break;
     case CUPTI_ACTIVITY_KIND_MEMORY2:
         return from_memory((const void *)activity, record);
+    case CUPTI_ACTIVITY_KIND_SYNCHRONIZATION:
+        return from_wait((const void *)activity, record);
+    case CUPTI_ACTIVITY_KIND_CUDA_EVENT:
+        *record = from_event((const void *)activity);
+        return true;
+    case CUPTI_ACTIVITY_KIND_OVERHEAD:
+        return from_overhead((const void *)activity, record);
     default:
         return false;
     }
     /* A forced flush hands over unfinished work, and CUPTI short of memory gives no times. */
-    if (record->start_ns == 0 || record->end_ns < record->start_ns)
-        *record = (tkn_record){.kind = TKN_RECORD_LOST, .bytes = 1};
+    if (!is_timed(record))
+        *record = (tkn_record){.kind = TKN_RECORD_LOST, .amount = 1};
     return true;
 }
 

@@ -1,66 +1,57 @@
 #include "record/recorder.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 
+#include "base/clock.h"
+#include "record/cupti.h"
 #include "record/decode.h"
-
-/* clang-format off */
-#define FUNCTIONS(X)                                                                             \
-    X(cuptiGetVersion) X(cuptiGetResultString) X(cuptiSubscribe) X(cuptiUnsubscribe)             \
-    X(cuptiEnableCallback) X(cuptiActivityRegisterCallbacks) X(cuptiActivityEnable)              \
-    X(cuptiActivityDisable) X(cuptiActivityFlushAll) X(cuptiActivityGetNextRecord)               \
-    X(cuptiActivityGetNumDroppedRecords) X(cuptiFinalize)
-/* clang-format on */
-
-#define DECLARE(name) __typeof__(&name) name;
-static struct {
-    FUNCTIONS(DECLARE)
-} cupti;
 
 enum {
     BUFFER_BYTES = 1 << 20,
-    OLDEST_API = 18,        /* CUDA 12.0 */
+    /* CUPTI holds a buffer back while any work in it is unfinished, which on a busy GPU is until it
+     * is full. This one fills in 200 launches, so a killed program loses little. */
+    PROMPT_BUFFER_BYTES = 64 << 10,
     OLDEST_SAFE_DETACH = 24 /* CUDA 12.6; before it, detaching crashed processes with graphs */
 };
 
-static const struct {
-    tkn_record_kind ours;
-    CUpti_ActivityKind theirs;
-} activity_kinds[] = {
-    /* Not CUPTI_ACTIVITY_KIND_KERNEL, which makes kernels run one at a time. */
-    {TKN_RECORD_KERNEL, CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL},
-    {TKN_RECORD_COPY, CUPTI_ACTIVITY_KIND_MEMCPY},
-    {TKN_RECORD_COPY, CUPTI_ACTIVITY_KIND_MEMCPY2},
-    {TKN_RECORD_MEMSET, CUPTI_ACTIVITY_KIND_MEMSET},
-    {TKN_RECORD_MEMORY, CUPTI_ACTIVITY_KIND_MEMORY2},
-};
-
-/* `control` orders joining and leaving, and CUPTI's callbacks never take it. They take `delivery`,
- * which is never held across a call to CUPTI. So neither side can wait for the other. */
+/* `control` orders joining and leaving, and CUPTI's buffer callbacks never take it. They take
+ * `delivery`, which is never held across a call to CUPTI. So neither side can wait for the other.
+ */
 static pthread_mutex_t control = PTHREAD_MUTEX_INITIALIZER;
 static pthread_mutex_t delivery = PTHREAD_MUTEX_INITIALIZER;
 static tkn_recorder_client *clients;
-static CUpti_SubscriberHandle subscriber;
-static uint32_t api_version;
+static _Atomic(CUpti_SubscriberHandle) subscriber;
 static unsigned enabled_kinds;
+static _Atomic(void (*)(tkn_moment, uint32_t)) watcher;
+static atomic_int lent_buffers;
+
+/* A watching client's kinds come and go, and it is owed what was recorded while they were on. */
+static bool wants(const tkn_recorder_client *client, tkn_record_kind kind)
+{
+    const unsigned owed = client->watch ? ~(unsigned)(TKN_RECORD_FUNCTION) : TKN_RECORD_LOST;
+    return kind & (client->kinds | owed);
+}
 
 static void deliver(const tkn_record *record)
 {
     pthread_mutex_lock(&delivery);
     for (tkn_recorder_client *client = clients; client; client = client->next)
-        if (record->kind & (client->kinds | TKN_RECORD_LOST))
+        if (wants(client, record->kind))
             client->sink(client->user, record);
     pthread_mutex_unlock(&delivery);
 }
 
 static void CUPTIAPI give_buffer(uint8_t **buffer, size_t *bytes, size_t *most_records)
 {
-    *buffer = malloc(BUFFER_BYTES);
-    *bytes = *buffer ? BUFFER_BYTES : 0;
+    const size_t wanted = watcher ? PROMPT_BUFFER_BYTES : BUFFER_BYTES;
+    *buffer = malloc(wanted);
+    *bytes = *buffer ? wanted : 0;
     *most_records = 0;
+    lent_buffers += *buffer != NULL;
 }
 
 static void CUPTIAPI take_buffer(CUcontext context, uint32_t stream, uint8_t *buffer, size_t bytes,
@@ -68,55 +59,50 @@ static void CUPTIAPI take_buffer(CUcontext context, uint32_t stream, uint8_t *bu
 {
     CUpti_Activity *activity = NULL;
     while (valid_bytes > 0 &&
-           cupti.cuptiActivityGetNextRecord(buffer, valid_bytes, &activity) == CUPTI_SUCCESS) {
+           tkn_cupti.cuptiActivityGetNextRecord(buffer, valid_bytes, &activity) == CUPTI_SUCCESS) {
         tkn_record record;
         if (tkn_decode_activity(activity, &record))
             deliver(&record);
     }
-    free(buffer);
     size_t dropped = 0;
-    cupti.cuptiActivityGetNumDroppedRecords(context, stream, &dropped);
+    tkn_cupti.cuptiActivityGetNumDroppedRecords(context, stream, &dropped);
     if (dropped > 0)
-        deliver(&(tkn_record){.kind = TKN_RECORD_LOST, .bytes = (int64_t)dropped});
+        deliver(&(tkn_record){.kind = TKN_RECORD_LOST, .amount = (int64_t)dropped});
+    lent_buffers -= buffer != NULL;
+    free(buffer);
 }
 
 static void CUPTIAPI on_call(void *user, CUpti_CallbackDomain domain, CUpti_CallbackId id,
                              const void *data)
 {
+    if (domain != CUPTI_CB_DOMAIN_DRIVER_API)
+        return;
+    const CUpti_CallbackData *call = data;
+    const tkn_cupti_call *known = tkn_cupti_call_of(domain, id);
+    void (*watch)(tkn_moment, uint32_t) = watcher;
     tkn_record record;
-    if (domain == CUPTI_CB_DOMAIN_DRIVER_API && tkn_decode_call(id, data, &record))
+    if (known && known->moment != TKN_MOMENT_NONE) {
+        if (watch && call->callbackSite == CUPTI_API_ENTER)
+            watch(known->moment, call->correlationId);
+    } else if (tkn_decode_call(id, call, &record)) {
         deliver(&record);
+    }
 }
 
 /* Enables what the clients want, and no more. */
 static CUptiResult follow_clients(void)
 {
-    unsigned wanted = 0;
+    const unsigned before = enabled_kinds;
+    enabled_kinds = 0;
     for (const tkn_recorder_client *client = clients; client; client = client->next)
-        wanted |= client->kinds;
-    const unsigned changed = wanted ^ enabled_kinds;
-    enabled_kinds = wanted;
-    for (size_t i = 0; i < sizeof activity_kinds / sizeof *activity_kinds; i++) {
-        if (!(changed & activity_kinds[i].ours))
-            continue;
-        if (!(wanted & activity_kinds[i].ours)) {
-            cupti.cuptiActivityDisable(activity_kinds[i].theirs);
-            continue;
-        }
-        const CUptiResult result = cupti.cuptiActivityEnable(activity_kinds[i].theirs);
-        if (result != CUPTI_SUCCESS)
-            return result;
-    }
-    for (size_t i = 0; (changed & TKN_RECORD_FUNCTION) && i < tkn_decoded_call_count; i++)
-        cupti.cuptiEnableCallback((wanted & TKN_RECORD_FUNCTION) != 0, subscriber,
-                                  CUPTI_CB_DOMAIN_DRIVER_API, tkn_decoded_calls[i]);
-    return CUPTI_SUCCESS;
+        enabled_kinds |= client->kinds;
+    return tkn_cupti_switch(subscriber, before, enabled_kinds);
 }
 
 static bool refuse(CUptiResult result, char *why, size_t why_bytes)
 {
     const char *name = "an unknown error";
-    cupti.cuptiGetResultString(result, &name);
+    tkn_cupti.cuptiGetResultString(result, &name);
     if (result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED)
         snprintf(why, why_bytes,
                  "another tool in this process, such as Nsight or torch.profiler, "
@@ -126,51 +112,99 @@ static bool refuse(CUptiResult result, char *why, size_t why_bytes)
     return false;
 }
 
-static bool subscribe(void *library, char *why, size_t why_bytes)
+static void unsubscribe(void)
 {
-    bool whole = true;
-#define BIND(name) whole &= (cupti.name = (__typeof__(&name))dlsym(library, #name)) != NULL;
-    FUNCTIONS(BIND)
-    if (!whole || cupti.cuptiGetVersion(&api_version) != CUPTI_SUCCESS ||
-        api_version < OLDEST_API) {
+    if (subscriber)
+        tkn_cupti.cuptiUnsubscribe(subscriber);
+    subscriber = NULL;
+}
+
+/* CUPTI is of no use in a forked child, and a flush there would hang. */
+static void disarm_in_child(void)
+{
+    pthread_mutex_init(&control, NULL);
+    pthread_mutex_init(&delivery, NULL);
+    clients = NULL;
+    watcher = NULL;
+}
+
+static bool subscribe(void *library, bool insists, char *why, size_t why_bytes)
+{
+    static bool forks_handled;
+    if (!tkn_cupti_bind(library)) {
         snprintf(why, why_bytes, "this CUPTI is older than CUDA 12.0");
         return false;
     }
+    forks_handled = forks_handled || pthread_atfork(NULL, NULL, disarm_in_child) == 0;
     /* Activities need no subscription, but it is how tools see that CUPTI is taken. */
-    CUptiResult result = cupti.cuptiSubscribe(&subscriber, on_call, NULL);
-    if (result != CUPTI_SUCCESS)
+    CUpti_SubscriberHandle handle = NULL;
+    CUptiResult result = tkn_cupti.cuptiSubscribe(&handle, on_call, NULL);
+    if (result != CUPTI_SUCCESS && !insists)
         return refuse(result, why, why_bytes);
-    result = cupti.cuptiActivityRegisterCallbacks(give_buffer, take_buffer);
+    subscriber = result == CUPTI_SUCCESS ? handle : NULL;
+    lent_buffers = 0;
+    result = tkn_cupti.cuptiActivityRegisterCallbacks(give_buffer, take_buffer);
     if (result != CUPTI_SUCCESS) {
-        cupti.cuptiUnsubscribe(subscriber);
+        unsubscribe();
         return refuse(result, why, why_bytes);
     }
     return true;
+}
+
+static uint64_t CUPTIAPI monotonic_ns(void)
+{
+    return (uint64_t)tkn_clock_now_ns();
+}
+
+static uint64_t CUPTIAPI realtime_ns(void)
+{
+    return (uint64_t)tkn_clock_read_ns(CLOCK_REALTIME);
+}
+
+/* With NULL it puts back CUPTI's defaults, which the next tool counts on. */
+static void set_watcher(void (*watch)(tkn_moment, uint32_t))
+{
+    tkn_cupti.cuptiActivityRegisterTimestampCallback(watch ? monotonic_ns : realtime_ns);
+    tkn_cupti.cuptiSetThreadIdType(watch ? CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM
+                                         : CUPTI_ACTIVITY_THREAD_ID_TYPE_DEFAULT);
+    tkn_cupti_learn_calls();
+    watcher = watch;
+    if (watch && subscriber)
+        tkn_cupti_watch(subscriber);
 }
 
 static void remove_client(tkn_recorder_client *client, bool detach)
 {
     pthread_mutex_lock(&delivery);
     tkn_recorder_client **link = &clients;
-    while (*link != client)
+    while (*link && *link != client)
         link = &(*link)->next;
-    *link = client->next;
+    const bool joined = *link != NULL;
+    if (joined)
+        *link = client->next;
     pthread_mutex_unlock(&delivery);
+    if (!joined)
+        return;
     follow_clients();
+    /* Gets our buffers back, so that no other tool is handed them. */
+    if (!clients)
+        tkn_cupti.cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+    if (client->watch)
+        set_watcher(NULL);
     if (clients)
         return;
-    /* Gets our buffers back, so that no other tool is handed them. */
-    cupti.cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
-    cupti.cuptiUnsubscribe(subscriber);
-    if (detach && api_version >= OLDEST_SAFE_DETACH)
-        cupti.cuptiFinalize();
+    unsubscribe();
+    if (detach && tkn_cupti.version >= OLDEST_SAFE_DETACH)
+        tkn_cupti.cuptiFinalize();
 }
 
 bool tkn_recorder_join(tkn_recorder_client *client, void *library, char *why, size_t why_bytes)
 {
     pthread_mutex_lock(&control);
-    bool joined = clients || subscribe(library, why, why_bytes);
+    bool joined = clients || subscribe(library, client->insists, why, why_bytes);
     if (joined) {
+        if (client->watch)
+            set_watcher(client->watch);
         pthread_mutex_lock(&delivery);
         client->next = clients;
         clients = client;
@@ -185,12 +219,44 @@ bool tkn_recorder_join(tkn_recorder_client *client, void *library, char *why, si
     return joined;
 }
 
-void tkn_recorder_flush(void)
+bool tkn_recorder_choose(tkn_recorder_client *client, unsigned kinds, char *why, size_t why_bytes)
+{
+    pthread_mutex_lock(&control);
+    pthread_mutex_lock(&delivery);
+    client->kinds = kinds;
+    pthread_mutex_unlock(&delivery);
+    const CUptiResult result = follow_clients();
+    pthread_mutex_unlock(&control);
+    return result == CUPTI_SUCCESS || refuse(result, why, why_bytes);
+}
+
+const void *tkn_recorder_code(void)
+{
+    return &control;
+}
+
+bool tkn_recorder_is_subscribed(void)
+{
+    return subscriber != NULL;
+}
+
+static void flush(uint32_t flags)
 {
     pthread_mutex_lock(&control);
     if (clients)
-        cupti.cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+        tkn_cupti.cuptiActivityFlushAll(flags);
     pthread_mutex_unlock(&control);
+}
+
+bool tkn_recorder_drain(void)
+{
+    flush(0);
+    return lent_buffers <= 0;
+}
+
+void tkn_recorder_flush(void)
+{
+    flush(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
 }
 
 void tkn_recorder_leave(tkn_recorder_client *client, bool detach)

@@ -6,7 +6,8 @@
 
 #include <stdbool.h>
 #include <stddef.h>
-#include <stdint.h>
+
+#include "trace/event.h"
 
 #define TKN_RECORDER_API __attribute__((visibility("default")))
 
@@ -14,24 +15,53 @@ typedef enum tkn_record_kind {
     TKN_RECORD_KERNEL = 1 << 0,
     TKN_RECORD_COPY = 1 << 1,
     TKN_RECORD_MEMSET = 1 << 2,
-    TKN_RECORD_MEMORY = 1 << 3, /* `bytes` of device memory allocated, or freed when negative */
+    TKN_RECORD_MEMORY =
+        1 << 3, /* `amount` bytes of device memory allocated, or freed if negative */
     /* A kernel's `name` and `function` as it is launched. Both are NULL when code is unloaded,
      * which may end the life of any earlier handle. These slow each launch. */
     TKN_RECORD_FUNCTION = 1 << 4,
-    TKN_RECORD_LOST = 1 << 5, /* `bytes` counts records; every client gets these */
+    TKN_RECORD_LOST = 1 << 5, /* `amount` counts records; every client gets these */
+    TKN_RECORD_CALL = 1 << 6,
+    TKN_RECORD_TRIVIAL_CALL = 1 << 7, /* as trace/api.h tells them; only together with CALL */
+    TKN_RECORD_EDGE = 1 << 8,
+    TKN_RECORD_OVERHEAD = 1 << 9,   /* CUPTI's own */
+    TKN_RECORD_LOADING = 1 << 10,   /* the driver's compiling and loading of code */
+    TKN_RECORD_MIGRATION = 1 << 11, /* these two need cuInit to be over */
+    TKN_RECORD_FAULTS = 1 << 12,    /* `amount` of the counter `name` */
 } tkn_record_kind;
+
+#define TKN_RECORD_WORK (TKN_RECORD_KERNEL | TKN_RECORD_COPY | TKN_RECORD_MEMSET)
 
 typedef struct tkn_record {
     tkn_record_kind kind;
     int64_t start_ns, end_ns;
     uint32_t correlation;
     uint32_t device, stream, graph, node;
-    const char *name; /* valid until the sink returns */
+    uint32_t thread, flags; /* flags are TKN_SPAN_* */
+    const char *name;       /* valid until the sink returns */
     void *function;
-    int64_t bytes;
-    uint32_t grid[3], block[3];
-    uint32_t registers, shared_bytes;
+    int64_t amount;
+    tkn_shape shape;
+    tkn_edge_kind edge;
+    uint32_t event;
+    bool submits; /* a call that gives the GPU work */
 } tkn_record;
+
+static inline tkn_activity_kind tkn_record_activity(const tkn_record *record)
+{
+    return record->kind == TKN_RECORD_KERNEL   ? TKN_ACTIVITY_KERNEL
+           : record->kind == TKN_RECORD_MEMSET ? TKN_ACTIVITY_MEMSET
+                                               : TKN_ACTIVITY_COPY;
+}
+
+/* The moments at which a watcher runs, on the thread that makes the driver call. */
+typedef enum tkn_moment {
+    TKN_MOMENT_NONE,
+    TKN_MOMENT_COSTLY_CALL, /* before a sync, an allocation or a copy */
+    TKN_MOMENT_MANAGED,     /* before a managed allocation, which is costly too */
+    TKN_MOMENT_PROFILER_START,
+    TKN_MOMENT_PROFILER_STOP,
+} tkn_moment;
 
 /* The client owns this, from tkn_recorder_join until tkn_recorder_leave. */
 typedef struct tkn_recorder_client {
@@ -39,6 +69,12 @@ typedef struct tkn_recorder_client {
     /* Runs on any thread, one record at a time. It must not call CUDA or the recorder. */
     void (*sink)(void *user, const tkn_record *record);
     void *user;
+    /* Optional, for the one client that records a whole program. It runs with no lock held, may
+     * call the recorder, and may run once more after the client has left. Such a client also gets
+     * times on the monotonic clock, the system's thread ids, and buffers that fill quickly. */
+    void (*watch)(tkn_moment moment, uint32_t correlation);
+    /* Join even if another tool keeps the subscription, at the price of `watch`. */
+    bool insists;
     struct tkn_recorder_client *next;
 } tkn_recorder_client;
 
@@ -46,6 +82,19 @@ typedef struct tkn_recorder_client {
  * On failure it writes the reason to `why`. */
 TKN_RECORDER_API bool tkn_recorder_join(tkn_recorder_client *client, void *library, char *why,
                                         size_t why_bytes);
+
+/* Records these kinds for the client from now on. It still gets what was recorded before. On
+ * failure it writes the reason to `why`, and records the kinds that it can. */
+bool tkn_recorder_choose(tkn_recorder_client *client, unsigned kinds, char *why, size_t why_bytes);
+
+/* An address in this library, by which its file is found. */
+TKN_RECORDER_API const void *tkn_recorder_code(void);
+
+/* Whether watchers run. */
+bool tkn_recorder_is_subscribed(void);
+
+/* Delivers the records that are ready. True when CUPTI holds no more. */
+bool tkn_recorder_drain(void);
 
 /* Delivers all records so far. Work that has not finished is counted as lost. */
 TKN_RECORDER_API void tkn_recorder_flush(void);

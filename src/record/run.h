@@ -43,10 +43,12 @@ typedef enum tkn_member_state {
 
 typedef struct tkn_member {
     _Atomic(tkn_member_state) state;
-    atomic_uint heard;     /* the latest request that it has carried out */
-    atomic_bool captured;  /* its capture has been on */
-    atomic_bool over;      /* and will not be again, unless that is requested */
-    atomic_int file_error; /* the errno at which it stopped writing */
+    atomic_uint heard;          /* the latest request that it has carried out */
+    atomic_bool captured;       /* its capture has been on */
+    atomic_bool over;           /* and will not be again, unless that is requested */
+    atomic_bool refused;        /* CUPTI could not be had */
+    atomic_int file_error;      /* the errno at which it stopped writing */
+    _Atomic(off_t) whole_bytes; /* of its file */
     pid_t pid;
     char path[PATH_MAX];
     char problem[256]; /* why the path is not as asked */
@@ -59,8 +61,10 @@ typedef struct tkn_run {
     tkn_run_settings settings;
     char output[PATH_MAX]; /* an absolute pattern */
     int64_t start_ns;
-    atomic_uint request; /* counts up; odd asks for capture to be on, and even for off */
-    atomic_uint member_count; /* may pass TKN_MOST_MEMBERS */
+    atomic_bool ended;        /* the program has, so members that are left stop recording */
+    unsigned capacity;        /* how many members there is room for */
+    atomic_uint request;      /* counts up; odd asks for capture to be on, and even for off */
+    atomic_uint member_count; /* may pass `capacity` */
     tkn_member members[TKN_MOST_MEMBERS];
 } tkn_run;
 
@@ -79,4 +83,7 @@ bool tkn_member_is_alive(const tkn_member *member);
 bool tkn_run_request(tkn_run *run, bool on);
 
 /* Takes a place for this process, and a file name that no other member has. NULL when full. */
-tkn_member *tkn_run_join(tkn_run *run, pid_t pid, int64_t rank);
+tkn_member *tkn_run_join(tkn_run *run, pid_t pid);
+
+/* What torchrun, mpirun or srun calls this process; -1 when it is no rank. */
+int64_t tkn_run_rank(void);

@@ -36,6 +36,7 @@ static const struct reader {
     bool (*fits)(const char *head, size_t length);
     tkn_status (*read)(tkn_source *source, tkn_trace *trace, const char **format);
 } readers[] = {
+    {tkn_is_tkn, tkn_read_tkn},
     {is_sqlite, tkn_read_sqlite},
     {is_nsys_rep, refuse_nsys_rep},
     {tkn_stream_fits, tkn_read_json}, /* last, since it tries any long text */

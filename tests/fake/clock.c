@@ -14,8 +14,21 @@ int64_t fake_now_ns;
 void fake_clock_start(void)
 {
     struct timespec now;
-    if (!fake_now_ns && clock_gettime(CLOCK_MONOTONIC, &now) == 0)
+    if (!fake_now_ns && !getenv("CUDA_INJECTION64_PATH") &&
+        clock_gettime(CLOCK_MONOTONIC, &now) == 0)
         fake_now_ns = (now.tv_sec + 1) * second_ns;
+}
+
+void fake_clock_catch_up(void)
+{
+    struct timespec now;
+    if (!getenv("CUDA_INJECTION64_PATH"))
+        return;
+    const int64_t scripted_ns = fake_now_ns;
+    do {
+        syscall(SYS_clock_gettime, CLOCK_MONOTONIC, &now);
+        fake_now_ns = now.tv_sec * second_ns + now.tv_nsec;
+    } while (fake_now_ns < scripted_ns);
 }
 
 EXPORT int clock_gettime(clockid_t clock, struct timespec *now)

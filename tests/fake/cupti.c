@@ -1,12 +1,10 @@
 /* CUPTI. It writes the newest records that the headers have, and hands them over last first. */
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "fake.h"
-
-#pragma GCC visibility push(default)
-#include <cupti.h>
-#pragma GCC visibility pop
 
 typedef union record {
     CUpti_Activity any;
@@ -14,12 +12,14 @@ typedef union record {
     CUpti_ActivityMemcpy6 copy;
     CUpti_ActivityMemset4 set;
     CUpti_ActivityMemory4 memory;
+    CUpti_ActivityAPI call;
 } record;
 
 static CUpti_CallbackFunc callback;
 static CUpti_BuffersCallbackRequestFunc request;
 static CUpti_BuffersCallbackCompleteFunc complete;
-static bool enabled[CUPTI_ACTIVITY_KIND_COUNT], watches_launches;
+static bool enabled[CUPTI_ACTIVITY_KIND_COUNT], watched[CUPTI_DRIVER_TRACE_CBID_SIZE];
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static record *records;
 static size_t count, capacity, seen, dropped;
 
@@ -28,7 +28,7 @@ bool fake_cupti_records(void)
     return enabled[CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL];
 }
 
-static void keep(const record *next)
+static void keep_locked(const record *next)
 {
     if (!enabled[next->any.kind])
         return;
@@ -44,10 +44,35 @@ static void keep(const record *next)
     records[count++] = *next;
 }
 
+static void keep(const record *next)
+{
+    pthread_mutex_lock(&lock);
+    keep_locked(next);
+    pthread_mutex_unlock(&lock);
+}
+
+void fake_cupti_entered(const fake_call *call)
+{
+    const CUpti_CallbackData data = {.callbackSite = CUPTI_API_ENTER,
+                                     .correlationId = call->correlation};
+    if (watched[call->id])
+        callback(NULL, CUPTI_CB_DOMAIN_DRIVER_API, call->id, &data);
+}
+
+void fake_cupti_left(const fake_call *call)
+{
+    keep(&(record){.call = {.kind = CUPTI_ACTIVITY_KIND_DRIVER,
+                            .cbid = call->id,
+                            .start = (uint64_t)call->start_ns,
+                            .end = (uint64_t)fake_now_ns,
+                            .threadId = (uint32_t)gettid(),
+                            .correlationId = call->correlation}});
+}
+
 #define COMMON(our_kind)                                                       \
     .kind = CUPTI_ACTIVITY_KIND_##our_kind, .start = (uint64_t)work->start_ns, \
     .end = (uint64_t)work->end_ns, .correlationId = work->correlation,         \
-    .streamId = work->stream->id
+    .streamId = work->stream->id, .graphId = work->node != 0, .graphNodeId = work->node
 
 void fake_cupti_ran(const fake_work *work)
 {
@@ -81,7 +106,7 @@ void fake_cupti_allocated(int64_t bytes)
 
 void fake_cupti_launched(const fake_work *work)
 {
-    if (!watches_launches || work->kind != FAKE_KERNEL)
+    if (!watched[CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel] || work->kind != FAKE_KERNEL)
         return;
     CUresult result = CUDA_SUCCESS;
     const cuLaunchKernel_params parameters = {.f = (CUfunction)work->function};
@@ -110,21 +135,21 @@ CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *subscriber, CUpti_CallbackFun
     if (callback || fake_is("FAKE_CUPTI", "taken"))
         return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
     callback = function;
+    *subscriber = (CUpti_SubscriberHandle)&callback;
     return CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle subscriber)
 {
     callback = NULL;
-    watches_launches = false;
+    memset(watched, 0, sizeof watched);
     return CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle subscriber,
                                 CUpti_CallbackDomain domain, CUpti_CallbackId id)
 {
-    if (id == CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel)
-        watches_launches = enable;
+    watched[id] = enable;
     return CUPTI_SUCCESS;
 }
 
@@ -152,14 +177,17 @@ CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind)
 
 CUptiResult cuptiActivityFlushAll(uint32_t flags)
 {
-    do {
+    for (bool more = true; more;) {
         uint8_t *buffer;
         size_t bytes, most, used = 0;
         request(&buffer, &bytes, &most);
+        pthread_mutex_lock(&lock);
         for (; count > 0 && used + sizeof(record) <= bytes; used += sizeof(record))
             memcpy(buffer + used, &records[--count], sizeof(record));
+        more = count > 0;
+        pthread_mutex_unlock(&lock);
         complete(NULL, 0, buffer, bytes, used);
-    } while (count > 0);
+    }
     return CUPTI_SUCCESS;
 }
 
@@ -180,4 +208,31 @@ CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext context, uint32_t stream
 CUptiResult cuptiFinalize(void)
 {
     return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const char **name)
+{
+    static const char *const names[CUPTI_DRIVER_TRACE_CBID_SIZE] = {
+#include "cupti_driver_names.inc"
+    };
+    *name = domain == CUPTI_CB_DOMAIN_DRIVER_API && id < CUPTI_DRIVER_TRACE_CBID_SIZE ? names[id]
+                                                                                      : NULL;
+    return *name ? CUPTI_SUCCESS : CUPTI_ERROR_INVALID_PARAMETER;
+}
+
+CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc now)
+{
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiSetThreadIdType(CUpti_ActivityThreadIdType type)
+{
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult
+cuptiActivityConfigureUnifiedMemoryCounter(CUpti_ActivityUnifiedMemoryCounterConfig *counters,
+                                           uint32_t kinds)
+{
+    return CUPTI_ERROR_UM_PROFILING_NOT_SUPPORTED;
 }

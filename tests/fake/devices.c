@@ -27,6 +27,7 @@ CUresult cuInit(unsigned flags)
     if (count == 0)
         return CUDA_ERROR_NO_DEVICE;
     fake_clock_start();
+    fake_inject();
     return CUDA_SUCCESS;
 }
 
@@ -122,6 +123,7 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice device)
 
 CUresult cuCtxPushCurrent(CUcontext context)
 {
+    FAKE_CALL(cuCtxPushCurrent_v2);
     pushed++;
     return CUDA_SUCCESS;
 }
@@ -155,6 +157,7 @@ enum { HEADER_BYTES = 16 };
 
 CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes)
 {
+    FAKE_CALL(cuMemAlloc_v2);
     size_t *block =
         bytes <= total_bytes - context_bytes - used_bytes ? malloc(HEADER_BYTES + bytes) : NULL;
     if (!block)
@@ -167,6 +170,7 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes)
 
 CUresult cuMemFree(CUdeviceptr address)
 {
+    FAKE_CALL(cuMemFree_v2);
     cuCtxSynchronize();
     size_t *block = (size_t *)(address - HEADER_BYTES);
     used_bytes -= *block;

@@ -1,7 +1,8 @@
 /* A made-up GPU, in one library that stands in for the driver, CUPTI and NVML.
  *
  * Once CUDA has started, the process's monotonic clock is scripted: it moves only by the costs
- * below, so tests can expect exact figures. FAKE_* variables choose what goes wrong. */
+ * below, so tests can expect exact figures. FAKE_* variables choose what goes wrong.
+ * Under a profiler it keeps to the real clock instead, and can be called from many threads. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,6 +11,7 @@
 
 #pragma GCC visibility push(default)
 #include <cuda.h>
+#include <cupti.h>
 #pragma GCC visibility pop
 
 #define EXPORT __attribute__((visibility("default")))
@@ -38,7 +40,7 @@ typedef struct fake_work {
     fake_kind kind;
     CUstream stream;
     int64_t submitted_ns, gap_ns, start_ns, end_ns;
-    uint32_t correlation;
+    uint32_t correlation, node;
     const fake_function *function;
     unsigned grid[3], block[3], shared_bytes;
     union {
@@ -59,6 +61,8 @@ struct CUstream_st {
 /* clock.c */
 extern int64_t fake_now_ns;
 void fake_clock_start(void);
+/* Under a profiler, makes the scripted clock and the real one meet. */
+void fake_clock_catch_up(void);
 double fake_setting(const char *name, double otherwise);
 bool fake_is(const char *name, const char *value);
 
@@ -71,7 +75,26 @@ CUresult fake_submit(CUstream stream, fake_work work);
 int64_t fake_execute(const fake_work *work);
 bool fake_is_hot(void);
 
+/* calls.c */
+typedef struct fake_call {
+    CUpti_CallbackId id;
+    uint32_t correlation;
+    int64_t start_ns;
+} fake_call;
+
+extern uint32_t fake_correlation;
+fake_call fake_enter(CUpti_CallbackId id);
+void fake_leave(const fake_call *call);
+void fake_inject(void);
+
+/* Makes the rest of the function a call that CUPTI sees. */
+#define FAKE_CALL(name)                                         \
+    __attribute__((cleanup(fake_leave))) const fake_call call = \
+        fake_enter(CUPTI_DRIVER_TRACE_CBID_##name)
+
 /* cupti.c */
+void fake_cupti_entered(const fake_call *call);
+void fake_cupti_left(const fake_call *call);
 bool fake_cupti_records(void);
 void fake_cupti_launched(const fake_work *work);
 void fake_cupti_ran(const fake_work *work);

@@ -143,6 +143,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                         CUstream stream, void **arguments, void **extra)
 {
+    FAKE_CALL(cuLaunchKernel);
     fake_work work = {FAKE_KERNEL, .function = function, .grid = {grid_x, grid_y, grid_z},
                       .block = {block_x, block_y, block_z}, .shared_bytes = shared_bytes};
     for (size_t i = 0; i < function->parameter_count; i++)

@@ -18,7 +18,7 @@ struct CUgraph_st {
 CUresult fake_fault;
 static struct CUgraph_st queue;
 static CUgraph capturing;
-static uint32_t last_correlation, last_stream;
+static uint32_t last_stream;
 
 static void append(CUgraph list, const fake_work *work)
 {
@@ -39,13 +39,13 @@ static void enqueue(CUstream stream, fake_work work, int64_t gap_ns)
     work.stream = stream;
     work.submitted_ns = fake_now_ns;
     work.gap_ns = gap_ns;
-    work.correlation = last_correlation + (uint32_t)fake_setting("FAKE_FIRST_CORRELATION", 0);
+    work.correlation = fake_correlation;
     append(&queue, &work);
 }
 
 static void spend_on_launch(void)
 {
-    last_correlation++;
+
     fake_now_ns += fake_cupti_records() ? 2 * LAUNCH_NS : LAUNCH_NS;
 }
 
@@ -65,6 +65,7 @@ CUresult fake_submit(CUstream stream, fake_work work)
 
 CUresult cuCtxSynchronize(void)
 {
+    FAKE_CALL(cuCtxSynchronize);
     if (capturing) {
         capturing->invalid = true;
         return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
@@ -102,6 +103,7 @@ CUresult cuStreamDestroy(CUstream stream)
 
 CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream)
 {
+    FAKE_CALL(cuMemcpyAsync);
     return fake_submit(
         stream,
         (fake_work){FAKE_COPY, .arguments = {{.whole = to}, {.whole = from}, {.whole = bytes}}});
@@ -109,6 +111,7 @@ CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream 
 
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t bytes, CUstream stream)
 {
+    FAKE_CALL(cuMemsetD8Async);
     return fake_submit(
         stream,
         (fake_work){FAKE_MEMSET, .arguments = {{.whole = to}, {.whole = byte}, {.whole = bytes}}});
@@ -129,6 +132,7 @@ CUresult cuEventDestroy(CUevent event)
 
 CUresult cuEventRecord(CUevent event, CUstream stream)
 {
+    FAKE_CALL(cuEventRecord);
     event->time_ns = 0;
     return fake_submit(stream, (fake_work){FAKE_EVENT, .event = event});
 }
@@ -182,10 +186,14 @@ CUresult cuGraphInstantiate(CUgraphExec *ready, CUgraph graph, unsigned long lon
 
 CUresult cuGraphLaunch(CUgraphExec ready, CUstream stream)
 {
+    FAKE_CALL(cuGraphLaunch);
     const struct CUgraph_st *graph = (CUgraph)ready;
     spend_on_launch();
-    for (size_t i = 0; i < graph->count; i++)
-        enqueue(stream, graph->items[i], NODE_GAP_NS);
+    for (size_t i = 0; i < graph->count; i++) {
+        fake_work node = graph->items[i];
+        node.node = (uint32_t)i + 1;
+        enqueue(stream, node, NODE_GAP_NS);
+    }
     return fake_fault;
 }
 

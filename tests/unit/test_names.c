@@ -7,7 +7,7 @@
 #define NATIVE "void at::native::"
 #define VECTORIZED(functor)                                                                    \
     NATIVE "vectorized_elementwise_kernel<4, at::native::" functor ", std::array<char*, 3ul> " \
-                                                                   ">(int)"
+           ">(int)"
 
 static const char *const kernels[][2] = {
     {"product", "turing_fp16_s1688gemm_fp16_128x128_ldg8_f2f_nn"},

@@ -28,6 +28,28 @@ static void later_records_only_append_fields(void **state)
     SAME_PLACE(Memory3, Memory4, bytes);
     SAME_PLACE(Memory3, Memory4, timestamp);
     SAME_PLACE(Memory3, Memory4, deviceId);
+    SAME_PLACE(Memory3, Memory4, correlationId);
+    SAME_PLACE(Kernel9, Kernel10, contextId);
+    SAME_PLACE(Kernel9, Kernel10, localMemoryPerThread);
+    SAME_PLACE(Memcpy5, Memcpy6, srcKind);
+    SAME_PLACE(Memcpy5, Memcpy6, dstKind);
+    SAME_PLACE(Memcpy5, Memcpy6, contextId);
+    SAME_PLACE(Synchronization, Synchronization2, type);
+    SAME_PLACE(Synchronization, Synchronization2, correlationId);
+    SAME_PLACE(Synchronization, Synchronization2, streamId);
+    SAME_PLACE(Synchronization, Synchronization2, cudaEventId);
+    SAME_PLACE(CudaEvent, CudaEvent2, correlationId);
+    SAME_PLACE(CudaEvent, CudaEvent2, streamId);
+    SAME_PLACE(CudaEvent, CudaEvent2, eventId);
+    SAME_PLACE(Overhead, Overhead3, overheadKind);
+    SAME_PLACE(Overhead, Overhead3, objectId);
+    SAME_PLACE(Overhead, Overhead3, start);
+    SAME_PLACE(Overhead, Overhead3, end);
+    SAME_PLACE(UnifiedMemoryCounter2, UnifiedMemoryCounter3, value);
+    SAME_PLACE(UnifiedMemoryCounter2, UnifiedMemoryCounter3, start);
+    SAME_PLACE(UnifiedMemoryCounter2, UnifiedMemoryCounter3, end);
+    SAME_PLACE(UnifiedMemoryCounter2, UnifiedMemoryCounter3, srcId);
+    SAME_PLACE(UnifiedMemoryCounter2, UnifiedMemoryCounter3, dstId);
 }
 
 int main(void)

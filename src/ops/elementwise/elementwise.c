@@ -1,6 +1,7 @@
 /* add and addcdiv: work that memory bandwidth bounds. */
 #include <stdio.h>
 
+#include "base/embed.h"
 #include "device/gpu.h"
 #include "ops/workload.h"
 

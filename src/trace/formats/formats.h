@@ -8,6 +8,8 @@
 #include "trace/source.h"
 #include "trace/trace.h"
 
+bool tkn_is_tkn(const char *head, size_t length);
+
 /* `format` is set to a static string that says whose file it was. */
 tkn_status tkn_read_tkn(tkn_source *source, tkn_trace *trace, const char **format);
 

@@ -85,24 +85,13 @@ static long read_unit(const char *at, const char *end)
     return strtol(digits, NULL, 16);
 }
 
-static void add_code(tkn_text *text, long code)
-{
-    static const unsigned char marks[] = {0, 0xC0, 0xE0, 0xF0};
-    const int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-    char bytes[4];
-    for (int i = more; i > 0; i--, code >>= 6)
-        bytes[i] = (char)(0x80 | (code & 0x3F));
-    bytes[0] = (char)(marks[more] | code);
-    tkn_text_add_bytes(text, bytes, (size_t)more + 1);
-}
-
 /* Where the escape ends, or NULL if it is none. */
 static const char *add_escape(tkn_text *text, const char *at, const char *end)
 {
     static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
     const char *letter = end - at >= 2 ? memchr(letters, at[1], sizeof letters - 1) : NULL;
     if (letter) {
-        add_code(text, meanings[letter - letters]);
+        tkn_text_add_character(text, meanings[letter - letters]);
         return at + 2;
     }
     const long code = read_unit(at, end);
@@ -110,11 +99,11 @@ static const char *add_escape(tkn_text *text, const char *at, const char *end)
         return NULL;
     const long low = code >> 10 == 0xD800 >> 10 ? read_unit(at + 6, end) : -1;
     if (low >= 0xDC00 && low <= 0xDFFF) {
-        add_code(text, 0x10000 + ((code & 0x3FF) << 10) + (low & 0x3FF));
+        tkn_text_add_character(text, 0x10000 + ((code & 0x3FF) << 10) + (low & 0x3FF));
         return at + 12;
     }
     /* A name can hold neither a NUL nor half a pair. */
-    add_code(text, code == 0 || code >> 11 == 0xD800 >> 11 ? '?' : code);
+    tkn_text_add_character(text, code == 0 || code >> 11 == 0xD800 >> 11 ? '?' : code);
     return at + 6;
 }
 

@@ -1,0 +1,7 @@
+#pragma once
+
+/* Defines `symbol` as the bytes of a file under src/, with a NUL after them. */
+#define TKN_EMBED(symbol, path)                                                       \
+    __asm__(".pushsection .rodata\n.hidden " #symbol "\n.globl " #symbol "\n" #symbol \
+            ":\n.incbin \"" path "\"\n.byte 0\n.popsection");                         \
+    extern const char symbol[]

@@ -1,0 +1,26 @@
+/* Another program, run so that the user's signals reach it and leave us to report on it.
+ * The caller must have no other threads. */
+#pragma once
+
+#include <signal.h>
+#include <stdbool.h>
+#include <sys/types.h>
+
+#include "base/error.h"
+
+typedef struct tkn_program {
+    char *const *command;   /* ended by NULL; looked up on PATH */
+    char *const *variables; /* NAME=VALUE, added to ours; ended by NULL, or NULL */
+    int input, output;      /* descriptors; 0 keeps ours */
+
+    pid_t pid;
+    int signal, exit_status; /* the status is as a shell gives it */
+    int64_t cpu_ns;          /* with that of the children it waited for */
+    sigset_t mask;
+    void (*on_child)(int);
+} tkn_program;
+
+tkn_status tkn_program_start(tkn_program *program);
+
+/* True once it has ended; call it until then. With 0 it waits for as long as that takes. */
+bool tkn_program_wait(tkn_program *program, int64_t timeout_ns);

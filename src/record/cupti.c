@@ -1,0 +1,154 @@
+#include "record/cupti.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "record/decode.h"
+#include "trace/api.h"
+
+struct tkn_cupti tkn_cupti;
+
+/* CUDA 13.0 has 807 driver calls; a later CUPTI knows more than our headers do. */
+enum { OLDEST_API = 18, MOST_CALLS = 1536 };
+
+static tkn_cupti_call runtime_calls[MOST_CALLS], driver_calls[MOST_CALLS];
+
+bool tkn_cupti_bind(void *library)
+{
+#define BIND(name) tkn_cupti.name = (__typeof__(&name))dlsym(library, #name);
+#define IS_BOUND(name) &&tkn_cupti.name
+    TKN_CUPTI_FUNCTIONS(BIND)
+    TKN_CUPTI_LATER_FUNCTIONS(BIND)
+    return true TKN_CUPTI_FUNCTIONS(IS_BOUND) &&
+           tkn_cupti.cuptiGetVersion(&tkn_cupti.version) == CUPTI_SUCCESS &&
+           tkn_cupti.version >= OLDEST_API;
+}
+
+static tkn_moment moment_of(const char *name, tkn_api_class class)
+{
+    if (strcmp(name, "cuProfilerStart") == 0)
+        return TKN_MOMENT_PROFILER_START;
+    if (strcmp(name, "cuProfilerStop") == 0)
+        return TKN_MOMENT_PROFILER_STOP;
+    if (strcmp(name, "cuMemAllocManaged") == 0)
+        return TKN_MOMENT_MANAGED;
+    return class == TKN_API_SYNC || class == TKN_API_ALLOC || class == TKN_API_COPY
+               ? TKN_MOMENT_COSTLY_CALL
+               : TKN_MOMENT_NONE;
+}
+
+static void learn(CUpti_CallbackDomain domain, tkn_cupti_call *calls)
+{
+    for (CUpti_CallbackId id = 1; id < MOST_CALLS; id++) {
+        const char *name = NULL;
+        if (tkn_cupti.cuptiGetCallbackName(domain, id, &name) != CUPTI_SUCCESS || !name ||
+            !strstr(name, "cu"))
+            continue;
+        tkn_cupti_call *call = &calls[id];
+        snprintf(call->name, sizeof call->name, "%.*s",
+                 (int)tkn_api_stem_length(name, strlen(name)), name);
+        const tkn_api_class class = tkn_api_classify(call->name);
+        call->trivial = class == TKN_API_TRIVIAL;
+        call->submits = class == TKN_API_LAUNCH || class == TKN_API_COPY || class == TKN_API_MEMSET;
+        call->moment = moment_of(call->name, class);
+    }
+}
+
+void tkn_cupti_learn_calls(void)
+{
+    static bool learnt;
+    if (learnt)
+        return;
+    learn(CUPTI_CB_DOMAIN_RUNTIME_API, runtime_calls);
+    learn(CUPTI_CB_DOMAIN_DRIVER_API, driver_calls);
+    learnt = true;
+}
+
+const tkn_cupti_call *tkn_cupti_call_of(CUpti_CallbackDomain domain, CUpti_CallbackId id)
+{
+    const tkn_cupti_call *calls =
+        domain == CUPTI_CB_DOMAIN_DRIVER_API ? driver_calls : runtime_calls;
+    return id < MOST_CALLS && *calls[id].name ? &calls[id] : NULL;
+}
+
+/* The runtime makes its calls through the driver, so the driver's callbacks see both. */
+void tkn_cupti_watch(CUpti_SubscriberHandle subscriber)
+{
+    for (CUpti_CallbackId id = 1; id < MOST_CALLS; id++)
+        if (driver_calls[id].moment != TKN_MOMENT_NONE)
+            tkn_cupti.cuptiEnableCallback(1, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, id);
+}
+
+/* Enabling or disabling a whole kind undoes this. */
+static void silence_trivial_calls(void)
+{
+    if (!tkn_cupti.cuptiActivityEnableRuntimeApi || !tkn_cupti.cuptiActivityEnableDriverApi)
+        return;
+    for (CUpti_CallbackId id = 1; id < MOST_CALLS; id++) {
+        if (runtime_calls[id].trivial)
+            tkn_cupti.cuptiActivityEnableRuntimeApi(id, 0);
+        if (driver_calls[id].trivial)
+            tkn_cupti.cuptiActivityEnableDriverApi(id, 0);
+    }
+}
+
+static CUptiResult configure_unified_memory(void)
+{
+#define COUNTER(kind)                                                 \
+    {CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_SCOPE_PROCESS_ALL_DEVICES, \
+     CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_##kind, 0, 1}
+    CUpti_ActivityUnifiedMemoryCounterConfig counters[] = {
+        COUNTER(BYTES_TRANSFER_HTOD), COUNTER(BYTES_TRANSFER_DTOH), COUNTER(BYTES_TRANSFER_DTOD),
+        COUNTER(CPU_PAGE_FAULT_COUNT), COUNTER(GPU_PAGE_FAULT)};
+    return tkn_cupti.cuptiActivityConfigureUnifiedMemoryCounter(counters, TKN_COUNT(counters));
+}
+
+static const struct {
+    unsigned ours;
+    CUpti_ActivityKind theirs;
+} activity_kinds[] = {
+    /* Not CUPTI_ACTIVITY_KIND_KERNEL, which makes kernels run one at a time. */
+    {TKN_RECORD_KERNEL, CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL},
+    {TKN_RECORD_COPY, CUPTI_ACTIVITY_KIND_MEMCPY},
+    {TKN_RECORD_COPY, CUPTI_ACTIVITY_KIND_MEMCPY2},
+    {TKN_RECORD_MEMSET, CUPTI_ACTIVITY_KIND_MEMSET},
+    {TKN_RECORD_MEMORY, CUPTI_ACTIVITY_KIND_MEMORY2},
+    {TKN_RECORD_CALL, CUPTI_ACTIVITY_KIND_RUNTIME},
+    {TKN_RECORD_CALL, CUPTI_ACTIVITY_KIND_DRIVER},
+    {TKN_RECORD_EDGE, CUPTI_ACTIVITY_KIND_SYNCHRONIZATION},
+    {TKN_RECORD_EDGE, CUPTI_ACTIVITY_KIND_CUDA_EVENT},
+    {TKN_RECORD_OVERHEAD | TKN_RECORD_LOADING, CUPTI_ACTIVITY_KIND_OVERHEAD},
+    {TKN_RECORD_MIGRATION | TKN_RECORD_FAULTS, CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER},
+};
+
+static CUptiResult enable(CUpti_ActivityKind kind)
+{
+    const CUptiResult result = kind == CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER
+                                   ? configure_unified_memory()
+                                   : CUPTI_SUCCESS;
+    return result == CUPTI_SUCCESS ? tkn_cupti.cuptiActivityEnable(kind) : result;
+}
+
+CUptiResult tkn_cupti_switch(CUpti_SubscriberHandle subscriber, unsigned before, unsigned after)
+{
+    CUptiResult first = CUPTI_SUCCESS;
+    const unsigned added = after & ~before;
+    if (added & TKN_RECORD_CALL)
+        tkn_cupti_learn_calls();
+    for (size_t i = 0; i < TKN_COUNT(activity_kinds); i++) {
+        const bool was_on = before & activity_kinds[i].ours, on = after & activity_kinds[i].ours;
+        if (was_on && !on)
+            tkn_cupti.cuptiActivityDisable(activity_kinds[i].theirs);
+        const CUptiResult result = on && !was_on ? enable(activity_kinds[i].theirs) : CUPTI_SUCCESS;
+        first = first == CUPTI_SUCCESS ? result : first;
+    }
+    if ((added & TKN_RECORD_CALL) && !(after & TKN_RECORD_TRIVIAL_CALL))
+        silence_trivial_calls();
+    for (size_t i = 0;
+         ((before ^ after) & TKN_RECORD_FUNCTION) && subscriber && i < tkn_decoded_call_count; i++)
+        tkn_cupti.cuptiEnableCallback((after & TKN_RECORD_FUNCTION) != 0, subscriber,
+                                      CUPTI_CB_DOMAIN_DRIVER_API, tkn_decoded_calls[i]);
+    return first;
+}

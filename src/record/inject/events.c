@@ -1,0 +1,94 @@
+#include "record/inject/events.h"
+
+#include "record/inject/inject.h"
+#include "record/inject/journal.h"
+#include "record/inject/sampler.h"
+#include "trace/trace.h"
+
+static atomic_bool seen_devices[TKN_MOST_DEVICES];
+static _Atomic(int64_t) last_call_ns;
+
+bool tkn_events_saw_device(unsigned device)
+{
+    return device < TKN_MOST_DEVICES && seen_devices[device];
+}
+
+int64_t tkn_events_last_call_ns(void)
+{
+    return last_call_ns;
+}
+
+static void take_span(const tkn_record *record, tkn_span_home home)
+{
+    /* What our own threads do holds nothing up. */
+    if (!tkn_inject_owns_thread((pid_t)record->thread))
+        tkn_journal_add_span(&(tkn_span_event){home, record->name, NULL, record->start_ns,
+                                               record->end_ns, record->correlation, record->thread,
+                                               record->flags});
+}
+
+static void take_call(const tkn_record *record)
+{
+    if (record->end_ns > last_call_ns)
+        atomic_store_explicit(&last_call_ns, record->end_ns, memory_order_relaxed);
+    if (record->submits)
+        tkn_sampler_note_launch((pid_t)record->thread, record->end_ns);
+    if (record->kind == TKN_RECORD_CALL || tkn_inject_run->settings.calls == TKN_CALLS_ALL)
+        take_span(record, TKN_IN_CALLS);
+}
+
+static void encode(tkn_encoder *encoder, const tkn_record *record)
+{
+    if (record->kind == TKN_RECORD_EDGE) {
+        tkn_encode_edge(encoder, record->edge, record->correlation, record->event, record->stream);
+    } else if (record->kind == TKN_RECORD_MEMORY) {
+        tkn_encode_counter(encoder, TKN_COUNTER_DEVICE_BYTES, record->device, record->start_ns,
+                           record->amount);
+    } else if (record->kind == TKN_RECORD_FAULTS) {
+        tkn_encode_counter(encoder, record->name, record->device, record->start_ns, record->amount);
+        if (record->end_ns > record->start_ns)
+            tkn_encode_counter(encoder, TKN_COUNTER_GPU_FAULT_NS, record->device, record->start_ns,
+                               record->end_ns - record->start_ns);
+    } else {
+        tkn_encode_work(
+            encoder, &(tkn_work_event){tkn_record_activity(record), record->name, record->start_ns,
+                                       record->end_ns, record->correlation, record->device,
+                                       record->stream, record->graph, record->node, record->shape});
+    }
+}
+
+static void take_device_event(const tkn_record *record)
+{
+    if (record->device >= TKN_MOST_DEVICES) {
+        tkn_journal_add_lost(1);
+        return;
+    }
+    if ((record->kind & (TKN_RECORD_WORK | TKN_RECORD_MEMORY)) && !seen_devices[record->device])
+        seen_devices[record->device] = true;
+    tkn_encoder *encoder = tkn_journal_lock();
+    if (!encoder)
+        return;
+    encode(encoder, record);
+    tkn_journal_unlock();
+}
+
+void tkn_events_take(void *user, const tkn_record *record)
+{
+    switch (record->kind) {
+    case TKN_RECORD_LOST:
+        tkn_journal_add_lost((uint64_t)record->amount);
+        break;
+    case TKN_RECORD_CALL:
+    case TKN_RECORD_TRIVIAL_CALL:
+        take_call(record);
+        break;
+    case TKN_RECORD_OVERHEAD:
+        take_span(record, TKN_IN_OVERHEADS);
+        break;
+    case TKN_RECORD_LOADING:
+        take_span(record, TKN_IN_PAUSES);
+        break;
+    default:
+        take_device_event(record);
+    }
+}

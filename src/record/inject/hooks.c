@@ -1,0 +1,102 @@
+#include "record/inject/hooks.h"
+
+#include <dlfcn.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/embed.h"
+#include "record/inject/inject.h"
+#include "record/inject/journal.h"
+#include "record/inject/window.h"
+
+TKN_EMBED(tkn_hooks_source, "record/inject/hooks.py");
+
+/* All of these are in Python's stable ABI, so they need no headers. */
+typedef struct method {
+    const char *name;
+    void *(*function)(void *self, void *arguments);
+    int flags;
+    const char *help;
+} method;
+
+enum { METH_VARARGS = 1, PY_FILE_INPUT = 257 };
+
+/* clang-format off */
+#define FUNCTIONS(X)                                                                             \
+    X(int, Py_IsInitialized, void) X(int, Py_AddPendingCall, int (*)(void *), void *)            \
+    X(void *, Py_BuildValue, const char *, ...) X(void, Py_DecRef, void *)                       \
+    X(int, PyArg_ParseTuple, void *, const char *, ...)                                          \
+    X(void *, PyCFunction_NewEx, method *, void *, void *) X(void *, PyEval_GetBuiltins, void)   \
+    X(void *, Py_CompileString, const char *, const char *, int)                                 \
+    X(void *, PyEval_EvalCode, void *, void *, void *) X(void, PyErr_Clear, void)                \
+    X(int, PyErr_ExceptionMatches, void *) X(void *, PyObject_CallFunction, void *, const char *, ...) \
+    X(void *, PyDict_GetItemString, void *, const char *)
+/* clang-format on */
+
+#define DECLARE(type, name, ...) static type (*name)(__VA_ARGS__);
+FUNCTIONS(DECLARE)
+static void **PyExc_Exception;
+
+static void note_collection(bool starts)
+{
+    static _Thread_local int64_t start_ns;
+    if (!starts && start_ns && tkn_window_is_open())
+        tkn_journal_add_span(&(tkn_span_event){TKN_IN_PAUSES, TKN_NAME_GC, NULL, start_ns,
+                                               tkn_clock_now_ns(),
+                                               .thread = (uint32_t)tkn_inject_thread()});
+    start_ns = starts ? tkn_clock_now_ns() : 0;
+}
+
+/* The collector calls it too, with "start" or "stop" and a dictionary. */
+static void *tell(void *self, void *arguments)
+{
+    const char *word, *text = "";
+    void *unused;
+    if (!PyArg_ParseTuple(arguments, "s|O", &word, &unused))
+        return NULL;
+    if (strcmp(word, "start") == 0 || strcmp(word, "stop") == 0)
+        note_collection(strcmp(word, "start") == 0);
+    else if (!PyArg_ParseTuple(arguments, "s|s", &word, &text))
+        return NULL;
+    else if (strcmp(word, "yield") == 0)
+        tkn_window_yield(text);
+    else if (strcmp(word, "resume") == 0)
+        tkn_window_resume();
+    else
+        tkn_journal_warn("%s", text);
+    return Py_BuildValue("");
+}
+
+static int run_hooks(void *unused)
+{
+    static method tell_method = {"truekern", tell, METH_VARARGS};
+    void *globals =
+        Py_BuildValue("{sOss}", "__builtins__", PyEval_GetBuiltins(), "__name__", "truekern_hooks");
+    void *code =
+        globals ? Py_CompileString(tkn_hooks_source, "<frozen truekern>", PY_FILE_INPUT) : NULL;
+    void *loaded = code ? PyEval_EvalCode(code, globals, globals) : NULL;
+    void *done = loaded ? PyObject_CallFunction(PyDict_GetItemString(globals, "install"), "Ni",
+                                                PyCFunction_NewEx(&tell_method, NULL, NULL),
+                                                tkn_inject_run->settings.torch)
+                        : NULL;
+    const bool installed = done != NULL;
+    void *const made[] = {done, loaded, code, globals};
+    for (size_t i = 0; i < TKN_COUNT(made); i++)
+        Py_DecRef(made[i]);
+    /* A KeyboardInterrupt is the program's. */
+    if (installed || !PyErr_ExceptionMatches(*PyExc_Exception))
+        return installed ? 0 : -1;
+    PyErr_Clear();
+    tkn_journal_warn(
+        "this Python refused our hooks, so garbage collection and --torch were not recorded");
+    return 0;
+}
+
+void tkn_hooks_install(void)
+{
+#define BIND(type, name, ...) &&(name = dlsym(RTLD_DEFAULT, #name))
+    const bool bound = (PyExc_Exception = dlsym(RTLD_DEFAULT, "PyExc_Exception")) FUNCTIONS(BIND);
+    const bool asked = bound && Py_IsInitialized() && Py_AddPendingCall(run_hooks, NULL) == 0;
+    if (!asked && tkn_inject_run->settings.torch)
+        tkn_journal_warn("--torch has no effect on a program that is not Python");
+}

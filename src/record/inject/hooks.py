@@ -1,0 +1,181 @@
+"""Runs inside a profiled Python program, on its main thread, once CUDA has started.
+
+`tell` is the function of that name in hooks.c.
+"""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import gc
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from importlib.machinery import ModuleSpec
+from typing import Any
+
+Function = Callable[..., Any]
+
+
+class AfterImport:
+    """Calls each hook once its module is there, now or later."""
+
+    def __init__(self, hooks: dict[str, Callable[[], None]]) -> None:
+        self.hooks = hooks
+
+    def run_ready(self, loaded: str = "") -> None:
+        for name in list(self.hooks):
+            spec = getattr(sys.modules.get(name), "__spec__", None)
+            if name == loaded or (spec and not getattr(spec, "_initializing", False)):
+                with suppress(Exception):
+                    self.hooks.pop(name)()
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        # A module that was half imported when CUDA started is caught at the next import.
+        self.run_ready()
+        if name not in self.hooks:
+            return None
+        others = (finder for finder in sys.meta_path if finder is not self)
+        spec: Any = next(filter(None, (f.find_spec(name, path, target) for f in others)), None)
+        if type(getattr(spec, "loader", None)).__name__ == "SourceFileLoader":
+            execute = spec.loader.exec_module
+
+            def execute_then_hook(module: Any) -> None:
+                del spec.loader.exec_module
+                execute(module)
+                self.run_ready(name)
+
+            spec.loader.exec_module = execute_then_hook
+        found: ModuleSpec | None = spec
+        return found
+
+
+def surround(modules: list[str], name: str, context: Function) -> None:
+    """Has the function `name`, wherever these modules hold it, run within `context()`."""
+    original = getattr(sys.modules[modules[0]], name)
+
+    @functools.wraps(original)
+    def surrounded(*arguments: Any, **options: Any) -> Any:
+        with context():
+            return original(*arguments, **options)
+
+    for module in modules:
+        if getattr(sys.modules.get(module), name, None) is original:
+            setattr(sys.modules[module], name, surrounded)
+
+
+class Rival:
+    """Another profiler, which has CUPTI from its start to its stop."""
+
+    def __init__(self, tell: Function, name: str) -> None:
+        self.tell, self.name, self.active = tell, name, False
+
+    @contextmanager
+    def starting(self) -> Iterator[None]:
+        was_active = self.active
+        if not was_active:
+            self.active = True
+            with suppress(Exception):
+                self.finish_gpu_work()
+            self.tell("yield", self.name)
+        try:
+            yield
+        except BaseException:
+            if not was_active:
+                self.resume()
+            raise
+
+    @contextmanager
+    def stopping(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self.resume()
+
+    def resume(self) -> None:
+        if self.active:
+            self.active = False
+            self.tell("resume")
+
+    @staticmethod
+    def finish_gpu_work() -> None:
+        cuda = sys.modules["torch"].cuda
+        if cuda.is_initialized() and not cuda.is_current_stream_capturing():
+            cuda.synchronize()
+
+    def watch(self, modules: list[str], start: str, stop: str) -> None:
+        surround(modules, stop, self.stopping)
+        surround(modules, start, self.starting)
+
+
+class Operators:
+    """PyTorch's own NVTX mode. A thread has one profiler, so ours makes way for the program's."""
+
+    def __init__(self, tell: Function) -> None:
+        self.tell, self.active = tell, False
+
+    def enable(self) -> None:
+        if self.active or threading.current_thread() is not threading.main_thread():
+            return
+        try:
+            core = sys.modules["torch"]._C
+            kinds = core._profiler
+            shapes_only = (True, False, False, False, False, kinds._ExperimentalConfig())
+            config = kinds.ProfilerConfig(kinds.ProfilerState.NVTX, *shapes_only)
+            core._autograd._enable_profiler(config, set())
+            self.active = True
+        except Exception as error:
+            self.tell("warn", f"PyTorch's operators were not recorded: {error!a}")
+
+    def disable(self) -> None:
+        if self.active and threading.current_thread() is threading.main_thread():
+            self.active = False
+            with suppress(Exception):
+                sys.modules["torch"]._C._autograd._disable_profiler()
+
+    @contextmanager
+    def making_way(self) -> Iterator[None]:
+        self.disable()
+        yield
+
+    @contextmanager
+    def coming_back(self) -> Iterator[None]:
+        yield
+        self.enable()
+
+    def watch(self, modules: list[str]) -> None:
+        surround(modules, "_prepare_profiler", self.making_way)
+        surround(modules, "_enable_profiler", self.making_way)
+        surround(modules, "_disable_profiler", self.coming_back)
+        atexit.register(self.disable)
+        self.enable()
+
+
+def install(tell: Function, wants_operators: int) -> None:
+    def hook_torch() -> None:
+        modules = ["torch.autograd.profiler", "torch.autograd"]
+        Rival(tell, "torch.profiler").watch(modules, "_prepare_profiler", "_disable_profiler")
+        if wants_operators:
+            Operators(tell).watch(modules)
+
+    def hook_jax() -> None:
+        modules = ["jax._src.profiler", "jax.profiler"]
+        Rival(tell, "jax.profiler").watch(modules, "start_trace", "stop_trace")
+
+    def hook_proton() -> None:
+        modules = ["triton.profiler.profile", "triton.profiler"]
+        Rival(tell, "Proton").watch(modules, "start", "finalize")
+
+    def miss_torch() -> None:
+        if "torch" not in sys.modules:
+            tell("warn", "--torch has no effect on a program that does not import torch")
+
+    gc.callbacks.append(tell)
+    if wants_operators:
+        atexit.register(miss_torch)
+    finder: Any = AfterImport(
+        {"torch": hook_torch, "jax.profiler": hook_jax, "triton.profiler": hook_proton}
+    )
+    finder.run_ready()
+    sys.meta_path.insert(0, finder)

@@ -1,0 +1,242 @@
+#include "record/inject/sampler.h"
+
+#include <pthread.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "record/inject/inject.h"
+#include "record/inject/journal.h"
+#include "record/inject/ticks.h"
+#include "record/inject/usage.h"
+#include "record/inject/window.h"
+#include "record/stacks/peek.h"
+#include "record/stacks/python.h"
+
+static const int64_t period_ns = 5 * TKN_MS;
+
+/* A thread stops being watched when others have gone on launching for this long without it. */
+static const int64_t memory_ns = 5 * TKN_SECOND;
+
+/* Call sites may take one part in SHARE of the time, and save up `burst_ns` of it. */
+enum { SHARE = 200, MOST_LAUNCHERS = 32, ROUNDS_BEFORE_NATIVE = 20, ROUNDS_FOR_EACH_LIST = 10 };
+static const int64_t burst_ns = 50 * TKN_MS, debt_for_each_skip_ns = 20 * TKN_US;
+
+typedef struct launcher {
+    _Atomic(pid_t) thread;
+    _Atomic(int64_t) last_ns;
+    uintptr_t python_state;
+} launcher;
+
+/* The first is the thread that started CUDA, which in JAX leaves the launching to others. */
+static launcher launchers[MOST_LAUNCHERS];
+static _Atomic(int64_t) last_launch_ns;
+
+static atomic_bool has_stacks;
+static bool has_python;
+static _Atomic(int64_t) paid_at_ns; /* when the time spent on call sites is paid off */
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* for these two and record/stacks */
+static tkn_sample_event sample;
+static tkn_snapshot scratch;
+
+static void begin_sample(tkn_sample_kind kind, pid_t thread, int64_t time_ns, int64_t weight)
+{
+    sample.kind = kind;
+    sample.thread = (uint32_t)thread;
+    sample.time_ns = time_ns;
+    sample.weight = weight < UINT32_MAX ? (uint32_t)weight : UINT32_MAX;
+    sample.correlation = 0;
+    sample.depth = 0;
+}
+
+/* Ours, since rand() is the program's. */
+static uint64_t next_random(void)
+{
+    static _Thread_local uint64_t state;
+    state = (state ? state : (uint64_t)tkn_clock_now_ns()) * UINT64_C(6364136223846793005) + 1;
+    return state >> 33;
+}
+
+/* While in debt it takes one call in `weight` at random, so that the sums stay unbiased. */
+void tkn_sampler_note_call(uint32_t correlation, int64_t now_ns)
+{
+    const int64_t debt_ns = (paid_at_ns - now_ns) / SHARE;
+    const int64_t weight = debt_ns > 0 ? 1 + debt_ns / debt_for_each_skip_ns : 1;
+    if (!has_stacks || next_random() % (uint64_t)weight != 0)
+        return;
+    pthread_mutex_lock(&lock);
+    begin_sample(TKN_SAMPLE_CALL, tkn_inject_thread(), now_ns, weight);
+    sample.correlation = correlation;
+    tkn_native_walk_self(&scratch, &sample);
+    tkn_python_walk_self(&sample);
+    tkn_journal_add_sample(&sample);
+    const int64_t end_ns = tkn_clock_now_ns(), fullest_ns = now_ns - burst_ns * SHARE;
+    /* Being put off the CPU in mid-sample is not our cost. */
+    const int64_t cost_ns = end_ns - now_ns < TKN_MS ? end_ns - now_ns : TKN_MS;
+    paid_at_ns = (paid_at_ns > fullest_ns ? paid_at_ns : fullest_ns) + cost_ns * SHARE;
+    pthread_mutex_unlock(&lock);
+    tkn_journal_add_overhead("Call site sample", now_ns, end_ns);
+}
+
+void tkn_sampler_note_launch(pid_t thread, int64_t time_ns)
+{
+    launcher *slot = launchers, *oldest = &launchers[1];
+    for (; slot < launchers + MOST_LAUNCHERS && slot->thread != thread; slot++)
+        if (slot > launchers && slot->last_ns < oldest->last_ns)
+            oldest = slot;
+    if (slot == launchers + MOST_LAUNCHERS)
+        (slot = oldest)->thread = thread;
+    atomic_store_explicit(&slot->last_ns, time_ns, memory_order_relaxed);
+    if (time_ns > last_launch_ns)
+        atomic_store_explicit(&last_launch_ns, time_ns, memory_order_relaxed);
+}
+
+/* 0 when the slot has no thread that is worth watching. */
+static pid_t thread_of(const launcher *slot, bool in_python)
+{
+    const bool recent = slot->last_ns && last_launch_ns - slot->last_ns < memory_ns;
+    return recent || (slot == launchers && (in_python || !last_launch_ns)) ? slot->thread : 0;
+}
+
+/* R for running; 0 when the thread has gone. */
+static char state_of(pid_t thread)
+{
+    char text[128];
+    tkn_thread_read(thread, "stat", text, sizeof text);
+    const char *name_end = strrchr(text, ')');
+    return name_end && name_end[1] ? name_end[2] : '\0';
+}
+
+/* A thread with no Python frames, such as autograd's, works for one that has them and waits. So it
+ * is that line which is sampled, and as running. */
+static bool sample_python(int64_t now_ns, int64_t weight_ns)
+{
+    char states[MOST_LAUNCHERS];
+    bool helper_runs = false, any = false;
+    for (size_t i = 0; i < MOST_LAUNCHERS; i++) {
+        const pid_t thread = thread_of(&launchers[i], true);
+        states[i] = thread ? state_of(thread) : '\0';
+        helper_runs |= states[i] == 'R' && !launchers[i].python_state;
+    }
+    for (size_t i = 0; i < MOST_LAUNCHERS; i++) {
+        if (!states[i])
+            continue;
+        pthread_mutex_lock(&lock);
+        begin_sample(states[i] == 'R' || helper_runs ? TKN_SAMPLE_RUNNING : TKN_SAMPLE_WAITING,
+                     launchers[i].thread, now_ns, weight_ns);
+        if (tkn_python_walk(launchers[i].thread, &launchers[i].python_state, &sample)) {
+            tkn_journal_add_sample(&sample);
+            any = true;
+        } else {
+            launchers[i].python_state = 0;
+        }
+        pthread_mutex_unlock(&lock);
+    }
+    return any;
+}
+
+/* The kernel shows a waiting thread's call, ending with its stack pointer and its program counter.
+ */
+static void sample_waiting(pid_t thread, int64_t now_ns, int64_t weight_ns)
+{
+    char before[256], after[sizeof before];
+    tkn_thread_read(thread, "syscall", before, sizeof before);
+    const char state = *before ? 0 : state_of(thread);
+    if (*before == 'r' || (!*before && (!state || state == 'R')))
+        return;
+    const char *pc = strrchr(before, ' '),
+               *sp = pc ? memrchr(before, ' ', (size_t)(pc - before)) : NULL;
+    pthread_mutex_lock(&lock);
+    begin_sample(TKN_SAMPLE_WAITING, thread, now_ns, weight_ns);
+    if (sp) {
+        scratch.pc = strtoull(pc, NULL, 16);
+        scratch.sp = strtoull(sp, NULL, 16);
+        scratch.fp = scratch.length = 0;
+        scratch.whole = false;
+        tkn_native_walk(&scratch, &sample);
+        tkn_thread_read(thread, "syscall", after, sizeof after);
+        /* It woke while we read its stack. */
+        if (strcmp(before, after) != 0 && sample.depth > 1)
+            sample.depth = 1;
+    }
+    tkn_journal_add_sample(&sample);
+    pthread_mutex_unlock(&lock);
+}
+
+static void take_tick(tkn_tick *tick)
+{
+    pthread_mutex_lock(&lock);
+    if (tick->has_stack) {
+        begin_sample(TKN_SAMPLE_RUNNING, tick->thread, tick->time_ns, tick->cpu_ns);
+        tkn_native_walk(&tick->snapshot, &sample);
+        tkn_journal_add_sample(&sample);
+    }
+    if (tkn_inject_run->settings.cpu) {
+        begin_sample(TKN_SAMPLE_CPU, tick->thread, tick->time_ns, tick->cpu_ns);
+        tkn_native_add(tick->snapshot.pc, &sample);
+        tkn_journal_add_sample(&sample);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+static void sample_round(int64_t now_ns, int64_t weight_ns)
+{
+    static tkn_thread_ids all;
+    static unsigned rounds, rounds_without_python;
+    if (has_stacks && has_python)
+        rounds_without_python = sample_python(now_ns, weight_ns) ? 0 : rounds_without_python + 1;
+    const bool native = has_stacks && (!has_python || rounds_without_python > ROUNDS_BEFORE_NATIVE);
+    for (size_t i = 0; native && i < MOST_LAUNCHERS; i++) {
+        const pid_t thread = thread_of(&launchers[i], false);
+        if (thread) {
+            sample_waiting(thread, now_ns, weight_ns);
+            tkn_ticks_want(thread, true);
+        }
+    }
+    if (tkn_inject_run->settings.cpu && rounds++ % ROUNDS_FOR_EACH_LIST == 0)
+        tkn_threads_list(&all);
+    TKN_EACH (thread, &all)
+        if (!tkn_inject_owns_thread(*thread))
+            tkn_ticks_want(*thread, false);
+}
+
+static void *sample_until_the_end(void *unused)
+{
+    tkn_inject_claim_thread();
+    bool warned = false;
+    for (int64_t last_ns = tkn_clock_now_ns(); !tkn_journal_is_closed();) {
+        /* Uneven, so as not to fall into step with the program's loop. */
+        tkn_clock_sleep(period_ns / 2 + (int64_t)(next_random() % (uint64_t)period_ns));
+        const int64_t now_ns = tkn_clock_now_ns();
+        if (tkn_window_is_open())
+            sample_round(now_ns, now_ns - last_ns);
+        last_ns = now_ns;
+        tkn_ticks_collect(take_tick);
+        if (!tkn_ticks_settle() && !warned) {
+            warned = true;
+            tkn_journal_warn(
+                "the program handles SIGURG, so native code was not sampled while it ran");
+        }
+    }
+    tkn_ticks_settle();
+    return NULL;
+}
+
+void tkn_sampler_start(void)
+{
+    const tkn_run_settings *settings = &tkn_inject_run->settings;
+    if (settings->no_stacks && !settings->cpu)
+        return;
+    if (tkn_peek_word((uintptr_t)&tkn_inject_run) == 0) {
+        tkn_journal_warn("no stacks were sampled, since this system forbids process_vm_readv");
+        return;
+    }
+    const tkn_python python = tkn_python_find();
+    if (python == TKN_PYTHON_UNKNOWN && !settings->no_stacks)
+        tkn_journal_warn(
+            "Python's lines were not sampled, which needs CPython 3.10 to 3.14 with the GIL");
+    has_python = python == TKN_PYTHON_READABLE;
+    has_stacks = !settings->no_stacks;
+    launchers[0].thread = tkn_inject_thread();
+    tkn_inject_spawn(sample_until_the_end, "truekern-sample");
+}

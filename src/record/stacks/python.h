@@ -1,0 +1,19 @@
+/* The Python frames of a thread, for CPython 3.10 to 3.14 with the GIL. They are read from memory
+ * with no lock of Python's, so nothing can deadlock. One thread at a time. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "trace/formats/tkn/encode.h"
+
+typedef enum tkn_python { TKN_PYTHON_ABSENT, TKN_PYTHON_UNKNOWN, TKN_PYTHON_READABLE } tkn_python;
+
+/* Call it once, first. */
+tkn_python tkn_python_find(void);
+
+/* These add frames to the sample; their strings last until the next walk. False when the thread is
+ * in no Python code. */
+bool tkn_python_walk_self(tkn_sample_event *sample);
+
+/* `state` remembers the thread between calls, and starts as 0. */
+bool tkn_python_walk(pid_t thread, uintptr_t *state, tkn_sample_event *sample);

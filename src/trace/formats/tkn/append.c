@@ -1,0 +1,74 @@
+/* Chunks to the end of a file. It is opened for each write, since the program that the recorder
+ * runs in may close or reuse any descriptor. */
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "trace/formats/tkn/encode.h"
+
+/* zlib's CRC-32, which the recorder cannot link. Half a byte a step keeps the table small. */
+static uint32_t checksum(const unsigned char *bytes, size_t length)
+{
+    uint32_t table[16], crc = UINT32_MAX;
+    for (uint32_t i = 0; i < TKN_COUNT(table); i++) {
+        table[i] = i;
+        for (int bit = 0; bit < 4; bit++)
+            table[i] = table[i] >> 1 ^ (table[i] & 1 ? 0xEDB88320 : 0);
+    }
+    for (size_t i = 0; i < length; i++) {
+        crc ^= bytes[i];
+        crc = crc >> 4 ^ table[crc & 15];
+        crc = crc >> 4 ^ table[crc & 15];
+    }
+    return ~crc;
+}
+
+static bool put(int descriptor, off_t *length, const char *bytes, size_t count)
+{
+    for (size_t done = 0; done < count;) {
+        const ssize_t written =
+            pwrite(descriptor, bytes + done, count - done, *length + (off_t)done);
+        if (written < 0 && errno != EINTR)
+            return false;
+        done += written > 0 ? (size_t)written : 0;
+    }
+    *length += (off_t)count;
+    return true;
+}
+
+static bool put_all(int descriptor, off_t *length, tkn_text *chunks)
+{
+    char head[TKN_FILE_HEAD_BYTES] = TKN_FILE_MARK;
+    tkn_store_32(head + TKN_FILE_MARK_BYTES, TKN_FILE_VERSION);
+    bool written = *length > 0 || put(descriptor, length, head, sizeof head);
+    for (size_t at = 0, bytes; written && at < chunks->length; at += bytes) {
+        char *chunk = chunks->data + at;
+        const uint32_t records = tkn_load_32(chunk);
+        bytes = TKN_CHUNK_HEAD_BYTES + records;
+        tkn_store_32(chunk + sizeof records,
+                     checksum((unsigned char *)chunk + TKN_CHUNK_HEAD_BYTES, records));
+        written = put(descriptor, length, chunk, bytes);
+    }
+    return written;
+}
+
+bool tkn_chunks_append(const char *path, off_t *length, tkn_text *chunks)
+{
+    errno = ENOMEM;
+    const int flags = O_WRONLY | O_CLOEXEC | O_NONBLOCK | (*length == 0 ? O_CREAT | O_TRUNC : 0);
+    const int descriptor = chunks->failed ? -1 : open(path, flags, DEFFILEMODE);
+    if (descriptor < 0)
+        return false;
+    /* Another run has taken the name, and the file is now that run's. */
+    struct stat about;
+    const bool ours = fstat(descriptor, &about) == 0 && about.st_size == *length;
+    errno = EBUSY;
+    const bool written = ours && put_all(descriptor, length, chunks);
+    const int cause = errno;
+    const bool mended = written || !ours || ftruncate(descriptor, *length) == 0;
+    const bool closed = close(descriptor) == 0;
+    if (!written)
+        errno = cause;
+    return written && mended && closed;
+}

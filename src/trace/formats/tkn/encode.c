@@ -1,0 +1,248 @@
+#include "trace/formats/tkn/encode.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+
+/* A torn write costs at most one chunk, so they are kept small. */
+enum { CHUNK_BYTES = 16 << 10, MOST_DEFINED_BYTES = 8 << 20, ENTRY_COST_BYTES = 80 };
+
+static void close_chunk(tkn_encoder *encoder)
+{
+    if (encoder->chunk_at && !encoder->out.failed)
+        tkn_store_32(encoder->out.data + encoder->chunk_at - TKN_CHUNK_HEAD_BYTES,
+                     (uint32_t)(encoder->out.length - encoder->chunk_at));
+    encoder->chunk_at = 0;
+}
+
+static size_t put_number(char *to, uint64_t number)
+{
+    size_t length = 0;
+    for (; number >= 0x80; number >>= 7)
+        to[length++] = (char)(number | 0x80);
+    to[length++] = (char)number;
+    return length;
+}
+
+void tkn_encode_record(tkn_encoder *encoder, tkn_tag tag, const uint64_t *numbers, size_t count)
+{
+    if (encoder->out.length - encoder->chunk_at >= CHUNK_BYTES)
+        close_chunk(encoder);
+    if (!encoder->chunk_at) {
+        tkn_text_add_bytes(&encoder->out, (const char[TKN_CHUNK_HEAD_BYTES]){0},
+                           TKN_CHUNK_HEAD_BYTES);
+        encoder->chunk_at = encoder->out.length;
+    }
+    char bytes[1 + 10 * (TKN_DEEPEST_STACK + 1)];
+    size_t length = 0;
+    bytes[length++] = (char)tag;
+    for (size_t i = 0; i < count; i++)
+        length += put_number(bytes + length, numbers[i]);
+    tkn_text_add_bytes(&encoder->out, bytes, length);
+}
+
+/* True when the bytes are new, and so need their definition written. */
+static bool look_up(tkn_encoder *encoder, tkn_interner *table, const void *bytes, size_t length,
+                    uint32_t *id)
+{
+    const size_t known = table->entries.count;
+    *id = 0;
+    encoder->out.failed |= tkn_intern(table, bytes, length, id) != TKN_OK;
+    if (table->entries.count == known)
+        return false;
+    encoder->defined_bytes += length + ENTRY_COST_BYTES;
+    return true;
+}
+
+uint64_t tkn_encode_string(tkn_encoder *encoder, const char *string)
+{
+    const size_t length = string ? strnlen(string, TKN_LONGEST_STRING) : 0;
+    uint32_t id;
+    if (length == 0)
+        return 0;
+    if (look_up(encoder, &encoder->strings, string, length, &id)) {
+        TKN_ENCODE(encoder, STRING, length);
+        tkn_text_add_bytes(&encoder->out, string, length);
+    }
+    return id + 1;
+}
+
+static uint64_t define(tkn_encoder *encoder, tkn_interner *table, tkn_tag tag,
+                       const uint64_t *numbers, size_t count)
+{
+    uint32_t id;
+    if (look_up(encoder, table, numbers, count * sizeof *numbers, &id))
+        tkn_encode_record(encoder, tag, numbers, count);
+    return id;
+}
+
+static uint64_t zigzag(uint64_t value)
+{
+    return value << 1 ^ -(value >> 63);
+}
+
+/* The difference of `value` from `*last`, which becomes `next`. */
+static uint64_t step(uint64_t *last, int64_t value, int64_t next)
+{
+    const uint64_t difference = (uint64_t)value - *last;
+    *last = (uint64_t)next;
+    return zigzag(difference);
+}
+
+void tkn_encode_process(tkn_encoder *encoder, pid_t pid, int64_t rank, int64_t start_ns,
+                        const char *command)
+{
+    char host[256] = "";
+    gethostname(host, sizeof host - 1);
+    const int64_t offset_ns = tkn_clock_read_ns(CLOCK_REALTIME) - tkn_clock_now_ns();
+    const uint64_t line = tkn_encode_string(encoder, command);
+    TKN_ENCODE(encoder, PROCESS, (uint64_t)pid, (uint64_t)(rank + 1),
+               offset_ns > 0 ? (uint64_t)offset_ns : 0, (uint64_t)start_ns, line,
+               tkn_encode_string(encoder, host));
+}
+
+void tkn_encode_work(tkn_encoder *encoder, const tkn_work_event *work)
+{
+    const tkn_shape *shape = &work->shape;
+    const uint64_t form[] = {work->kind,
+                             tkn_encode_string(encoder, work->name),
+                             work->device,
+                             work->stream,
+                             work->graph,
+                             shape->grid[1],
+                             shape->grid[2],
+                             shape->block[0],
+                             shape->block[1],
+                             shape->block[2],
+                             shape->registers,
+                             shape->shared_bytes,
+                             shape->dynamic_shared_bytes,
+                             shape->local_bytes,
+                             shape->context,
+                             shape->from,
+                             shape->to,
+                             shape->flags};
+    const uint64_t id =
+        define(encoder, &encoder->work_forms, TKN_TAG_WORK_FORM, form, TKN_COUNT(form));
+    TKN_ENCODE(encoder, WORK, id, step(&encoder->last.work_end, work->start_ns, work->end_ns),
+               (uint64_t)(work->end_ns - work->start_ns),
+               step(&encoder->last.work_correlation, work->correlation, work->correlation),
+               work->node, work->kind == TKN_ACTIVITY_KERNEL ? shape->grid[0] : shape->bytes);
+}
+
+static uint64_t define_span(tkn_encoder *encoder, const tkn_span_event *span)
+{
+    const uint64_t name = tkn_encode_string(encoder, span->name);
+    const uint64_t form[] = {span->home, name, tkn_encode_string(encoder, span->detail),
+                             span->thread, span->flags};
+    return define(encoder, &encoder->span_forms, TKN_TAG_SPAN_FORM, form, TKN_COUNT(form));
+}
+
+void tkn_encode_span(tkn_encoder *encoder, const tkn_span_event *span)
+{
+    const uint64_t form = define_span(encoder, span);
+    TKN_ENCODE(encoder, SPAN, form, step(&encoder->last.span_end, span->start_ns, span->end_ns),
+               (uint64_t)(span->end_ns - span->start_ns),
+               step(&encoder->last.span_correlation, span->correlation, span->correlation));
+}
+
+uint64_t tkn_encode_open(tkn_encoder *encoder, const tkn_span_event *span)
+{
+    const uint64_t form = define_span(encoder, span);
+    TKN_ENCODE(encoder, OPEN, form,
+               step(&encoder->last.range_time, span->start_ns, span->start_ns));
+    return ++encoder->opened;
+}
+
+void tkn_encode_close(tkn_encoder *encoder, uint64_t id, int64_t end_ns)
+{
+    if (id > 0 && id <= encoder->opened)
+        TKN_ENCODE(encoder, CLOSE, encoder->opened - id,
+                   step(&encoder->last.range_time, end_ns, end_ns));
+}
+
+void tkn_encode_edge(tkn_encoder *encoder, tkn_edge_kind kind, uint32_t correlation, uint32_t event,
+                     uint32_t stream)
+{
+    TKN_ENCODE(encoder, EDGE, kind, step(&encoder->last.edge_correlation, correlation, correlation),
+               event, stream);
+}
+
+void tkn_encode_counter(tkn_encoder *encoder, const char *name, uint32_t device, int64_t time_ns,
+                        int64_t change)
+{
+    TKN_ENCODE(encoder, COUNTER, tkn_encode_string(encoder, name), device,
+               step(&encoder->last.counter_time, time_ns, time_ns), zigzag((uint64_t)change));
+}
+
+enum { PLACE_NUMBERS = 5 };
+
+static void number_place(tkn_encoder *encoder, const tkn_place *place,
+                         uint64_t numbers[PLACE_NUMBERS])
+{
+    numbers[0] = tkn_encode_string(encoder, place->module);
+    numbers[1] = tkn_encode_string(encoder, place->function);
+    numbers[2] = tkn_encode_string(encoder, place->file);
+    numbers[3] = place->line;
+    numbers[4] = place->address;
+}
+
+void tkn_encode_sample(tkn_encoder *encoder, const tkn_sample_event *sample)
+{
+    uint64_t stack[1 + TKN_DEEPEST_STACK] = {sample->depth};
+    for (size_t i = 0; i < sample->depth; i++) {
+        uint64_t frame[PLACE_NUMBERS];
+        number_place(encoder, &sample->stack[i], frame);
+        stack[1 + i] = define(encoder, &encoder->frames, TKN_TAG_FRAME, frame, PLACE_NUMBERS);
+    }
+    const uint64_t id = define(encoder, &encoder->stacks, TKN_TAG_STACK, stack, 1 + sample->depth);
+    TKN_ENCODE(encoder, SAMPLE, sample->kind, sample->thread, id,
+               step(&encoder->last.sample_time, sample->time_ns, sample->time_ns), sample->weight,
+               sample->correlation);
+}
+
+void tkn_encode_place(tkn_encoder *encoder, const tkn_place *place)
+{
+    uint64_t numbers[PLACE_NUMBERS];
+    number_place(encoder, place, numbers);
+    tkn_encode_record(encoder, TKN_TAG_PLACE, numbers, PLACE_NUMBERS);
+}
+
+static void free_definitions(tkn_encoder *encoder)
+{
+    tkn_interner *tables[] = {&encoder->strings, &encoder->work_forms, &encoder->span_forms,
+                              &encoder->frames, &encoder->stacks};
+    for (size_t i = 0; i < TKN_COUNT(tables); i++)
+        tkn_interner_free(tables[i]);
+    encoder->defined_bytes = 0;
+}
+
+void tkn_encoder_forget(tkn_encoder *encoder)
+{
+    free_definitions(encoder);
+    tkn_encode_record(encoder, TKN_TAG_FORGET, NULL, 0);
+}
+
+void tkn_encoder_tidy(tkn_encoder *encoder)
+{
+    if (encoder->defined_bytes > MOST_DEFINED_BYTES)
+        tkn_encoder_forget(encoder);
+}
+
+void tkn_encoder_take(tkn_encoder *encoder, tkn_text *chunks)
+{
+    close_chunk(encoder);
+    tkn_text spare = *chunks;
+    *chunks = encoder->out;
+    tkn_text_clear(&spare);
+    spare.failed = chunks->failed;
+    encoder->out = spare;
+}
+
+void tkn_encoder_free(tkn_encoder *encoder)
+{
+    free_definitions(encoder);
+    tkn_text_free(&encoder->out);
+    *encoder = (tkn_encoder){0};
+}

@@ -1,0 +1,93 @@
+/* Events to the chunks of a .tkn file. It needs only libc, and its memory is bounded. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/intern.h"
+#include "base/text.h"
+#include "trace/event.h"
+#include "trace/formats/tkn/format.h"
+
+/* All zeros is a new one. After a failed allocation `out.failed` is set, and nothing is added. */
+typedef struct tkn_encoder {
+    tkn_text out;
+    size_t chunk_at; /* where the open chunk's records start; 0 when none is open */
+    tkn_interner strings, work_forms, span_forms, frames, stacks;
+    size_t defined_bytes;
+    uint64_t opened;
+    struct {
+        uint64_t work_end, work_correlation, span_end, span_correlation, range_time;
+        uint64_t edge_correlation, counter_time, sample_time;
+    } last;
+} tkn_encoder;
+
+/* A NULL string is the empty one throughout. */
+typedef struct tkn_work_event {
+    tkn_activity_kind kind;
+    const char *name;
+    int64_t start_ns, end_ns;
+    uint32_t correlation, device, stream, graph, node;
+    tkn_shape shape;
+} tkn_work_event;
+
+typedef struct tkn_span_event {
+    tkn_span_home home;
+    const char *name, *detail;
+    int64_t start_ns, end_ns;
+    uint32_t correlation, thread, flags;
+} tkn_span_event;
+
+typedef struct tkn_place {
+    const char *module, *function, *file;
+    uint32_t line;
+    uint64_t address;
+} tkn_place;
+
+typedef struct tkn_sample_event {
+    tkn_sample_kind kind;
+    int64_t time_ns;
+    uint32_t thread, weight, correlation;
+    size_t depth;
+    tkn_place stack[TKN_DEEPEST_STACK];
+} tkn_sample_event;
+
+/* A process of this machine, whose times are on the monotonic clock. `rank` may be -1. */
+void tkn_encode_process(tkn_encoder *encoder, pid_t pid, int64_t rank, int64_t start_ns,
+                        const char *command);
+
+void tkn_encode_work(tkn_encoder *encoder, const tkn_work_event *work);
+void tkn_encode_span(tkn_encoder *encoder, const tkn_span_event *span);
+
+/* A span whose end is not known yet. Its id, never 0, closes it. */
+uint64_t tkn_encode_open(tkn_encoder *encoder, const tkn_span_event *span);
+void tkn_encode_close(tkn_encoder *encoder, uint64_t id, int64_t end_ns);
+
+void tkn_encode_edge(tkn_encoder *encoder, tkn_edge_kind kind, uint32_t correlation, uint32_t event,
+                     uint32_t stream);
+void tkn_encode_counter(tkn_encoder *encoder, const char *name, uint32_t device, int64_t time_ns,
+                        int64_t change);
+void tkn_encode_sample(tkn_encoder *encoder, const tkn_sample_event *sample);
+void tkn_encode_place(tkn_encoder *encoder, const tkn_place *place);
+
+/* For the rare records: their numbers as format.h lists them, with strings made into ids first. */
+uint64_t tkn_encode_string(tkn_encoder *encoder, const char *string);
+void tkn_encode_record(tkn_encoder *encoder, tkn_tag tag, const uint64_t *numbers, size_t count);
+#define TKN_ENCODE(encoder, tag, ...)                                          \
+    tkn_encode_record(encoder, TKN_TAG_##tag, (const uint64_t[]){__VA_ARGS__}, \
+                      sizeof(const uint64_t[]){__VA_ARGS__} / sizeof(uint64_t))
+
+/* Keeps the definitions within their limit. Call it between events, never within one. */
+void tkn_encoder_tidy(tkn_encoder *encoder);
+
+/* What follows stands on no earlier definition, so it can be appended to another's file. */
+void tkn_encoder_forget(tkn_encoder *encoder);
+
+/* Swaps the finished chunks for the caller's spare text. */
+void tkn_encoder_take(tkn_encoder *encoder, tkn_text *chunks);
+
+/* Adds what was taken to a file of `*length` bytes, and counts it in; 0 starts the file anew. On
+ * failure it sets errno, and keeps the chunks that were written whole. It needs no encoder's lock.
+ */
+bool tkn_chunks_append(const char *path, off_t *length, tkn_text *chunks);
+
+void tkn_encoder_free(tkn_encoder *encoder);

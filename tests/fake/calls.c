@@ -1,0 +1,57 @@
+/* What the driver does for profilers: it loads one, and lets CUPTI see calls. */
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "fake.h"
+
+uint32_t fake_correlation;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static _Thread_local int depth;
+
+void fake_inject(void)
+{
+    static bool done;
+    const char *path = getenv("CUDA_INJECTION64_PATH");
+    void *tool = path && !done ? dlopen(path, RTLD_NOW) : NULL;
+    done = true;
+    if (tool)
+        ((int (*)(void))dlsym(tool, "InitializeInjection"))();
+}
+
+fake_call fake_enter(CUpti_CallbackId id)
+{
+    static uint32_t count;
+    if (depth++ > 0)
+        return (fake_call){0};
+    pthread_mutex_lock(&lock);
+    fake_correlation = ++count + (uint32_t)fake_setting("FAKE_FIRST_CORRELATION", 0);
+    fake_call call = {id, fake_correlation};
+    fake_cupti_entered(&call);
+    fake_clock_catch_up();
+    call.start_ns = fake_now_ns;
+    return call;
+}
+
+void fake_leave(const fake_call *call)
+{
+    if (--depth > 0)
+        return;
+    fake_clock_catch_up();
+    fake_cupti_left(call);
+    pthread_mutex_unlock(&lock);
+}
+
+EXPORT CUresult cuProfilerStart(void);
+CUresult cuProfilerStart(void)
+{
+    FAKE_CALL(cuProfilerStart);
+    return CUDA_SUCCESS;
+}
+
+EXPORT CUresult cuProfilerStop(void);
+CUresult cuProfilerStop(void)
+{
+    FAKE_CALL(cuProfilerStop);
+    return CUDA_SUCCESS;
+}

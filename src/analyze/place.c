@@ -19,10 +19,12 @@ typedef enum nearness {
 /* Lists end with NULL. An entry that starts with ^ must start the text. */
 static bool has_one(const char *text, const char *const *list)
 {
-    for (; *list; list++)
-        if (**list == '^' ? strncmp(text, *list + 1, strlen(*list + 1)) == 0
-                          : strstr(text, *list) != NULL)
+    for (; *list; list++) {
+        const bool anchored = **list == '^';
+        const char *found = strstr(text, *list + anchored);
+        if (found && (!anchored || found == text))
             return true;
+    }
     return false;
 }
 

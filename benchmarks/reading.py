@@ -10,13 +10,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from kineto import Truth, write_trace
 
+Command = list[str | Path]
+
 MB = 10**6
+OURS = "truekern report"
 # Each ends without freeing its objects, which would only add to its time.
 JSON_LOAD = "import json, os, sys; kept = json.load(open(sys.argv[1])); os._exit(0)"
 NO_GC = "import gc; gc.disable(); "  # most of json.load's time can be the collector's
@@ -37,7 +39,7 @@ class Cost:
     peak_bytes: int
 
 
-def measure_once(command: Sequence[str | Path]) -> Cost:
+def measure_once(command: Command) -> Cost:
     with tempfile.TemporaryFile("w+") as log:
         start = time.perf_counter()
         with subprocess.Popen(command, stdout=log, stderr=log) as process:
@@ -49,23 +51,27 @@ def measure_once(command: Sequence[str | Path]) -> Cost:
     return Cost(wall_s, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024)
 
 
-def measure(command: Sequence[str | Path], runs: int) -> Cost:
-    costs = [measure_once(command) for _ in range(runs)]
-    return Cost(
-        statistics.median(cost.wall_s for cost in costs),
-        statistics.median(cost.cpu_s for cost in costs),
-        max(cost.peak_bytes for cost in costs),
-    )
+def measure(commands: dict[str, Command], runs: int) -> dict[str, Cost]:
+    """The readers take turns, so that a busy spell of the machine falls on all of them."""
+    rounds = [{name: measure_once(line) for name, line in commands.items()} for _ in range(runs)]
+    return {
+        name: Cost(
+            statistics.median(costs[name].wall_s for costs in rounds),
+            statistics.median(costs[name].cpu_s for costs in rounds),
+            max(costs[name].peak_bytes for costs in rounds),
+        )
+        for name in commands
+    }
 
 
-def measure_report(truekern: Path, trace: Path, truth: Truth, runs: int) -> Cost:
+def checked_report(truekern: Path, trace: Path, truth: Truth) -> Command:
     """A first run checks the figures, and brings the file into the page cache for everyone."""
-    line: list[str | Path] = [truekern, "report", trace]
+    line: Command = [truekern, "report", trace]
     summary = json.loads(subprocess.check_output([*line, "--json", "-"], stderr=subprocess.DEVNULL))
     (device,) = summary["devices"]
     if (device["kernels"], device["kernel_ns"]) != (truth.kernels, truth.kernel_ns):
         sys.exit(f"truekern read {device}, and the file holds {truth}")
-    return measure(line, runs)
+    return line
 
 
 def print_cells(*cells: str) -> None:
@@ -105,14 +111,16 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             trace = Path(folder) / "trace.json"
             truth = write_trace(trace, size_mb * MB)
-            ours = measure_report(options.build / "truekern", trace, truth, options.runs)
-            print_row("truekern report", trace, truth, ours, ours)
-            peers = {"json.load": JSON_LOAD, "json.load, gc off": NO_GC + JSON_LOAD}
+            commands = {
+                OURS: checked_report(options.build / "truekern", trace, truth),
+                "json.load": [sys.executable, "-c", JSON_LOAD, trace],
+                "json.load, gc off": [sys.executable, "-c", NO_GC + JSON_LOAD, trace],
+            }
             if has_hta and size_mb <= options.hta_mb:
-                peers["HTA"] = HTA
-            for name, script in peers.items():
-                cost = measure([sys.executable, "-c", script, trace], options.runs)
-                print_row(name, trace, truth, cost, ours)
+                commands["HTA"] = [sys.executable, "-c", HTA, trace]
+            costs = measure(commands, options.runs)
+            for name, cost in costs.items():
+                print_row(name, trace, truth, cost, costs[OURS])
 
 
 if __name__ == "__main__":

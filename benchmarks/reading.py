@@ -111,7 +111,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             trace = Path(folder) / "trace.json"
             truth = write_trace(trace, size_mb * MB)
-            commands = {
+            commands: dict[str, Command] = {
                 OURS: checked_report(options.build / "truekern", trace, truth),
                 "json.load": [sys.executable, "-c", JSON_LOAD, trace],
                 "json.load, gc off": [sys.executable, "-c", NO_GC + JSON_LOAD, trace],

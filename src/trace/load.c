@@ -104,6 +104,18 @@ static int is_visible(const struct dirent *entry)
     return entry->d_name[0] != '.';
 }
 
+static bool ends_with(const char *name, const char *ending)
+{
+    const size_t length = strlen(name), tail = strlen(ending);
+    return length >= tail && strcmp(name + length - tail, ending) == 0;
+}
+
+/* Beside HOST.trace.json.gz JAX leaves the same events in other files, and they must count once. */
+static bool repeats_jax_trace(const char *name)
+{
+    return strcmp(name, "perfetto_trace.json.gz") == 0 || ends_with(name, ".xplane.pb");
+}
+
 /* JAX keeps its traces three folders down. */
 enum { DEEPEST_FOLDER = 4 };
 
@@ -114,15 +126,19 @@ static tkn_status load_folder(tkn_trace *trace, const char *folder, int depth, s
     if (count < 0)
         return TKN_FAIL(TKN_ERROR_INPUT, "cannot read %s: %s", folder, strerror(errno));
     const char *slash = folder[strlen(folder) - 1] == '/' ? "" : "/";
+    bool from_jax = false;
+    for (int i = 0; i < count; i++)
+        from_jax |= ends_with(entries[i]->d_name, ".trace.json.gz");
     tkn_status status = TKN_OK;
     tkn_text path = {0};
     for (int i = 0; i < count; i++) {
         tkn_text_clear(&path);
         tkn_text_addf(&path, "%s%s%s", folder, slash, entries[i]->d_name);
+        const bool repeats = from_jax && repeats_jax_trace(entries[i]->d_name);
         free(entries[i]);
         struct stat about;
         const char *name = tkn_text_get(&path);
-        if (status != TKN_OK)
+        if (status != TKN_OK || repeats)
             continue;
         if (stat(name, &about) != 0 || S_ISREG(about.st_mode))
             status = load_file(trace, name, true, loaded);

@@ -166,3 +166,14 @@ def test_a_folder_passes_over_other_json_but_not_a_damaged_trace(cpu, tmp_path):
     assert len(summary["processes"]) == 1 and "config.json" in summary["warnings"][0]
     (tmp_path / "rank1.json").write_text(CLEAN.replace('"dur": 5', '"dur": ?'))
     assert "rank1.json, line" in cpu.refusal(f"report {tmp_path}")
+
+
+def test_the_copies_in_a_folder_of_jax_count_once(cpu, tmp_path):
+    run = tmp_path / "plugins/profile/2025_01_01_00_00_00"
+    run.mkdir(parents=True)
+    (run / "perfetto_trace.json.gz").write_bytes(gzip.compress(BYTES))
+    alone = cpu.json(f"report {tmp_path}")
+    (run / "host.trace.json.gz").write_bytes(gzip.compress(BYTES))
+    (run / "host.xplane.pb").write_bytes(b"\x0a\x00")
+    together = cpu.json(f"report {tmp_path}")
+    assert (figures(together), together["warnings"]) == (figures(alone), [])

@@ -61,7 +61,8 @@ static tkn_status store(const tkn_option *option, const char *text, void *settin
     case TKN_OPTION_PERCENT:
         return parse_percent(text, field);
     case TKN_OPTION_DURATION:
-        return tkn_parse_duration(text, field);
+        return option->takes_zero && strcmp(text, "0") == 0 ? TKN_OK
+                                                            : tkn_parse_duration(text, field);
     case TKN_OPTION_IGNORED:
         return TKN_VEC_PUSH((tkn_words *)field, option->name);
     case TKN_OPTION_REFUSED:
@@ -150,6 +151,20 @@ static void add_option_help(const tkn_option *option, tkn_text *out)
     tkn_text_free(&right);
 }
 
+static void add_foreign(const tkn_command *command, tkn_option_kind kind, const char *title,
+                        tkn_text *out)
+{
+    tkn_text names = {0};
+    for (const tkn_option *option = command->options; option->name; option++)
+        if (option->kind == kind)
+            tkn_text_addf(&names, "%s--%s", names.length ? ", " : "", option->name);
+    if (names.length > 0) {
+        tkn_text_addf(out, "\n%s:\n  ", title);
+        tkn_render_wrapped(out, tkn_text_get(&names), 2);
+    }
+    tkn_text_free(&names);
+}
+
 static tkn_status show_help(const tkn_command *command)
 {
     tkn_text out = {0};
@@ -158,6 +173,9 @@ static tkn_status show_help(const tkn_command *command)
     for (const tkn_option *option = command->options; option->name; option++)
         if (!is_foreign(option))
             add_option_help(option, &out);
+    add_foreign(command, TKN_OPTION_IGNORED, "taken with a warning, since they have no effect",
+                &out);
+    add_foreign(command, TKN_OPTION_REFUSED, "refused, with the reason", &out);
     if (command->add_help)
         command->add_help(&out);
     return tkn_cli_write("-", &out);

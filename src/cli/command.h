@@ -21,7 +21,7 @@ typedef enum tkn_option_kind {
     TKN_OPTION_COUNT,    /* tkn_count, at least `least` */
     TKN_OPTION_PERCENT,  /* double, as a fraction */
     TKN_OPTION_DURATION, /* int64_t, in nanoseconds */
-    /* Another tool's options, which the help leaves out. They take a value if `value` is set. */
+    /* Another tool's options, which the help only names. They take a value if `value` is set. */
     TKN_OPTION_IGNORED, /* tkn_words, which gets the option's name */
     TKN_OPTION_REFUSED, /* `help` says why */
 } tkn_option_kind;
@@ -41,6 +41,7 @@ typedef struct tkn_option {
     const char *const *choices;
     int64_t least;
     char letter;
+    bool takes_zero; /* a duration */
 } tkn_option;
 
 typedef struct tkn_command {
@@ -53,8 +54,8 @@ typedef struct tkn_command {
     int (*run)(void *settings, const tkn_words *words);
 } tkn_command;
 
-extern const tkn_command tkn_command_bench, tkn_command_report, tkn_command_env,
-    tkn_command_selftest;
+extern const tkn_command tkn_command_bench, tkn_command_profile, tkn_command_capture,
+    tkn_command_nsys, tkn_command_report, tkn_command_env, tkn_command_selftest;
 
 /* Parses the arguments after the command's name and runs it. Returns the exit status. */
 int tkn_command_main(const tkn_command *command, int argc, char **argv);

@@ -25,6 +25,7 @@ typedef struct tkn_run_settings {
     bool follows_api; /* cudaProfilerStart and cudaProfilerStop turn it on and off */
     char range[256];  /* it is on within NVTX ranges of this NAME or NAME@DOMAIN; * is any domain */
     bool once;        /* a process's first capture is its last */
+    bool stays_on;    /* a range, or cudaProfilerStart, turns it on for good */
     int64_t delay_ns; /* after the launch, at which it is turned on */
     int64_t duration_ns;
     tkn_calls_wanted calls;

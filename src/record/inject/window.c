@@ -78,6 +78,12 @@ static void want(bool on)
     apply();
 }
 
+static void follow_program(bool on)
+{
+    if (on || !tkn_inject_run->settings.stays_on)
+        want(on);
+}
+
 static bool enter(void)
 {
     return !disarmed && pthread_mutex_lock(&lock) == 0;
@@ -94,7 +100,7 @@ static void watch(tkn_moment moment, uint32_t correlation)
     const int cause = errno;
     const bool switches = moment == TKN_MOMENT_PROFILER_START || moment == TKN_MOMENT_PROFILER_STOP;
     if (switches && settings->follows_api && enter()) {
-        want(moment == TKN_MOMENT_PROFILER_START);
+        follow_program(moment == TKN_MOMENT_PROFILER_START);
         leave();
     }
     /* Tracing unified memory is slow to set up, so it waits until it is needed. */
@@ -177,7 +183,7 @@ void tkn_window_note_range(bool begun)
     if (!enter())
         return;
     now.ranges += begun ? 1 : now.ranges > 0 ? -1 : 0;
-    want(now.ranges > 0);
+    follow_program(now.ranges > 0);
     leave();
 }
 

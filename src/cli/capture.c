@@ -1,0 +1,85 @@
+#include <string.h>
+
+#include "base/units.h"
+#include "cli/command.h"
+#include "record/run.h"
+
+typedef struct settings {
+    const char *json;
+} settings;
+
+static const char *const verbs[] = {"stop", "start", NULL};
+
+static json_t *describe(const tkn_run *run, bool on)
+{
+    json_t *processes = json_array();
+    for (size_t i = 0; i < tkn_run_member_count(run); i++) {
+        const tkn_member *member = &run->members[i];
+        char path[sizeof member->path];
+        snprintf(path, sizeof path, "%.*s", (int)sizeof path - 1, member->path);
+        tkn_string_make_printable(path);
+        if (tkn_member_is_alive(member))
+            json_array_append_new(processes,
+                                  json_pack("{si ss}", "pid", member->pid, "file", path));
+    }
+    return json_pack("{si sb so}", "schema", TKN_SCHEMA, "capturing", on, "processes", processes);
+}
+
+static void render(const json_t *document, tkn_text *out)
+{
+    const json_t *processes = json_object_get(document, "processes");
+    const bool on = json_is_true(json_object_get(document, "capturing"));
+    if (json_array_size(processes) == 0)
+        tkn_text_addf(out, "No process is using CUDA yet; capture will be %s when one does.\n",
+                      on ? "on" : "off");
+    for (size_t i = 0; i < json_array_size(processes); i++) {
+        const json_t *process = json_array_get(processes, i);
+        tkn_text_addf(out,
+                      on ? "Process %lld is recording to %s\n"
+                         : "Process %lld has stopped recording; `truekern report` reads %s\n",
+                      json_integer_value(json_object_get(process, "pid")),
+                      tkn_json_get_string(process, "file"));
+    }
+}
+
+static tkn_status request(const settings *self, const tkn_words *words)
+{
+    int on;
+    int64_t pid = 0;
+    tkn_run *run;
+    if (words->count < 1 || words->count > 2)
+        return TKN_FAIL(TKN_ERROR_INPUT, "usage: %s", tkn_command_capture.usage);
+    TKN_TRY(tkn_string_choose(words->items[0], verbs, "action", &on));
+    if (words->count == 2 &&
+        (tkn_parse_integer(words->items[1], &pid) != TKN_OK || pid < 1 || pid > INT32_MAX))
+        return TKN_FAIL(TKN_ERROR_INPUT, "'%s' is not a process id", words->items[1]);
+    TKN_TRY(tkn_run_find((pid_t)pid, &run));
+    const bool answered = tkn_run_request(run, on);
+    json_t *document = describe(run, on);
+    tkn_run_close(run);
+    const tkn_status status =
+        !answered  ? TKN_FAIL(TKN_ERROR_FAILED, "a process has not answered, so it may be stopped "
+                                                 "or stuck; it will obey when it runs")
+        : document ? tkn_cli_show(document, self->json, render)
+                   : TKN_NO_MEMORY();
+    json_decref(document);
+    return status;
+}
+
+static int run(void *chosen, const tkn_words *words)
+{
+    const tkn_status status = request(chosen, words);
+    return status == TKN_OK ? TKN_EXIT_FINE : tkn_cli_fail(status);
+}
+
+static const tkn_option options[] = {TKN_JSON_OPTION(settings), {0}};
+
+const tkn_command tkn_command_capture = {
+    .name = "capture",
+    .summary = "start or stop the capture of a running `truekern profile`",
+    .usage = "truekern capture start|stop [PID]",
+    .options = options,
+    .settings_bytes = sizeof(settings),
+    .takes_words = true,
+    .run = run,
+};

@@ -1,0 +1,160 @@
+#include "cli/profile.h"
+
+#include <signal.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/file.h"
+#include "cli/summary.h"
+#include "trace/formats/formats.h"
+
+typedef struct settings {
+    const char *output, *json, *range;
+    int capture;
+    bool all_calls, kill;
+    tkn_run_settings run;
+} settings;
+
+enum { ALWAYS = 1, API, MANUAL };
+static const char *const captures[] = {"always", "api", "manual", NULL};
+
+static void print_notice(void *user, const char *sentence)
+{
+    fprintf(stderr, "truekern: %s\n", sentence);
+}
+
+/* For a command that prints no summary, which would hold these. */
+static void print_outcome(const tkn_trace *trace)
+{
+    tkn_text line = {0};
+    for (size_t i = 0; i < trace->warnings.count + trace->processes.count; i++) {
+        const bool warns = i < trace->warnings.count;
+        tkn_text_clear(&line);
+        tkn_text_add(&line, warns ? "warning: " : "`truekern report` reads ");
+        tkn_text_add(
+            &line,
+            tkn_trace_name(trace, warns ? trace->warnings.items[i]
+                                        : trace->processes.items[i - trace->warnings.count].file));
+        if (!line.failed) {
+            tkn_string_make_printable(line.data);
+            print_notice(NULL, line.data);
+        }
+    }
+    tkn_text_free(&line);
+}
+
+int tkn_cli_profile(tkn_launch launch, const tkn_words *words, bool shows, const char *json_path)
+{
+    if (words->count == 0)
+        return tkn_cli_fail(TKN_FAIL(
+            TKN_ERROR_INPUT, "name a program to run, as in: truekern profile python train.py"));
+    char **command = calloc(words->count + 1, sizeof *command);
+    if (!command)
+        return tkn_cli_fail(TKN_NO_MEMORY());
+    launch.command = memcpy(command, words->items, words->count * sizeof *command);
+    launch.on_notice = print_notice;
+    launch.stdout_to_stderr = json_path && strcmp(json_path, "-") == 0;
+    tkn_trace trace = {0};
+    tkn_launch_outcome outcome;
+    tkn_status status = tkn_launch_run(&launch, &trace, &outcome);
+    if (status == TKN_OK && shows)
+        status = tkn_cli_summarize(&trace, stdout, json_path);
+    else if (status == TKN_OK)
+        print_outcome(&trace);
+    tkn_trace_free(&trace);
+    free(command);
+    const int failure = status == TKN_OK ? TKN_EXIT_FINE : tkn_cli_fail(status);
+    return outcome.exit_status ? outcome.exit_status : failure;
+}
+
+tkn_status tkn_cli_choose_range(tkn_run_settings *run, const char *range)
+{
+    if (!*range || strlen(range) >= sizeof run->range)
+        return TKN_FAIL(TKN_ERROR_INPUT, "the name of the NVTX range must have 1 to %zu bytes",
+                        sizeof run->range - 1);
+    memcpy(run->range, range, strlen(range) + 1);
+    run->paused = true;
+    return TKN_OK;
+}
+
+/* `profile -o train.py ...` is a slip that must not cost the script. */
+static tkn_status check_replaceable(const char *path)
+{
+    struct stat about;
+    char head[8];
+    FILE *file = stat(path, &about) == 0 && S_ISREG(about.st_mode) ? fopen(path, "rbe") : NULL;
+    if (!file)
+        return TKN_OK;
+    const size_t length = fread(head, 1, sizeof head, file);
+    fclose(file);
+    return length == 0 || tkn_is_tkn(head, length)
+               ? TKN_OK
+               : TKN_FAIL(TKN_ERROR_INPUT, "-o would replace %s, which is not a recording of ours",
+                          path);
+}
+
+static tkn_status choose(settings *self)
+{
+    tkn_run_settings *run = &self->run;
+    if ((self->capture != ALWAYS) + (self->range != NULL) + (run->delay_ns > 0) > 1)
+        return TKN_FAIL(TKN_ERROR_INPUT,
+                        "only one of --capture, --range and --delay can start the capture");
+    if (self->kill && !run->once && run->duration_ns == 0)
+        return TKN_FAIL(TKN_ERROR_INPUT,
+                        "--kill needs --duration or --once, which say when the capture is over");
+    if (self->json && tkn_file_same(self->json, self->output))
+        return TKN_FAIL(TKN_ERROR_INPUT, "--json and -o both name %s", self->json);
+    run->paused = self->capture != ALWAYS || run->delay_ns > 0;
+    run->follows_api = self->capture == API;
+    run->calls = self->all_calls ? TKN_CALLS_ALL : TKN_CALLS_THAT_MATTER;
+    if (self->range)
+        TKN_TRY(tkn_cli_choose_range(run, self->range));
+    return check_replaceable(self->output);
+}
+
+static int run(void *chosen, const tkn_words *words)
+{
+    settings *self = chosen;
+    const tkn_status status = choose(self);
+    const tkn_launch launch = {
+        .output = self->output, .settings = self->run, .kill_signal = self->kill ? SIGTERM : 0};
+    return status == TKN_OK ? tkn_cli_profile(launch, words, true, self->json)
+                            : tkn_cli_fail(status);
+}
+
+/* clang-format off */
+#define AT(field) offsetof(settings, field)
+static const tkn_option options[] = {
+    {"output", TKN_OPTION_TEXT, AT(output), "PATH", "the recording, or a folder for one for each "
+     "process; %p is the pid, %h the host and %q{NAME} a variable; /dev/null keeps none",
+     "truekern-%p.tkn", .letter = 'o'},
+    TKN_JSON_OPTION(settings),
+    {"torch", TKN_OPTION_FLAG, AT(run.torch), NULL, "add PyTorch's operators and their shapes"},
+    {"cpu", TKN_OPTION_FLAG, AT(run.cpu), NULL, "add each module's share of the CPU time"},
+    {"all-calls", TKN_OPTION_FLAG, AT(all_calls), NULL,
+     "record every CUDA call, even those such as cudaGetDevice"},
+    {"unified-memory", TKN_OPTION_FLAG, AT(run.unified), NULL, "trace migrations even before a "
+     "managed allocation, as __managed__ variables need"},
+    {"no-stacks", TKN_OPTION_FLAG, AT(run.no_stacks), NULL, "do not sample call sites or threads"},
+    {"capture", TKN_OPTION_CHOICE, AT(capture), "WHEN", "api is from cudaProfilerStart to "
+     "cudaProfilerStop, and manual waits for `truekern capture start`", "always", captures},
+    {"range", TKN_OPTION_TEXT, AT(range), "NAME", "capture within NVTX ranges of this NAME or NAME@DOMAIN"},
+    {"delay", TKN_OPTION_DURATION, AT(run.delay_ns), "TIME", "start the capture this long after the program",
+     .takes_zero = true},
+    {"duration", TKN_OPTION_DURATION, AT(run.duration_ns), "TIME", "end the capture this long after it starts"},
+    {"once", TKN_OPTION_FLAG, AT(run.once), NULL, "the first capture is the last"},
+    {"kill", TKN_OPTION_FLAG, AT(kill), NULL, "send the program SIGTERM when the capture is over"},
+    {0},
+};
+/* clang-format on */
+
+const tkn_command tkn_command_profile = {
+    .name = "profile",
+    .summary = "run a program, record its GPU work, and summarise it",
+    .usage = "truekern profile [OPTION]... PROGRAM [ARGUMENT]...",
+    .options = options,
+    .settings_bytes = sizeof(settings),
+    .takes_words = true,
+    .options_end_at_word = true,
+    .run = run,
+};

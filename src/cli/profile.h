@@ -1,0 +1,11 @@
+/* What the commands that run a program under the recorder share. */
+#pragma once
+
+#include "cli/command.h"
+#include "record/launch.h"
+
+/* Runs the words as `launch` says, prints the summary if `shows`, and returns the exit status. */
+int tkn_cli_profile(tkn_launch launch, const tkn_words *words, bool shows, const char *json_path);
+
+/* Limits the capture to NVTX ranges of NAME or NAME@DOMAIN. */
+tkn_status tkn_cli_choose_range(tkn_run_settings *settings, const char *range);

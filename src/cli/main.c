@@ -4,8 +4,8 @@
 #include "cli/command.h"
 
 static const tkn_command *const commands[] = {
-    &tkn_command_bench, &tkn_command_profile, &tkn_command_capture, &tkn_command_report,
-    &tkn_command_nsys,  &tkn_command_env,     &tkn_command_selftest};
+    &tkn_command_bench,  &tkn_command_profile, &tkn_command_capture, &tkn_command_report,
+    &tkn_command_nvprof, &tkn_command_nsys,    &tkn_command_env,     &tkn_command_selftest};
 
 static void print_usage(FILE *to)
 {
@@ -19,6 +19,8 @@ static void print_usage(FILE *to)
 
 int main(int argc, char **argv)
 {
+    if (argc > 0 && strcmp(basename(argv[0]), tkn_command_nvprof.name) == 0)
+        return tkn_command_main(&tkn_command_nvprof, argc, argv);
     if (argc < 2) {
         print_usage(stderr);
         return TKN_EXIT_USAGE;

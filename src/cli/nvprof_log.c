@@ -1,0 +1,98 @@
+#include "cli/nvprof_log.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/pattern.h"
+
+/* -1 for a file. */
+static int channel_of(const char *pattern)
+{
+    if (strcmp(pattern, "%1") == 0 || strcmp(pattern, "-") == 0)
+        return STDOUT_FILENO;
+    return strcmp(pattern, "%2") == 0 ? STDERR_FILENO : -1;
+}
+
+tkn_status tkn_nvprof_log_init(tkn_nvprof_log *log, const char *pattern, const char *other)
+{
+    *log = (tkn_nvprof_log){pattern};
+    if (channel_of(pattern) >= 0)
+        return TKN_OK;
+    tkn_text one = {0}, another = {0};
+    tkn_status status = tkn_pattern_expand(pattern, 1, &one);
+    if (status == TKN_OK)
+        status = tkn_pattern_expand(pattern, 2, &another);
+    if (status == TKN_OK)
+        status = tkn_file_check_writable(tkn_text_get(&one));
+    if (status == TKN_OK && other &&
+        (strcmp(pattern, other) == 0 || tkn_file_same(tkn_text_get(&one), other)))
+        status = TKN_FAIL(TKN_ERROR_INPUT, "it would overwrite the trace %s", other);
+    log->per_process = strcmp(tkn_text_get(&one), tkn_text_get(&another)) != 0;
+    tkn_text_free(&one);
+    tkn_text_free(&another);
+    return status == TKN_OK ? TKN_OK : TKN_FAIL(status, "--log-file: %s", tkn_error_message());
+}
+
+static tkn_status cannot_write(const tkn_nvprof_log *log)
+{
+    const int channel = channel_of(log->pattern);
+    const char *name = channel < 0                ? tkn_interner_get(&log->paths, log->open)
+                       : channel == STDOUT_FILENO ? "standard output"
+                                                  : "standard error";
+    return TKN_FAIL(TKN_ERROR_INPUT, "cannot write %s: %s", name, strerror(errno));
+}
+
+static tkn_status close_file(tkn_nvprof_log *log)
+{
+    FILE *file = log->file;
+    log->file = NULL;
+    if (!file)
+        return TKN_OK;
+    const bool failed = ferror(file);
+    return fclose(file) != 0 || failed ? cannot_write(log) : TKN_OK;
+}
+
+static tkn_status open_path(tkn_nvprof_log *log, const char *path)
+{
+    const size_t begun = log->paths.entries.count;
+    const int channel = channel_of(log->pattern);
+    uint32_t id;
+    TKN_TRY(tkn_intern_string(&log->paths, path, &id));
+    if (log->file && id == log->open)
+        return TKN_OK;
+    TKN_TRY(close_file(log));
+    log->open = id;
+    /* A stream of our own has a buffer, which standard error has not. */
+    const int descriptor =
+        channel >= 0
+            ? fcntl(channel, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)
+            : open(path, O_WRONLY | O_CREAT | O_CLOEXEC | (id < begun ? O_APPEND : O_TRUNC), 0666);
+    log->file = descriptor < 0 ? NULL : fdopen(descriptor, "w");
+    if (log->file)
+        return TKN_OK;
+    const tkn_status status = cannot_write(log);
+    if (descriptor >= 0)
+        close(descriptor);
+    return status;
+}
+
+tkn_status tkn_nvprof_log_open(tkn_nvprof_log *log, int64_t pid)
+{
+    tkn_text path = {0};
+    tkn_status status =
+        channel_of(log->pattern) < 0 ? tkn_pattern_expand(log->pattern, pid, &path) : TKN_OK;
+    if (status == TKN_OK)
+        status = open_path(log, tkn_text_get(&path));
+    tkn_text_free(&path);
+    return status;
+}
+
+tkn_status tkn_nvprof_log_close(tkn_nvprof_log *log)
+{
+    const tkn_status status = close_file(log);
+    tkn_interner_free(&log->paths);
+    return status;
+}

@@ -1,0 +1,24 @@
+/* Where nvprof's output goes: a standard stream, a file, or a file for each process. */
+#pragma once
+
+#include <stdio.h>
+
+#include "base/intern.h"
+#include "base/text.h"
+
+typedef struct tkn_nvprof_log {
+    const char *pattern; /* as --log-file takes it */
+    bool per_process;
+    FILE *file;
+    uint32_t open;      /* in `paths`: the one that `file` writes */
+    tkn_interner paths; /* those begun, which are added to when opened again */
+} tkn_nvprof_log;
+
+/* Finds out whether the log could be written without harm to `other`, which may be NULL. */
+tkn_status tkn_nvprof_log_init(tkn_nvprof_log *log, const char *pattern, const char *other);
+
+/* Makes `log->file` the log of that process. */
+tkn_status tkn_nvprof_log_open(tkn_nvprof_log *log, int64_t pid);
+
+/* Fails when something could not be written. */
+tkn_status tkn_nvprof_log_close(tkn_nvprof_log *log);

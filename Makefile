@@ -9,7 +9,7 @@ MAKEFLAGS += --no-print-directory
 # $(call build,FOLDER,CMAKE OPTIONS)
 build = cmake -S . -B $(1) --log-level=WARNING $(2) >/dev/null && cmake --build $(1) -j $(JOBS) -- -s
 
-.PHONY: all demo example test test-gpu test-sanitize peers bench-reading lint format ptx clean with-tests
+.PHONY: all demo example test test-gpu test-sanitize peers bench-overhead bench-reading lint format ptx clean with-tests
 
 all:
 	@scripts/setup.sh build
@@ -41,9 +41,12 @@ test-sanitize:
 	@cd build-sanitize && ctest --output-on-failure -j $(JOBS)
 	@TRUEKERN_BUILD=build-sanitize $(PYTHON) -m pytest tests/cli tests/either
 
-# Needs a GPU, and a python3 with what benchmarks/requirements.txt lists.
+# These two need a GPU, and a python3 with what benchmarks/requirements.txt lists.
 peers: $(if $(PREBUILT),,all)
 	@python3 benchmarks/peers.py --build $(BUILD)
+
+bench-overhead: $(if $(PREBUILT),,all)
+	@python3 benchmarks/overhead.py --build $(BUILD)
 
 # Needs 3 GB of disk, 12 GB of memory, and HolisticTraceAnalysis in python3 for that row.
 bench-reading: all

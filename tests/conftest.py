@@ -2,7 +2,7 @@
 on the real one, which keeps the fake honest."""
 
 import pytest
-from programs import FAKE_GPU, Machine
+from programs import FAKE_GPU, Machine, Profiler
 
 
 def pytest_addoption(parser):
@@ -28,3 +28,15 @@ def gpu(request, fake):
     if problem:
         pytest.exit(f"these tests need a GPU: {problem}", 3)
     return machine
+
+
+@pytest.fixture
+def fake_profiler(tmp_path):
+    """Without the scripted clock, since the recorder's threads sleep."""
+    variables = {name: value for name, value in FAKE_GPU.items() if name != "LD_PRELOAD"}
+    return Profiler(Machine(**variables), tmp_path)
+
+
+@pytest.fixture
+def profiler(request, gpu, fake_profiler, tmp_path):
+    return Profiler(gpu, tmp_path) if request.config.getoption("--gpu") else fake_profiler

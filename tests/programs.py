@@ -3,7 +3,9 @@
 import json
 import os
 import shlex
+import sqlite3
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
@@ -77,3 +79,66 @@ class Machine:
         (message,) = done.stderr.splitlines()
         assert message.startswith("truekern: ")
         return message
+
+
+PROGRAM = shlex.quote(str(BUILD / "tests/program"))
+
+
+def row(document, table, name):
+    (found,) = [row for row in document[table] if row["name"] == name]
+    return found
+
+
+def calls(document, table):
+    return {row["name"]: row["calls"] for row in document[table]}
+
+
+def kernels(document):
+    return sum(device["kernels"] for device in document["devices"])
+
+
+def warned(document, words):
+    return any(words in warning for warning in document["warnings"])
+
+
+def line_of(path, words):
+    lines = Path(path).read_text().splitlines()
+    (number,) = [number for number, line in enumerate(lines, 1) if words in line]
+    return number
+
+
+class Profiler:
+    """`truekern profile` in a folder of its own, where it records to run.tkn."""
+
+    def __init__(self, machine, folder):
+        self.machine, self.folder = machine, folder
+
+    def but(self, **variables):
+        return Profiler(self.machine.but(**variables), self.folder)
+
+    def run(self, line, status=0, **options):
+        return self.machine.run(line, status, cwd=self.folder, **options)
+
+    def start(self, options, steps):
+        line = f"profile -o run.tkn --json summary.json {options} {PROGRAM} {steps}"
+        return self.machine.start(line, cwd=self.folder)
+
+    def command(self, line, status=0, **options):
+        """The summary, and what the program printed."""
+        done = self.run(f"profile -o run.tkn --json summary.json {line}", status, **options)
+        return self.summary(), done.stdout
+
+    def steps(self, steps, options="", status=0, **more):
+        return self.command(f"{options} {PROGRAM} {steps}", status, **more)[0]
+
+    def summary(self):
+        return json.loads((self.folder / "summary.json").read_text())
+
+    def report(self, line="run.tkn"):
+        return json.loads(self.run(f"report {line} --json -").stdout)
+
+    def query(self, sql, trace="run.tkn"):
+        (self.folder / "events.db").unlink(missing_ok=True)
+        self.run(f"report {trace} --sqlite events.db")
+        with closing(sqlite3.connect(self.folder / "events.db")) as database:
+            return database.execute(sql).fetchall()

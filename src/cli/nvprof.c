@@ -315,23 +315,6 @@ static const tkn_option options[] = {
 };
 /* clang-format on */
 
-static void add_foreign(tkn_text *out, tkn_option_kind kind, const char *title)
-{
-    tkn_text names = {0};
-    for (const tkn_option *option = options; option->name; option++)
-        if (option->kind == kind)
-            tkn_text_addf(&names, "%s--%s", names.length ? ", " : "", option->name);
-    tkn_text_addf(out, "\n%s:\n  ", title);
-    tkn_render_wrapped(out, tkn_text_get(&names), 2);
-    tkn_text_free(&names);
-}
-
-static void add_help(tkn_text *out)
-{
-    add_foreign(out, TKN_OPTION_IGNORED, "taken with a warning, since they have no effect");
-    add_foreign(out, TKN_OPTION_REFUSED, "refused; for hardware counters there is ncu");
-}
-
 const tkn_command tkn_command_nvprof = {
     .name = "nvprof",
     .summary = "profile a program or read a trace, with nvprof's options and output",
@@ -341,6 +324,6 @@ const tkn_command tkn_command_nvprof = {
     .settings_bytes = sizeof(settings),
     .takes_words = true,
     .options_end_at_word = true,
-    .add_help = add_help,
+
     .run = run,
 };

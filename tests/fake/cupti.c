@@ -30,8 +30,7 @@ bool fake_cupti_records(void)
 
 static void keep_locked(const record *next)
 {
-    if (!enabled[next->any.kind])
-        return;
+
     /* Records go missing in mid-run, with notice or without. */
     if (++seen > 40 && (fake_is("FAKE_CUPTI", "drops") || fake_is("FAKE_CUPTI", "stolen"))) {
         dropped += fake_is("FAKE_CUPTI", "drops");
@@ -61,6 +60,8 @@ void fake_cupti_entered(const fake_call *call)
 
 void fake_cupti_left(const fake_call *call)
 {
+    if (!enabled[CUPTI_ACTIVITY_KIND_DRIVER])
+        return;
     keep(&(record){.call = {.kind = CUPTI_ACTIVITY_KIND_DRIVER,
                             .cbid = call->id,
                             .start = (uint64_t)call->start_ns,
@@ -93,6 +94,8 @@ void fake_cupti_ran(const fake_work *work)
 
 void fake_cupti_allocated(int64_t bytes)
 {
+    if (!enabled[CUPTI_ACTIVITY_KIND_MEMORY2])
+        return;
     keep(&(record){.memory = {
                        .kind = CUPTI_ACTIVITY_KIND_MEMORY2,
                        .memoryOperationType = bytes < 0

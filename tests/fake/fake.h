@@ -41,6 +41,7 @@ typedef struct fake_work {
     CUstream stream;
     int64_t submitted_ns, gap_ns, start_ns, end_ns;
     uint32_t correlation, node;
+    bool traced; /* CUPTI was recording at its launch */
     const fake_function *function;
     unsigned grid[3], block[3], shared_bytes;
     union {

@@ -39,6 +39,7 @@ static void enqueue(CUstream stream, fake_work work, int64_t gap_ns)
     work.stream = stream;
     work.submitted_ns = fake_now_ns;
     work.gap_ns = gap_ns;
+    work.traced = fake_cupti_records();
     work.correlation = fake_correlation;
     append(&queue, &work);
 }
@@ -79,7 +80,7 @@ CUresult cuCtxSynchronize(void)
         done_ns = later(done_ns, work->end_ns + WAKE_NS);
         if (work->kind == FAKE_EVENT)
             work->event->time_ns = work->end_ns;
-        else
+        else if (work->traced)
             fake_cupti_ran(work);
     }
     queue.count = 0;

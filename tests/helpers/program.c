@@ -234,6 +234,7 @@ STEP(start) { CALL(cuProfilerStart); }
 STEP(stop) { CALL(cuProfilerStop); }
 STEP(print) { puts(text); }
 STEP(chdir) { check(chdir(text) != 0, "chdir"); }
+STEP(touch) { check(close(creat(text, 0600)) != 0, "creat"); }
 STEP(end) { exit(0); }
 STEP(exit) { exit((int)number); }
 STEP(quit) { _exit((int)number); }
@@ -250,7 +251,7 @@ static const struct {
     ENTRY(memset), ENTRY(graph), ENTRY(threads), ENTRY(sleep), ENTRY(spin), ENTRY(nap), ENTRY(aside),
     ENTRY(fork), ENTRY(wait), ENTRY(reopen), ENTRY(domain), ENTRY(push), ENTRY(pop), ENTRY(mark),
     ENTRY(begin), ENTRY(finish), ENTRY(start), ENTRY(stop), ENTRY(print), ENTRY(chdir), ENTRY(end),
-    ENTRY(exit), ENTRY(quit), ENTRY(raise), ENTRY(handle), ENTRY(exec), {NULL},
+    ENTRY(exit), ENTRY(quit), ENTRY(raise), ENTRY(handle), ENTRY(exec), ENTRY(touch), {NULL},
 };
 /* clang-format on */
 

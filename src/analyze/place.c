@@ -13,6 +13,7 @@ typedef enum nearness {
     OWN_ADDRESS,
     PYTHON_ITSELF,
     LIBRARY,
+    PLUMBING, /* what every call or wait passes through */
     NOTHING,
 } nearness;
 
@@ -40,10 +41,11 @@ static nearness judge_python(const char *file)
                                              "/torchinductor_",     "^<eval_with_key>",
                                              "-packages/truekern/", NULL};
     static const char *const standard[] = {"/lib/python2", "/lib/python3", "/lib64/python3",
-                                           "^<frozen ", NULL};
+                                           "^<frozen ",    "^<shim>",      NULL};
     if (has_one(file, frameworks))
         return FRAMEWORK;
-    if (has_one(file, installed))
+    /* Code from a string is most often a package's, unless it is all that there is. */
+    if (has_one(file, installed) || strcmp(file, "<string>") == 0)
         return APPLICATION;
     /* An installed command is a few lines that call into its package. */
     const char *bin = strstr(file, "/bin/");
@@ -111,6 +113,9 @@ static nearness judge(const tkn_trace *trace, const tkn_frame *frame)
         return judge_python(file);
     if (!*module && !*function && !*file)
         return NOTHING;
+    if (has_one(module, (const char *const[]){"/libcupti.so", "/libcuda.so", "/libcudart",
+                                              "/libc.so", "[vdso]", NULL}))
+        return PLUMBING;
     if (tkn_place_is_library(module) || tkn_place_is_vendors(file) ||
         strstr(function, "__device_stub__"))
         return LIBRARY;

@@ -25,10 +25,23 @@ char *tkn_demangle(const char *name)
     return strdup(name);
 }
 
+const char *tkn_name_skip_return_type(const char *demangled)
+{
+    static const char computed[] = ">::type "; /* as std::enable_if gives one */
+    if (strncmp(demangled, "void ", 5) == 0)
+        return demangled + 5;
+    const char *at = demangled + strcspn(demangled, "<(");
+    for (int depth = 0; *at && (depth > 0 || *at == '<'); at++) {
+        depth += (*at == '<') - (*at == '>');
+        if (depth == 0 && strncmp(at, computed, strlen(computed)) == 0)
+            return at + strlen(computed);
+    }
+    return demangled;
+}
+
 void tkn_name_add_bare(tkn_text *text, const char *demangled)
 {
-    if (strncmp(demangled, "void ", 5) == 0)
-        demangled += 5;
+    demangled = tkn_name_skip_return_type(demangled);
     size_t length = strlen(demangled);
     if (length > 0 && demangled[length - 1] == ')') {
         size_t at = length;

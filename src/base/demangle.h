@@ -6,5 +6,7 @@
 /* The demangled name, or a copy of one that is not mangled. The caller frees it. */
 char *tkn_demangle(const char *name);
 
+const char *tkn_name_skip_return_type(const char *demangled);
+
 /* Adds a demangled name without its return type and parameters: "ns::scale<float>". */
 void tkn_name_add_bare(tkn_text *text, const char *demangled);

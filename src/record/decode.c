@@ -5,12 +5,12 @@
 #include "base/error.h"
 #include "record/cupti.h"
 
-/* The fields that kernels, copies and memsets name alike. A node id's low half is unique within
- * its graph. */
+/* The fields that kernels, copies and memsets name alike. A node id's low half counts from 0
+ * within its graph. */
 #define COMMON_FIELDS(from)                                                                       \
     .start_ns = (int64_t)(from)->start, .end_ns = (int64_t)(from)->end,                           \
     .correlation = (from)->correlationId, .device = (from)->deviceId, .stream = (from)->streamId, \
-    .graph = (from)->graphId, .node = (uint32_t)(from)->graphNodeId
+    .graph = (from)->graphId, .node = (from)->graphId ? (uint32_t)(from)->graphNodeId + 1 : 0
 
 static bool is_timed(const tkn_record *record)
 {

@@ -266,6 +266,8 @@ static void shorten(const char *name, const char *telling, size_t width, tkn_tex
 {
     tkn_text bare = {0};
     word words[MOST_WORDS];
+    if (!telling || telling >= tkn_name_skip_return_type(name))
+        name = tkn_name_skip_return_type(name);
     tkn_name_add_bare(&bare, name);
     const char *start = strstr(name, tkn_text_get(&bare));
     const bool by_parameters = telling && start && telling >= start + bare.length;

@@ -91,7 +91,9 @@ def test_a_failing_program_keeps_its_status_and_its_table(gpu):
 
 
 def test_a_timeout_ends_a_server(gpu):
-    log = gpu.run(f"nvprof --csv -t 1 {PROGRAM} init serve", 143).stderr
+    log = gpu.run(
+        f"nvprof --csv -t 1 --profile-from-start off {PROGRAM} init start serve", 143
+    ).stderr
     assert counts(log)[GPU, "idle()"] >= 10
 
 

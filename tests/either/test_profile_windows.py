@@ -35,8 +35,15 @@ def test_memory_is_counted_outside_the_window(profiler):
 
 
 def test_a_server_is_captured_for_a_time_and_ended(profiler):
-    summary = profiler.steps("init serve", "--delay 200ms --duration 500ms --kill", 128 + 15)
+    summary = profiler.steps("init start serve", "--capture api --duration 1 --kill", 128 + 15)
     assert kernels(summary) > 0 and not summary["processes"][0]["cut"]
+
+
+def test_a_delay_leaves_the_start_out(profiler):
+    summary = profiler.steps(
+        "push=early pop sleep=2000 init push=late launch=1 sync pop", "--delay 1"
+    )
+    assert (kernels(summary), calls(summary, "ranges")) == (1, {"late": 1})
 
 
 def test_a_server_is_captured_from_another_shell(profiler):

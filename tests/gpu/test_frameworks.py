@@ -68,6 +68,7 @@ def test_pytorch_beside_its_own_profiler(profiler, options):
     ours = [kernels(profiler.report(f"run.tkn --range {name}")) for name in ("before", "after")]
     assert ours == known["kernels"] and warned(summary, "torch.profiler ran")
     assert line_of(SCRIPT, "# reads the loss") in [site["line"] for site in summary["call_sites"]]
+    assert all(site["line"] for site in summary["call_sites"]), "autograd's thread has lines too"
     shapes = profiler.report("run.tkn --by shape")["operator_shapes"]
     first_layer = [
         s["calls"] for s in shapes if s["name"] == "aten::addmm" and "[32, 100]" in s["shapes"]
@@ -86,6 +87,21 @@ def test_loader_workers_and_graphs(profiler):
     summary, known = profile(profiler, "torch_workers_and_graphs")
     assert (known["total"], len(summary["processes"]), summary["warnings"]) == (256, 1, [])
     assert kernels(profiler.report("run.tkn --range epoch")) == 2 * 64 * 3
+
+
+@needs("triton")
+def test_a_compiled_function(profiler):
+    summary, known = profile(profiler, "torch_compiled", "--torch --cpu")
+    fused = [entry["calls"] for entry in summary["activities"] if "triton_" in entry["name"]]
+    assert (known["total"], fused, summary["warnings"]) == (144, [6], [])
+
+
+@needs("torch")
+def test_torchrun(profiler):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", str(SCRIPT)]
+    summary, _ = profiler.command(shlex.join([*torchrun, "torch_rank"]))
+    assert [(d["rank"], d["kernels"]) for d in summary["devices"]] == [(0, 1), (1, 2)]
+    assert kernels(profiler.report("run.rank1.tkn")) == 2
 
 
 @needs("jax")

@@ -58,8 +58,8 @@ static void *tell(void *self, void *arguments)
         note_collection(strcmp(word, "start") == 0);
     else if (!PyArg_ParseTuple(arguments, "s|s", &word, &text))
         return NULL;
-    else if (strcmp(word, "yield") == 0)
-        tkn_window_yield(text);
+    else if (strcmp(word, "yield") == 0 || strcmp(word, "detach") == 0)
+        tkn_window_yield(text, strcmp(word, "detach") == 0);
     else if (strcmp(word, "resume") == 0)
         tkn_window_resume();
     else

@@ -68,8 +68,9 @@ def surround(modules: list[str], name: str, context: Function) -> None:
 class Rival:
     """Another profiler, which has CUPTI from its start to its stop."""
 
-    def __init__(self, tell: Function, name: str) -> None:
+    def __init__(self, tell: Function, name: str, own_cupti: bool = False) -> None:
         self.tell, self.name, self.active = tell, name, False
+        self.verb = "detach" if own_cupti else "yield"
 
     @contextmanager
     def starting(self) -> Iterator[None]:
@@ -78,7 +79,7 @@ class Rival:
             self.active = True
             with suppress(Exception):
                 self.finish_gpu_work()
-            self.tell("yield", self.name)
+            self.tell(self.verb, self.name)
         try:
             yield
         except BaseException:
@@ -165,7 +166,7 @@ def install(tell: Function, wants_operators: int) -> None:
 
     def hook_proton() -> None:
         modules = ["triton.profiler.profile", "triton.profiler"]
-        Rival(tell, "Proton").watch(modules, "start", "finalize")
+        Rival(tell, "Proton", own_cupti=True).watch(modules, "start", "finalize")
 
     def miss_torch() -> None:
         if "torch" not in sys.modules:

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <string.h>
+#include <sys/prctl.h>
 
 #include "base/clock.h"
 #include "record/inject/inject.h"
@@ -57,6 +58,21 @@ static uint64_t next_random(void)
     return state >> 33;
 }
 
+/* Autograd's threads work for whichever line called backward. */
+static void add_line_of_backward(void)
+{
+    char name[16] = "";
+    const size_t depth = sample.depth;
+    prctl(PR_GET_NAME, name);
+    for (size_t i = 0; strstr(name, "pt_autograd") && i < MOST_LAUNCHERS && launchers[i].thread;
+         i++) {
+        if (tkn_python_walk(launchers[i].thread, &(uintptr_t){0}, &sample) &&
+            strstr(sample.stack[depth].file, "torch/autograd/"))
+            return;
+        sample.depth = depth;
+    }
+}
+
 /* While in debt it takes one call in `weight` at random, so that the sums stay unbiased. */
 void tkn_sampler_note_call(uint32_t correlation, int64_t now_ns)
 {
@@ -68,7 +84,8 @@ void tkn_sampler_note_call(uint32_t correlation, int64_t now_ns)
     begin_sample(TKN_SAMPLE_CALL, tkn_inject_thread(), now_ns, weight);
     sample.correlation = correlation;
     tkn_native_walk_self(&scratch, &sample);
-    tkn_python_walk_self(&sample);
+    if (!tkn_python_walk_self(&sample) && has_python)
+        add_line_of_backward();
     tkn_journal_add_sample(&sample);
     const int64_t end_ns = tkn_clock_now_ns(), fullest_ns = now_ns - burst_ns * SHARE;
     /* Being put off the CPU in mid-sample is not our cost. */

@@ -35,6 +35,7 @@ enum {
     STRING_FLAGS_AT = 32,
     FIRST_HIDDEN_OWNER = 3
 };
+enum { MOST_FRAMES = 1024, KEPT_OUTERMOST = TKN_DEEPEST_STACK / 4 };
 enum { STATE_BYTES = 184, FRAME_BYTES = 100, CODE_BYTES = 144 };
 enum { LONGEST_NAME = 1024, LONGEST_LINES = 64 << 10, MOST_THREADS = 4096, MOST_PLACES = 1 << 15 };
 
@@ -188,8 +189,14 @@ static void add_frame(const char *frame, tkn_sample_event *sample)
         return;
     if (id == places.count)
         places.items[places.count++] = read_place(code, unit);
-    if (places.items[id].file && places.items[id].function)
-        sample->stack[sample->depth++] = places.items[id];
+    if (!places.items[id].file || !places.items[id].function)
+        return;
+    /* A stack that is too deep loses its middle, since the user's own lines are often outermost. */
+    if (sample->depth == TKN_DEEPEST_STACK) {
+        tkn_place *outer = &sample->stack[--sample->depth - KEPT_OUTERMOST];
+        memmove(outer, outer + 1, KEPT_OUTERMOST * sizeof *outer);
+    }
+    sample->stack[sample->depth++] = places.items[id];
 }
 
 static bool walk(const char *state, tkn_sample_event *sample)
@@ -205,8 +212,7 @@ static bool walk(const char *state, tkn_sample_event *sample)
         address = tkn_peek_word(address + (size_t)python->in_cframe);
     char frame[FRAME_BYTES] = {0};
     const size_t needed = python->owner ? (size_t)python->owner + 1 : sizeof frame;
-    for (int steps = 0; address && steps < 4 * TKN_DEEPEST_STACK &&
-                        sample->depth < TKN_DEEPEST_STACK && tkn_peek(address, frame, needed);
+    for (int steps = 0; address && steps < MOST_FRAMES && tkn_peek(address, frame, needed);
          steps++) {
         add_frame(frame, sample);
         address = word_at(frame, python->previous);

@@ -74,6 +74,28 @@ def torch_workers_and_graphs():
     return {"total": total.cpu()[0].item()}
 
 
+def torch_compiled():
+    """CUDA starts within the compiled function."""
+    import torch
+
+    @torch.compile
+    def step(x):
+        return (x.cuda() * 2 + 1).relu().sum()
+
+    return {"total": sum(step(torch.ones(8)).item() for _ in range(6))}
+
+
+def torch_rank():
+    import os
+
+    import torch
+
+    x = torch.ones(4, device="cuda")
+    for _ in range(int(os.environ["RANK"])):
+        x.neg_()
+    return {}
+
+
 def jax_steps(traced):
     import jax
 

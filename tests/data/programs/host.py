@@ -21,7 +21,8 @@ def stép():
 
 
 stép()
-time.sleep(0.4)  # waits
+deep = eval("lambda n: deep(n - 1) if n else time.sleep(0.4)")
+deep(300)  # waits
 sum(range(20_000_000))  # works
 stép()
 gc.collect()

@@ -81,16 +81,22 @@ void tkn_cupti_watch(CUpti_SubscriberHandle subscriber)
             tkn_cupti.cuptiEnableCallback(1, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, id);
 }
 
-/* Enabling or disabling a whole kind undoes this. */
-static void silence_trivial_calls(void)
+/* A framework makes ten trivial calls for each launch, and a whole kind slows every one of them. */
+static void switch_calls(bool on, bool all)
 {
-    if (!tkn_cupti.cuptiActivityEnableRuntimeApi || !tkn_cupti.cuptiActivityEnableDriverApi)
+    if (all || !tkn_cupti.cuptiActivityEnableRuntimeApi ||
+        !tkn_cupti.cuptiActivityEnableDriverApi) {
+        (on ? tkn_cupti.cuptiActivityEnable
+            : tkn_cupti.cuptiActivityDisable)(CUPTI_ACTIVITY_KIND_RUNTIME);
+        (on ? tkn_cupti.cuptiActivityEnable
+            : tkn_cupti.cuptiActivityDisable)(CUPTI_ACTIVITY_KIND_DRIVER);
         return;
+    }
     for (CUpti_CallbackId id = 1; id < MOST_CALLS; id++) {
-        if (runtime_calls[id].trivial)
-            tkn_cupti.cuptiActivityEnableRuntimeApi(id, 0);
-        if (driver_calls[id].trivial)
-            tkn_cupti.cuptiActivityEnableDriverApi(id, 0);
+        if (*runtime_calls[id].name && !runtime_calls[id].trivial)
+            tkn_cupti.cuptiActivityEnableRuntimeApi(id, on);
+        if (*driver_calls[id].name && !driver_calls[id].trivial)
+            tkn_cupti.cuptiActivityEnableDriverApi(id, on);
     }
 }
 
@@ -115,8 +121,7 @@ static const struct {
     {TKN_RECORD_COPY, CUPTI_ACTIVITY_KIND_MEMCPY2},
     {TKN_RECORD_MEMSET, CUPTI_ACTIVITY_KIND_MEMSET},
     {TKN_RECORD_MEMORY, CUPTI_ACTIVITY_KIND_MEMORY2},
-    {TKN_RECORD_CALL, CUPTI_ACTIVITY_KIND_RUNTIME},
-    {TKN_RECORD_CALL, CUPTI_ACTIVITY_KIND_DRIVER},
+
     {TKN_RECORD_EDGE, CUPTI_ACTIVITY_KIND_SYNCHRONIZATION},
     {TKN_RECORD_EDGE, CUPTI_ACTIVITY_KIND_CUDA_EVENT},
     {TKN_RECORD_OVERHEAD | TKN_RECORD_LOADING, CUPTI_ACTIVITY_KIND_OVERHEAD},
@@ -134,9 +139,10 @@ static CUptiResult enable(CUpti_ActivityKind kind)
 CUptiResult tkn_cupti_switch(CUpti_SubscriberHandle subscriber, unsigned before, unsigned after)
 {
     CUptiResult first = CUPTI_SUCCESS;
-    const unsigned added = after & ~before;
-    if (added & TKN_RECORD_CALL)
+    if ((before ^ after) & TKN_RECORD_CALL) {
         tkn_cupti_learn_calls();
+        switch_calls(after & TKN_RECORD_CALL, (before | after) & TKN_RECORD_TRIVIAL_CALL);
+    }
     for (size_t i = 0; i < TKN_COUNT(activity_kinds); i++) {
         const bool was_on = before & activity_kinds[i].ours, on = after & activity_kinds[i].ours;
         if (was_on && !on)
@@ -144,8 +150,7 @@ CUptiResult tkn_cupti_switch(CUpti_SubscriberHandle subscriber, unsigned before,
         const CUptiResult result = on && !was_on ? enable(activity_kinds[i].theirs) : CUPTI_SUCCESS;
         first = first == CUPTI_SUCCESS ? result : first;
     }
-    if ((added & TKN_RECORD_CALL) && !(after & TKN_RECORD_TRIVIAL_CALL))
-        silence_trivial_calls();
+
     for (size_t i = 0;
          ((before ^ after) & TKN_RECORD_FUNCTION) && subscriber && i < tkn_decoded_call_count; i++)
         tkn_cupti.cuptiEnableCallback((after & TKN_RECORD_FUNCTION) != 0, subscriber,

@@ -143,6 +143,8 @@ static bool subscribe(void *library, bool insists, char *why, size_t why_bytes)
         return refuse(result, why, why_bytes);
     subscriber = result == CUPTI_SUCCESS ? handle : NULL;
     lent_buffers = 0;
+    /* What was dropped before now was another tool's. */
+    tkn_cupti.cuptiActivityGetNumDroppedRecords(NULL, 0, &(size_t){0});
     result = tkn_cupti.cuptiActivityRegisterCallbacks(give_buffer, take_buffer);
     if (result != CUPTI_SUCCESS) {
         unsubscribe();

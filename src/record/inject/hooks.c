@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/embed.h"
+#include "device/library.h"
 #include "record/inject/inject.h"
 #include "record/inject/journal.h"
 #include "record/inject/window.h"
@@ -58,8 +59,8 @@ static void *tell(void *self, void *arguments)
         note_collection(strcmp(word, "start") == 0);
     else if (!PyArg_ParseTuple(arguments, "s|s", &word, &text))
         return NULL;
-    else if (strcmp(word, "yield") == 0 || strcmp(word, "detach") == 0)
-        tkn_window_yield(text, strcmp(word, "detach") == 0);
+    else if (strcmp(word, "yield") == 0)
+        tkn_window_yield(text);
     else if (strcmp(word, "resume") == 0)
         tkn_window_resume();
     else
@@ -75,9 +76,10 @@ static int run_hooks(void *unused)
     void *code =
         globals ? Py_CompileString(tkn_hooks_source, "<frozen truekern>", PY_FILE_INPUT) : NULL;
     void *loaded = code ? PyEval_EvalCode(code, globals, globals) : NULL;
-    void *done = loaded ? PyObject_CallFunction(PyDict_GetItemString(globals, "install"), "Ni",
+    void *done = loaded ? PyObject_CallFunction(PyDict_GetItemString(globals, "install"), "Niy",
                                                 PyCFunction_NewEx(&tell_method, NULL, NULL),
-                                                tkn_inject_run->settings.torch)
+                                                tkn_inject_run->settings.torch,
+                                                tkn_library_path(TKN_LIBRARY_CUPTI))
                         : NULL;
     const bool installed = done != NULL;
     void *const made[] = {done, loaded, code, globals};

@@ -8,6 +8,7 @@ from __future__ import annotations
 import atexit
 import functools
 import gc
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -68,9 +69,8 @@ def surround(modules: list[str], name: str, context: Function) -> None:
 class Rival:
     """Another profiler, which has CUPTI from its start to its stop."""
 
-    def __init__(self, tell: Function, name: str, own_cupti: bool = False) -> None:
+    def __init__(self, tell: Function, name: str) -> None:
         self.tell, self.name, self.active = tell, name, False
-        self.verb = "detach" if own_cupti else "yield"
 
     @contextmanager
     def starting(self) -> Iterator[None]:
@@ -79,7 +79,7 @@ class Rival:
             self.active = True
             with suppress(Exception):
                 self.finish_gpu_work()
-            self.tell(self.verb, self.name)
+            self.tell("yield", self.name)
         try:
             yield
         except BaseException:
@@ -153,7 +153,26 @@ class Operators:
         self.enable()
 
 
-def install(tell: Function, wants_operators: int) -> None:
+@contextmanager
+def lending_to_proton(cupti: bytes) -> Iterator[None]:
+    """Proton brings a copy of CUPTI, but a driver that has met one copy refuses any other."""
+    import tempfile
+    from pathlib import Path
+
+    variable = "TRITON_CUPTI_LIB_PATH"
+    before = os.environ.get(variable)
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "libcupti.so").symlink_to(Path(os.fsdecode(cupti)).absolute())
+        os.environ[variable] = folder
+        try:
+            yield
+        finally:
+            del os.environ[variable]
+            if before is not None:
+                os.environ[variable] = before
+
+
+def install(tell: Function, wants_operators: int, cupti: bytes | None) -> None:
     def hook_torch() -> None:
         modules = ["torch.autograd.profiler", "torch.autograd"]
         Rival(tell, "torch.profiler").watch(modules, "_prepare_profiler", "_disable_profiler")
@@ -166,7 +185,9 @@ def install(tell: Function, wants_operators: int) -> None:
 
     def hook_proton() -> None:
         modules = ["triton.profiler.profile", "triton.profiler"]
-        Rival(tell, "Proton", own_cupti=True).watch(modules, "start", "finalize")
+        Rival(tell, "Proton").watch(modules, "start", "finalize")
+        if cupti:
+            surround(modules, "start", functools.partial(lending_to_proton, cupti))
 
     def miss_torch() -> None:
         if "torch" not in sys.modules:

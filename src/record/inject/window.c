@@ -187,16 +187,16 @@ void tkn_window_note_range(bool begun)
     leave();
 }
 
-static void drop_recorder(bool detach)
+static void drop_recorder(void)
 {
     if (now.joined) {
         tkn_recorder_flush();
-        tkn_recorder_leave(&client, detach);
+        tkn_recorder_leave(&client, false);
     }
     now.joined = false;
 }
 
-void tkn_window_yield(const char *tool, bool detach)
+void tkn_window_yield(const char *tool)
 {
     if (!enter())
         return;
@@ -205,7 +205,7 @@ void tkn_window_yield(const char *tool, bool detach)
             "%s ran in this process, and CUPTI serves one tool at a time: what the GPU did "
             "meanwhile is in that tool's trace and not in this one",
             tool);
-        drop_recorder(detach);
+        drop_recorder();
         apply();
     }
     leave();
@@ -291,7 +291,7 @@ void tkn_window_finish(bool leaves)
         tkn_clock_sleep(TKN_MS);
     tkn_recorder_flush();
     if (leaves)
-        drop_recorder(false);
+        drop_recorder();
     if (tkn_inject_run->settings.calls != TKN_CALLS_NONE &&
         watched_ns > tkn_events_last_call_ns() + TKN_SECOND)
         tkn_journal_warn(

@@ -15,9 +15,8 @@ bool tkn_window_is_open(void);
 /* One of the ranges that capture is limited to has begun or ended. */
 void tkn_window_note_range(bool begun);
 
-/* Gives CUPTI to another profiler in the process, or takes it back. One that has its own copy of
- * CUPTI needs ours to `detach` from the driver. */
-void tkn_window_yield(const char *tool, bool detach);
+/* Gives CUPTI to another profiler in the process, or takes it back. */
+void tkn_window_yield(const char *tool);
 void tkn_window_resume(void);
 
 /* The rest is the writer's. This follows the clock and requests; true if the file is to be written

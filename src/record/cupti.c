@@ -6,7 +6,6 @@
 
 #include "base/error.h"
 #include "record/decode.h"
-#include "trace/api.h"
 
 struct tkn_cupti tkn_cupti;
 
@@ -28,15 +27,26 @@ bool tkn_cupti_bind(void *library)
 
 static tkn_moment moment_of(const char *name, tkn_api_class class)
 {
-    if (strcmp(name, "cuProfilerStart") == 0)
+    if (strstr(name, "ProfilerStart"))
         return TKN_MOMENT_PROFILER_START;
-    if (strcmp(name, "cuProfilerStop") == 0)
+    if (strstr(name, "ProfilerStop"))
         return TKN_MOMENT_PROFILER_STOP;
-    if (strcmp(name, "cuMemAllocManaged") == 0)
+    if (strstr(name, "llocManaged"))
         return TKN_MOMENT_MANAGED;
     return class == TKN_API_SYNC || class == TKN_API_ALLOC || class == TKN_API_COPY
                ? TKN_MOMENT_COSTLY_CALL
                : TKN_MOMENT_NONE;
+}
+
+static tkn_edge_kind edge_of(const char *name)
+{
+    static const char *const beginnings[TKN_EDGE_KINDS] = {
+        "cuEventRecord", "cuStreamWaitEvent", "cuEventSynchronize", "cuStreamSynchronize",
+        "cuCtxSynchronize"};
+    tkn_edge_kind kind = TKN_EDGE_RECORD;
+    while (kind < TKN_EDGE_KINDS && strncmp(name, beginnings[kind], strlen(beginnings[kind])) != 0)
+        kind++;
+    return kind;
 }
 
 static void learn(CUpti_CallbackDomain domain, tkn_cupti_call *calls)
@@ -49,10 +59,11 @@ static void learn(CUpti_CallbackDomain domain, tkn_cupti_call *calls)
         tkn_cupti_call *call = &calls[id];
         snprintf(call->name, sizeof call->name, "%.*s",
                  (int)tkn_api_stem_length(name, strlen(name)), name);
-        const tkn_api_class class = tkn_api_classify(call->name);
-        call->trivial = class == TKN_API_TRIVIAL;
-        call->submits = class == TKN_API_LAUNCH || class == TKN_API_COPY || class == TKN_API_MEMSET;
-        call->moment = moment_of(call->name, class);
+        call->class = tkn_api_classify(call->name);
+        call->trivial = call->class == TKN_API_TRIVIAL;
+        call->per_thread = strstr(name, "_ptsz") != NULL;
+        call->edge = edge_of(call->name);
+        call->moment = moment_of(call->name, call->class);
     }
 }
 
@@ -73,30 +84,45 @@ const tkn_cupti_call *tkn_cupti_call_of(CUpti_CallbackDomain domain, CUpti_Callb
     return id < MOST_CALLS && *calls[id].name ? &calls[id] : NULL;
 }
 
+static bool is_always_watched(const tkn_cupti_call *call)
+{
+    return call->moment != TKN_MOMENT_NONE && call->moment != TKN_MOMENT_COSTLY_CALL;
+}
+
 /* The runtime makes its calls through the driver, so the driver's callbacks see both. */
 void tkn_cupti_watch(CUpti_SubscriberHandle subscriber)
 {
     for (CUpti_CallbackId id = 1; id < MOST_CALLS; id++)
-        if (driver_calls[id].moment != TKN_MOMENT_NONE)
+        if (is_always_watched(&driver_calls[id]))
             tkn_cupti.cuptiEnableCallback(1, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, id);
 }
 
-/* A framework makes ten trivial calls for each launch, and a whole kind slows every one of them. */
-static void switch_calls(bool on, bool all)
+static void switch_callbacks(CUpti_SubscriberHandle subscriber, unsigned changed, unsigned kinds)
 {
-    if (all || !tkn_cupti.cuptiActivityEnableRuntimeApi ||
-        !tkn_cupti.cuptiActivityEnableDriverApi) {
-        (on ? tkn_cupti.cuptiActivityEnable
-            : tkn_cupti.cuptiActivityDisable)(CUPTI_ACTIVITY_KIND_RUNTIME);
-        (on ? tkn_cupti.cuptiActivityEnable
-            : tkn_cupti.cuptiActivityDisable)(CUPTI_ACTIVITY_KIND_DRIVER);
-        return;
+    const bool calls = kinds & TKN_RECORD_CALL;
+    for (CUpti_CallbackId id = 1; (changed & TKN_RECORD_CALL) && id < MOST_CALLS; id++) {
+        if (runtime_calls[id].class != TKN_API_TRIVIAL)
+            tkn_cupti.cuptiEnableCallback(calls, subscriber, CUPTI_CB_DOMAIN_RUNTIME_API, id);
+        if (driver_calls[id].class != TKN_API_TRIVIAL && !is_always_watched(&driver_calls[id]))
+            tkn_cupti.cuptiEnableCallback(calls, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, id);
     }
+    for (size_t i = 0;
+         (changed & (TKN_RECORD_CALL | TKN_RECORD_FUNCTION)) && i < tkn_decoded_call_count; i++)
+        tkn_cupti.cuptiEnableCallback(calls || (kinds & TKN_RECORD_FUNCTION), subscriber,
+                                      CUPTI_CB_DOMAIN_DRIVER_API, tkn_decoded_calls[i]);
+}
+
+/* Enabling or disabling a whole kind undoes this. Enabling single calls instead records nothing
+ * once a context exists. */
+static void silence_trivial_calls(void)
+{
+    if (!tkn_cupti.cuptiActivityEnableRuntimeApi || !tkn_cupti.cuptiActivityEnableDriverApi)
+        return;
     for (CUpti_CallbackId id = 1; id < MOST_CALLS; id++) {
-        if (*runtime_calls[id].name && !runtime_calls[id].trivial)
-            tkn_cupti.cuptiActivityEnableRuntimeApi(id, on);
-        if (*driver_calls[id].name && !driver_calls[id].trivial)
-            tkn_cupti.cuptiActivityEnableDriverApi(id, on);
+        if (runtime_calls[id].trivial)
+            tkn_cupti.cuptiActivityEnableRuntimeApi(id, 0);
+        if (driver_calls[id].trivial)
+            tkn_cupti.cuptiActivityEnableDriverApi(id, 0);
     }
 }
 
@@ -122,6 +148,8 @@ static const struct {
     {TKN_RECORD_MEMSET, CUPTI_ACTIVITY_KIND_MEMSET},
     {TKN_RECORD_MEMORY, CUPTI_ACTIVITY_KIND_MEMORY2},
 
+    {TKN_RECORD_CALL | TKN_RECORD_TRIVIAL_CALL, CUPTI_ACTIVITY_KIND_RUNTIME},
+    {TKN_RECORD_CALL | TKN_RECORD_TRIVIAL_CALL, CUPTI_ACTIVITY_KIND_DRIVER},
     {TKN_RECORD_EDGE, CUPTI_ACTIVITY_KIND_SYNCHRONIZATION},
     {TKN_RECORD_EDGE, CUPTI_ACTIVITY_KIND_CUDA_EVENT},
     {TKN_RECORD_OVERHEAD | TKN_RECORD_LOADING, CUPTI_ACTIVITY_KIND_OVERHEAD},
@@ -139,9 +167,12 @@ static CUptiResult enable(CUpti_ActivityKind kind)
 CUptiResult tkn_cupti_switch(CUpti_SubscriberHandle subscriber, unsigned before, unsigned after)
 {
     CUptiResult first = CUPTI_SUCCESS;
-    if ((before ^ after) & TKN_RECORD_CALL) {
+    if (after & TKN_RECORD_CALL)
         tkn_cupti_learn_calls();
-        switch_calls(after & TKN_RECORD_CALL, (before | after) & TKN_RECORD_TRIVIAL_CALL);
+    if (subscriber) {
+        switch_callbacks(subscriber, before ^ after, after);
+        before &= ~(unsigned)(TKN_RECORD_CALL | TKN_RECORD_EDGE);
+        after &= ~(unsigned)(TKN_RECORD_CALL | TKN_RECORD_EDGE);
     }
     for (size_t i = 0; i < TKN_COUNT(activity_kinds); i++) {
         const bool was_on = before & activity_kinds[i].ours, on = after & activity_kinds[i].ours;
@@ -151,9 +182,7 @@ CUptiResult tkn_cupti_switch(CUpti_SubscriberHandle subscriber, unsigned before,
         first = first == CUPTI_SUCCESS ? result : first;
     }
 
-    for (size_t i = 0;
-         ((before ^ after) & TKN_RECORD_FUNCTION) && subscriber && i < tkn_decoded_call_count; i++)
-        tkn_cupti.cuptiEnableCallback((after & TKN_RECORD_FUNCTION) != 0, subscriber,
-                                      CUPTI_CB_DOMAIN_DRIVER_API, tkn_decoded_calls[i]);
+    if ((after & ~before & TKN_RECORD_CALL) && !(after & TKN_RECORD_TRIVIAL_CALL))
+        silence_trivial_calls();
     return first;
 }

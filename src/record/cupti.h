@@ -12,9 +12,9 @@
     X(cuptiActivityDisable) X(cuptiActivityFlushAll) X(cuptiActivityGetNextRecord)               \
     X(cuptiActivityGetNumDroppedRecords) X(cuptiFinalize) X(cuptiGetCallbackName)                \
     X(cuptiActivityRegisterTimestampCallback) X(cuptiSetThreadIdType)                            \
-    X(cuptiActivityConfigureUnifiedMemoryCounter)
+    X(cuptiActivityConfigureUnifiedMemoryCounter) X(cuptiGetStreamIdEx)
 
-/* Without these, every call is recorded, and the trivial ones are dropped as they arrive. */
+/* Without these, trivial calls that are not wanted are dropped as they arrive. */
 #define TKN_CUPTI_LATER_FUNCTIONS(X) X(cuptiActivityEnableRuntimeApi) X(cuptiActivityEnableDriverApi)
 /* clang-format on */
 
@@ -30,7 +30,10 @@ bool tkn_cupti_bind(void *library);
 
 typedef struct tkn_cupti_call {
     char name[64];
-    bool trivial, submits;
+    tkn_api_class class;
+    bool trivial;
+    bool per_thread;    /* its default stream is the thread's own */
+    tkn_edge_kind edge; /* TKN_EDGE_KINDS for none; only the driver's calls have one */
     tkn_moment moment;
 } tkn_cupti_call;
 
@@ -43,5 +46,5 @@ const tkn_cupti_call *tkn_cupti_call_of(CUpti_CallbackDomain domain, CUpti_Callb
 /* Goes from recording one set of tkn_record_kind to another. It returns the first refusal. */
 CUptiResult tkn_cupti_switch(CUpti_SubscriberHandle subscriber, unsigned before, unsigned after);
 
-/* Asks for a callback at each tkn_moment. */
+/* Asks for the callbacks at the moments that matter even while no calls are recorded. */
 void tkn_cupti_watch(CUpti_SubscriberHandle subscriber);

@@ -95,7 +95,7 @@ static tkn_record from_call(const CUpti_ActivityAPI *call)
         .thread = call->threadId,
         .flags = (driver ? TKN_SPAN_DRIVER : 0) | (call->returnValue ? TKN_SPAN_FAILED : 0),
         .name = known ? known->name : "[unnamed call]",
-        .submits = known && known->submits,
+        .api = known ? known->class : TKN_API_TRIVIAL,
     };
 }
 
@@ -266,9 +266,14 @@ bool tkn_decode_call(CUpti_CallbackId id, const CUpti_CallbackData *call, tkn_re
     case CUPTI_DRIVER_TRACE_CBID_cuLaunchKernelEx_ptsz:
         record->function = ((const cuLaunchKernelEx_params *)call->functionParams)->f;
         break;
-    default: /* the function is the first parameter of all the others */
+    case CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel:
+    case CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel_ptsz:
+    case CUPTI_DRIVER_TRACE_CBID_cuLaunchCooperativeKernel:
+    case CUPTI_DRIVER_TRACE_CBID_cuLaunchCooperativeKernel_ptsz:
         record->function = ((const cuLaunchKernel_params *)call->functionParams)->f;
         break;
+    default:
+        return false;
     }
     record->name = call->symbolName;
     return record->name && *(const CUresult *)call->functionReturnValue == CUDA_SUCCESS;

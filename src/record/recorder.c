@@ -1,5 +1,6 @@
 #include "record/recorder.h"
 
+#include <errno.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -7,7 +8,7 @@
 #include <time.h>
 
 #include "base/clock.h"
-#include "record/cupti.h"
+#include "record/calls.h"
 #include "record/decode.h"
 
 enum {
@@ -25,8 +26,8 @@ static pthread_mutex_t control = PTHREAD_MUTEX_INITIALIZER;
 static pthread_mutex_t delivery = PTHREAD_MUTEX_INITIALIZER;
 static tkn_recorder_client *clients;
 static _Atomic(CUpti_SubscriberHandle) subscriber;
-static unsigned enabled_kinds;
-static _Atomic(void (*)(tkn_moment, uint32_t)) watcher;
+static atomic_uint enabled_kinds;
+static _Atomic(tkn_watch_fn) watcher;
 static atomic_int lent_buffers;
 
 /* A watching client's kinds come and go, and it is owed what was recorded while they were on. */
@@ -75,28 +76,27 @@ static void CUPTIAPI take_buffer(CUcontext context, uint32_t stream, uint8_t *bu
 static void CUPTIAPI on_call(void *user, CUpti_CallbackDomain domain, CUpti_CallbackId id,
                              const void *data)
 {
-    if (domain != CUPTI_CB_DOMAIN_DRIVER_API)
-        return;
-    const CUpti_CallbackData *call = data;
-    const tkn_cupti_call *known = tkn_cupti_call_of(domain, id);
-    void (*watch)(tkn_moment, uint32_t) = watcher;
+    const unsigned kinds = enabled_kinds;
+    const tkn_watch_fn watch = watcher;
+    const int cause = errno;
     tkn_record record;
-    if (known && known->moment != TKN_MOMENT_NONE) {
-        if (watch && call->callbackSite == CUPTI_API_ENTER)
-            watch(known->moment, call->correlationId);
-    } else if (tkn_decode_call(id, call, &record)) {
+    if (domain != CUPTI_CB_DOMAIN_DRIVER_API && domain != CUPTI_CB_DOMAIN_RUNTIME_API)
+        return;
+    if (watch || (kinds & TKN_RECORD_CALL))
+        tkn_calls_follow(domain, id, data, kinds, watch, deliver);
+    if (domain == CUPTI_CB_DOMAIN_DRIVER_API && (kinds & TKN_RECORD_FUNCTION) &&
+        tkn_decode_call(id, data, &record))
         deliver(&record);
-    }
+    errno = cause;
 }
 
 /* Enables what the clients want, and no more. */
 static CUptiResult follow_clients(void)
 {
-    const unsigned before = enabled_kinds;
-    enabled_kinds = 0;
+    unsigned kinds = 0;
     for (const tkn_recorder_client *client = clients; client; client = client->next)
-        enabled_kinds |= client->kinds;
-    return tkn_cupti_switch(subscriber, before, enabled_kinds);
+        kinds |= client->kinds;
+    return tkn_cupti_switch(subscriber, atomic_exchange(&enabled_kinds, kinds), kinds);
 }
 
 static bool refuse(CUptiResult result, char *why, size_t why_bytes)
@@ -126,6 +126,7 @@ static void disarm_in_child(void)
     pthread_mutex_init(&delivery, NULL);
     clients = NULL;
     watcher = NULL;
+    enabled_kinds = 0;
 }
 
 static bool subscribe(void *library, bool insists, char *why, size_t why_bytes)
@@ -164,7 +165,7 @@ static uint64_t CUPTIAPI realtime_ns(void)
 }
 
 /* With NULL it puts back CUPTI's defaults, which the next tool counts on. */
-static void set_watcher(void (*watch)(tkn_moment, uint32_t))
+static void set_watcher(tkn_watch_fn watch)
 {
     tkn_cupti.cuptiActivityRegisterTimestampCallback(watch ? monotonic_ns : realtime_ns);
     tkn_cupti.cuptiSetThreadIdType(watch ? CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM

@@ -7,6 +7,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "trace/api.h"
 #include "trace/event.h"
 
 #define TKN_RECORDER_API __attribute__((visibility("default")))
@@ -23,11 +24,11 @@ typedef enum tkn_record_kind {
     TKN_RECORD_LOST = 1 << 5, /* `amount` counts records; every client gets these */
     TKN_RECORD_CALL = 1 << 6,
     TKN_RECORD_TRIVIAL_CALL = 1 << 7, /* as trace/api.h tells them; only together with CALL */
-    TKN_RECORD_EDGE = 1 << 8,
-    TKN_RECORD_OVERHEAD = 1 << 9,   /* CUPTI's own */
-    TKN_RECORD_LOADING = 1 << 10,   /* the driver's compiling and loading of code */
-    TKN_RECORD_MIGRATION = 1 << 11, /* these two need cuInit to be over */
-    TKN_RECORD_FAULTS = 1 << 12,    /* `amount` of the counter `name` */
+    TKN_RECORD_EDGE = 1 << 8,         /* likewise */
+    TKN_RECORD_OVERHEAD = 1 << 9,     /* CUPTI's own */
+    TKN_RECORD_LOADING = 1 << 10,     /* the driver's compiling and loading of code */
+    TKN_RECORD_MIGRATION = 1 << 11,   /* these two need cuInit to be over */
+    TKN_RECORD_FAULTS = 1 << 12,      /* `amount` of the counter `name` */
 } tkn_record_kind;
 
 #define TKN_RECORD_WORK (TKN_RECORD_KERNEL | TKN_RECORD_COPY | TKN_RECORD_MEMSET)
@@ -44,7 +45,7 @@ typedef struct tkn_record {
     tkn_shape shape;
     tkn_edge_kind edge;
     uint32_t event;
-    bool submits; /* a call that gives the GPU work */
+    tkn_api_class api;
 } tkn_record;
 
 static inline tkn_activity_kind tkn_record_activity(const tkn_record *record)
@@ -54,14 +55,16 @@ static inline tkn_activity_kind tkn_record_activity(const tkn_record *record)
                                                : TKN_ACTIVITY_COPY;
 }
 
-/* The moments at which a watcher runs, on the thread that makes the driver call. */
+/* The moments at which a watcher runs, on the thread that makes the call. */
 typedef enum tkn_moment {
     TKN_MOMENT_NONE,
-    TKN_MOMENT_COSTLY_CALL, /* before a sync, an allocation or a copy */
+    TKN_MOMENT_COSTLY_CALL, /* before a sync, an allocation or a copy, while calls are recorded */
     TKN_MOMENT_MANAGED,     /* before a managed allocation, which is costly too */
     TKN_MOMENT_PROFILER_START,
     TKN_MOMENT_PROFILER_STOP,
 } tkn_moment;
+
+typedef void (*tkn_watch_fn)(tkn_moment moment, uint32_t correlation);
 
 /* The client owns this, from tkn_recorder_join until tkn_recorder_leave. */
 typedef struct tkn_recorder_client {
@@ -72,7 +75,7 @@ typedef struct tkn_recorder_client {
     /* Optional, for the one client that records a whole program. It runs with no lock held, may
      * call the recorder, and may run once more after the client has left. Such a client also gets
      * times on the monotonic clock, the system's thread ids, and buffers that fill quickly. */
-    void (*watch)(tkn_moment moment, uint32_t correlation);
+    tkn_watch_fn watch;
     /* Join even if another tool keeps the subscription, at the price of `watch`. */
     bool insists;
     struct tkn_recorder_client *next;

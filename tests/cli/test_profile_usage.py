@@ -96,11 +96,9 @@ def test_a_machine_with_no_gpu_is_named_as_the_reason(fake_profiler):
 
 
 def test_lost_and_stolen_records_are_told(fake_profiler):
-    steps = "init launch=100 sync sleep=1200 sync"
+    steps = "init launch=100 sync sleep=1200 launch=3 sync"
     dropped = fake_profiler.but(FAKE_CUPTI="drops").steps(steps)
-    assert dropped["lost_events"] == 100 + 103 - 40, (
-        "of 100 kernels and 103 calls, the fake keeps 40"
-    )
+    assert dropped["lost_events"] == 103 - 40, "the fake keeps 40"
     assert warned(fake_profiler.but(FAKE_CUPTI="stolen").steps(steps), "another tool")
 
 

@@ -52,6 +52,16 @@ def test_all_calls_are_recorded_on_request(profiler):
     assert "cuDeviceGetName" not in api, "that call is the recorder's own"
 
 
+@pytest.mark.parametrize("options", ["", "--all-calls"])
+def test_events_and_syncs_are_edges(profiler, options):
+    assert calls(profiler.steps("init launch=1 event sync", options), "api")["cuEventRecord"] == 1
+    ((stream,),) = profiler.query("SELECT stream FROM activities")
+    edges = profiler.query(
+        "SELECT kind, stream, name FROM edges JOIN calls USING(correlation) ORDER BY start_ns"
+    )
+    assert edges == [("record", stream, "cuEventRecord"), ("device sync", None, "cuCtxSynchronize")]
+
+
 def test_ranges_domains_and_marks(profiler):
     steps = "push=early init mark=here begin=loose launch=4 finish domain=inner pop push=open"
     summary = profiler.steps(steps)

@@ -60,6 +60,16 @@ void fake_cupti_entered(const fake_call *call)
 
 void fake_cupti_left(const fake_call *call)
 {
+    CUresult result = fake_fault;
+    const fake_function *launched =
+        call->id == CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel ? call->parameters[0] : NULL;
+    const CUpti_CallbackData data = {.callbackSite = CUPTI_API_EXIT,
+                                     .correlationId = call->correlation,
+                                     .functionParams = call->parameters,
+                                     .functionReturnValue = &result,
+                                     .symbolName = launched ? launched->name : NULL};
+    if (watched[call->id])
+        callback(NULL, CUPTI_CB_DOMAIN_DRIVER_API, call->id, &data);
     if (!enabled[CUPTI_ACTIVITY_KIND_DRIVER])
         return;
     keep(&(record){.call = {.kind = CUPTI_ACTIVITY_KIND_DRIVER,
@@ -106,19 +116,6 @@ void fake_cupti_allocated(int64_t bytes)
                        .bytes = (uint64_t)llabs(bytes),
                        .timestamp = (uint64_t)++fake_now_ns,
                    }});
-}
-
-void fake_cupti_launched(const fake_work *work)
-{
-    if (!watched[CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel] || work->kind != FAKE_KERNEL)
-        return;
-    CUresult result = CUDA_SUCCESS;
-    const cuLaunchKernel_params parameters = {.f = (CUfunction)work->function};
-    const CUpti_CallbackData call = {.callbackSite = CUPTI_API_EXIT,
-                                     .functionParams = &parameters,
-                                     .functionReturnValue = &result,
-                                     .symbolName = work->function->name};
-    callback(NULL, CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, &call);
 }
 
 CUptiResult cuptiGetVersion(uint32_t *version)
@@ -239,4 +236,10 @@ cuptiActivityConfigureUnifiedMemoryCounter(CUpti_ActivityUnifiedMemoryCounterCon
                                            uint32_t kinds)
 {
     return CUPTI_ERROR_UM_PROFILING_NOT_SUPPORTED;
+}
+
+CUptiResult cuptiGetStreamIdEx(CUcontext context, CUstream stream, uint8_t per_thread, uint32_t *id)
+{
+    *id = stream->id;
+    return CUPTI_SUCCESS;
 }

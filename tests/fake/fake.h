@@ -81,6 +81,7 @@ typedef struct fake_call {
     CUpti_CallbackId id;
     uint32_t correlation;
     int64_t start_ns;
+    const void *parameters[2]; /* the first ones, of launches and events */
 } fake_call;
 
 extern uint32_t fake_correlation;
@@ -89,14 +90,13 @@ void fake_leave(const fake_call *call);
 void fake_inject(void);
 
 /* Makes the rest of the function a call that CUPTI sees. */
-#define FAKE_CALL(name)                                         \
-    __attribute__((cleanup(fake_leave))) const fake_call call = \
-        fake_enter(CUPTI_DRIVER_TRACE_CBID_##name)
+#define FAKE_CALL(name) \
+    __attribute__((cleanup(fake_leave))) fake_call call = fake_enter(CUPTI_DRIVER_TRACE_CBID_##name)
 
 /* cupti.c */
 void fake_cupti_entered(const fake_call *call);
 void fake_cupti_left(const fake_call *call);
 bool fake_cupti_records(void);
-void fake_cupti_launched(const fake_work *work);
+
 void fake_cupti_ran(const fake_work *work);
 void fake_cupti_allocated(int64_t bytes);

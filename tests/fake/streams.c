@@ -60,7 +60,7 @@ CUresult fake_submit(CUstream stream, fake_work work)
     }
     spend_on_launch();
     enqueue(stream, work, GAP_NS);
-    fake_cupti_launched(&work);
+
     return CUDA_SUCCESS;
 }
 
@@ -126,6 +126,7 @@ CUresult cuEventCreate(CUevent *event, unsigned flags)
 
 CUresult cuEventDestroy(CUevent event)
 {
+    FAKE_CALL(cuEventDestroy_v2);
     cuCtxSynchronize();
     free(event);
     return CUDA_SUCCESS;
@@ -134,6 +135,8 @@ CUresult cuEventDestroy(CUevent event)
 CUresult cuEventRecord(CUevent event, CUstream stream)
 {
     FAKE_CALL(cuEventRecord);
+    call.parameters[0] = event;
+    call.parameters[1] = stream;
     event->time_ns = 0;
     return fake_submit(stream, (fake_work){FAKE_EVENT, .event = event});
 }

@@ -54,6 +54,8 @@ def test_a_program_of_the_runtime(profiler):
     shared = "SELECT DISTINCT shared_bytes FROM activities WHERE kind = 'kernel'"
     assert profiler.query(shared) == [(512,)]
     waits = "SELECT count(*) FROM edges a JOIN edges b USING(event) WHERE a.kind = 'record'"
+    known = "SELECT count(*) FROM edges WHERE stream IN (SELECT stream FROM activities)"
+    assert profiler.query(known) == [(3,)]
     assert profiler.query(f"{waits} AND b.kind = 'stream wait' AND a.stream != b.stream") == [(1,)]
 
 

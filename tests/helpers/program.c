@@ -105,6 +105,14 @@ STEP(memset)
     CALL(cuMemsetD8Async, buffers[0], 1, (size_t)number, stream);
 }
 
+STEP(event)
+{
+    CUevent event;
+    CALL(cuEventCreate, &event, 0);
+    CALL(cuEventRecord, event, stream);
+    CALL(cuEventDestroy, event);
+}
+
 /* Five kernels, replayed. */
 STEP(graph)
 {
@@ -251,7 +259,8 @@ static const struct {
     ENTRY(memset), ENTRY(graph), ENTRY(threads), ENTRY(sleep), ENTRY(spin), ENTRY(nap), ENTRY(aside),
     ENTRY(fork), ENTRY(wait), ENTRY(reopen), ENTRY(domain), ENTRY(push), ENTRY(pop), ENTRY(mark),
     ENTRY(begin), ENTRY(finish), ENTRY(start), ENTRY(stop), ENTRY(print), ENTRY(chdir), ENTRY(end),
-    ENTRY(exit), ENTRY(quit), ENTRY(raise), ENTRY(handle), ENTRY(exec), ENTRY(touch), {NULL},
+    ENTRY(exit), ENTRY(quit), ENTRY(raise), ENTRY(handle), ENTRY(exec), ENTRY(touch),
+    ENTRY(event), {NULL},
 };
 /* clang-format on */
 

@@ -1,21 +1,24 @@
 #include "record/inject/events.h"
 
+#include <string.h>
+
+#include "base/clock.h"
 #include "record/inject/inject.h"
 #include "record/inject/journal.h"
 #include "record/inject/sampler.h"
 #include "trace/trace.h"
 
 static atomic_bool seen_devices[TKN_MOST_DEVICES];
-static _Atomic(int64_t) last_call_ns;
+static _Atomic(int64_t) last_launch_ns, last_work_ns;
 
 bool tkn_events_saw_device(unsigned device)
 {
     return device < TKN_MOST_DEVICES && seen_devices[device];
 }
 
-int64_t tkn_events_last_call_ns(void)
+bool tkn_events_stopped_arriving(void)
 {
-    return last_call_ns;
+    return last_launch_ns > last_work_ns + TKN_SECOND;
 }
 
 static void take_span(const tkn_record *record, tkn_span_home home)
@@ -29,9 +32,11 @@ static void take_span(const tkn_record *record, tkn_span_home home)
 
 static void take_call(const tkn_record *record)
 {
-    if (record->end_ns > last_call_ns)
-        atomic_store_explicit(&last_call_ns, record->end_ns, memory_order_relaxed);
-    if (record->submits)
+    const tkn_api_class api = record->api;
+    if (api == TKN_API_LAUNCH && !(record->flags & TKN_SPAN_FAILED) &&
+        !strstr(record->name, "HostFunc"))
+        atomic_store_explicit(&last_launch_ns, record->end_ns, memory_order_relaxed);
+    if (api == TKN_API_LAUNCH || api == TKN_API_COPY || api == TKN_API_MEMSET)
         tkn_sampler_note_launch((pid_t)record->thread, record->end_ns);
     if (record->kind == TKN_RECORD_CALL || tkn_inject_run->settings.calls == TKN_CALLS_ALL)
         take_span(record, TKN_IN_CALLS);
@@ -65,6 +70,8 @@ static void take_device_event(const tkn_record *record)
     }
     if ((record->kind & (TKN_RECORD_WORK | TKN_RECORD_MEMORY)) && !seen_devices[record->device])
         seen_devices[record->device] = true;
+    if ((record->kind & TKN_RECORD_WORK) && record->end_ns > last_work_ns)
+        atomic_store_explicit(&last_work_ns, record->end_ns, memory_order_relaxed);
     tkn_encoder *encoder = tkn_journal_lock();
     if (!encoder)
         return;
@@ -77,6 +84,7 @@ void tkn_events_take(void *user, const tkn_record *record)
     switch (record->kind) {
     case TKN_RECORD_LOST:
         tkn_journal_add_lost((uint64_t)record->amount);
+        last_work_ns = tkn_clock_now_ns();
         break;
     case TKN_RECORD_CALL:
     case TKN_RECORD_TRIVIAL_CALL:

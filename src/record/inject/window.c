@@ -1,6 +1,5 @@
 #include "record/inject/window.h"
 
-#include <errno.h>
 #include <pthread.h>
 
 #include "base/clock.h"
@@ -13,7 +12,7 @@ static const int64_t longest_stop_ns = 5 * TKN_SECOND, longest_exit_ns = TKN_SEC
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool is_open, disarmed, unified;
-static _Atomic(int64_t) last_watched_ns;
+
 static tkn_member *member;
 static void *cupti;
 static tkn_recorder_client client;
@@ -97,7 +96,7 @@ static void leave(void)
 static void watch(tkn_moment moment, uint32_t correlation)
 {
     const tkn_run_settings *settings = &tkn_inject_run->settings;
-    const int cause = errno;
+
     const bool switches = moment == TKN_MOMENT_PROFILER_START || moment == TKN_MOMENT_PROFILER_STOP;
     if (switches && settings->follows_api && enter()) {
         follow_program(moment == TKN_MOMENT_PROFILER_START);
@@ -110,12 +109,8 @@ static void watch(tkn_moment moment, uint32_t correlation)
         apply();
         leave();
     }
-    if (!switches && is_open) {
-        const int64_t now_ns = tkn_clock_now_ns();
-        atomic_store_explicit(&last_watched_ns, now_ns, memory_order_relaxed);
-        tkn_sampler_note_call(correlation, now_ns);
-    }
-    errno = cause;
+    if (!switches && is_open)
+        tkn_sampler_note_call(correlation, tkn_clock_now_ns());
 }
 
 static void join(bool insists)
@@ -280,7 +275,7 @@ void tkn_window_publish(void)
 
 void tkn_window_finish(bool leaves)
 {
-    const int64_t start_ns = tkn_clock_now_ns(), watched_ns = last_watched_ns;
+    const int64_t start_ns = tkn_clock_now_ns();
     pthread_mutex_lock(&lock);
     now.wanted = false;
     now.over = true;
@@ -292,11 +287,10 @@ void tkn_window_finish(bool leaves)
     tkn_recorder_flush();
     if (leaves)
         drop_recorder();
-    if (tkn_inject_run->settings.calls != TKN_CALLS_NONE &&
-        watched_ns > tkn_events_last_call_ns() + TKN_SECOND)
+    if (tkn_events_stopped_arriving())
         tkn_journal_warn(
-            "process %d went on calling CUDA after its last record, so another tool in it "
-            "has taken CUPTI's records; they are missing from this trace",
+            "the last launches of process %d have no GPU work in this trace: another tool in it "
+            "took CUPTI's records, or they went into a graph that never ran",
             member->pid);
     now.state = TKN_STATE_ENDED;
     leave();

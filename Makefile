@@ -49,7 +49,7 @@ bench-overhead: $(if $(PREBUILT),,all)
 	@python3 benchmarks/overhead.py --build $(BUILD)
 
 # Needs 3 GB of disk, 12 GB of memory, and HolisticTraceAnalysis in python3 for that row.
-bench-reading: all
+bench-reading: with-tests
 	@python3 benchmarks/reading.py --build $(BUILD)
 
 lint: with-tests

@@ -129,10 +129,8 @@ def print_overheads(names: list[str], build: Path, sets: int, rounds: int) -> No
             step_ms = statistics.median(result[mode][name] for result in results) * 1e3
             ratios = sorted(result[mode][name] / result[mode]["bare"] for result in results)
             spread = f"{ratios[0]:.3f} to {ratios[-1]:.3f}"
-            print(
-                f"| {name} | {mode} | {step_ms:.3f} ms | {statistics.median(ratios):.3f}× | {spread} |",
-                flush=True,
-            )
+            middle = statistics.median(ratios)
+            print(f"| {name} | {mode} | {step_ms:.3f} ms | {middle:.3f}× | {spread} |", flush=True)
 
 
 def print_long_run(build: Path, parts: int) -> None:

@@ -18,7 +18,7 @@ from kineto import Truth, write_trace
 Command = list[str | Path]
 
 MB = 10**6
-OURS = "truekern report"
+OURS, OWN = "truekern report", "truekern report, .tkn"
 # Each ends without freeing its objects, which would only add to its time.
 JSON_LOAD = "import json, os, sys; kept = json.load(open(sys.argv[1])); os._exit(0)"
 NO_GC = "import gc; gc.disable(); "  # most of json.load's time can be the collector's
@@ -74,6 +74,25 @@ def checked_report(truekern: Path, trace: Path, truth: Truth) -> Command:
     return line
 
 
+def record_fake(build: Path, trace: Path, events: int) -> Truth:
+    """A recording of launches on the tests' stand-in for a GPU, whose kernels take 5 µs."""
+    fake = str(build.resolve() / "tests/libfake_gpu.so")
+    batches = events // 2000
+    line: Command = [
+        build / "truekern",
+        "profile",
+        "-o",
+        trace,
+        "--json",
+        "-",
+        build / "tests/program",
+    ]
+    steps = ["init", *["push=step", "launch=1000", "sync", "pop"] * batches]
+    variables = os.environ | {"TRUEKERN_DRIVER": fake, "TRUEKERN_CUPTI": fake}
+    summary = json.loads(subprocess.check_output([*line, *steps], env=variables))
+    return Truth(events=summary["events"], kernels=1000 * batches, kernel_ns=5_000_000 * batches)
+
+
 def print_cells(*cells: str) -> None:
     print(f"| {' | '.join(cells)} |", flush=True)
 
@@ -86,8 +105,8 @@ def print_row(reader: str, trace: Path, truth: Truth, cost: Cost, ours: Cost) ->
         f"{truth.events:,}",
         f"{cost.wall_s:.2f} s",
         f"{cost.cpu_s:.2f} s",
-        f"{cost.wall_s / ours.wall_s:.1f}×",
-        f"{cost.cpu_s / ours.cpu_s:.1f}×",
+        f"{cost.wall_s / ours.wall_s:.3g}×",
+        f"{cost.cpu_s / ours.cpu_s:.3g}×",
         f"{cost.peak_bytes / MB:.0f} MB",
         f"{cost.peak_bytes / size:.2f}",
     )
@@ -99,6 +118,7 @@ def main() -> None:
     parser.add_argument("--mb", type=int, nargs="+", default=[200, 600, 2000], help="file sizes")
     parser.add_argument("--hta-mb", type=int, default=200, help="the largest that HTA is given")
     parser.add_argument("--runs", type=int, default=3, help="the median of so many is shown")
+    parser.add_argument("--events", type=int, default=5_000_000, help="of the .tkn file")
     options = parser.parse_args()
     has_hta = importlib.util.find_spec("hta") is not None
     if not has_hta:
@@ -118,9 +138,14 @@ def main() -> None:
             }
             if has_hta and size_mb <= options.hta_mb:
                 commands["HTA"] = [sys.executable, "-c", HTA, trace]
+            files = dict.fromkeys(commands, (trace, truth))
+            if size_mb == max(options.mb):
+                own = Path(folder) / "run.tkn"
+                files[OWN] = own, record_fake(options.build, own, options.events)
+                commands[OWN] = checked_report(options.build / "truekern", *files[OWN])
             costs = measure(commands, options.runs)
             for name, cost in costs.items():
-                print_row(name, trace, truth, cost, costs[OURS])
+                print_row(name, *files[name], cost, costs[OURS])
 
 
 if __name__ == "__main__":

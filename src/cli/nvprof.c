@@ -39,7 +39,7 @@ typedef struct job {
     tkn_nvprof_log log;
     tkn_trace trace;
     size_t recorded; /* processes that started CUDA */
-    int exit_status;
+    int exit_status, signal;
 } job;
 
 static tkn_status choose_view(job *self)
@@ -116,7 +116,10 @@ static tkn_status print_results(job *self)
         TKN_TRY(self->log.file ? TKN_OK : tkn_nvprof_log_open(&self->log, 0));
         print_warnings(self);
     }
-    if (self->log.file && self->exit_status != 0)
+    if (self->log.file && self->signal)
+        tkn_nvprof_banner(self->log.file, -1, "Error: Application received signal %d",
+                          self->signal);
+    else if (self->log.file && self->exit_status != 0)
         tkn_nvprof_banner(self->log.file, -1, "Error: Application returned non-zero code %d",
                           self->exit_status);
     return TKN_OK;
@@ -201,7 +204,8 @@ static tkn_status record(job *self)
     };
     tkn_launch_outcome outcome = {0};
     const tkn_status status = tkn_launch_run(&launch, &self->trace, &outcome);
-    self->exit_status = outcome.pid ? outcome.exit_status : 0;
+    self->exit_status = outcome.exit_status;
+    self->signal = outcome.signal;
     free(command);
     return status;
 }

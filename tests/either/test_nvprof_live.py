@@ -95,6 +95,7 @@ def test_a_timeout_ends_a_server(gpu):
         f"nvprof --csv -t 1 --profile-from-start off {PROGRAM} init start serve", 143
     ).stderr
     assert counts(log)[GPU, "idle()"] >= 10
+    assert log.endswith("======== Error: Application received signal 15\n")
 
 
 def test_a_program_without_cuda(gpu):

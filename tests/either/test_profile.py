@@ -37,7 +37,7 @@ def test_every_kind_of_work_is_counted(profiler):
     (device,), (process,) = summary["devices"], summary["processes"]
     assert device["name"] and device["unlinked"] == 0
     assert process["command"].endswith("graph=3") and not process["cut"]
-    assert 0 < process["cpu_ns"] and process["duration_ns"] > 600e6
+    assert process["cpu_ns"] > 0 and process["duration_ns"] > 600e6
     assert (summary["lost_events"], summary["warnings"]) == (0, [])
     assert profiler.report(process["file"]) == summary
     shapes = "SELECT DISTINCT grid_x, grid_y, block_x, shared_bytes, registers > 0 FROM activities"

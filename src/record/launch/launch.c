@@ -215,7 +215,8 @@ tkn_status tkn_launch_run(const tkn_launch *launch, tkn_trace *trace, tkn_launch
                         other);
     TKN_TRY(tkn_run_create(&self.run, &descriptor, self.address));
     const tkn_status status = run_program(&self, trace);
-    *outcome = (tkn_launch_outcome){self.program.pid, self.program.exit_status};
+    *outcome =
+        (tkn_launch_outcome){self.program.pid, self.program.exit_status, self.program.signal};
     if (*self.scratch)
         remove_scratch(&self, trace);
     tkn_run_close(self.run);

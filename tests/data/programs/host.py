@@ -21,7 +21,8 @@ def stép():
 
 
 stép()
-deep = eval("lambda n: deep(n - 1) if n else time.sleep(0.4)")
+scope = {"sleep": time.sleep}
+deep = scope["deep"] = eval("lambda n: deep(n - 1) if n else sleep(0.4)", scope)
 deep(300)  # waits
 sum(range(20_000_000))  # works
 stép()

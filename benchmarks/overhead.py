@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 STEPS = {"eager": 50, "graph": 200}
-OURS = "truekern profile"
+OURS, FLOOR = "truekern profile", "GPU work alone"
 
 
 def make_steps() -> dict[str, Callable[[], object]]:
@@ -76,6 +76,9 @@ class Worker:
         if name.startswith(OURS):
             outputs = ["-o", f"{name}.tkn", "--json", f"{name}.json"]
             line = [str(build.resolve() / "truekern"), *name.split()[1:], *outputs, *line]
+        elif name == FLOOR:
+            no_calls = ["nvprof", "--quiet", "--profile-api-trace", "none"]
+            line = [str(build.resolve() / "truekern"), *no_calls, *line]
         self.process = subprocess.Popen(
             line, cwd=folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )
@@ -157,15 +160,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=Path("build"))
     parser.add_argument("--sets", type=int, default=10, help="of fresh processes")
-    parser.add_argument("--rounds", type=int, default=3, help="of turns within a set")
-    parser.add_argument("--parts", type=int, default=10, help="of the long run")
+    parser.add_argument("--rounds", type=int, default=2, help="of turns within a set")
+    parser.add_argument("--parts", type=int, default=9, help="of the long run")
     parser.add_argument("--also", action="append", default=[], help="options: --also=--torch")
     parser.add_argument("--serve", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.serve:
         serve(options.serve)
         return
-    names = ["bare", OURS, *(f"{OURS} {more}" for more in options.also), "Proton", "torch.profiler"]
+    ours = [OURS, *(f"{OURS} {more}" for more in options.also)]
+    names = ["bare", FLOOR, *ours, "Proton", "torch.profiler"]
     if options.sets:
         print_overheads(names, options.build, options.sets, options.rounds)
     if options.parts:

@@ -35,7 +35,7 @@ done
 declared=$(grep -v '^#' include/truekern/*.h | grep TKN_API | grep -oE 'tkn_\w+\(' | tr -d '(' | sort)
 exported=$(nm -D --defined-only "$build/libtruekern.so" | grep -oE ' T \w+' | cut -c4- | sort)
 [ "$declared" = "$exported" ] || fail "libtruekern's exports differ from its header"
-if readelf -d "$build/libtruekern_record.so" | grep NEEDED | grep -vE '\[lib(c|dl|pthread)\.so'; then
+if readelf -d "$build/libtruekern_record.so" | grep NEEDED | grep -vE '\[(lib(c|dl|pthread)\.so|ld-linux)'; then
     fail "libtruekern_record needs more than libc"
 fi
 

@@ -2,11 +2,15 @@
 
 import json
 import os
+import re
 import shlex
 import sqlite3
 import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).parent.parent
 BUILD = ROOT / os.environ.get("TRUEKERN_BUILD", "build")
@@ -84,6 +88,11 @@ class Machine:
 PROGRAM = shlex.quote(str(BUILD / "tests/program"))
 
 
+PYTHON = shlex.quote(sys.executable)
+needs_plain_build = pytest.mark.skipif("sanitize" in BUILD.name, reason="Python cannot load it")
+OLD_KERNEL = [int(part) for part in re.findall(r"\d+", os.uname().release)[:2]] < [5, 10]
+
+
 def row(document, table, name):
     (found,) = [row for row in document[table] if row["name"] == name]
     return found
@@ -119,9 +128,9 @@ class Profiler:
     def run(self, line, status=0, **options):
         return self.machine.run(line, status, cwd=self.folder, **options)
 
-    def start(self, options, steps):
+    def start(self, options, steps, **more):
         line = f"profile -o run.tkn --json summary.json {options} {PROGRAM} {steps}"
-        return self.machine.start(line, cwd=self.folder)
+        return self.machine.start(line, cwd=self.folder, **more)
 
     def command(self, line, status=0, **options):
         """The summary, and what the program printed."""

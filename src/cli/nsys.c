@@ -163,6 +163,7 @@ static tkn_status choose(const settings *self, tkn_launch *launch, tkn_text *out
     run->unified = self->unified == YES;
     run->calls = self->all_calls == YES ? TKN_CALLS_ALL : TKN_CALLS_THAT_MATTER;
     run->keeps_files = self->force != YES;
+    run->replaces_anything = self->force == YES;
     TKN_TRY(choose_window(self, launch));
     TKN_TRY(choose_output(self, output));
     launch->output = tkn_text_get(output);

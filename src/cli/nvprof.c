@@ -181,6 +181,7 @@ static tkn_run_settings choose_recording(const job *self)
         .no_unified = chosen->unified == OFF,
         .cpu = kept && chosen->cpu == ON,
         .keeps_files = !chosen->force,
+        .replaces_anything = chosen->force,
     };
 }
 

@@ -2,11 +2,9 @@
 
 #include <signal.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "base/file.h"
 #include "cli/summary.h"
-#include "trace/formats/formats.h"
 
 typedef struct settings {
     const char *output, *json, *range;
@@ -77,23 +75,7 @@ tkn_status tkn_cli_choose_range(tkn_run_settings *run, const char *range)
     return TKN_OK;
 }
 
-/* `profile -o train.py ...` is a slip that must not cost the script. */
-static tkn_status check_replaceable(const char *path)
-{
-    struct stat about;
-    char head[8];
-    FILE *file = stat(path, &about) == 0 && S_ISREG(about.st_mode) ? fopen(path, "rbe") : NULL;
-    if (!file)
-        return TKN_OK;
-    const size_t length = fread(head, 1, sizeof head, file);
-    fclose(file);
-    return length == 0 || tkn_is_tkn(head, length)
-               ? TKN_OK
-               : TKN_FAIL(TKN_ERROR_INPUT, "-o would replace %s, which is not a recording of ours",
-                          path);
-}
-
-static tkn_status choose(settings *self)
+static tkn_status choose(settings *self, const tkn_words *words)
 {
     tkn_run_settings *run = &self->run;
     if ((self->capture != ALWAYS) + (self->range != NULL) + (run->delay_ns > 0) > 1)
@@ -104,18 +86,20 @@ static tkn_status choose(settings *self)
                         "--kill needs --duration or --once, which say when the capture is over");
     if (self->json && tkn_file_same(self->json, self->output))
         return TKN_FAIL(TKN_ERROR_INPUT, "--json and -o both name %s", self->json);
+    TKN_EACH (word, words)
+        if (self->json && tkn_file_same(self->json, *word) && strcmp(self->json, "-") != 0)
+            return TKN_FAIL(TKN_ERROR_INPUT,
+                            "--json would replace %s, which is part of the command", self->json);
     run->paused = self->capture != ALWAYS || run->delay_ns > 0;
     run->follows_api = self->capture == API;
     run->calls = self->all_calls ? TKN_CALLS_ALL : TKN_CALLS_THAT_MATTER;
-    if (self->range)
-        TKN_TRY(tkn_cli_choose_range(run, self->range));
-    return check_replaceable(self->output);
+    return self->range ? tkn_cli_choose_range(run, self->range) : TKN_OK;
 }
 
 static int run(void *chosen, const tkn_words *words)
 {
     settings *self = chosen;
-    const tkn_status status = choose(self);
+    const tkn_status status = choose(self, words);
     const tkn_launch launch = {
         .output = self->output, .settings = self->run, .kill_signal = self->kill ? SIGTERM : 0};
     return status == TKN_OK ? tkn_cli_profile(launch, words, true, self->json)

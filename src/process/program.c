@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -43,6 +45,45 @@ static void become(const tkn_program *program, int failures)
     _exit(write(failures, &cause, sizeof cause) > 0 ? EXIT_SUCCESS : EXIT_FAILURE);
 }
 
+/* Nothing tells a signal to the group from one to us alone, except that this child gets it too. It
+ * drops our name, so that `pkill truekern` does not look like the former. */
+static void start_witness(tkn_program *program)
+{
+    void *shared = mmap(NULL, NSIG * sizeof(int64_t), PROT_READ | PROT_WRITE,
+                        MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (shared == MAP_FAILED)
+        return;
+    program->witnessed_ns = shared;
+    const pid_t parent = getpid();
+    if ((program->witness = fork()) != 0)
+        return;
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    prctl(PR_SET_NAME, "signal-witness");
+    memset(program_invocation_name, ' ', strlen(program_invocation_name));
+    const sigset_t watched = watched_signals();
+    for (int number; getppid() == parent;)
+        if ((number = sigwaitinfo(&watched, NULL)) > 0)
+            program->witnessed_ns[number] = tkn_clock_now_ns();
+    _exit(EXIT_SUCCESS);
+}
+
+static void end_witness(const tkn_program *program)
+{
+    if (program->witness > 0 && kill(program->witness, SIGKILL) == 0)
+        waitpid(program->witness, NULL, 0);
+    if (program->witnessed_ns)
+        munmap(program->witnessed_ns, NSIG * sizeof(int64_t));
+}
+
+static bool reached_program(const tkn_program *program, int number)
+{
+    if (program->witness <= 0 || getpgid(program->pid) != getpgrp())
+        return false;
+    const int64_t now_ns = tkn_clock_now_ns();
+    tkn_clock_sleep(50 * TKN_MS);
+    return program->witnessed_ns[number] > now_ns - 200 * TKN_MS;
+}
+
 tkn_status tkn_program_start(tkn_program *program)
 {
     int ends[2];
@@ -60,6 +101,8 @@ tkn_status tkn_program_start(tkn_program *program)
     close(ends[1]);
     const bool failed = program->pid < 0 || read(ends[0], &cause, sizeof cause) > 0;
     close(ends[0]);
+    if (!failed && program->has_witness)
+        start_witness(program);
     if (!failed)
         return TKN_OK;
     if (program->pid > 0)
@@ -79,6 +122,7 @@ static bool reap(tkn_program *program)
     program->exit_status = program->signal ? SIGNAL_STATUS + program->signal : WEXITSTATUS(status);
     program->cpu_ns = (usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) * TKN_SECOND +
                       (usage.ru_utime.tv_usec + usage.ru_stime.tv_usec) * TKN_US;
+    end_witness(program);
     /* These were meant for the program. */
     const sigset_t watched = watched_signals();
     while (sigtimedwait(&watched, NULL, &(struct timespec){0}) > 0)
@@ -96,7 +140,7 @@ bool tkn_program_wait(tkn_program *program, int64_t timeout_ns)
         const int number = sigtimedwait(&watched, &about, timeout_ns ? &timeout : NULL);
         /* What a terminal sends goes to the whole group, so the program has it already. */
         if (number > 0 && number != SIGCHLD && about.si_code <= SI_USER &&
-            about.si_pid != program->pid)
+            about.si_pid != program->pid && !reached_program(program, number))
             kill(program->pid, number);
         if (reap(program))
             return true;

@@ -12,10 +12,13 @@ typedef struct tkn_program {
     char *const *command;   /* ended by NULL; looked up on PATH */
     char *const *variables; /* NAME=VALUE, added to ours; ended by NULL, or NULL */
     int input, output;      /* descriptors; 0 keeps ours */
+    bool has_witness;       /* a signal to the whole group is then not passed on as well */
 
     pid_t pid;
     int signal, exit_status; /* the status is as a shell gives it */
     int64_t cpu_ns;          /* with that of the children it waited for */
+    pid_t witness;
+    _Atomic(int64_t) *witnessed_ns; /* when it last got each signal */
     sigset_t mask;
     void (*on_child)(int);
 } tkn_program;

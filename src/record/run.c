@@ -12,6 +12,7 @@
 
 #include "base/clock.h"
 #include "base/pattern.h"
+#include "trace/formats/tkn/format.h"
 
 #define MEMORY_NAME "truekern-run"
 static const uint64_t layout = UINT64_C(0x746B6E01) << 32 | sizeof(tkn_run);
@@ -32,7 +33,11 @@ tkn_status tkn_run_create(tkn_run **run, int *descriptor, char address[PATH_MAX]
         return TKN_FAIL(TKN_ERROR_INPUT,
                         "files are limited to %zu bytes (ulimit -f), which is too few to record",
                         bytes);
-    *descriptor = memfd_create(MEMORY_NAME, MFD_CLOEXEC);
+    /* It must not take the number of a standard stream that is closed. */
+    const int first = memfd_create(MEMORY_NAME, MFD_CLOEXEC);
+    *descriptor = first < 0 ? first : fcntl(first, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    if (first >= 0)
+        close(first);
     if (*descriptor < 0 || ftruncate(*descriptor, (off_t)bytes) != 0 ||
         !(*run = map(*descriptor))) {
         const int cause = errno;
@@ -165,6 +170,17 @@ static void insert_part(tkn_member *member, const char *prefix, int64_t number)
              (long long)number, before + stem);
 }
 
+bool tkn_run_may_replace(const char *path)
+{
+    char head[4];
+    const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor < 0)
+        return true;
+    const ssize_t got = read(descriptor, head, sizeof head);
+    close(descriptor);
+    return got == 0 || (got == sizeof head && memcmp(head, TKN_FILE_MARK, sizeof head) == 0);
+}
+
 static bool is_taken(const tkn_run *run, const tkn_member *member)
 {
     const int64_t deadline_ns = tkn_clock_now_ns() + TKN_SECOND;
@@ -174,7 +190,9 @@ static bool is_taken(const tkn_run *run, const tkn_member *member)
         if (strncmp(other->path, member->path, sizeof other->path) == 0)
             return true;
     }
-    return run->settings.keeps_files && access(member->path, F_OK) == 0;
+    return run->settings.keeps_files
+               ? access(member->path, F_OK) == 0
+               : !run->settings.replaces_anything && !tkn_run_may_replace(member->path);
 }
 
 static void expand_name(const tkn_run *run, tkn_member *member)

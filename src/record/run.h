@@ -32,7 +32,8 @@ typedef struct tkn_run_settings {
     bool no_nvtx, no_stacks, no_unified;
     bool unified; /* from the start, rather than from the first managed allocation */
     bool cpu, torch;
-    bool keeps_files; /* never replace one */
+    bool keeps_files;       /* never replace one */
+    bool replaces_anything; /* and not only an older recording */
 } tkn_run_settings;
 
 typedef enum tkn_member_state {
@@ -82,6 +83,9 @@ bool tkn_member_is_alive(const tkn_member *member);
 
 /* Turns capture on or off, and waits for the living members. False when one did not answer. */
 bool tkn_run_request(tkn_run *run, bool on);
+
+/* Whether the file is absent, empty or a recording. */
+bool tkn_run_may_replace(const char *path);
 
 /* Takes a place for this process, and a file name that no other member has. NULL when full. */
 tkn_member *tkn_run_join(tkn_run *run, pid_t pid);

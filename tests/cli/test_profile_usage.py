@@ -1,9 +1,11 @@
 """The commands that run a program: their refusals, their outputs, and troubles with CUPTI."""
 
 import json
+import os
+import signal
 
 import pytest
-from programs import PROGRAM, kernels, warned
+from programs import OLD_KERNEL, PROGRAM, kernels, warned
 
 WORK = f"{PROGRAM} init launch=3 sync"
 
@@ -15,6 +17,8 @@ WORK = f"{PROGRAM} init launch=3 sync"
         ("profile ./absent", "cannot run './absent': No such file"),
         ("profile -o absent/run.tkn RUN", "cannot write"),
         ("profile -o script.py RUN", "not a recording of ours"),
+        ("profile -o %q{NAME} RUN", "not a recording of ours"),
+        ("profile --json script.py RUN script.py", "part of the command"),
         ("profile -o /dev/full RUN", "not a regular file"),
         ("profile -o - RUN", "a file or a folder"),
         ("profile -o %z RUN", "%"),
@@ -35,7 +39,7 @@ WORK = f"{PROGRAM} init launch=3 sync"
 def test_a_refusal_comes_before_the_program_runs(fake_profiler, line, words):
     script = fake_profiler.folder / "script.py"
     script.write_text("precious")
-    done = fake_profiler.run(line.replace("RUN", f"{PROGRAM} print=ran"), 2)
+    done = fake_profiler.but(NAME="script.py").run(line.replace("RUN", f"{PROGRAM} print=ran"), 2)
     assert words in done.stderr and done.stdout == ""
     assert list(fake_profiler.folder.iterdir()) == [script] and script.read_text() == "precious"
 
@@ -123,3 +127,41 @@ def test_pytorchs_names_become_operators(fake_profiler):
         2,
     )
     assert fake_profiler.steps(steps)["operators"] == []
+
+
+@pytest.mark.skipif(OLD_KERNEL, reason="this kernel cannot part a thread's descriptors")
+def test_the_programs_descriptors_and_blocked_signals_are_its_own(fake_profiler):
+    assert kernels(fake_profiler.steps("init block=100 launch=1 sync recycle=1000", "--cpu")) == 1
+
+
+def test_work_from_an_exit_handler_is_told(fake_profiler):
+    assert warned(fake_profiler.steps("late init launch=1 sync"), "too late to be recorded")
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+def test_a_signal_arrives_once(fake_profiler, send):
+    with fake_profiler.start("", "sleep=100 count", start_new_session=True) as launcher:
+        assert launcher.stdout.readline() == "ready\n"
+        send(launcher.pid, signal.SIGINT)
+        assert launcher.stdout.readline() == "1 signals\n"
+        launcher.communicate(timeout=60)
+
+
+def test_kill_reaches_a_program_inside_a_script(fake_profiler):
+    line = f"--duration 300ms --kill sh -c '{PROGRAM} init serve; echo'"
+    assert kernels(fake_profiler.command(line, 143)[0]) > 0
+
+
+def test_notices_to_a_closed_stream_harm_nothing(fake_profiler):
+    line = f"--duration 200ms sh -c '{PROGRAM} init serve=600; {WORK}'"
+    summary, _ = fake_profiler.command(line, preexec_fn=lambda: os.close(2))
+    assert len(summary["processes"]) == 2
+
+
+def test_earlier_runs_files_are_pointed_out_and_others_spared(fake_profiler):
+    assert fake_profiler.run(f"profile -o ranks/ {WORK}").stderr == ""
+    assert "earlier runs (1)" in fake_profiler.run(f"profile -o ranks/ {WORK}").stderr
+    fake_profiler.run(f"profile -o a.tkn {WORK}")
+    (fake_profiler.folder / "a.rank0.tkn").write_text("precious")
+    assert "an earlier run's" in fake_profiler.but(RANK=0).run(f"profile -o a.tkn {WORK}").stderr
+    assert (fake_profiler.folder / "a.rank0.tkn").read_text() == "precious"

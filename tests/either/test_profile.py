@@ -1,15 +1,25 @@
 """What `truekern profile` records of a program whose every step is known."""
 
 import shlex
-import sys
 from pathlib import Path
 
 import pytest
-from programs import BUILD, DATA, PROGRAM, ROOT, calls, kernels, line_of, row, warned
+from programs import (
+    BUILD,
+    DATA,
+    OLD_KERNEL,
+    PROGRAM,
+    PYTHON,
+    ROOT,
+    calls,
+    kernels,
+    line_of,
+    needs_plain_build,
+    row,
+    warned,
+)
 
 SOURCE = ROOT / "tests/helpers/program.c"
-PYTHON = shlex.quote(sys.executable)
-sanitized = pytest.mark.skipif("sanitize" in BUILD.name, reason="Python cannot load this build")
 
 
 def line(words):
@@ -88,7 +98,7 @@ def test_threads(profiler):
 
 def test_native_call_sites_and_idle_places(profiler):
     steps = "init alloc=64 launch=1 sync=3 sleep=400 spin=400 launch=1 sync"
-    summary = profiler.steps(steps)
+    summary = profiler.steps(steps, "--cpu" if OLD_KERNEL else "")
     sites, idle = own(summary["call_sites"]), own(summary["idle_places"])
     assert sites[line("sync")]["calls"] == 4
     assert sites[line("allocation")]["name"] == "cuMemAlloc"
@@ -111,7 +121,7 @@ def test_cpu_time_by_module_covers_threads_that_launch_nothing(profiler):
     assert summary["call_sites"] == []
 
 
-@sanitized
+@needs_plain_build
 def test_python_lines_and_garbage_collection(profiler):
     script = DATA / "programs/host.py"
     summary, _ = profiler.command(f"{PYTHON} {script}")

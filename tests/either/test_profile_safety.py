@@ -5,7 +5,7 @@ import resource
 import signal
 
 import pytest
-from programs import PROGRAM, kernels, warned
+from programs import DATA, OLD_KERNEL, PROGRAM, PYTHON, calls, kernels, needs_plain_build, warned
 
 
 @pytest.mark.parametrize("ending, status", [("quit=5", 5), ("raise=9", 137), ("raise=11", 139)])
@@ -49,7 +49,9 @@ def test_a_program_that_execs_gets_a_second_file(profiler):
 
 
 def test_sampling_interrupts_no_wait(profiler):
-    assert kernels(profiler.steps("init launch=1 sync nap=1500", "--cpu")) == 1
+    assert (
+        kernels(profiler.steps("init launch=1 sync nap=1500", "" if OLD_KERNEL else "--cpu")) == 1
+    )
 
 
 def test_a_signal_reaches_the_program_which_exits_from_its_handler(profiler):
@@ -80,3 +82,16 @@ def test_the_recording_goes_on_without_its_launcher(profiler):
         (profiler.folder / "go").touch()
         launcher.communicate(timeout=60)
     assert (kernels(profiler.report()), profiler.report()["warnings"]) == (7, [])
+
+
+@needs_plain_build
+@pytest.mark.parametrize("way, status", [("interrupt", 130), ("worker", 0), ("imports", 0)])
+def test_python_ends_with_a_whole_recording(profiler, way, status):
+    summary, _ = profiler.command(f"{PYTHON} {DATA / 'programs/endings.py'} {way}", status)
+    assert (calls(summary, "activities"), summary["warnings"]) == ({"[CUDA memset]": 1}, [])
+
+
+@needs_plain_build
+def test_hooks_that_come_late_are_told(profiler):
+    summary, _ = profiler.command(f"{PYTHON} {DATA / 'programs/endings.py'} thread")
+    assert warned(summary, "main thread was waiting")

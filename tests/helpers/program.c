@@ -227,6 +227,46 @@ STEP(domain)
     do_sync(NULL, 1);
 }
 
+static void launch_late(void)
+{
+    do_launch(NULL, 1);
+}
+
+static volatile sig_atomic_t signal_count;
+
+static void count_signal(int number)
+{
+    signal_count++;
+}
+
+/* Prints how many SIGINTs came, once the first has and a while has passed. */
+STEP(count)
+{
+    signal(SIGINT, count_signal);
+    puts("ready");
+    for (int waits = 0; waits<50; waits += signal_count> 0)
+        usleep(10000);
+    printf("%d signals\n", signal_count);
+}
+
+/* Fails if the lowest free descriptor is ever taken from it. */
+STEP(recycle)
+{
+    for (const long long end_ms = clock_ms(CLOCK_MONOTONIC) + number;
+         clock_ms(CLOCK_MONOTONIC) < end_ms;)
+        check(close(0) != 0 || open("/dev/null", O_RDONLY) != 0, "open");
+}
+
+/* Fails if a signal that it would wait for comes from the profiler. */
+STEP(block)
+{
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, NULL);
+    do_spin(NULL, number);
+    check(sigtimedwait(&all, NULL, &(struct timespec){0}) > 0, "sigtimedwait");
+}
+
 static void on_signal(int number)
 {
     exit(number); /* NOLINT(bugprone-signal-handler): programs do this */
@@ -243,6 +283,7 @@ STEP(stop) { CALL(cuProfilerStop); }
 STEP(print) { puts(text); }
 STEP(chdir) { check(chdir(text) != 0, "chdir"); }
 STEP(touch) { check(close(creat(text, 0600)) != 0, "creat"); }
+STEP(late) { atexit(launch_late); }
 STEP(end) { exit(0); }
 STEP(exit) { exit((int)number); }
 STEP(quit) { _exit((int)number); }
@@ -260,7 +301,7 @@ static const struct {
     ENTRY(fork), ENTRY(wait), ENTRY(reopen), ENTRY(domain), ENTRY(push), ENTRY(pop), ENTRY(mark),
     ENTRY(begin), ENTRY(finish), ENTRY(start), ENTRY(stop), ENTRY(print), ENTRY(chdir), ENTRY(end),
     ENTRY(exit), ENTRY(quit), ENTRY(raise), ENTRY(handle), ENTRY(exec), ENTRY(touch),
-    ENTRY(event), {NULL},
+    ENTRY(event), ENTRY(late), ENTRY(count), ENTRY(recycle), ENTRY(block), {NULL},
 };
 /* clang-format on */
 

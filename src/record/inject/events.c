@@ -9,11 +9,16 @@
 #include "trace/trace.h"
 
 static atomic_bool seen_devices[TKN_MOST_DEVICES];
-static _Atomic(int64_t) last_launch_ns, last_work_ns;
+static _Atomic(int64_t) last_launch_ns, last_submit_ns, last_work_ns;
 
 bool tkn_events_saw_device(unsigned device)
 {
     return device < TKN_MOST_DEVICES && seen_devices[device];
+}
+
+int64_t tkn_events_last_submit_ns(void)
+{
+    return last_submit_ns;
 }
 
 bool tkn_events_stopped_arriving(void)
@@ -36,8 +41,10 @@ static void take_call(const tkn_record *record)
     if (api == TKN_API_LAUNCH && !(record->flags & TKN_SPAN_FAILED) &&
         !strstr(record->name, "HostFunc"))
         atomic_store_explicit(&last_launch_ns, record->end_ns, memory_order_relaxed);
-    if (api == TKN_API_LAUNCH || api == TKN_API_COPY || api == TKN_API_MEMSET)
+    if (api == TKN_API_LAUNCH || api == TKN_API_COPY || api == TKN_API_MEMSET) {
+        atomic_store_explicit(&last_submit_ns, record->end_ns, memory_order_relaxed);
         tkn_sampler_note_launch((pid_t)record->thread, record->end_ns);
+    }
     if (record->kind == TKN_RECORD_CALL || tkn_inject_run->settings.calls == TKN_CALLS_ALL)
         take_span(record, TKN_IN_CALLS);
 }

@@ -6,9 +6,11 @@
 #include "base/clock.h"
 #include "base/embed.h"
 #include "device/library.h"
+#include "record/inject/events.h"
 #include "record/inject/inject.h"
 #include "record/inject/journal.h"
 #include "record/inject/window.h"
+#include "record/inject/writer.h"
 
 TKN_EMBED(tkn_hooks_source, "record/inject/hooks.py");
 
@@ -31,12 +33,12 @@ enum { METH_VARARGS = 1, PY_FILE_INPUT = 257 };
     X(void *, Py_CompileString, const char *, const char *, int)                                 \
     X(void *, PyEval_EvalCode, void *, void *, void *) X(void, PyErr_Clear, void)                \
     X(int, PyErr_ExceptionMatches, void *) X(void *, PyObject_CallFunction, void *, const char *, ...) \
-    X(void *, PyDict_GetItemString, void *, const char *)
+    X(void *, PyDict_GetItemString, void *, const char *) X(int, Py_AtExit, void (*)(void))
 /* clang-format on */
 
 #define DECLARE(type, name, ...) static type (*name)(__VA_ARGS__);
 FUNCTIONS(DECLARE)
-static void **PyExc_Exception;
+static pid_t asking_thread;
 
 static void note_collection(bool starts)
 {
@@ -61,6 +63,8 @@ static void *tell(void *self, void *arguments)
         return NULL;
     else if (strcmp(word, "yield") == 0)
         tkn_window_yield(text);
+    else if (strcmp(word, "settle") == 0)
+        tkn_writer_settle();
     else if (strcmp(word, "resume") == 0)
         tkn_window_resume();
     else
@@ -68,8 +72,27 @@ static void *tell(void *self, void *arguments)
     return Py_BuildValue("");
 }
 
+/* Any other is the program's, from a signal handler that ran in the midst of our code. */
+static bool is_our_exception(void)
+{
+    static const char *const names[] = {"PyExc_SyntaxError",    "PyExc_ImportError",
+                                        "PyExc_AttributeError", "PyExc_TypeError",
+                                        "PyExc_RecursionError", "PyExc_MemoryError"};
+    for (size_t i = 0; i < TKN_COUNT(names); i++) {
+        void **type = dlsym(RTLD_DEFAULT, names[i]);
+        if (type && PyErr_ExceptionMatches(*type))
+            return true;
+    }
+    return false;
+}
+
 static int run_hooks(void *unused)
 {
+    /* Python ends by SIGINT, and not by exit, after a KeyboardInterrupt. */
+    Py_AtExit(tkn_writer_settle);
+    if (tkn_events_last_submit_ns() > 0 && tkn_inject_thread() != asking_thread)
+        tkn_journal_warn("Python's main thread was waiting while another used the GPU; garbage "
+                         "collection is recorded only from when it ran again");
     static method tell_method = {"truekern", tell, METH_VARARGS};
     void *globals =
         Py_BuildValue("{sOss}", "__builtins__", PyEval_GetBuiltins(), "__name__", "truekern_hooks");
@@ -85,8 +108,7 @@ static int run_hooks(void *unused)
     void *const made[] = {done, loaded, code, globals};
     for (size_t i = 0; i < TKN_COUNT(made); i++)
         Py_DecRef(made[i]);
-    /* A KeyboardInterrupt is the program's. */
-    if (installed || !PyErr_ExceptionMatches(*PyExc_Exception))
+    if (installed || !is_our_exception())
         return installed ? 0 : -1;
     PyErr_Clear();
     tkn_journal_warn(
@@ -97,7 +119,8 @@ static int run_hooks(void *unused)
 void tkn_hooks_install(void)
 {
 #define BIND(type, name, ...) &&(name = dlsym(RTLD_DEFAULT, #name))
-    const bool bound = (PyExc_Exception = dlsym(RTLD_DEFAULT, "PyExc_Exception")) FUNCTIONS(BIND);
+    const bool bound = true FUNCTIONS(BIND);
+    asking_thread = tkn_inject_thread();
     const bool asked = bound && Py_IsInitialized() && Py_AddPendingCall(run_hooks, NULL) == 0;
     if (!asked && tkn_inject_run->settings.torch)
         tkn_journal_warn("--torch has no effect on a program that is not Python");

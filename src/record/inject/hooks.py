@@ -24,6 +24,7 @@ class AfterImport:
 
     def __init__(self, hooks: dict[str, Callable[[], None]]) -> None:
         self.hooks = hooks
+        self.asking: set[tuple[int, str]] = set()  # another finder may ask us in turn
 
     def run_ready(self, loaded: str = "") -> None:
         for name in list(self.hooks):
@@ -35,10 +36,15 @@ class AfterImport:
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         # A module that was half imported when CUDA started is caught at the next import.
         self.run_ready()
-        if name not in self.hooks:
+        question = threading.get_ident(), name
+        if name not in self.hooks or question in self.asking:
             return None
-        others = (finder for finder in sys.meta_path if finder is not self)
-        spec: Any = next(filter(None, (f.find_spec(name, path, target) for f in others)), None)
+        self.asking.add(question)
+        try:
+            finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
+            spec: Any = next(filter(None, (f.find_spec(name, path, target) for f in finders)), None)
+        finally:
+            self.asking.discard(question)
         if type(getattr(spec, "loader", None)).__name__ == "SourceFileLoader":
             execute = spec.loader.exec_module
 
@@ -193,6 +199,13 @@ def install(tell: Function, wants_operators: int, cupti: bytes | None) -> None:
         if "torch" not in sys.modules:
             tell("warn", "--torch has no effect on a program that does not import torch")
 
+    @contextmanager
+    def settling() -> Iterator[None]:
+        tell("settle")
+        yield
+
+    # multiprocessing's forked workers end so.
+    surround(["os"], "_exit", settling)
     gc.callbacks.append(tell)
     if wants_operators:
         atexit.register(miss_torch)

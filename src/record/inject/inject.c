@@ -21,7 +21,7 @@ tkn_run *tkn_inject_run;
 
 static atomic_bool started;
 static _Thread_local pid_t own_id;
-static _Atomic(pid_t) our_threads[2];
+static _Atomic(pid_t) our_threads[3];
 static atomic_uint our_thread_count;
 
 pid_t tkn_inject_thread(void)
@@ -29,14 +29,18 @@ pid_t tkn_inject_thread(void)
     return own_id ? own_id : (own_id = gettid());
 }
 
-void tkn_inject_claim_thread(void)
+void tkn_inject_claim_thread(bool opens_files)
 {
+    enum { CLOSE_RANGE = 436, UNSHARE = 2 }; /* older headers lack them */
+    if (opens_files)
+        syscall(CLOSE_RANGE, 0, ~0U, UNSHARE);
     our_threads[our_thread_count++ % TKN_COUNT(our_threads)] = gettid();
 }
 
 bool tkn_inject_owns_thread(pid_t thread)
 {
-    return thread && (thread == our_threads[0] || thread == our_threads[1]);
+    return thread &&
+           (thread == our_threads[0] || thread == our_threads[1] || thread == our_threads[2]);
 }
 
 bool tkn_inject_spawn(void *(*loop)(void *), const char *name)

@@ -18,6 +18,8 @@ pid_t tkn_inject_thread(void);
 
 bool tkn_inject_spawn(void *(*loop)(void *), const char *name);
 
-/* Tells the threads that tkn_inject_spawn made from the program's. Each first calls `claim`. */
-void tkn_inject_claim_thread(void);
+/* Each of our threads calls this first. One that `opens_files` gets a table of descriptors of its
+ * own where the kernel can, so that it never takes or closes a number that the program counts on.
+ */
+void tkn_inject_claim_thread(bool opens_files);
 bool tkn_inject_owns_thread(pid_t thread);

@@ -33,7 +33,7 @@ static launcher launchers[MOST_LAUNCHERS];
 static _Atomic(int64_t) last_launch_ns;
 
 static atomic_bool has_stacks;
-static bool has_python;
+static bool has_python, signals_threads;
 static _Atomic(int64_t) paid_at_ns; /* when the time spent on call sites is paid off */
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* for these two and record/stacks */
@@ -80,6 +80,8 @@ void tkn_sampler_note_call(uint32_t correlation, int64_t now_ns)
     const int64_t weight = debt_ns > 0 ? 1 + debt_ns / debt_for_each_skip_ns : 1;
     if (!has_stacks || next_random() % (uint64_t)weight != 0)
         return;
+    int cancels;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancels);
     pthread_mutex_lock(&lock);
     begin_sample(TKN_SAMPLE_CALL, tkn_inject_thread(), now_ns, weight);
     sample.correlation = correlation;
@@ -92,6 +94,7 @@ void tkn_sampler_note_call(uint32_t correlation, int64_t now_ns)
     const int64_t cost_ns = end_ns - now_ns < TKN_MS ? end_ns - now_ns : TKN_MS;
     paid_at_ns = (paid_at_ns > fullest_ns ? paid_at_ns : fullest_ns) + cost_ns * SHARE;
     pthread_mutex_unlock(&lock);
+    pthread_setcancelstate(cancels, NULL);
     tkn_journal_add_overhead("Call site sample", now_ns, end_ns);
 }
 
@@ -159,12 +162,13 @@ static void sample_waiting(pid_t thread, int64_t now_ns, int64_t weight_ns)
     char before[256], after[sizeof before];
     tkn_thread_read(thread, "syscall", before, sizeof before);
     const char state = *before ? 0 : state_of(thread);
-    if (*before == 'r' || (!*before && (!state || state == 'R')))
+    const bool runs = *before == 'r' || state == 'R';
+    if ((runs && signals_threads) || (!*before && !state))
         return;
     const char *pc = strrchr(before, ' '),
                *sp = pc ? memrchr(before, ' ', (size_t)(pc - before)) : NULL;
     pthread_mutex_lock(&lock);
-    begin_sample(TKN_SAMPLE_WAITING, thread, now_ns, weight_ns);
+    begin_sample(runs ? TKN_SAMPLE_RUNNING : TKN_SAMPLE_WAITING, thread, now_ns, weight_ns);
     if (sp) {
         scratch.pc = strtoull(pc, NULL, 16);
         scratch.sp = strtoull(sp, NULL, 16);
@@ -207,7 +211,8 @@ static void sample_round(int64_t now_ns, int64_t weight_ns)
         const pid_t thread = thread_of(&launchers[i], false);
         if (thread) {
             sample_waiting(thread, now_ns, weight_ns);
-            tkn_ticks_want(thread, true);
+            if (signals_threads)
+                tkn_ticks_want(thread, true);
         }
     }
     if (tkn_inject_run->settings.cpu && rounds++ % ROUNDS_FOR_EACH_LIST == 0)
@@ -219,7 +224,7 @@ static void sample_round(int64_t now_ns, int64_t weight_ns)
 
 static void *sample_until_the_end(void *unused)
 {
-    tkn_inject_claim_thread();
+    tkn_inject_claim_thread(true);
     bool warned = false;
     for (int64_t last_ns = tkn_clock_now_ns(); !tkn_journal_is_closed();) {
         /* Uneven, so as not to fall into step with the program's loop. */
@@ -254,6 +259,7 @@ void tkn_sampler_start(void)
             "Python's lines were not sampled, which needs CPython 3.10 to 3.14 with the GIL");
     has_python = python == TKN_PYTHON_READABLE;
     has_stacks = !settings->no_stacks;
+    signals_threads = settings->cpu || tkn_ticks_are_harmless();
     launchers[0].thread = tkn_inject_thread();
     tkn_inject_spawn(sample_until_the_end, "truekern-sample");
 }

@@ -4,11 +4,11 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/syscall.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "record/inject/usage.h"
-#include "record/stacks/peek.h"
 
 /* Few programs use it, and by default it is ignored, so one that comes late or after an exec is
  * harmless. */
@@ -18,24 +18,17 @@ enum { FREE, FILLING, READY };
 typedef struct timer {
     pid_t thread;
     int id; /* -1 until it is set */
-    bool has_stack, wanted, wants_stack;
+    bool has_stack, wanted, wants_stack, takes_signal;
+    int64_t checked_cpu_ns;
 } timer;
 
 static TKN_VEC(timer) timers;
 static tkn_tick ticks[MOST_WAITING];
 
-/* Older kernels can signal a thread that has just entered a system call, and SA_RESTART does not
- * cover sleep or poll. The call has not begun to wait, so making it again loses nothing. */
-static void undo_interruption(ucontext_t *context)
+bool tkn_ticks_are_harmless(void)
 {
-#ifdef __x86_64__
-    greg_t *saved = context->uc_mcontext.gregs;
-    unsigned char code[7]; /* mov $NUMBER, %eax; syscall */
-    if (saved[REG_RAX] == -EINTR &&
-        tkn_peek((uintptr_t)saved[REG_RIP] - sizeof code, code, sizeof code) && code[0] == 0xB8 &&
-        memcmp(code + 3, "\0\0\x0F\x05", 4) == 0)
-        saved[REG_RIP] -= (greg_t)sizeof code;
-#endif
+    struct utsname system;
+    return uname(&system) == 0 && strverscmp(system.release, "5.10") >= 0;
 }
 
 static void on_tick(int number, siginfo_t *about, void *context)
@@ -56,7 +49,7 @@ static void on_tick(int number, siginfo_t *about, void *context)
         tick->state = READY;
         break;
     }
-    undo_interruption(context);
+
     errno = cause;
 }
 
@@ -96,17 +89,37 @@ static void set_timer(timer *next)
         syscall(SYS_timer_settime, next->id, 0, &period, NULL);
 }
 
+/* A thread that blocks the signal may mean to wait for it. While it does wait, its mask does not
+ * show that, so only a running thread's is believed. */
+static void check_mask(timer *next)
+{
+    char status[4096];
+    const int64_t cpu_ns = tkn_clock_read_ns(tkn_thread_cpu_clock(next->thread));
+    if (cpu_ns == next->checked_cpu_ns)
+        return;
+    next->checked_cpu_ns = cpu_ns;
+    tkn_thread_read(next->thread, "status", status, sizeof status);
+    const char *mask = strstr(status, "\nSigBlk:");
+    if (mask && strtoull(mask + strlen("\nSigBlk:"), NULL, 16) >> (TICK_SIGNAL - 1) & 1)
+        next->takes_signal = false;
+    else if (strstr(status, "\nState:\tR"))
+        next->takes_signal = true;
+}
+
 bool tkn_ticks_settle(void)
 {
     const bool owned = timers.count == 0 || own_signal();
     size_t count = 0;
     TKN_EACH (next, &timers) {
         const bool keep = owned && next->wanted;
-        if (next->id >= 0 && (!keep || next->has_stack != next->wants_stack)) {
+        if (keep)
+            check_mask(next);
+        if (next->id >= 0 &&
+            (!keep || !next->takes_signal || next->has_stack != next->wants_stack)) {
             syscall(SYS_timer_delete, next->id);
             next->id = -1;
         }
-        if (keep && next->id < 0)
+        if (keep && next->takes_signal && next->id < 0)
             set_timer(next);
         next->wanted = next->wants_stack = false;
         if (keep)

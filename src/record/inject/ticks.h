@@ -15,6 +15,10 @@ typedef struct tkn_tick {
     tkn_snapshot snapshot;
 } tkn_tick;
 
+/* Before Linux 5.10, and in gVisor, the signal can reach a thread that has just entered a system
+ * call, which then fails with EINTR. */
+bool tkn_ticks_are_harmless(void);
+
 /* Each round names the threads to watch, and then settles. False when the program has a use of its
  * own for the signal. */
 void tkn_ticks_want(pid_t thread, bool with_stack);

@@ -8,7 +8,7 @@
 #include "record/inject/journal.h"
 #include "record/inject/sampler.h"
 
-static const int64_t longest_stop_ns = 5 * TKN_SECOND, longest_exit_ns = TKN_SECOND;
+static const int64_t longest_stop_ns = 5 * TKN_SECOND, state_period_ns = TKN_SECOND / 2;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool is_open, disarmed, unified;
@@ -245,16 +245,17 @@ static struct {
     unsigned request;
     bool over;
 } written;
+static int64_t next_state_ns;
 
 bool tkn_window_tick(void)
 {
-    static int64_t next_state_ns;
+
     finish_stopping();
     pthread_mutex_lock(&lock);
     follow_clock_and_requests();
     /* A file that is cut knows how long its process ran, and on how much CPU, from the last one. */
     if (is_open && tkn_clock_now_ns() >= next_state_ns) {
-        next_state_ns = tkn_clock_now_ns() + TKN_SECOND / 2;
+        next_state_ns = tkn_clock_now_ns() + state_period_ns;
         tkn_journal_add_state(now.state);
     }
     const bool stale = now.stale;
@@ -273,25 +274,34 @@ void tkn_window_publish(void)
     member->heard = written.request;
 }
 
-void tkn_window_finish(bool leaves)
+void tkn_window_collect(void)
 {
     const int64_t start_ns = tkn_clock_now_ns();
-    pthread_mutex_lock(&lock);
-    now.wanted = false;
-    now.over = true;
-    if (leaves)
-        apply();
-    is_open = false;
-    while (!tkn_recorder_drain() && tkn_clock_now_ns() - start_ns < longest_exit_ns)
+    while (!tkn_recorder_drain() && tkn_clock_now_ns() - start_ns < longest_stop_ns)
         tkn_clock_sleep(TKN_MS);
     tkn_recorder_flush();
-    if (leaves)
-        drop_recorder();
     if (tkn_events_stopped_arriving())
         tkn_journal_warn(
             "the last launches of process %d have no GPU work in this trace: another tool in it "
             "took CUPTI's records, or they went into a graph that never ran",
             member->pid);
+    next_state_ns = tkn_clock_now_ns() + state_period_ns;
+}
+
+void tkn_window_close(bool runs_on)
+{
+    pthread_mutex_lock(&lock);
     now.state = TKN_STATE_ENDED;
+    is_open = false;
+    if (runs_on)
+        apply();
+    now.joined = now.joined && runs_on;
+    leave();
+}
+
+void tkn_window_leave(void)
+{
+    pthread_mutex_lock(&lock);
+    drop_recorder();
     leave();
 }

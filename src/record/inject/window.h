@@ -24,5 +24,9 @@ void tkn_window_resume(void);
 bool tkn_window_tick(void);
 void tkn_window_publish(void);
 
-/* Collects the last records. With `leaves` the program runs on, free of CUPTI. */
-void tkn_window_finish(bool leaves);
+/* Fetches every record so far, for a file that is about to be marked whole. */
+void tkn_window_collect(void);
+
+/* Capture is off for good. A program that `runs_on` is then freed of CUPTI by tkn_window_leave. */
+void tkn_window_leave(void);
+void tkn_window_close(bool runs_on);

@@ -1,5 +1,6 @@
 #include "record/launch.h"
 
+#include <dirent.h>
 #include <dlfcn.h>
 #include <errno.h>
 #include <stdio.h>
@@ -21,6 +22,7 @@ typedef struct launcher {
     char address[PATH_MAX];
     char scratch[PATH_MAX]; /* the folder of files that are not kept */
     tkn_program program;
+    time_t start_time;
     size_t announced;
     bool killed;
 } launcher;
@@ -36,18 +38,25 @@ TKN_PRINTF(2, 3) static void notify(const launcher *self, const char *format, ..
         self->launch->on_notice(self->launch->user, sentence);
 }
 
+static tkn_status check_file(const tkn_run_settings *settings, const char *path)
+{
+    struct stat about;
+    if (stat(path, &about) == 0 && !S_ISREG(about.st_mode))
+        return TKN_FAIL(TKN_ERROR_INPUT, "cannot record to %s, which is not a regular file", path);
+    /* `-o train.py` is a slip that must not cost the script. */
+    if (!settings->replaces_anything && !tkn_run_may_replace(path))
+        return TKN_FAIL(TKN_ERROR_INPUT, "-o would replace %s, which is not a recording of ours",
+                        path);
+    return tkn_file_check_writable(path);
+}
+
 /* Some variables are set only for the ranks, so a pattern that we cannot expand may be fine. */
-static tkn_status check_output(const char *pattern)
+static tkn_status check_output(const tkn_run_settings *settings, const char *pattern)
 {
     TKN_TRY(tkn_pattern_check(pattern));
     tkn_text path = {0};
-    tkn_status status = TKN_OK;
-    struct stat about;
-    if (tkn_pattern_expand(pattern, getpid(), &path) == TKN_OK && !strstr(pattern, "%p/"))
-        status = stat(tkn_text_get(&path), &about) == 0 && !S_ISREG(about.st_mode)
-                     ? TKN_FAIL(TKN_ERROR_INPUT, "cannot record to %s, which is not a regular file",
-                                tkn_text_get(&path))
-                     : tkn_file_check_writable(tkn_text_get(&path));
+    const bool known = tkn_pattern_expand(pattern, getpid(), &path) == TKN_OK;
+    const tkn_status status = known ? check_file(settings, tkn_text_get(&path)) : TKN_OK;
     tkn_text_free(&path);
     return status;
 }
@@ -66,8 +75,9 @@ static tkn_status add_scratch(launcher *self, tkn_text *pattern)
 }
 
 /* The pattern is absolute, since the program may change its folder. */
-static tkn_status add_output(const char *output, tkn_text *pattern)
+static tkn_status add_output(launcher *self, tkn_text *pattern)
 {
+    const char *output = self->launch->output;
     char here[PATH_MAX];
     struct stat about;
     if (!*output || strcmp(output, "-") == 0)
@@ -87,14 +97,14 @@ static tkn_status add_output(const char *output, tkn_text *pattern)
     else
         tkn_text_add(pattern, output);
     tkn_text_add(pattern, slashed ? "%p.tkn" : folder ? "/%p.tkn" : "");
-    return check_output(tkn_text_get(pattern));
+    return check_output(&self->launch->settings, tkn_text_get(pattern));
 }
 
 static tkn_status choose_output(launcher *self)
 {
     const char *output = self->launch->output;
     tkn_text pattern = {0};
-    tkn_status status = output && strcmp(output, "/dev/null") != 0 ? add_output(output, &pattern)
+    tkn_status status = output && strcmp(output, "/dev/null") != 0 ? add_output(self, &pattern)
                                                                    : add_scratch(self, &pattern);
     if (status == TKN_OK && pattern.length >= sizeof self->run->output)
         status = TKN_FAIL(TKN_ERROR_INPUT, "the name of the recording is too long");
@@ -118,6 +128,8 @@ static tkn_status start(launcher *self)
     self->program = (tkn_program){self->launch->command, list,
                                   .output = self->launch->stdout_to_stderr ? STDERR_FILENO : 0};
     self->run->start_ns = tkn_clock_now_ns();
+    self->start_time = time(NULL);
+    self->program.has_witness = true;
     const tkn_status status = tkn_program_start(&self->program);
     self->program.variables = NULL;
     return status;
@@ -148,6 +160,17 @@ static bool is_capture_over(const tkn_run *run)
     return any;
 }
 
+/* A shell or a script round the program may not pass the signal on. */
+static void signal_all(const launcher *self, int number)
+{
+    kill(self->program.pid, number);
+    for (size_t i = 0; i < tkn_run_member_count(self->run); i++) {
+        const tkn_member *member = &self->run->members[i];
+        if (member->pid != self->program.pid && tkn_member_is_alive(member))
+            kill(member->pid, number);
+    }
+}
+
 static void watch(launcher *self)
 {
     const int signal_number = self->launch->kill_signal;
@@ -160,7 +183,7 @@ static void watch(launcher *self)
                          ? "the capture is over, so the program is told to end"
                          : "the capture is over and its files can be read; the program runs on");
         if (signal_number)
-            kill(self->program.pid, signal_number);
+            signal_all(self, signal_number);
     }
     announce(self);
     if (self->program.signal && !(self->killed && self->program.signal == signal_number))
@@ -191,6 +214,41 @@ static void remove_scratch(const launcher *self, tkn_trace *trace)
         process->file = 0;
 }
 
+static bool is_older(const launcher *self, const char *path)
+{
+    struct stat about;
+    for (size_t i = 0; i < tkn_run_member_count(self->run); i++)
+        if (tkn_file_same(path, self->run->members[i].path))
+            return false;
+    /* Under mpirun or srun, other launchers write beside us. */
+    return stat(path, &about) == 0 && about.st_mtime <= self->start_time;
+}
+
+/* `truekern report` on the name that was given would read them, with nothing to tell them by. */
+static void point_out_older_files(const launcher *self)
+{
+    const char *output = self->launch->output;
+    tkn_text path = {0};
+    size_t older = 0;
+    DIR *folder = opendir(output);
+    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+        const char *ending = strrchr(entry->d_name, '.');
+        tkn_text_clear(&path);
+        tkn_text_addf(&path, "%s/%s", output, entry->d_name);
+        older += ending && strcmp(ending, ".tkn") == 0 && is_older(self, tkn_text_get(&path));
+    }
+    tkn_text_free(&path);
+    if (folder)
+        closedir(folder);
+    if (older > 0)
+        notify(self,
+               "%s also holds recordings of earlier runs (%zu), which a report of the folder will "
+               "include",
+               output, older);
+    else if (!folder && is_older(self, output))
+        notify(self, "%s is an earlier run's; the summary names this one's files", output);
+}
+
 static tkn_status run_program(launcher *self, tkn_trace *trace)
 {
     self->run->settings = self->launch->settings;
@@ -200,7 +258,10 @@ static tkn_status run_program(launcher *self, tkn_trace *trace)
     dismiss_members(self);
     /* Past a limit on the size of files, a write is to fail and not to end us. */
     signal(SIGXFSZ, SIG_IGN);
-    return tkn_run_gather(self->run, &self->program, trace);
+    TKN_TRY(tkn_run_gather(self->run, &self->program, trace));
+    if (!*self->scratch)
+        point_out_older_files(self);
+    return TKN_OK;
 }
 
 tkn_status tkn_launch_run(const tkn_launch *launch, tkn_trace *trace, tkn_launch_outcome *outcome)

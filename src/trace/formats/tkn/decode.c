@@ -315,7 +315,9 @@ static tkn_status on_STATE(tkn_decoder *self, const uint64_t *n)
 {
     if (n[0] >= TKN_STATES || n[1] > (uint64_t)self->latest_ns)
         return BAD("an unknown state or an impossible time");
-    self->captures += n[0] == TKN_STATE_CAPTURING && (self->state != n[0] || self->captures == 0);
+    self->captures +=
+        n[0] == TKN_STATE_CAPTURING && (self->state == TKN_STATE_STOPPING ||
+                                        self->state == TKN_STATE_RESTING || self->captures == 0);
     self->state = (tkn_file_state)n[0];
     process_of(self)->end_ns = (int64_t)n[1];
     if (n[2])

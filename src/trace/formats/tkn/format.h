@@ -65,7 +65,7 @@ typedef enum tkn_file_state {
     TKN_STATE_CAPTURING,
     TKN_STATE_STOPPING, /* capture is off, and records are still on their way */
     TKN_STATE_RESTING,
-    TKN_STATE_ENDED,
+    TKN_STATE_ENDED, /* or about to; a process that lives on captures again */
     TKN_STATES,
 } tkn_file_state;
 

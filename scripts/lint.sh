@@ -52,4 +52,4 @@ done
 find $folders -name '*.c' -o -name '*.cpp' |
     xargs -P "$2" -n 4 $tools/clang-tidy --quiet -p "$build" >"$build/tidy.log" 2>&1 ||
     fail "clang-tidy:
-$(grep -v ' generated\.$' "$build/tidy.log")"
+$(grep -av ' generated\.$' "$build/tidy.log")"

@@ -4,6 +4,8 @@ find_library(CMOCKA cmocka REQUIRED)
 file(GLOB fake_sources CONFIGURE_DEPENDS fake/*.c)
 add_library(fake_gpu SHARED ${fake_sources})
 target_include_directories(fake_gpu PRIVATE ../src ${PROJECT_BINARY_DIR}/generated)
+# With lines, its frames would pass for the profiled program's own.
+target_compile_options(fake_gpu PRIVATE -g0)
 target_link_libraries(fake_gpu PRIVATE cuda_headers m)
 
 foreach(name callbacks compile)

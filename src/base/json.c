@@ -124,12 +124,12 @@ static int compare_rows(const void *a, const void *b, void *context)
 bool tkn_json_sort(json_t *table, const char *keys)
 {
     const size_t count = json_array_size(table);
-    json_t **rows = calloc(count + 1, sizeof *rows);
+    json_t **rows = calloc(count + 1, sizeof(json_t *));
     if (!rows)
         return false;
     for (size_t i = 0; i < count; i++)
         rows[i] = json_incref(json_array_get(table, i));
-    qsort_r(rows, count, sizeof *rows, compare_rows, (void *)keys);
+    qsort_r(rows, count, sizeof(json_t *), compare_rows, (void *)keys);
     for (size_t i = 0; i < count; i++)
         json_array_set_new(table, i, rows[i]);
     free(rows);

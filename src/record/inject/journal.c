@@ -140,9 +140,11 @@ bool tkn_journal_is_closed(void)
     return closed;
 }
 
-/* Another thread may have been changing the encoder, so its memory is left alone. */
 void tkn_journal_reset_in_child(bool keep_open)
 {
+    /* The memory of an encoder that another thread was changing is left alone. */
+    if (keep_open && pthread_mutex_trylock(&lock) == 0)
+        tkn_encoder_free(&encoder);
     pthread_mutex_init(&lock, NULL);
     if (keep_open)
         encoder = (tkn_encoder){0};

@@ -105,8 +105,8 @@ static void read_operator(tkn_span_event *span, char *name, char *shapes, size_t
     sizes += strlen(", sizes = ");
     end = strstr(sizes, ", input_op_ids = ");
     const size_t length = end ? (size_t)(end - sizes) : strlen(sizes);
-    strcpy(mempcpy(shapes, sizes, length < bytes - 4 ? length : bytes - 4),
-           length > bytes - 4 ? "..." : "");
+    const size_t kept_length = length < bytes - 4 ? length : bytes - 4;
+    memcpy(mempcpy(shapes, sizes, kept_length), kept_length < length ? "..." : "\0\0\0", 4);
     span->detail = shapes;
 }
 

@@ -119,19 +119,19 @@ static pid_t thread_of(const launcher *slot, bool in_python)
 }
 
 /* R for running; 0 when the thread has gone. */
-static char state_of(pid_t thread)
+static int state_of(pid_t thread)
 {
     char text[128];
     tkn_thread_read(thread, "stat", text, sizeof text);
     const char *name_end = strrchr(text, ')');
-    return name_end && name_end[1] ? name_end[2] : '\0';
+    return name_end && name_end[1] ? (unsigned char)name_end[2] : '\0';
 }
 
 /* A thread with no Python frames, such as autograd's, works for one that has them and waits. So it
  * is that line which is sampled, and as running. */
 static bool sample_python(int64_t now_ns, int64_t weight_ns)
 {
-    char states[MOST_LAUNCHERS];
+    int states[MOST_LAUNCHERS];
     bool helper_runs = false, any = false;
     for (size_t i = 0; i < MOST_LAUNCHERS; i++) {
         const pid_t thread = thread_of(&launchers[i], true);
@@ -161,7 +161,7 @@ static void sample_waiting(pid_t thread, int64_t now_ns, int64_t weight_ns)
 {
     char before[256], after[sizeof before];
     tkn_thread_read(thread, "syscall", before, sizeof before);
-    const char state = *before ? 0 : state_of(thread);
+    const int state = *before ? 0 : state_of(thread);
     const bool runs = *before == 'r' || state == 'R';
     if ((runs && signals_threads) || (!*before && !state))
         return;

@@ -108,7 +108,8 @@ static tkn_status ask_for_lines(module *self, FILE *questions, FILE *answers)
 {
     for (size_t i = 0; i < self->count; i++)
         fprintf(questions, "%llx\n", (unsigned long long)self->frames[i]->address);
-    rewind(questions);
+    if (fseek(questions, 0, SEEK_SET) != 0)
+        return TKN_OK;
     tkn_program helper = {
         .command = (char *const[]){"addr2line", "-afie", (char *)self->path, NULL},
         .input = fileno(questions),
@@ -118,8 +119,7 @@ static tkn_status ask_for_lines(module *self, FILE *questions, FILE *answers)
         return tkn_trace_warn(
             self->trace, "native code is shown without lines, which need addr2line from binutils");
     tkn_program_wait(&helper, 0);
-    rewind(answers);
-    return read_lines(self, answers);
+    return fseek(answers, 0, SEEK_SET) == 0 ? read_lines(self, answers) : TKN_OK;
 }
 
 static tkn_status find_lines(module *self)

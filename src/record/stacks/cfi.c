@@ -135,7 +135,7 @@ static bool run_one(machine *self, entry *code)
     case 0x02: /* advance_loc1, 2 and 4 */
     case 0x03:
     case 0x04:
-        self->place += take(code, 1U << (byte - 2)) * self->code_unit;
+        self->place += take(code, byte == 0x04 ? 4 : byte - 1) * self->code_unit;
         return true;
     case 0x80: /* offset */
         note_saved(&self->now, operand, take_leb(code, false) * self->data_unit);

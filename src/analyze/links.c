@@ -84,7 +84,7 @@ tkn_status tkn_links_make(const tkn_trace *trace, tkn_links *links)
 {
     const tkn_span_table *calls = &trace->calls;
     *links = (tkn_links){.trace = trace};
-    links->call_of = calloc(trace->activities.count + 1, sizeof *links->call_of);
+    links->call_of = tkn_array_make(trace->activities.count, sizeof *links->call_of);
     if (!links->call_of)
         return TKN_NO_MEMORY();
     TKN_TRY(
@@ -119,21 +119,12 @@ tkn_rows tkn_links_calls_within(const tkn_links *links, const tkn_span_table *sp
     return (tkn_rows){calls.items + first, end - first};
 }
 
-static void reverse(tkn_rows rows)
-{
-    for (size_t i = 0; i < rows.count / 2; i++) {
-        const uint32_t row = rows.items[i];
-        rows.items[i] = rows.items[rows.count - 1 - i];
-        rows.items[rows.count - 1 - i] = row;
-    }
-}
-
 /* Of spans that open together, the longest is the outermost. */
 static tkn_status put_outer_first(tkn_rows together, const tkn_span_table *spans)
 {
-    reverse(together);
+    tkn_rows_reverse(together);
     TKN_TRY(tkn_rows_sort(together, spans->end_ns));
-    reverse(together);
+    tkn_rows_reverse(together);
     return TKN_OK;
 }
 
@@ -166,7 +157,7 @@ tkn_status tkn_links_innermost(const tkn_links *links, const tkn_span_table *spa
                                uint32_t **span_of)
 {
     const tkn_span_table *calls = &links->trace->calls;
-    *span_of = malloc((calls->count + 1) * sizeof **span_of);
+    *span_of = tkn_array_make(calls->count, sizeof **span_of);
     if (!*span_of)
         return TKN_NO_MEMORY();
     memset(*span_of, 0xFF, calls->count * sizeof **span_of);

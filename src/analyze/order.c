@@ -43,12 +43,38 @@ static void merge_sort(uint32_t *rows, size_t count, const int64_t *keys, uint32
         merge(rows, left, count, keys, spare);
 }
 
+void tkn_rows_reverse(tkn_rows rows)
+{
+    for (size_t i = 0; i < rows.count / 2; i++) {
+        const uint32_t row = rows.items[i];
+        rows.items[i] = rows.items[rows.count - 1 - i];
+        rows.items[rows.count - 1 - i] = row;
+    }
+}
+
+/* True when there were none, so that the rows are in order. Equal keys end a run, and keep theirs.
+ */
+static bool turn_falling_runs(tkn_rows rows, const int64_t *keys)
+{
+    bool sorted = true;
+    for (size_t first = 0, end; first < rows.count; first = end) {
+        for (end = first + 1;
+             end < rows.count && keys[rows.items[end - 1]] > keys[rows.items[end]];)
+            end++;
+        tkn_rows_reverse((tkn_rows){rows.items + first, end - first});
+        sorted &= end == first + 1;
+    }
+    return sorted;
+}
+
 tkn_status tkn_rows_sort(tkn_rows rows, const int64_t *keys)
 {
     if (rows.count <= SHORT_RUN) {
         insertion_sort(rows.items, rows.count, keys);
         return TKN_OK;
     }
+    if (turn_falling_runs(rows, keys))
+        return TKN_OK;
     uint32_t *spare = malloc(rows.count / 2 * sizeof *spare);
     if (!spare)
         return TKN_NO_MEMORY();
@@ -83,7 +109,7 @@ static tkn_status allocate(tkn_groups *groups, size_t row_count, size_t group_co
     if (row_count >= TKN_NO_ROW)
         return TKN_FAIL(TKN_ERROR_INPUT, "there are more events of one kind than the limit of %u",
                         TKN_NO_ROW - 1);
-    groups->rows = calloc(row_count + 1, sizeof *groups->rows);
+    groups->rows = tkn_array_make(row_count, sizeof *groups->rows);
     groups->firsts = calloc(group_count + 2, sizeof *groups->firsts);
     groups->count = group_count;
     return groups->rows && groups->firsts ? TKN_OK : TKN_NO_MEMORY();

@@ -13,6 +13,7 @@ typedef struct tkn_rows {
 /* By `keys[row]`, keeping ties as they are. Events come nearly in order, which takes linear time.
  */
 tkn_status tkn_rows_sort(tkn_rows rows, const int64_t *keys);
+void tkn_rows_reverse(tkn_rows rows);
 
 /* How many of the sorted rows have a key below `key`. It is quickest when that is close to `hint`.
  */

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/vec.h"
 #include "stats/select.h"
 
 static uint32_t key_at(const tkn_tally_input *events, size_t row)
@@ -11,7 +12,7 @@ static uint32_t key_at(const tkn_tally_input *events, size_t row)
 
 static tkn_status find_medians(tkn_tally_input events, size_t tally_count, tkn_tally *tallies)
 {
-    int64_t *durations = malloc((events.count + 1) * sizeof *durations);
+    int64_t *durations = tkn_array_make(events.count, sizeof *durations);
     size_t *next = calloc(tally_count + 1, sizeof *next);
     const tkn_status status = durations && next ? TKN_OK : TKN_NO_MEMORY();
     for (size_t key = 0; status == TKN_OK && key < tally_count; key++)

@@ -4,27 +4,29 @@
 
 #include "base/text.h"
 
+/* Room costs nothing until it is used, and only long steps leave space for huge pages. */
+static size_t room_after(size_t count)
+{
+    return count < 1 << 17 || count >= 1 << 24 ? count + 1 : 8 * count;
+}
+
 #define GROW_COLUMN(type, column) \
     capacity = table->capacity;   \
-    TKN_TRY(tkn_array_reserve(&table->column, &capacity, table->count + 1, sizeof(type)));
-#define STORE_COLUMN(type, column) table->column[table->count] = next->column;
+    TKN_TRY(tkn_array_reserve(&table->column, &capacity, room_after(table->count), sizeof(type)));
+
 #define FREE_COLUMN(type, column) free(table->column);
 
-#define DEFINE_TABLE(row, COLUMNS)                                                 \
-    tkn_status tkn_##row##_append(tkn_##row##_table *table, const tkn_##row *next) \
-    {                                                                              \
-        if (table->count == table->capacity) {                                     \
-            size_t capacity;                                                       \
-            COLUMNS(GROW_COLUMN)                                                   \
-            table->capacity = capacity;                                            \
-        }                                                                          \
-        COLUMNS(STORE_COLUMN)                                                      \
-        table->count++;                                                            \
-        return TKN_OK;                                                             \
-    }                                                                              \
-    static void free_##row##_table(tkn_##row##_table *table)                       \
-    {                                                                              \
-        COLUMNS(FREE_COLUMN)                                                       \
+#define DEFINE_TABLE(row, COLUMNS)                           \
+    tkn_status tkn_##row##_grow(tkn_##row##_table *table)    \
+    {                                                        \
+        size_t capacity;                                     \
+        COLUMNS(GROW_COLUMN)                                 \
+        table->capacity = capacity;                          \
+        return TKN_OK;                                       \
+    }                                                        \
+    static void free_##row##_table(tkn_##row##_table *table) \
+    {                                                        \
+        COLUMNS(FREE_COLUMN)                                 \
     }
 
 TKN_TABLES(DEFINE_TABLE)

@@ -86,15 +86,26 @@ typedef struct tkn_frame {
 /* For each table: tkn_ROW, one row; tkn_ROW_table, an array for each column; tkn_ROW_append. */
 #define TKN_ROW_FIELD(type, column) type column;
 #define TKN_TABLE_FIELD(type, column) type *column;
-#define TKN_DECLARE_TABLE(row, COLUMNS) \
-    typedef struct tkn_##row {          \
-        COLUMNS(TKN_ROW_FIELD)          \
-    } tkn_##row;                        \
-    typedef struct tkn_##row##_table {  \
-        size_t count, capacity;         \
-        COLUMNS(TKN_TABLE_FIELD)        \
-    } tkn_##row##_table;                \
-    tkn_status tkn_##row##_append(tkn_##row##_table *table, const tkn_##row *next);
+#define TKN_STORE_COLUMN(type, column) columns.column[columns.count] = values.column;
+#define TKN_DECLARE_TABLE(row, COLUMNS)                                                          \
+    typedef struct tkn_##row {                                                                   \
+        COLUMNS(TKN_ROW_FIELD)                                                                   \
+    } tkn_##row;                                                                                 \
+    typedef struct tkn_##row##_table {                                                           \
+        size_t count, capacity;                                                                  \
+        COLUMNS(TKN_TABLE_FIELD)                                                                 \
+    } tkn_##row##_table;                                                                         \
+    tkn_status tkn_##row##_grow(tkn_##row##_table *table);                                       \
+    static inline tkn_status tkn_##row##_append(tkn_##row##_table *table, const tkn_##row *next) \
+    {                                                                                            \
+        if (table->count == table->capacity)                                                     \
+            TKN_TRY(tkn_##row##_grow(table));                                                    \
+        const tkn_##row##_table columns = *table;                                                \
+        const tkn_##row values = *next;                                                          \
+        COLUMNS(TKN_STORE_COLUMN)                                                                \
+        table->count = columns.count + 1;                                                        \
+        return TKN_OK;                                                                           \
+    }
 
 TKN_TABLES(TKN_DECLARE_TABLE)
 

@@ -35,13 +35,14 @@ static void take(load *self, uint8_t kind, int64_t start_ns, int64_t end_ns)
 static tkn_status sweep(const tkn_summing *self, tkn_rows rows, loads *all)
 {
     const tkn_activity_table *work = &self->trace->activities;
+    uint32_t stream = 0;
     for (size_t i = 0; i < rows.count; i++) {
         const uint32_t row = rows.items[i];
         const int64_t start_ns = work->start_ns[row], end_ns = work->end_ns[row];
         load *device = &all->devices[work->device[row]];
-        uint32_t stream;
-        TKN_TRY(tkn_keys_id(&all->stream_ids, tkn_key_pair(work->device[row], work->stream[row]),
-                            &stream));
+        const uint64_t key = tkn_key_pair(work->device[row], work->stream[row]);
+        if (i == 0 || key != all->stream_ids.list.items[stream])
+            TKN_TRY(tkn_keys_id(&all->stream_ids, key, &stream));
         if (stream >= all->streams.count)
             TKN_TRY(TKN_VEC_PUSH(&all->streams, (load){0}));
         take(device, work->kind[row], start_ns, end_ns);

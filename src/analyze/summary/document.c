@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "analyze/summary/parts.h"
+#include "base/jobs.h"
 
 void tkn_summing_set(tkn_summing *self, json_t *row, const char *key, json_t *value)
 {
@@ -69,17 +70,55 @@ void tkn_summing_warn(tkn_summing *self, const char *format, ...)
     va_end(arguments);
 }
 
+enum { WORTH_THREADS = 10000 }; /* events */
+
+/* In the order of their tables. */
+static tkn_status (*const parts[])(tkn_summing *self) = {
+    tkn_summing_add_run,   tkn_summing_add_devices,  tkn_summing_add_activities,
+    tkn_summing_add_spans, tkn_summing_add_counters, tkn_summing_add_samples};
+
+static tkn_status make_index(void *context, size_t index)
+{
+    tkn_summing *self = context;
+    const tkn_activity_table *work = &self->trace->activities;
+    return index == 0
+               ? tkn_links_make(self->trace, &self->links)
+               : tkn_lanes_make(&self->work, work->count, work->process, NULL, work->start_ns);
+}
+
+/* The longest part is best begun first, and it comes late. */
+static tkn_status make_part(void *copies, size_t index)
+{
+    const size_t part = (index + 3) % TKN_COUNT(parts);
+    tkn_summing *own = (tkn_summing *)copies + part;
+    own->document = part > 0 ? json_pack("{s[]}", "warnings") : json_object();
+    return own->document ? parts[part](own) : TKN_NO_MEMORY();
+}
+
+static void merge(tkn_summing *self, const tkn_summing *part)
+{
+    json_t *warnings = json_object_get(self->document, "warnings");
+    if (warnings)
+        self->failed |=
+            json_array_extend(warnings, json_object_get(part->document, "warnings")) != 0;
+    self->failed |= part->failed || json_object_update_missing(self->document, part->document) != 0;
+    self->overflowed |= part->overflowed;
+}
+
 static tkn_status add_parts(tkn_summing *self)
 {
-    const tkn_activity_table *work = &self->trace->activities;
-    TKN_TRY(tkn_links_make(self->trace, &self->links));
-    TKN_TRY(tkn_lanes_make(&self->work, work->count, work->process, NULL, work->start_ns));
-    TKN_TRY(tkn_summing_add_run(self));
-    TKN_TRY(tkn_summing_add_devices(self));
-    TKN_TRY(tkn_summing_add_activities(self));
-    TKN_TRY(tkn_summing_add_spans(self));
-    TKN_TRY(tkn_summing_add_counters(self));
-    TKN_TRY(tkn_summing_add_samples(self));
+    const bool large = tkn_trace_event_count(self->trace) > WORTH_THREADS;
+    TKN_TRY(tkn_jobs_run(2, large, make_index, self));
+    tkn_summing copies[TKN_COUNT(parts)];
+    for (size_t i = 0; i < TKN_COUNT(parts); i++)
+        copies[i] = (tkn_summing){self->trace, self->opts, self->links, self->work};
+    const tkn_status status = tkn_jobs_run(TKN_COUNT(parts), large, make_part, copies);
+    for (size_t i = 0; i < TKN_COUNT(parts); i++) {
+        if (status == TKN_OK)
+            merge(self, &copies[i]);
+        json_decref(copies[i].document);
+    }
+    TKN_TRY(status);
     if (self->overflowed)
         tkn_summing_warn(self, "some sums pass what 64 bits hold and are given as unknown; the "
                                "trace's times or sizes are probably damaged");

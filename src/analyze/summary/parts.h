@@ -1,4 +1,5 @@
-/* What the parts of the summary share. Each part adds its tables to the document. */
+/* What the parts of the summary share. Each part adds its tables to a document of its own, and
+ * only reads the rest, so they run side by side. */
 #pragma once
 
 #include "analyze/links.h"

@@ -29,7 +29,7 @@ static void free_sorting(sorting *rows)
 static tkn_status pair_up(sorting *rows)
 {
     const tkn_span_table *spans = rows->spans;
-    rows->row_of = rows->own_row_of = calloc(spans->count + 1, sizeof *rows->row_of);
+    rows->row_of = rows->own_row_of = tkn_array_make(spans->count, sizeof *rows->row_of);
     if (!rows->row_of)
         return TKN_NO_MEMORY();
     for (size_t i = 0; i < spans->count; i++) {
@@ -141,9 +141,9 @@ static tkn_status run_up(const tkn_summing *self, running *sums)
 {
     const tkn_activity_table *work = &self->trace->activities;
     const size_t count = self->trace->calls.count;
-    uint32_t *place_of = calloc(count + 1, sizeof *place_of);
-    sums->gpu_ns = calloc(count + 1, sizeof *sums->gpu_ns);
-    sums->activities = calloc(count + 1, sizeof *sums->activities);
+    uint32_t *place_of = tkn_array_make(count, sizeof *place_of);
+    sums->gpu_ns = tkn_array_make(count, sizeof *sums->gpu_ns);
+    sums->activities = tkn_array_make(count, sizeof *sums->activities);
     const tkn_status status =
         place_of && sums->gpu_ns && sums->activities ? TKN_OK : TKN_NO_MEMORY();
     for (size_t i = 0; status == TKN_OK && i < count; i++)

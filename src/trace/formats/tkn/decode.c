@@ -42,18 +42,23 @@ struct tkn_decoder {
 #define BAD(what) TKN_FAIL(TKN_ERROR_INPUT, "a record has %s", what)
 #define UNDEFINED BAD("an id that was never defined")
 
-static inline bool get_number(tkn_decoder *self, uint64_t *number)
+/* Inlined with a constant count, and with its place in a register, this is most of the speed. */
+static inline __attribute__((always_inline)) bool get_numbers(tkn_decoder *self, uint64_t *numbers,
+                                                              size_t count)
 {
-    uint64_t value = 0;
-    for (unsigned shift = 0; self->at < self->end && shift < 64; shift += 7) {
-        const unsigned byte = *self->at++;
-        value |= (uint64_t)(byte & 0x7F) << shift;
-        if (byte < 0x80) {
-            *number = value;
-            return true;
+    const unsigned char *at = self->at, *end = self->end;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t value = 0;
+        for (unsigned shift = 0, byte = 0x80; byte >= 0x80; shift += 7) {
+            if (at == end || shift >= 64)
+                return false;
+            byte = *at++;
+            value |= (uint64_t)(byte & 0x7F) << shift;
         }
+        numbers[i] = value;
     }
-    return false;
+    self->at = at;
+    return true;
 }
 
 static uint64_t unzigzag(uint64_t value)
@@ -162,7 +167,7 @@ static tkn_status on_STACK(tkn_decoder *self, const uint64_t *n)
         return BAD("a stack that is too deep");
     for (size_t i = 0; i < n[0]; i++) {
         uint64_t frame;
-        if (!get_number(self, &frame) || frame >= self->frames.count)
+        if (!get_numbers(self, &frame, 1) || frame >= self->frames.count)
             return UNDEFINED;
         frames[i] = self->frames.items[frame];
     }
@@ -350,19 +355,16 @@ static tkn_status on_PLACE(tkn_decoder *self, const uint64_t *n)
 
 static tkn_status decode_record(tkn_decoder *self)
 {
-#define DECLARE_KIND(name, numbers) {on_##name, numbers},
-    static const struct {
-        tkn_status (*take)(tkn_decoder *self, const uint64_t *numbers);
-        size_t count;
-    } kinds[] = {TKN_TAGS(DECLARE_KIND)};
-    const unsigned tag = *self->at++;
-    if (tag >= TKN_TAG_COUNT)
-        return BAD("an unknown tag");
+#define DECODE(name, count)                                                 \
+    case TKN_TAG_##name:                                                    \
+        return get_numbers(self, numbers, count) ? on_##name(self, numbers) \
+                                                 : BAD("a number that does not end");
     uint64_t numbers[TKN_MOST_NUMBERS];
-    for (size_t i = 0; i < kinds[tag].count; i++)
-        if (!get_number(self, &numbers[i]))
-            return BAD("a number that does not end");
-    return kinds[tag].take(self, numbers);
+    switch (*self->at++) {
+        TKN_TAGS(DECODE)
+    default:
+        return BAD("an unknown tag");
+    }
 }
 
 tkn_status tkn_decode_chunk(tkn_decoder *decoder, const unsigned char *bytes, size_t length,

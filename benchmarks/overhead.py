@@ -139,12 +139,11 @@ def print_overheads(names: list[str], build: Path, sets: int, rounds: int) -> No
 def print_long_run(build: Path, parts: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         bare, ours = Worker("bare", build, folder), Worker(OURS, build, folder)
-        bare.run("graph", 100)
-        bare.run("eager", 100)
         extra = []
         for _ in range(parts):
-            ours.run("eager", 100)
-            ours.run("graph", 3000)
+            for worker in bare, ours:
+                worker.run("eager", 100)
+                worker.run("graph", 3000)
             extra.append(f"{(ours.resident_bytes - bare.resident_bytes) / 2**20:.1f}")
         bare.finish()
         ours.finish()

@@ -94,20 +94,20 @@ static void a_place_is_the_nearest_to_the_users_code(void **state)
 {
     tkn_trace trace = new_trace(1);
     const frame driver = {"/usr/lib/libcuda.so.1", "cuCtxSynchronize", ""};
-    const frame runtime = {"/work/app", "cudaMemcpy", ""};
+    const frame runtime = {"/srv/app", "cudaMemcpy", ""};
     const frame torch = PYTHON("/venv/site-packages/torch/_tensor.py", 9, "item");
     const frame server = PYTHON("/venv/site-packages/vllm/worker.py", 7, "run");
     const frame launcher = PYTHON("/venv/bin/vllm", 8, "<module>");
-    check_place(&trace, STACK(&trace, {"/work/app", "", ""}), "/work/app+0x1000");
+    check_place(&trace, STACK(&trace, {"/srv/app", "", ""}), "/srv/app+0x1000");
     check_place(&trace,
                 STACK(&trace, driver, torch, PYTHON("a.py", 4, "f"), PYTHON("a.py", 9, "g")),
                 "a.py:4 (f)");
     check_place(&trace, STACK(&trace, driver, torch, server, launcher),
                 "/venv/site-packages/vllm/worker.py:7 (run)");
-    check_place(&trace, STACK(&trace, driver, runtime, {"/work/app", "_Z5solvei", "solve.cu", 31}),
+    check_place(&trace, STACK(&trace, driver, runtime, {"/srv/app", "_Z5solvei", "solve.cu", 31}),
                 "solve.cu:31 (solve)");
-    check_place(&trace, STACK(&trace, driver, runtime, {"/work/app", "main", ""}),
-                "/work/app (main)");
+    check_place(&trace, STACK(&trace, driver, runtime, {"/srv/app", "main", ""}),
+                "/srv/app (main)");
     check_place(&trace, STACK(&trace, driver), "/usr/lib/libcuda.so.1 (cuCtxSynchronize)");
     tkn_trace_free(&trace);
 }
@@ -115,7 +115,7 @@ static void a_place_is_the_nearest_to_the_users_code(void **state)
 static tkn_trace trace_with_sites(void)
 {
     tkn_trace trace = new_trace(1);
-    const frame line = {"/work/app", "main", "app.cu", 12};
+    const frame line = {"/srv/app", "main", "app.cu", 12};
     add_span(&trace, &trace.calls, "cudaStreamSynchronize", (tkn_span){0, 100, 1});
     add_span(&trace, &trace.calls, "cudaStreamSynchronize", (tkn_span){200, 230, 2});
     add_span(&trace, &trace.calls, "cudaMalloc", (tkn_span){300, 350, 3});
@@ -190,7 +190,7 @@ static void cpu_time_by_process_thread_and_module(void **state)
 {
     tkn_trace trace = new_trace(1);
     tkn_thread *thread;
-    const frame app = {"/work/app", "main", ""}, libc = {"/lib/libc.so.6", "memcpy", ""};
+    const frame app = {"/srv/app", "main", ""}, libc = {"/lib/libc.so.6", "memcpy", ""};
     trace.processes.items[0] = (tkn_process){100, -1, 0, 1000, 3000, 3000, .cut = true};
     trace.lost_events = 4;
     assert_ok(tkn_trace_thread(&trace, 0, 101, &thread));
@@ -201,7 +201,7 @@ static void cpu_time_by_process_thread_and_module(void **state)
     add_sample(&trace, TKN_SAMPLE_CPU, (tkn_sample){1300, 0, 200, STACK(&trace, libc)});
     json_t *document = summarize(&trace, (tkn_filter){0});
     check_rows(document, "processes", "pid duration_ns cpu_share cut", "100|2000|1.5|true;");
-    check_rows(document, "modules", "name cpu_ns samples", "/lib/libc.so.6|300|2;/work/app|100|1;");
+    check_rows(document, "modules", "name cpu_ns samples", "/lib/libc.so.6|300|2;/srv/app|100|1;");
     check_says(document, "3 events, 4 lost before the recording was cut short\n");
     check_says(document, "3.000 µs, 150% of a core; threads: loader [101] 25%\n");
     check_says(document, "75%    300 ns        2  /lib/libc.so.6\n");

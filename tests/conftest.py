@@ -3,6 +3,7 @@ on the real one, which keeps the fake honest."""
 
 import pytest
 from programs import FAKE_GPU, Machine, Profiler
+from trace_events import Reader
 
 
 def pytest_addoption(parser):
@@ -40,3 +41,8 @@ def fake_profiler(tmp_path):
 @pytest.fixture
 def profiler(request, gpu, fake_profiler, tmp_path):
     return Profiler(gpu, tmp_path) if request.config.getoption("--gpu") else fake_profiler
+
+
+@pytest.fixture
+def reader(cpu, tmp_path):
+    return Reader(cpu, tmp_path)

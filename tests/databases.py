@@ -10,6 +10,8 @@ from programs import ROOT
 PUBLIC = ROOT.parent / "shared/data/traces"
 needs_public = pytest.mark.skipif(not PUBLIC.is_dir(), reason=f"{PUBLIC} is absent")
 
+FIGURES = ["kernels", "copies", "memsets", "kernel_ns", "busy_ns", "span_ns"]
+
 EPOCH = 1_700_000_000_000_000_000
 PID = 40
 

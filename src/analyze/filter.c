@@ -10,6 +10,7 @@
 
 #define EVERY_THREAD UINT32_MAX
 
+/* In the order of TKN_SPAN_TABLES. */
 enum { CALLS, RANGES, OPERATORS, FUNCTIONS, PAUSES, OVERHEADS, SPAN_TABLES };
 
 typedef struct sieve {
@@ -363,10 +364,7 @@ static void describe(const tkn_filter *filter, tkn_text *text)
 static tkn_status sift(const tkn_filter *filter, tkn_trace *trace, const char *options,
                        json_t **account)
 {
-    sieve self = {filter,
-                  trace,
-                  {&trace->calls, &trace->ranges, &trace->operators, &trace->functions,
-                   &trace->pauses, &trace->overheads}};
+    sieve self = {filter, trace, TKN_SPAN_TABLES(trace)};
     tkn_status status = mark(&self);
     if (status == TKN_OK && self.matches == 0)
         status = TKN_FAIL(TKN_ERROR_INPUT, "nothing matches %s among %zu events over %s", options,

@@ -24,14 +24,6 @@ static const char *const truths[] = {"false", "true", NULL};
 enum { NONE = 1, API, NVTX };
 static const char *const captures[] = {"none", "cudaProfilerApi", "nvtx", NULL};
 
-static void say(const char *what, const char *which)
-{
-    char line[TKN_ERROR_BYTES];
-    snprintf(line, sizeof line, "%s%s", what, which);
-    tkn_string_make_printable(line);
-    fprintf(stderr, "truekern: %s\n", line);
-}
-
 static bool is_off(const char *word)
 {
     return strcmp(word, "none") == 0 || strcmp(word, "false") == 0;
@@ -51,7 +43,8 @@ static void choose_apis(const char *list, tkn_run_settings *run)
             tkn_text_join(&missing, ", ", name);
     }
     if (missing.length > 0)
-        say("the calls of these are not recorded, though any GPU work that they launch is: ",
+        tkn_cli_say(
+            "the calls of these are not recorded, though any GPU work that they launch is: ",
             tkn_text_get(&missing));
     tkn_text_free(&missing);
 }
@@ -79,7 +72,8 @@ static tkn_status choose_window(const settings *self, tkn_launch *launch)
     snprintf(word, sizeof word, "%.*s", (int)strcspn(self->range_end, ":"), self->range_end);
     TKN_TRY(tkn_string_choose(word, ends, "end of a capture range", &end));
     if (strchr(self->range_end, ':'))
-        say("every range is captured, into one file, whatever the count in ", self->range_end);
+        tkn_cli_say("every range is captured, into one file, whatever the count in ",
+                    self->range_end);
     run->stays_on = end == 0 || self->stops_on_range_end == NO;
     run->once = self->capture != NONE && strncmp(word, "stop", 4) == 0;
     run->follows_api = self->capture == API;
@@ -87,7 +81,7 @@ static tkn_status choose_window(const settings *self, tkn_launch *launch)
     run->delay_ns = self->capture == NONE ? self->delay_ns : 0;
     run->duration_ns = self->duration_ns;
     if (self->capture != NONE && self->delay_ns > 0)
-        say("--delay has no effect beside ", "--capture-range");
+        tkn_cli_say("--delay has no effect beside ", "--capture-range");
     if (self->capture == NVTX && !self->range)
         return TKN_FAIL(TKN_ERROR_INPUT, "--capture-range=nvtx needs --nvtx-capture=NAME");
     if (self->capture == NVTX)
@@ -162,20 +156,19 @@ static tkn_status choose(const settings *self, tkn_launch *launch, tkn_text *out
     run->torch = self->torch && !is_off(self->torch);
     run->unified = self->unified == YES;
     run->calls = self->all_calls == YES ? TKN_CALLS_ALL : TKN_CALLS_THAT_MATTER;
-    run->keeps_files = self->force != YES;
-    run->replaces_anything = self->force == YES;
+    run->replaces = self->force == YES ? TKN_REPLACES_ANYTHING : TKN_REPLACES_NOTHING;
     TKN_TRY(choose_window(self, launch));
     TKN_TRY(choose_output(self, output));
     launch->output = tkn_text_get(output);
     choose_apis(self->trace, run);
     if (self->graphs && strncmp(self->graphs, "node", 4) != 0)
-        say("graphs are recorded node by node, not by ", self->graphs);
+        tkn_cli_say("graphs are recorded node by node, not by ", self->graphs);
     if (self->shows_output == NO)
-        say("the program's output is shown, since the recording does not hold it", "");
+        tkn_cli_say("the program's output is shown, since the recording does not hold it", "");
     if (self->inherits == NO)
-        say("the program inherits the environment, in spite of ", "--inherit-environment");
+        tkn_cli_say("the program inherits the environment, in spite of ", "--inherit-environment");
     TKN_EACH (name, &self->ignored)
-        say("this option has no effect: --", *name);
+        tkn_cli_say("this option has no effect: --", *name);
     return set_variables(&self->variables);
 }
 

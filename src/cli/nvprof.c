@@ -180,8 +180,7 @@ static tkn_run_settings choose_recording(const job *self)
         .no_stacks = !kept,
         .no_unified = chosen->unified == OFF,
         .cpu = kept && chosen->cpu == ON,
-        .keeps_files = !chosen->force,
-        .replaces_anything = chosen->force,
+        .replaces = chosen->force ? TKN_REPLACES_ANYTHING : TKN_REPLACES_NOTHING,
     };
 }
 
@@ -190,12 +189,8 @@ static tkn_status record(job *self)
     TKN_TRY(check_export(self->chosen));
     if (!self->chosen->quiet && !self->log.per_process)
         TKN_TRY(tkn_nvprof_log_open(&self->log, 0));
-    char **command = calloc(self->command->count + 1, sizeof *command);
-    if (!command)
-        return TKN_NO_MEMORY();
-    memcpy(command, self->command->items, self->command->count * sizeof *command);
     const tkn_launch launch = {
-        .command = command,
+        .command = self->command,
         .output = self->chosen->export,
         .settings = choose_recording(self),
         .kill_signal = self->chosen->timeout_ns > 0 ? SIGTERM : 0,
@@ -207,7 +202,7 @@ static tkn_status record(job *self)
     const tkn_status status = tkn_launch_run(&launch, &self->trace, &outcome);
     self->exit_status = outcome.exit_status;
     self->signal = outcome.signal;
-    free(command);
+
     return status;
 }
 

@@ -21,24 +21,22 @@ static void print_notice(void *user, const char *sentence)
     fprintf(stderr, "truekern: %s\n", sentence);
 }
 
+void tkn_cli_say(const char *what, const char *which)
+{
+    char *printable = strdup(which);
+    if (printable)
+        tkn_string_make_printable(printable);
+    fprintf(stderr, "truekern: %s%s\n", what, printable ? printable : "");
+    free(printable);
+}
+
 /* For a command that prints no summary, which would hold these. */
 static void print_outcome(const tkn_trace *trace)
 {
-    tkn_text line = {0};
-    for (size_t i = 0; i < trace->warnings.count + trace->processes.count; i++) {
-        const bool warns = i < trace->warnings.count;
-        tkn_text_clear(&line);
-        tkn_text_add(&line, warns ? "warning: " : "`truekern report` reads ");
-        tkn_text_add(
-            &line,
-            tkn_trace_name(trace, warns ? trace->warnings.items[i]
-                                        : trace->processes.items[i - trace->warnings.count].file));
-        if (!line.failed) {
-            tkn_string_make_printable(line.data);
-            print_notice(NULL, line.data);
-        }
-    }
-    tkn_text_free(&line);
+    TKN_EACH (warning, &trace->warnings)
+        tkn_cli_say("warning: ", tkn_trace_name(trace, *warning));
+    TKN_EACH (process, &trace->processes)
+        tkn_cli_say("`truekern report` reads ", tkn_trace_name(trace, process->file));
 }
 
 int tkn_cli_profile(tkn_launch launch, const tkn_words *words, bool shows, const char *json_path)
@@ -46,21 +44,18 @@ int tkn_cli_profile(tkn_launch launch, const tkn_words *words, bool shows, const
     if (words->count == 0)
         return tkn_cli_fail(TKN_FAIL(
             TKN_ERROR_INPUT, "name a program to run, as in: truekern profile python train.py"));
-    char **command = calloc(words->count + 1, sizeof *command);
-    if (!command)
-        return tkn_cli_fail(TKN_NO_MEMORY());
-    launch.command = memcpy(command, words->items, words->count * sizeof *command);
+    launch.command = words;
     launch.on_notice = print_notice;
     launch.stdout_to_stderr = json_path && strcmp(json_path, "-") == 0;
     tkn_trace trace = {0};
     tkn_launch_outcome outcome;
     tkn_status status = tkn_launch_run(&launch, &trace, &outcome);
     if (status == TKN_OK && shows)
-        status = tkn_cli_summarize(&trace, stdout, json_path);
+        status = tkn_cli_summarize(&trace, json_path);
     else if (status == TKN_OK)
         print_outcome(&trace);
     tkn_trace_free(&trace);
-    free(command);
+
     const int failure = status == TKN_OK ? TKN_EXIT_FINE : tkn_cli_fail(status);
     return outcome.exit_status ? outcome.exit_status : failure;
 }

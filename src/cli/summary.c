@@ -31,7 +31,7 @@ tkn_status tkn_cli_print_summary(const json_t *document, tkn_summary_view view, 
     return status;
 }
 
-tkn_status tkn_cli_summarize(const tkn_trace *trace, FILE *text, const char *json_path)
+tkn_status tkn_cli_summarize(const tkn_trace *trace, const char *json_path)
 {
     json_t *document;
     TKN_TRY(tkn_trace_summarize(trace, (tkn_summary_opts){0}, &document));
@@ -41,9 +41,8 @@ tkn_status tkn_cli_summarize(const tkn_trace *trace, FILE *text, const char *jso
         tkn_json_add_document(&out, json_incref(document));
         status = tkn_cli_write(json_path, &out);
     }
-    const bool taken = text == stdout && json_path && strcmp(json_path, "-") == 0;
-    if (text && !taken) {
-        const tkn_status printed = tkn_cli_print_summary(document, (tkn_summary_view){0}, text);
+    if (!json_path || strcmp(json_path, "-") != 0) {
+        const tkn_status printed = tkn_cli_print_summary(document, (tkn_summary_view){0}, stdout);
         status = printed == TKN_OK ? status : printed;
     }
     json_decref(document);

@@ -129,6 +129,14 @@ static double count_other_processes(tkn_card card)
     return count < 0 ? NAN : count;
 }
 
+static void read_throttle(tkn_card card, tkn_card_state *state)
+{
+    unsigned long long reasons = 0;
+    state->throttle_known =
+        card && nvml.nvmlDeviceGetCurrentClocksThrottleReasons(card, &reasons) == NVML_SUCCESS;
+    state->throttle = reasons;
+}
+
 tkn_card_state tkn_card_read(tkn_card card)
 {
     tkn_card_state state = {NAN, NAN, NAN, NAN, NAN, false, 0};
@@ -141,10 +149,7 @@ tkn_card_state tkn_card_read(tkn_card card)
     unsigned degrees;
     if (nvml.nvmlDeviceGetTemperature(card, NVML_TEMPERATURE_GPU, &degrees) == NVML_SUCCESS)
         state.temperature_c = degrees;
-    unsigned long long reasons = 0;
-    state.throttle_known =
-        nvml.nvmlDeviceGetCurrentClocksThrottleReasons(card, &reasons) == NVML_SUCCESS;
-    state.throttle = reasons;
+    read_throttle(card, &state);
     return state;
 }
 
@@ -182,7 +187,8 @@ json_t *tkn_card_throttle_names(const tkn_card_state *state)
 
 bool tkn_card_is_throttled(tkn_card card)
 {
-    const tkn_card_state state = tkn_card_read(card);
+    tkn_card_state state = {0};
+    read_throttle(card, &state);
     json_t *names = tkn_card_throttle_names(&state);
     const bool throttled = json_array_size(names) > 0;
     json_decref(names);

@@ -6,8 +6,6 @@
 #include "base/opts.h"
 #include "base/units.h"
 
-/* All bits set is a NaN in every floating-point type. */
-
 static tkn_status create(const tkn_op *op, const char *name, tkn_workload **created)
 {
     tkn_workload *workload = calloc(1, sizeof *workload + op->state_bytes);

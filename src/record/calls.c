@@ -22,12 +22,10 @@ static _Thread_local struct {
 static void enter(const tkn_cupti_call *known, uint32_t correlation, tkn_watch_fn watch)
 {
     /* The runtime makes its calls through the driver, under the same id. */
-    const bool inner =
-        entered.depth > 0 && entered.calls[entered.depth - 1].correlation == correlation;
-    if (watch && known->moment != TKN_MOMENT_NONE && !inner)
-        watch(known->moment, correlation);
-    if (inner)
+    if (entered.depth > 0 && entered.calls[entered.depth - 1].correlation == correlation)
         return;
+    if (watch && known->moment != TKN_MOMENT_NONE)
+        watch(known->moment, correlation);
     if (entered.depth == DEEPEST)
         memmove(entered.calls, entered.calls + 1, --entered.depth * sizeof *entered.calls);
     entered.calls[entered.depth++] =
@@ -73,7 +71,7 @@ void tkn_calls_follow(CUpti_CallbackDomain domain, CUpti_CallbackId id,
                       void (*deliver)(const tkn_record *record))
 {
     const tkn_cupti_call *known = tkn_cupti_call_of(domain, id);
-    if (!known || known->trivial)
+    if (!known || known->class == TKN_API_TRIVIAL)
         return;
     if (call->callbackSite == CUPTI_API_ENTER) {
         enter(known, call->correlationId, watch);

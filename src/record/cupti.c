@@ -60,7 +60,7 @@ static void learn(CUpti_CallbackDomain domain, tkn_cupti_call *calls)
         snprintf(call->name, sizeof call->name, "%.*s",
                  (int)tkn_api_stem_length(name, strlen(name)), name);
         call->class = tkn_api_classify(call->name);
-        call->trivial = call->class == TKN_API_TRIVIAL;
+
         call->per_thread = strstr(name, "_ptsz") != NULL;
         call->edge = edge_of(call->name);
         call->moment = moment_of(call->name, call->class);
@@ -119,9 +119,9 @@ static void silence_trivial_calls(void)
     if (!tkn_cupti.cuptiActivityEnableRuntimeApi || !tkn_cupti.cuptiActivityEnableDriverApi)
         return;
     for (CUpti_CallbackId id = 1; id < MOST_CALLS; id++) {
-        if (runtime_calls[id].trivial)
+        if (*runtime_calls[id].name && runtime_calls[id].class == TKN_API_TRIVIAL)
             tkn_cupti.cuptiActivityEnableRuntimeApi(id, 0);
-        if (driver_calls[id].trivial)
+        if (*driver_calls[id].name && driver_calls[id].class == TKN_API_TRIVIAL)
             tkn_cupti.cuptiActivityEnableDriverApi(id, 0);
     }
 }

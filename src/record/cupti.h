@@ -31,7 +31,7 @@ bool tkn_cupti_bind(void *library);
 typedef struct tkn_cupti_call {
     char name[64];
     tkn_api_class class;
-    bool trivial;
+
     bool per_thread;    /* its default stream is the thread's own */
     tkn_edge_kind edge; /* TKN_EDGE_KINDS for none; only the driver's calls have one */
     tkn_moment moment;

@@ -39,15 +39,6 @@ static tkn_record from_kernel(const CUpti_ActivityKernel9 *kernel)
     };
 }
 
-static const char *copy_name(uint8_t kind)
-{
-    static const char *const names[] = {
-        "[CUDA memcpy]",       TKN_NAME_COPY("HtoD"), TKN_NAME_COPY("DtoH"), TKN_NAME_COPY("HtoA"),
-        TKN_NAME_COPY("AtoH"), TKN_NAME_COPY("AtoA"), TKN_NAME_COPY("AtoD"), TKN_NAME_COPY("DtoA"),
-        TKN_NAME_COPY("DtoD"), TKN_NAME_COPY("HtoH"), TKN_NAME_COPY("PtoP")};
-    return names[kind < TKN_COUNT(names) ? kind : 0];
-}
-
 static uint8_t storage_of(unsigned kind)
 {
     return kind < TKN_STORAGE_KINDS ? (uint8_t)kind : TKN_STORAGE_UNKNOWN;
@@ -64,8 +55,8 @@ static uint8_t storage_of(unsigned kind)
             .flags = TKN_SHAPE_BYTES                                              \
         }                                                                         \
     }
-#define FROM_COPY(copy)                                                                \
-    FROM_TRANSFER(TKN_RECORD_COPY, copy, copy_name((copy)->copyKind), (copy)->srcKind, \
+#define FROM_COPY(copy)                                                                    \
+    FROM_TRANSFER(TKN_RECORD_COPY, copy, tkn_copy_name((copy)->copyKind), (copy)->srcKind, \
                   (copy)->dstKind)
 
 static bool from_memory(const CUpti_ActivityMemory3 *memory, tkn_record *record)
@@ -88,7 +79,8 @@ static tkn_record from_call(const CUpti_ActivityAPI *call)
     const tkn_cupti_call *known = tkn_cupti_call_of(
         driver ? CUPTI_CB_DOMAIN_DRIVER_API : CUPTI_CB_DOMAIN_RUNTIME_API, call->cbid);
     return (tkn_record){
-        .kind = known && known->trivial ? TKN_RECORD_TRIVIAL_CALL : TKN_RECORD_CALL,
+        .kind =
+            known && known->class == TKN_API_TRIVIAL ? TKN_RECORD_TRIVIAL_CALL : TKN_RECORD_CALL,
         .start_ns = (int64_t)call->start,
         .end_ns = (int64_t)call->end,
         .correlation = call->correlationId,

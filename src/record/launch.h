@@ -5,7 +5,7 @@
 #include "trace/trace.h"
 
 typedef struct tkn_launch {
-    char *const *command; /* ended by NULL */
+    const tkn_words *command;
     /* A pattern of base/pattern.h, or a folder. NULL keeps no file. */
     const char *output;
     tkn_run_settings settings;
@@ -19,12 +19,11 @@ typedef struct tkn_launch {
 } tkn_launch;
 
 typedef struct tkn_launch_outcome {
-    int64_t pid;
     int exit_status; /* as a shell gives it */
     int signal;      /* that ended it, or 0 */
 } tkn_launch_outcome;
 
 /* Waits for the program, and loads what was recorded; each process's `file` is where it is kept.
  * When no process started CUDA, the trace has the program's own and a warning that says why.
- * `outcome->pid` is 0 after an error unless the program ran. */
+ * The outcome is all zeros unless the program ran. */
 tkn_status tkn_launch_run(const tkn_launch *launch, tkn_trace *trace, tkn_launch_outcome *outcome);

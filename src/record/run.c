@@ -190,9 +190,9 @@ static bool is_taken(const tkn_run *run, const tkn_member *member)
         if (strncmp(other->path, member->path, sizeof other->path) == 0)
             return true;
     }
-    return run->settings.keeps_files
-               ? access(member->path, F_OK) == 0
-               : !run->settings.replaces_anything && !tkn_run_may_replace(member->path);
+    if (run->settings.replaces == TKN_REPLACES_NOTHING)
+        return access(member->path, F_OK) == 0;
+    return run->settings.replaces == TKN_REPLACES_RECORDINGS && !tkn_run_may_replace(member->path);
 }
 
 static void expand_name(const tkn_run *run, tkn_member *member)

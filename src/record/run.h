@@ -19,6 +19,13 @@ typedef enum tkn_calls_wanted {
     TKN_CALLS_NONE,
 } tkn_calls_wanted;
 
+/* Which existing files a recording may take the place of. */
+typedef enum tkn_replacing {
+    TKN_REPLACES_RECORDINGS,
+    TKN_REPLACES_NOTHING,
+    TKN_REPLACES_ANYTHING,
+} tkn_replacing;
+
 /* All zeros records everything that is recorded by default, from start to end. */
 typedef struct tkn_run_settings {
     bool paused;      /* capture is off until something turns it on */
@@ -32,8 +39,7 @@ typedef struct tkn_run_settings {
     bool no_nvtx, no_stacks, no_unified;
     bool unified; /* from the start, rather than from the first managed allocation */
     bool cpu, torch;
-    bool keeps_files;       /* never replace one */
-    bool replaces_anything; /* and not only an older recording */
+    tkn_replacing replaces;
 } tkn_run_settings;
 
 typedef enum tkn_member_state {

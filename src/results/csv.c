@@ -3,17 +3,29 @@
 
 #include "results/formats.h"
 
+/* A spreadsheet would run such text. */
+static bool is_formula(const char *text)
+{
+    return *text && strchr("=+-@\t\r", *text);
+}
+
+void tkn_csv_add_quoted(tkn_text *out, const char *text)
+{
+    tkn_text_add(out, is_formula(text) ? "\"'" : "\"");
+    for (const char *quote; (quote = strchr(text, '"')); text = quote + 1) {
+        tkn_text_add_bytes(out, text, (size_t)(quote - text));
+        tkn_text_add(out, "\"\"");
+    }
+    tkn_text_add(out, text);
+    tkn_text_add(out, "\"");
+}
+
 static void add_text(tkn_text *out, const char *text)
 {
-    /* A spreadsheet would run text that starts like a formula. */
-    const bool formula = *text && strchr("=+-@\t\r", *text);
-    const bool quoted = formula || strpbrk(text, ",\"\r\n");
-    tkn_text_add(out, formula ? "\"'" : quoted ? "\"" : "");
-    for (; *text; text++) {
-        tkn_text_add(out, *text == '"' ? "\"" : "");
-        tkn_text_add_bytes(out, text, 1);
-    }
-    tkn_text_add(out, quoted ? "\"" : "");
+    if (is_formula(text) || strpbrk(text, ",\"\r\n"))
+        tkn_csv_add_quoted(out, text);
+    else
+        tkn_text_add(out, text);
 }
 
 /* A list goes in one cell: numbers between spaces, strings and kernels' names between bars. */

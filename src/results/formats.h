@@ -15,3 +15,6 @@ void tkn_results_write_gbench(const tkn_results *results, tkn_text *out);
 
 /* One cell, without its comma. Text stays text, and NULL or null leaves it empty. */
 void tkn_csv_add_cell(tkn_text *out, const json_t *value);
+
+/* Likewise for text that is quoted even where it need not be. */
+void tkn_csv_add_quoted(tkn_text *out, const char *text);

@@ -9,6 +9,8 @@ typedef enum tkn_activity_kind {
     TKN_ACTIVITY_MEMSET,
 } tkn_activity_kind;
 
+static const char *const tkn_activity_words[] = {"kernel", "copy", "memset"};
+
 /* CUPTI's numbers. */
 typedef enum tkn_storage {
     TKN_STORAGE_UNKNOWN,
@@ -21,6 +23,10 @@ typedef enum tkn_storage {
     TKN_STORAGE_MANAGED_STATIC,
     TKN_STORAGE_KINDS,
 } tkn_storage;
+
+static const char *const tkn_storage_words[TKN_STORAGE_KINDS] = {
+    "unknown", "pageable", "pinned",        "device",
+    "array",   "managed",  "device static", "managed static"};
 
 enum {
     TKN_SHAPE_BYTES = 1 << 0,     /* `bytes` is known */
@@ -72,6 +78,16 @@ typedef enum tkn_sample_kind {
 #define TKN_NAME_COPY(direction) "[CUDA memcpy " direction "]"
 #define TKN_NAME_MIGRATION(direction) "[CUDA Unified Memory memcpy " direction "]"
 #define TKN_NAME_MEMSET "[CUDA memset]"
+
+/* By CUPTI's number for the kind of copy, of which 0 is unknown. */
+static inline const char *tkn_copy_name(int64_t kind)
+{
+    static const char *const names[] = {
+        "[CUDA memcpy]",       TKN_NAME_COPY("HtoD"), TKN_NAME_COPY("DtoH"), TKN_NAME_COPY("HtoA"),
+        TKN_NAME_COPY("AtoH"), TKN_NAME_COPY("AtoA"), TKN_NAME_COPY("AtoD"), TKN_NAME_COPY("DtoA"),
+        TKN_NAME_COPY("DtoD"), TKN_NAME_COPY("HtoH"), TKN_NAME_COPY("PtoP")};
+    return names[(uint64_t)kind < sizeof names / sizeof *names ? kind : 0];
+}
 
 #define TKN_COUNTER_DEVICE_BYTES "device_bytes" /* as the driver counts them */
 #define TKN_COUNTER_TENSOR_BYTES "tensor_bytes" /* as a framework's allocator does */

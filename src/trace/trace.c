@@ -31,12 +31,6 @@ static size_t room_after(size_t count)
 
 TKN_TABLES(DEFINE_TABLE)
 
-#define SPAN_TABLES(trace)                                                           \
-    {                                                                                \
-        &(trace)->calls, &(trace)->ranges, &(trace)->operators, &(trace)->functions, \
-            &(trace)->pauses, &(trace)->overheads                                    \
-    }
-
 tkn_status tkn_trace_intern(tkn_trace *trace, const char *bytes, size_t length, uint32_t *name)
 {
     if (trace->names.entries.count == 0)
@@ -145,7 +139,7 @@ tkn_status tkn_trace_warn(tkn_trace *trace, const char *format, ...)
 
 size_t tkn_trace_event_count(const tkn_trace *trace)
 {
-    const tkn_span_table *tables[] = SPAN_TABLES(trace);
+    const tkn_span_table *tables[] = TKN_SPAN_TABLES(trace);
     size_t count =
         trace->activities.count + trace->edges.count + trace->counters.count + trace->samples.count;
     for (size_t i = 0; i < TKN_COUNT(tables); i++)
@@ -165,7 +159,7 @@ static void widen(const tkn_trace *trace, size_t count, const int64_t *starts, c
 
 void tkn_trace_extent(const tkn_trace *trace, int64_t *start_ns, int64_t *end_ns)
 {
-    const tkn_span_table *tables[] = SPAN_TABLES(trace);
+    const tkn_span_table *tables[] = TKN_SPAN_TABLES(trace);
     const tkn_activity_table *work = &trace->activities;
     int64_t extent[2] = {INT64_MAX, INT64_MIN};
     widen(trace, work->count, work->start_ns, work->end_ns, work->process, extent);
@@ -178,7 +172,7 @@ void tkn_trace_extent(const tkn_trace *trace, int64_t *start_ns, int64_t *end_ns
 
 void tkn_trace_clear(tkn_trace *trace)
 {
-    tkn_span_table *tables[] = SPAN_TABLES(trace);
+    tkn_span_table *tables[] = TKN_SPAN_TABLES(trace);
     for (size_t i = 0; i < TKN_COUNT(tables); i++)
         tables[i]->count = 0;
     trace->activities.count = trace->edges.count = 0;
@@ -197,7 +191,7 @@ void tkn_trace_free(tkn_trace *trace)
     TKN_VEC_FREE(&trace->cards);
     TKN_VEC_FREE(&trace->frames);
     TKN_VEC_FREE(&trace->warnings);
-    tkn_span_table *tables[] = SPAN_TABLES(trace);
+    tkn_span_table *tables[] = TKN_SPAN_TABLES(trace);
     for (size_t i = 0; i < TKN_COUNT(tables); i++)
         free_span_table(tables[i]);
     free_activity_table(&trace->activities);

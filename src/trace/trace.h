@@ -130,6 +130,13 @@ typedef struct tkn_trace {
     TKN_VEC(uint32_t) warnings; /* names: sentences that whoever reads the figures must see */
 } tkn_trace;
 
+/* Initialises an array of pointers to all of them. */
+#define TKN_SPAN_TABLES(trace)                                                       \
+    {                                                                                \
+        &(trace)->calls, &(trace)->ranges, &(trace)->operators, &(trace)->functions, \
+            &(trace)->pauses, &(trace)->overheads                                    \
+    }
+
 /* The id of a name, which is cut at any NUL and made valid UTF-8. */
 tkn_status tkn_trace_intern(tkn_trace *trace, const char *bytes, size_t length, uint32_t *name);
 tkn_status tkn_trace_intern_string(tkn_trace *trace, const char *string, uint32_t *name);

@@ -3,12 +3,7 @@
 import json
 
 import pytest
-from trace_events import HOST, STEP, Reader, call, document, figures, naming, span, work
-
-
-@pytest.fixture
-def reader(cpu, tmp_path):
-    return Reader(cpu, tmp_path)
+from trace_events import HOST, STEP, call, document, figures, naming, span, work
 
 
 def test_a_step_fills_every_table(reader):

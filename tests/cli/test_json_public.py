@@ -3,13 +3,11 @@
 import re
 
 import pytest
-from programs import ROOT
+from databases import FIGURES, PUBLIC, needs_public
 from trace_events import figures
 
-PUBLIC = ROOT.parent / "shared/data/traces"
-pytestmark = pytest.mark.skipif(not PUBLIC.is_dir(), reason=f"{PUBLIC} is absent")
+pytestmark = needs_public
 
-COLUMNS = ["kernels", "copies", "memsets", "kernel_ns", "busy_ns", "span_ns"]
 NAMES = [
     "hta_event_sync_multistream",
     "hta_nccl_a100",
@@ -31,7 +29,7 @@ def expected(name):
 
 
 def found(summary):
-    return [[device[key] for key in COLUMNS] for device in summary["devices"]]
+    return [[device[key] for key in FIGURES] for device in summary["devices"]]
 
 
 @pytest.mark.parametrize("name", NAMES)

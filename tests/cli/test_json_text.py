@@ -6,7 +6,7 @@ import re
 import struct
 
 import pytest
-from trace_events import STEP, Reader, document, figures, span, work
+from trace_events import STEP, document, figures, span, work
 
 CLEAN = document(STEP)
 BYTES = CLEAN.encode()
@@ -20,11 +20,6 @@ def zstd(*parts):
         header = (part if repeated else len(part)) << 3 | repeated << 1 | (place == len(parts))
         frame += [struct.pack("<I", header)[:3], b" " if repeated else part]
     return b"".join(frame)
-
-
-@pytest.fixture
-def reader(cpu, tmp_path):
-    return Reader(cpu, tmp_path)
 
 
 SAME = {

@@ -7,7 +7,7 @@ import json
 import re
 
 import pytest
-from programs import ROOT
+from programs import ROOT, calls
 from trace_events import call, document, span, work
 
 TALLY = ["calls", "total_ns", "mean_ns", "median_ns", "min_ns", "max_ns"]
@@ -44,10 +44,6 @@ def trace(tmp_path):
 
 def pick(rows, *keys):
     return [tuple(row[key] for key in keys) for row in rows]
-
-
-def calls(summary, table):
-    return dict(pick(summary[table], "name", "calls"))
 
 
 def read_csv(path):

@@ -3,11 +3,10 @@
 import re
 
 import pytest
-from databases import PUBLIC, needs_public
+from databases import FIGURES, PUBLIC, needs_public
 
 pytestmark = needs_public
 
-FIGURES = ["kernels", "copies", "memsets", "kernel_ns", "busy_ns", "span_ns"]
 EXPECTED = (PUBLIC / "EXPECTED.txt").read_text() if PUBLIC.is_dir() else ""
 
 

@@ -9,9 +9,7 @@ import subprocess
 from contextlib import closing
 
 import pytest
-from databases import EPOCH, PID, PUBLIC, Nsys, Nvprof, launch, needs_public, query
-
-FIGURES = ["kernels", "copies", "memsets", "kernel_ns", "busy_ns", "span_ns"]
+from databases import EPOCH, FIGURES, PID, PUBLIC, Nsys, Nvprof, launch, needs_public, query
 
 
 @pytest.fixture

@@ -4,9 +4,8 @@ import csv
 import re
 
 import pytest
-from programs import BUILD
+from programs import PROGRAM
 
-PROGRAM = BUILD / "tests/program"
 GPU, API = "GPU activities", "API calls"
 
 

@@ -6,8 +6,6 @@
 #include "analyze/summary/parts.h"
 #include "base/demangle.h"
 
-static const char *const kind_names[] = {"kernel", "copy", "memset"};
-
 typedef struct naming {
     uint32_t *row_of;   /* for each of the trace's names */
     tkn_interner texts; /* for each row: its kind in one byte, then its demangled name */
@@ -53,7 +51,7 @@ static void add_activities(tkn_summing *self, const naming *names, const tkn_tal
             kind == TKN_ACTIVITY_KERNEL ? tkn_family_of(text + 1) : TKN_FAMILY_COPY;
         json_t *row = tkn_summing_row(self, table);
         tkn_summing_set(self, row, "name", tkn_json_string(text + 1));
-        tkn_summing_set_text(self, row, "kind", kind_names[kind]);
+        tkn_summing_set_text(self, row, "kind", tkn_activity_words[kind]);
         tkn_summing_set_text(self, row, "family", tkn_family_names[family]);
         tkn_summing_set_tally(self, row, &tallies[i]);
         families[family].calls += tallies[i].calls;

@@ -29,8 +29,7 @@ static void cover(extent *extents, size_t count, const uint16_t *process, const 
 
 static void find_extents(const tkn_trace *trace, extent *extents)
 {
-    const tkn_span_table *tables[] = {&trace->calls,     &trace->ranges, &trace->operators,
-                                      &trace->functions, &trace->pauses, &trace->overheads};
+    const tkn_span_table *tables[] = TKN_SPAN_TABLES(trace);
     const tkn_activity_table *work = &trace->activities;
     for (size_t i = 0; i < trace->processes.count; i++)
         extents[i] = (extent){INT64_MAX, -1, 0};

@@ -104,15 +104,15 @@ static void charge_operators(const tkn_summing *self, const uint32_t *operator_o
     }
 }
 
-static tkn_status add_operators(tkn_summing *self, const char *name, const char *detail_key)
+static tkn_status add_operator_table(tkn_summing *self, const uint32_t *operator_of,
+                                     const char *name, const char *detail_key)
 {
     const tkn_span_table *operators = &self->trace->operators;
     sorting rows;
-    uint32_t *operator_of = NULL;
+
     tkn_status status = sort_out(self->trace, operators, detail_key, 0, &rows);
-    if (status == TKN_OK && operators->count > 0)
-        status = tkn_links_innermost(&self->links, operators, &operator_of);
-    if (status == TKN_OK && operators->count > 0)
+
+    if (status == TKN_OK && operator_of)
         charge_operators(self, operator_of, &rows);
     json_t *table = tkn_summing_table(self, name);
     for (size_t i = 0; status == TKN_OK && i < rows.count; i++) {
@@ -124,8 +124,21 @@ static tkn_status add_operators(tkn_summing *self, const char *name, const char 
         tkn_summing_set_count(self, row, "gpu_ns", rows.extras[i].gpu_ns);
     }
     tkn_summing_sort(self, table, "-gpu_ns -total_ns name shapes");
-    free(operator_of);
     free_sorting(&rows);
+    return status;
+}
+
+static tkn_status add_operators(tkn_summing *self)
+{
+    const tkn_span_table *operators = &self->trace->operators;
+    uint32_t *operator_of = NULL;
+    tkn_status status =
+        operators->count > 0 ? tkn_links_innermost(&self->links, operators, &operator_of) : TKN_OK;
+    if (status == TKN_OK)
+        status = add_operator_table(self, operator_of, "operators", NULL);
+    if (status == TKN_OK && self->opts.shapes)
+        status = add_operator_table(self, operator_of, "operator_shapes", "shapes");
+    free(operator_of);
     return status;
 }
 
@@ -259,9 +272,7 @@ tkn_status tkn_summing_add_spans(tkn_summing *self)
 {
     TKN_TRY(add_plain(self, "api", &self->trace->calls, "failed"));
     TKN_TRY(add_ranges(self));
-    TKN_TRY(add_operators(self, "operators", NULL));
-    if (self->opts.shapes)
-        TKN_TRY(add_operators(self, "operator_shapes", "shapes"));
+    TKN_TRY(add_operators(self));
     TKN_TRY(add_plain(self, "functions", &self->trace->functions, NULL));
     TKN_TRY(add_plain(self, "pauses", &self->trace->pauses, NULL));
     return add_plain(self, "overheads", &self->trace->overheads, NULL);

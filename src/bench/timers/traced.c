@@ -80,16 +80,16 @@ static json_t *sides(const uint32_t side[3])
 
 static json_t *describe(const tkn_timer *timer, const tkn_activity_total *total)
 {
-    static const char *const kinds[] = {"kernel", "copy", "memset"};
+
     const traced *self = timer->state;
     const tkn_shape *shape = tkn_trace_shape(self->trace, total->shape);
     const bool kernel = total->kind == TKN_ACTIVITY_KERNEL;
     const tkn_occupancy occupancy = tkn_occupancy_of(shape, &timer->device->gpu->sm);
     char *name = tkn_demangle(tkn_trace_name(self->trace, total->name));
-    json_t *entry = json_pack("{so ss so? so? ss?}", "name", tkn_json_string(name), "kind",
-                              kinds[total->kind], "grid", kernel ? sides(shape->grid) : NULL,
-                              "block", kernel ? sides(shape->block) : NULL, "occupancy_limit",
-                              kernel ? occupancy.limit : NULL);
+    json_t *entry = json_pack(
+        "{so ss so? so? ss?}", "name", tkn_json_string(name), "kind",
+        tkn_activity_words[total->kind], "grid", kernel ? sides(shape->grid) : NULL, "block",
+        kernel ? sides(shape->block) : NULL, "occupancy_limit", kernel ? occupancy.limit : NULL);
     free(name);
     const double blocks = (double)shape->grid[0] * shape->grid[1] * shape->grid[2];
     const double if_kernel = kernel ? 1 : NAN;

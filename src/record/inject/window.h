@@ -28,5 +28,5 @@ void tkn_window_publish(void);
 void tkn_window_collect(void);
 
 /* Capture is off for good. A program that `runs_on` is then freed of CUPTI by tkn_window_leave. */
-void tkn_window_leave(void);
 void tkn_window_close(bool runs_on);
+void tkn_window_leave(void);

@@ -18,6 +18,7 @@
 
 typedef struct launcher {
     const tkn_launch *launch;
+    tkn_words command; /* ended by NULL */
     tkn_run *run;
     char address[PATH_MAX];
     char scratch[PATH_MAX]; /* the folder of files that are not kept */
@@ -44,7 +45,7 @@ static tkn_status check_file(const tkn_run_settings *settings, const char *path)
     if (stat(path, &about) == 0 && !S_ISREG(about.st_mode))
         return TKN_FAIL(TKN_ERROR_INPUT, "cannot record to %s, which is not a regular file", path);
     /* `-o train.py` is a slip that must not cost the script. */
-    if (!settings->replaces_anything && !tkn_run_may_replace(path))
+    if (settings->replaces != TKN_REPLACES_ANYTHING && !tkn_run_may_replace(path))
         return TKN_FAIL(TKN_ERROR_INPUT, "-o would replace %s, which is not a recording of ours",
                         path);
     return tkn_file_check_writable(path);
@@ -125,11 +126,15 @@ static tkn_status start(launcher *self)
     snprintf(variables[2], sizeof *variables, "NVTX_INJECTION64_PATH=%s", library);
     const bool nvtx = !settings->no_nvtx || settings->torch || *settings->range;
     char *const list[] = {variables[0], variables[1], nvtx ? variables[2] : NULL, NULL};
-    self->program = (tkn_program){self->launch->command, list,
-                                  .output = self->launch->stdout_to_stderr ? STDERR_FILENO : 0};
+    TKN_EACH (word, self->launch->command)
+        TKN_TRY(TKN_VEC_PUSH(&self->command, *word));
+    TKN_TRY(TKN_VEC_PUSH(&self->command, NULL));
+    self->program = (tkn_program){(char *const *)self->command.items, list,
+                                  .output = self->launch->stdout_to_stderr ? STDERR_FILENO : 0,
+                                  .has_witness = true};
     self->run->start_ns = tkn_clock_now_ns();
     self->start_time = time(NULL);
-    self->program.has_witness = true;
+
     const tkn_status status = tkn_program_start(&self->program);
     self->program.variables = NULL;
     return status;
@@ -276,10 +281,10 @@ tkn_status tkn_launch_run(const tkn_launch *launch, tkn_trace *trace, tkn_launch
                         other);
     TKN_TRY(tkn_run_create(&self.run, &descriptor, self.address));
     const tkn_status status = run_program(&self, trace);
-    *outcome =
-        (tkn_launch_outcome){self.program.pid, self.program.exit_status, self.program.signal};
+    *outcome = (tkn_launch_outcome){self.program.exit_status, self.program.signal};
     if (*self.scratch)
         remove_scratch(&self, trace);
+    TKN_VEC_FREE(&self.command);
     tkn_run_close(self.run);
     close(descriptor);
     return status;

@@ -119,8 +119,11 @@ static tkn_status prepare(tkn_nvprof_page *page, tkn_lanes lanes[TABLES])
     page->total_of = calloc(trace->names.entries.count + 1, sizeof *page->total_of);
     if (!page->names || !page->total_of)
         return TKN_NO_MEMORY();
-    TKN_TRY(tkn_links_make(trace, &page->links));
-    TKN_TRY(tkn_groups_make(&page->launched, page->links.call_of, work->count, calls->count));
+    /* Only the API trace and the tables of ranges ask what a call launched. */
+    if (page->view->timeline ? page->view->api : ranges->count > 0) {
+        TKN_TRY(tkn_links_make(trace, &page->links));
+        TKN_TRY(tkn_groups_make(&page->launched, page->links.call_of, work->count, calls->count));
+    }
     TKN_TRY(tkn_lanes_make(&lanes[ACTIVITIES], work->count, work->process, NULL, work->start_ns));
     TKN_TRY(tkn_lanes_make(&lanes[CALLS], calls->count, calls->process, NULL, calls->start_ns));
     TKN_TRY(tkn_lanes_make(&lanes[RANGES], ranges->count, ranges->process, NULL, ranges->start_ns));

@@ -5,6 +5,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "results/formats.h"
+
 const char *const tkn_nvprof_units[] = {"ns", "us", "ms", "s", "col", "auto", NULL};
 
 enum { LARGEST_SCALE = 3, EXPONENT_WIDTH = 6, USUAL_WIDTH = 8, MOST_DECIMALS = 6 };
@@ -172,14 +174,7 @@ void tkn_sheet_text(tkn_sheet *sheet, const char *text)
         return;
     }
     start_cell(sheet, text);
-    /* A spreadsheet would take it for a formula. */
-    tkn_text_add(&sheet->line, *text && strchr("=+-@", *text) ? "\"'" : "\"");
-    for (const char *quote; (quote = strchr(text, '"')); text = quote + 1) {
-        tkn_text_add_bytes(&sheet->line, text, (size_t)(quote - text));
-        tkn_text_add(&sheet->line, "\"\"");
-    }
-    tkn_text_add(&sheet->line, text);
-    tkn_text_add(&sheet->line, "\"");
+    tkn_csv_add_quoted(&sheet->line, text);
     end_cell(sheet);
 }
 

@@ -1,5 +1,6 @@
 /* Makes true what analysis relies on: GPU work is in the process of its call, and a call is on the
  * thread of its operator. Rows are counted from the first that this file added. */
+#include "base/keys.h"
 #include "trace/formats/json/reader.h"
 #include "trace/index.h"
 
@@ -134,17 +135,18 @@ static int64_t operator_thread(const tkn_json_reader *reader, const tkn_index *e
 }
 
 typedef struct aliases {
-    tkn_interner places;
+    tkn_keys places;
     TKN_VEC(int64_t) threads; /* what each process and thread id stands for */
 } aliases;
 
 static tkn_status find_alias(aliases *known, const tkn_span_table *calls, size_t call,
                              int64_t **thread)
 {
-    const uint32_t key[] = {calls->process[call], calls->thread[call]};
+
     uint32_t place;
-    TKN_TRY(tkn_intern(&known->places, key, sizeof key, &place));
-    if (place == known->threads.count)
+    TKN_TRY(tkn_keys_id(&known->places, tkn_key_pair(calls->process[call], calls->thread[call]),
+                        &place));
+    if (place >= known->threads.count)
         TKN_TRY(TKN_VEC_PUSH(&known->threads, NOBODY));
     *thread = &known->threads.items[place];
     return TKN_OK;
@@ -191,7 +193,7 @@ static tkn_status follow_externals(tkn_json_reader *reader)
                             reader->operator_externals.count));
     const tkn_status status = move_calls(reader, &externals, &known);
     tkn_index_free(&externals);
-    tkn_interner_free(&known.places);
+    tkn_keys_free(&known.places);
     TKN_VEC_FREE(&known.threads);
     return status;
 }

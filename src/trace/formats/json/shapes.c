@@ -1,6 +1,5 @@
 /* What GPU work was asked to do, from Kineto's arguments, from names, and from XLA's sentences. */
 #include "trace/formats/json/reader.h"
-#include "trace/formats/json/words.h"
 
 static tkn_status keep(tkn_json_reader *reader, const tkn_shape *shape, tkn_json_event *event)
 {
@@ -45,7 +44,7 @@ static void read_sizes(tkn_token list, uint32_t sizes[3])
 static uint8_t storage_of(const char *word, size_t length)
 {
     for (uint8_t kind = TKN_STORAGE_KINDS - 1; kind > TKN_STORAGE_UNKNOWN; kind--) {
-        const char *known = tkn_json_storage_words[kind];
+        const char *known = tkn_storage_words[kind];
         size_t same = 0;
         while (same < length && known[same] &&
                (word[same] == '_' ? ' ' : word[same] | ' ') == known[same])
@@ -206,5 +205,5 @@ tkn_status tkn_json_rename_transfer(tkn_json_reader *reader, tkn_json_event *eve
         for (size_t k = 0; k < 3 && directions[i].spellings[k]; k++)
             if (strstr(given, directions[i].spellings[k]))
                 return tkn_trace_intern_string(reader->trace, directions[i].name, &event->name);
-    return tkn_trace_intern_string(reader->trace, "[CUDA memcpy]", &event->name);
+    return tkn_trace_intern_string(reader->trace, tkn_copy_name(0), &event->name);
 }

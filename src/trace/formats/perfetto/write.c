@@ -6,7 +6,6 @@
 #include "base/demangle.h"
 #include "base/json.h"
 #include "trace/formats/formats.h"
-#include "trace/formats/json/words.h"
 #include "trace/formats/perfetto/layout.h"
 #include "trace/index.h"
 
@@ -248,7 +247,7 @@ static void put_sizes(writer *out, const char *key, const uint32_t sizes[3])
 static void put_storage(writer *out, const char *key, uint8_t storage)
 {
     if (storage != TKN_STORAGE_UNKNOWN && storage < TKN_STORAGE_KINDS)
-        fprintf(out->file, ",\"%s\":\"%s\"", key, tkn_json_storage_words[storage]);
+        fprintf(out->file, ",\"%s\":\"%s\"", key, tkn_storage_words[storage]);
 }
 
 static void put_shape(writer *out, const tkn_shape *shape)

@@ -76,7 +76,7 @@ void tkn_import_free(tkn_import *import)
         tkn_interner_free(&maps[i]->keys);
         TKN_VEC_FREE(&maps[i]->values);
     }
-    tkn_interner_free(&import->string_ids);
+    tkn_keys_free(&import->string_ids);
     tkn_interner_free(&import->texts);
     TKN_VEC_FREE(&import->strings);
     tkn_db_close(&import->db);
@@ -111,15 +111,14 @@ tkn_status tkn_import_take_string(tkn_import *import, const tkn_db_row *row)
     tkn_stored_string string = {.too_long = length > LONGEST_NAME_BYTES};
     uint32_t place;
     TKN_TRY(tkn_intern_string(&import->texts, text && !string.too_long ? text : "", &string.text));
-    TKN_TRY(tkn_intern(&import->string_ids, &id, sizeof id, &place));
+    TKN_TRY(tkn_keys_id(&import->string_ids, (uint64_t)id, &place));
     return place == import->strings.count ? TKN_VEC_PUSH(&import->strings, string) : TKN_OK;
 }
 
 static tkn_stored_string *find_string(const tkn_import *import, const int64_t *field)
 {
     uint32_t place;
-    return *field > TKN_DB_OTHER &&
-                   tkn_interner_find(&import->string_ids, field, sizeof *field, &place)
+    return *field > TKN_DB_OTHER && tkn_keys_find(&import->string_ids, (uint64_t)*field, &place)
                ? &import->strings.items[place]
                : NULL;
 }

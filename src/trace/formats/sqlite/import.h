@@ -1,6 +1,7 @@
 /* What the readers of Nsight Systems and nvprof share, since both tools store CUPTI's records. */
 #pragma once
 
+#include "base/keys.h"
 #include "trace/formats/sqlite/database.h"
 #include "trace/trace.h"
 
@@ -31,7 +32,8 @@ typedef struct tkn_import {
     int64_t latest_ns;
     bool impossible; /* the row in hand has a value that cannot be */
     uint64_t nameless_rows;
-    tkn_interner string_ids, texts;
+    tkn_keys string_ids;
+    tkn_interner texts;
     TKN_VEC(tkn_stored_string) strings;
     tkn_pair_map processes;      /* by the tool's key */
     tkn_pair_map queries;        /* by process and correlation: calls that ask, and never wait */

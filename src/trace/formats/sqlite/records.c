@@ -95,28 +95,16 @@ static tkn_status add_transfer(tkn_import *import, tkn_owner owner, tkn_activity
 tkn_status tkn_import_copy(tkn_import *import, tkn_owner owner, int64_t kind, tkn_storage from,
                            tkn_storage to)
 {
-    static const char *const names[] = {
-        [CUPTI_ACTIVITY_MEMCPY_KIND_UNKNOWN] = "[CUDA memcpy]",
-        [CUPTI_ACTIVITY_MEMCPY_KIND_HTOD] = TKN_NAME_COPY("HtoD"),
-        [CUPTI_ACTIVITY_MEMCPY_KIND_DTOH] = TKN_NAME_COPY("DtoH"),
-        [CUPTI_ACTIVITY_MEMCPY_KIND_HTOA] = TKN_NAME_COPY("HtoA"),
-        [CUPTI_ACTIVITY_MEMCPY_KIND_ATOH] = TKN_NAME_COPY("AtoH"),
-        [CUPTI_ACTIVITY_MEMCPY_KIND_ATOA] = TKN_NAME_COPY("AtoA"),
-        [CUPTI_ACTIVITY_MEMCPY_KIND_ATOD] = TKN_NAME_COPY("AtoD"),
-        [CUPTI_ACTIVITY_MEMCPY_KIND_DTOA] = TKN_NAME_COPY("DtoA"),
-        [CUPTI_ACTIVITY_MEMCPY_KIND_DTOD] = TKN_NAME_COPY("DtoD"),
-        [CUPTI_ACTIVITY_MEMCPY_KIND_HTOH] = TKN_NAME_COPY("HtoH"),
-        [CUPTI_ACTIVITY_MEMCPY_KIND_PTOP] = TKN_NAME_COPY("PtoP"),
+    static const char *const migrations[] = {
         [TKN_MIGRATION_HTOD] = TKN_NAME_MIGRATION("HtoD"),
         [TKN_MIGRATION_DTOH] = TKN_NAME_MIGRATION("DtoH"),
         [TKN_MIGRATION_DTOD] = TKN_NAME_MIGRATION("DtoD"),
     };
-    if (kind < 0 || kind >= (int64_t)TKN_COUNT(names))
-        kind = CUPTI_ACTIVITY_MEMCPY_KIND_UNKNOWN;
-    const tkn_shape shape = {.from = (uint8_t)from,
-                             .to = (uint8_t)to,
-                             .flags = kind >= TKN_MIGRATION_HTOD ? TKN_SHAPE_MIGRATION : 0};
-    return add_transfer(import, owner, TKN_ACTIVITY_COPY, names[kind], shape);
+    const bool migrates = kind >= TKN_MIGRATION_HTOD && kind < (int64_t)TKN_COUNT(migrations);
+    const tkn_shape shape = {
+        .from = (uint8_t)from, .to = (uint8_t)to, .flags = migrates ? TKN_SHAPE_MIGRATION : 0};
+    return add_transfer(import, owner, TKN_ACTIVITY_COPY,
+                        migrates ? migrations[kind] : tkn_copy_name(kind), shape);
 }
 
 tkn_status tkn_import_memset(tkn_import *import, tkn_owner owner, tkn_storage storage)

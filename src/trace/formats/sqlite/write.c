@@ -200,9 +200,6 @@ static void write_threads_and_devices(writer *out)
 
 static void write_shapes(writer *out)
 {
-    static const char *const storages[TKN_STORAGE_KINDS] = {
-        NULL,    "pageable", "pinned",        "device",
-        "array", "managed",  "device static", "managed static"};
     start_table(out, "shapes", 16);
     for (uint32_t id = 0; id < out->trace->shapes.entries.count; id++) {
         const tkn_shape *shape = tkn_trace_shape(out->trace, id);
@@ -215,8 +212,8 @@ static void write_shapes(writer *out)
         put_if(out, shape->flags & TKN_SHAPE_SPLIT, shape->dynamic_shared_bytes);
         put_if(out, shape->flags & TKN_SHAPE_SPLIT, shape->local_bytes);
         put_if(out, shape->flags & TKN_SHAPE_BYTES, (int64_t)shape->bytes);
-        put_text(out, storages[shape->from]);
-        put_text(out, storages[shape->to]);
+        put_text(out, shape->from ? tkn_storage_words[shape->from] : NULL);
+        put_text(out, shape->to ? tkn_storage_words[shape->to] : NULL);
         put(out, (shape->flags & TKN_SHAPE_MIGRATION) != 0);
         end_row(out);
     }
@@ -224,13 +221,13 @@ static void write_shapes(writer *out)
 
 static void write_activities(writer *out)
 {
-    static const char *const kinds[] = {"kernel", "copy", "memset"};
+
     const tkn_activity_table *rows = &out->trace->activities;
     start_table(out, "activity_rows", 11);
     for (size_t i = 0; i < rows->count; i++) {
         put_time(out, rows->process[i], rows->start_ns[i]);
         put_time(out, rows->process[i], rows->end_ns[i]);
-        put_text(out, kinds[rows->kind[i]]);
+        put_text(out, tkn_activity_words[rows->kind[i]]);
         put_nonzero(out, rows->name[i]);
         put(out, rows->shape[i]);
         put(out, rows->process[i]);

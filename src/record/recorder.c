@@ -129,6 +129,16 @@ static void disarm_in_child(void)
     enabled_kinds = 0;
 }
 
+static uint64_t CUPTIAPI monotonic_ns(void)
+{
+    return (uint64_t)tkn_clock_now_ns();
+}
+
+static uint64_t CUPTIAPI realtime_ns(void)
+{
+    return (uint64_t)tkn_clock_read_ns(CLOCK_REALTIME);
+}
+
 static bool subscribe(void *library, bool insists, char *why, size_t why_bytes)
 {
     static bool forks_handled;
@@ -143,6 +153,9 @@ static bool subscribe(void *library, bool insists, char *why, size_t why_bytes)
     if (result != CUPTI_SUCCESS && !insists)
         return refuse(result, why, why_bytes);
     subscriber = result == CUPTI_SUCCESS ? handle : NULL;
+    /* The other tool may have left a clock that does not count nanoseconds, as PyTorch does. */
+    if (!subscriber)
+        tkn_cupti.cuptiActivityRegisterTimestampCallback(realtime_ns);
     lent_buffers = 0;
     /* What was dropped before now was another tool's. */
     tkn_cupti.cuptiActivityGetNumDroppedRecords(NULL, 0, &(size_t){0});
@@ -152,16 +165,6 @@ static bool subscribe(void *library, bool insists, char *why, size_t why_bytes)
         return refuse(result, why, why_bytes);
     }
     return true;
-}
-
-static uint64_t CUPTIAPI monotonic_ns(void)
-{
-    return (uint64_t)tkn_clock_now_ns();
-}
-
-static uint64_t CUPTIAPI realtime_ns(void)
-{
-    return (uint64_t)tkn_clock_read_ns(CLOCK_REALTIME);
 }
 
 /* With NULL it puts back CUPTI's defaults, which the next tool counts on. */
@@ -196,8 +199,10 @@ static void remove_client(tkn_recorder_client *client, bool detach)
         set_watcher(NULL);
     if (clients)
         return;
+    /* Detaching would end another tool's subscription behind its back. */
+    const bool alone = subscriber != NULL;
     unsubscribe();
-    if (detach && tkn_cupti.version >= OLDEST_SAFE_DETACH)
+    if (detach && alone && tkn_cupti.version >= OLDEST_SAFE_DETACH)
         tkn_cupti.cuptiFinalize();
 }
 

@@ -1,0 +1,82 @@
+"""The C library, loaded at its first use."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+from pathlib import Path
+from typing import Any
+
+
+class Error(RuntimeError):
+    """The library, or something under it, failed."""
+
+
+class InputError(Error, ValueError):
+    """An argument or a file is wrong, or asks for too much."""
+
+
+class UnavailableError(Error):
+    """A needed device or library is missing."""
+
+
+class FaultError(Error):
+    """The GPU faulted, and CUDA is over for this process."""
+
+
+class MeasurementWarning(UserWarning):
+    """A time may not mean what it seems to."""
+
+
+_ERRORS: dict[int, type[Exception]] = {
+    2: InputError,
+    3: UnavailableError,
+    4: FaultError,
+    5: MemoryError,
+}
+
+
+def folder() -> Path:
+    """Where the library and the command are: in the wheel, else in a checkout's build folder."""
+    package = Path(__file__).resolve().parent
+    if (package / "native").is_dir():
+        return package / "native"
+    return package.parent.parent / os.environ.get("TRUEKERN_BUILD", "build")
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(str(folder() / "libtruekern.so.0"))
+    except OSError as error:
+        raise UnavailableError(f"{error}; run make, or install the package with pip") from None
+
+
+@functools.cache
+def function(name: str, result: Any, *parameters: Any) -> Any:
+    """A function of the library. It runs without the interpreter's lock."""
+    return ctypes.CFUNCTYPE(result, *parameters)((name, _library()))
+
+
+def call(name: str, *arguments: Any) -> None:
+    """Calls a function that returns a status. Each argument is a ctypes value, bytes or None."""
+    status = getattr(_library(), name)(*arguments)
+    if status:
+        message = function("tkn_error_message", ctypes.c_char_p)().decode(errors="replace")
+        raise _ERRORS.get(status, Error)(message)
+
+
+def call_for_text(name: str, *arguments: Any) -> str:
+    """Likewise for a function whose last parameter is a place for text that we then own."""
+    text = ctypes.c_char_p()
+    call(name, *arguments, ctypes.byref(text))
+    try:
+        return (text.value or b"").decode(errors="replace")
+    finally:
+        function("tkn_string_free", None, ctypes.c_char_p)(text)
+
+
+def version() -> str:
+    found: bytes = function("tkn_version", ctypes.c_char_p)()
+    return found.decode()

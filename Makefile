@@ -3,7 +3,7 @@
 BUILD ?= build
 JOBS ?= $(shell nproc)
 VENV := .deps/venv/bin
-PYTHON ?= $(VENV)/python
+PYTHON ?= .deps/python/bin/python
 MAKEFLAGS += --no-print-directory
 
 # $(call build,FOLDER,CMAKE OPTIONS)
@@ -30,11 +30,12 @@ endif
 
 test: with-tests
 	@cd $(BUILD) && ctest --output-on-failure -j $(JOBS)
-	@TRUEKERN_BUILD=$(BUILD) $(PYTHON) -m pytest tests/cli tests/either
+	@TRUEKERN_BUILD=$(BUILD) $(PYTHON) -m pytest tests/cli tests/either tests/python
 
 test-gpu: with-tests
 	@TRUEKERN_BUILD=$(BUILD) $(PYTHON) -m pytest --gpu tests/either tests/gpu
 
+# Without tests/python, since Python cannot load a sanitized library.
 test-sanitize:
 	@scripts/setup.sh test
 	@$(call build,build-sanitize,-DTKN_TESTS=ON -DTKN_SANITIZE=ON -DCMAKE_BUILD_TYPE=Debug)

@@ -15,7 +15,8 @@ fail() {
 find $folders -name '*.[ch]' -o -name '*.cu' -o -name '*.cpp' | xargs $tools/clang-format --dry-run -Werror
 $tools/ruff format --check --quiet .
 $tools/ruff check --quiet .
-$tools/mypy --no-error-summary
+# shellcheck disable=SC2046
+$tools/mypy --no-error-summary benchmarks python scripts src $(find examples -name '*.py')
 shellcheck scripts/*.sh .ci/run
 scripts/ptx.sh "$build" check
 
@@ -32,9 +33,9 @@ for folder in src/*/; do
     echo "$allowed" | grep -qw "$(basename "$folder")" || fail "$folder is missing from the rooms"
 done
 
-declared=$(grep -v '^#' include/truekern/*.h | grep TKN_API | grep -oE 'tkn_\w+\(' | tr -d '(' | sort)
+declared=$(grep -hv '^#' include/truekern/*.h | grep TKN_API | grep -oE 'tkn_\w+\(' | tr -d '(' | sort)
 exported=$(nm -D --defined-only "$build/libtruekern.so" | grep -oE ' T \w+' | cut -c4- | sort)
-[ "$declared" = "$exported" ] || fail "libtruekern's exports differ from its header"
+[ "$declared" = "$exported" ] || fail "libtruekern's exports differ from its headers"
 if readelf -d "$build/libtruekern_record.so" | grep NEEDED | grep -vE '\[(lib(c|dl|pthread)\.so|ld-linux)'; then
     fail "libtruekern_record needs more than libc"
 fi

@@ -57,6 +57,17 @@ python_tools() { # NAME: installs requirements/NAME.txt unless this version of i
     cp "requirements/$1.txt" ".deps/venv/$1.txt"
 }
 
+test_python() { # the interpreter that the tests run in
+    if cat requirements/conda.txt requirements/test.txt | cmp -s - .deps/python/installed.txt; then return; fi
+    python_tools installer
+    echo "setup: installing requirements/conda.txt (200 MB) and test.txt into .deps/python" >&2
+    rm -rf .deps/python
+    .deps/venv/bin/python scripts/conda_env.py requirements/conda.txt .deps/python
+    .deps/python/bin/python -m pip install --quiet --disable-pip-version-check \
+        --root-user-action=ignore -r requirements/test.txt >&2
+    cat requirements/conda.txt requirements/test.txt >.deps/python/installed.txt
+}
+
 need gcc command -v cc
 need libc6-dev has_header stdio.h
 need cmake command -v cmake
@@ -86,8 +97,9 @@ if [ ! -d .deps/cuda-12 ] && nvidia-smi 2>/dev/null | grep -q 'CUDA Version: 12'
         nvidia-cuda-nvrtc-cu12==12.6.85 nvidia-cublas-cu12==12.6.4.1 nvidia-cudnn-cu12==9.10.2.21
 fi
 
-if [ "$job" != build ]; then python_tools test; fi
+if [ "$job" = test ]; then test_python; fi
 if [ "$job" = lint ]; then
+    python_tools test # for pytest's types
     python_tools lint
     [ -d .deps/oldest ] || unpack_wheels .deps/oldest nvidia-cuda-nvrtc-cu12==12.0.76 \
         nvidia-cuda-nvcc-cu12==12.0.76 nvidia-cuda-runtime-cu12==12.0.107

@@ -1,13 +1,26 @@
 """tests/cli needs no GPU and tests/gpu a real one. tests/either runs on the fake, or with --gpu
-on the real one, which keeps the fake honest."""
+on the real one, which keeps the fake honest. tests/python loads the library into Python."""
+
+import os
 
 import pytest
-from programs import FAKE_GPU, Machine, Profiler
+from programs import FAKE_GPU, ROOT, Machine, Profiler, needs_plain_build
 from trace_events import Reader
+
+# Child processes import the checkout's package, as the tests do.
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [str(ROOT / "python"), os.environ.get("PYTHONPATH")])
+)
 
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="use the real GPU, not the fake")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.is_relative_to(ROOT / "tests/python"):
+            item.add_marker(needs_plain_build)
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,8 @@
 #include "results/formats.h"
 
 /* The worker's line for a case is a results document with two more members, "status" and
- * "error". After any failure but bad input it ends, since CUDA may be past use. */
+ * "error". After any failure but bad input it ends, since CUDA may be past use. Another
+ * program first sends such a line with no results, to say whether it can run at all. */
 
 typedef struct job {
     const tkn_sweep *sweep;
@@ -21,7 +22,7 @@ typedef struct job {
 
 static const char *device_of(const tkn_sweep *sweep, size_t item)
 {
-    return sweep->devices.items[item / sweep->cases->count];
+    return sweep->devices.items[item / sweep->count];
 }
 
 static bool ends_worker(tkn_status status)
@@ -33,13 +34,13 @@ static tkn_status run_item(const tkn_sweep *sweep, size_t item, tkn_device **dev
                            tkn_workload **workload, tkn_results *results)
 {
     const tkn_device_opts alone = {.size = sizeof alone, .exclusive = true};
-    if (item % sweep->cases->count == 0) {
+    if (item % sweep->count == 0) {
         tkn_device_close(*device);
         *device = NULL;
     }
-    TKN_TRY(tkn_workload_plan(sweep->cases, item % sweep->cases->count, sweep->seed, workload));
     if (!*device)
         TKN_TRY(tkn_device_open(device_of(sweep, item), &alone, device));
+    TKN_TRY(sweep->source->plan(sweep, item % sweep->count, *device, workload));
     TKN_TRY(tkn_workload_attach(*workload, *device));
     return tkn_bench_run(*workload, &sweep->opts, results);
 }
@@ -75,12 +76,23 @@ static void work(int reports, void *user)
     tkn_device_close(device);
 }
 
+static void hand_over(int reports, void *user)
+{
+    const job *mine = user;
+    tkn_results none = {0};
+    report(reports, mine->sweep->source->become(mine->sweep, mine->first, reports), &none);
+    tkn_results_clear(&none);
+}
+
 /* Returns the case's status, with its error as this thread's. */
 static tkn_status read_report(const tkn_text *line, tkn_results *results)
 {
     json_t *document = json_loadb(tkn_text_get(line), line->length, 0, NULL);
     tkn_results arrived = {0};
-    tkn_status status = document ? tkn_results_from_json(document, &arrived) : TKN_NO_MEMORY();
+    tkn_status status =
+        document
+            ? tkn_results_from_json(document, &arrived)
+            : TKN_FAIL(TKN_ERROR_FAILED, "the measuring process sent a report that cannot be read");
     if (status == TKN_OK)
         status = tkn_results_move(results, &arrived);
     const char *error = tkn_json_get_string(document, "error");
@@ -123,6 +135,27 @@ static bool await_item(const tkn_sweep *sweep, tkn_worker *worker, tkn_results *
     return event != TKN_WORKER_STOPPED;
 }
 
+/* A program's start, which can be slow, does not count against the first case's timeout. */
+static tkn_status start_worker(const tkn_sweep *sweep, tkn_worker *worker, job *from,
+                               tkn_results *results)
+{
+    TKN_TRY(tkn_worker_start(worker, sweep->source->become ? hand_over : work, from));
+    if (!sweep->source->become)
+        return TKN_OK;
+    tkn_text text = {0};
+    tkn_status status = TKN_OK;
+    const tkn_worker_event event = tkn_worker_wait(worker, 0, sweep->stop, &text);
+    if (event == TKN_WORKER_LINE)
+        status = read_report(&text, results);
+    if (event == TKN_WORKER_ENDED) {
+        end_worker(sweep, worker, false, &text);
+        status = TKN_FAIL(TKN_ERROR_UNAVAILABLE, "the measuring process %s before it was ready",
+                          tkn_text_get(&text));
+    }
+    tkn_text_free(&text);
+    return status;
+}
+
 static tkn_status add_failure(const tkn_sweep *sweep, size_t item, tkn_results *results)
 {
     const char *device = device_of(sweep, item);
@@ -131,8 +164,9 @@ static tkn_status add_failure(const tkn_sweep *sweep, size_t item, tkn_results *
     tkn_result *result = tkn_result_create(NULL);
     TKN_TRY(tkn_results_add(results, result));
     result->error = tkn_json_string(tkn_error_message());
-    result->name = tkn_json_string(sweep->cases->op->name);
-    result->params = tkn_cases_params(sweep->cases, item % sweep->cases->count);
+    const char *name;
+    result->params = sweep->source->describe(sweep, item % sweep->count, &name);
+    result->name = tkn_json_string(name);
     result->device = ordinal >= 0 ? tkn_json_stringf("cuda:%d", ordinal) : tkn_json_string(device);
     result->mode = tkn_mode_resolve(sweep->opts.mode, ordinal != TKN_ORDINAL_CPU);
     return TKN_OK;
@@ -143,8 +177,9 @@ static void announce(const tkn_sweep *sweep, size_t item, size_t total)
     if (!sweep->progress)
         return;
     tkn_text title = {0};
-    json_t *params = tkn_cases_params(sweep->cases, item % sweep->cases->count);
-    tkn_case_describe(&title, sweep->cases->op->name, params);
+    const char *name;
+    json_t *params = sweep->source->describe(sweep, item % sweep->count, &name);
+    tkn_case_describe(&title, name, params);
     if (sweep->devices.count > 1)
         tkn_text_addf(&title, " on %s", device_of(sweep, item));
     if (title.data)
@@ -163,14 +198,7 @@ static tkn_status check(const tkn_sweep *sweep)
         TKN_TRY(tkn_device_parse(*device, &ordinal));
         TKN_TRY(tkn_mode_check(opts.mode, ordinal != TKN_ORDINAL_CPU));
     }
-    /* When no case can even be planned, that is one mistake and not many failures. */
-    tkn_status status = TKN_ERROR_INPUT;
-    for (size_t index = sweep->cases->count; status != TKN_OK && index-- > 0;) {
-        tkn_workload *workload = NULL;
-        status = tkn_workload_plan(sweep->cases, index, sweep->seed, &workload);
-        tkn_workload_close(workload);
-    }
-    return status;
+    return sweep->source->check ? sweep->source->check(sweep) : TKN_OK;
 }
 
 static tkn_status run_items(const tkn_sweep *sweep, tkn_worker *worker, tkn_results *results,
@@ -179,7 +207,9 @@ static tkn_status run_items(const tkn_sweep *sweep, tkn_worker *worker, tkn_resu
     while (outcome->done < outcome->total) {
         announce(sweep, outcome->done, outcome->total);
         if (!worker->pid)
-            TKN_TRY(tkn_worker_start(worker, work, &(job){sweep, outcome->done, outcome->total}));
+            TKN_TRY(
+                start_worker(sweep, worker, &(job){sweep, outcome->done, outcome->total}, results));
+        const size_t held = results->list.count;
         tkn_status status;
         if (!await_item(sweep, worker, results, &status))
             break;
@@ -192,13 +222,15 @@ static tkn_status run_items(const tkn_sweep *sweep, tkn_worker *worker, tkn_resu
             outcome->shared = first || outcome->shared == status ? status : TKN_ERROR_FAILED;
         }
         outcome->done++;
+        if (sweep->finished)
+            TKN_TRY(sweep->finished(sweep, outcome->done - 1, results, held));
     }
     return TKN_OK;
 }
 
 tkn_status tkn_sweep_run(const tkn_sweep *sweep, tkn_results *results, tkn_sweep_outcome *outcome)
 {
-    *outcome = (tkn_sweep_outcome){.total = sweep->cases->count * sweep->devices.count};
+    *outcome = (tkn_sweep_outcome){.total = sweep->count * sweep->devices.count};
     TKN_TRY(check(sweep));
     tkn_worker worker = {0};
     const tkn_status status = run_items(sweep, &worker, results, outcome);
@@ -206,3 +238,30 @@ tkn_status tkn_sweep_run(const tkn_sweep *sweep, tkn_results *results, tkn_sweep
         end_worker(sweep, &worker, status == TKN_OK, NULL);
     return status;
 }
+
+static json_t *describe_op(const tkn_sweep *sweep, size_t index, const char **name)
+{
+    const tkn_cases *cases = sweep->cases;
+    *name = cases->op->name;
+    return tkn_cases_params(cases, index);
+}
+
+static tkn_status plan_op(const tkn_sweep *sweep, size_t index, const tkn_device *device,
+                          tkn_workload **workload)
+{
+    return tkn_workload_plan(sweep->cases, index, sweep->seed, workload);
+}
+
+/* When no case can even be planned, that is one mistake and not many failures. */
+static tkn_status check_op(const tkn_sweep *sweep)
+{
+    tkn_status status = TKN_ERROR_INPUT;
+    for (size_t index = sweep->count; status != TKN_OK && index-- > 0;) {
+        tkn_workload *workload = NULL;
+        status = plan_op(sweep, index, NULL, &workload);
+        tkn_workload_close(workload);
+    }
+    return status;
+}
+
+const tkn_sweep_source tkn_sweep_of_op = {describe_op, check_op, plan_op};

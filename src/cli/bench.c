@@ -1,35 +1,39 @@
+#include "cli/bench.h"
+
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "base/clock.h"
-#include "bench/sweep.h"
-#include "cli/command.h"
-#include "ops/kernel/kernel.h"
 #include "render/render.h"
 
-typedef struct settings {
-    const char *devices;
-    int mode, l2;
-    double precision;
-    int64_t budget_ns, sustain_ns, timeout_ns;
-    tkn_count samples, warmup, loop, seed;
-    bool sustain, no_cupti, no_ceilings, verbose, quiet;
-    const char *json, *csv, *markdown, *gbench;
-    tkn_user_kernel kernel;
-} settings;
+typedef tkn_bench_settings settings;
 
 #define AT(field) offsetof(settings, field)
+#define CONFIG(field) AT(config.field)
+
+#define NO_COUNTERS \
+    "truekern reads no hardware counters; use --ncu, with metrics in --ncu-args-file"
+
+/* In the order of tkn_mode, from discrete on, and of tkn_l2. */
+static const char *const exec_modes[] = {"discrete", "continuous", "continuous_events", NULL};
+static const char *const l2_caches[] = {"off", "on", NULL};
 
 /* clang-format off */
+#define TOOL_OPTIONS(name, tool, title, calls) \
+    {name, TKN_OPTION_FLAG, CONFIG(tools[tool].wanted), NULL, "then rerun the cases under " title}, \
+    {name "-bin", TKN_OPTION_TEXT, CONFIG(tools[tool].program), "PROGRAM", "if it is not " name " on PATH"}, \
+    {name "-args-file", TKN_OPTION_TEXT, CONFIG(tools[tool].args_file), "FILE", "more options for it"}, \
+    {name "-warmup", TKN_OPTION_COUNT, CONFIG(tools[tool].warmup), "N", "calls before each case's range (default 5)"}, \
+    {name "-iteration", TKN_OPTION_COUNT, CONFIG(tools[tool].iterations), "N", "calls within it (default " calls ")", .least = 1}
+
 static const tkn_option options[] = {
-    {"device", TKN_OPTION_TEXT, AT(devices), "D[,D]", "cuda:N, cpu, or auto for a GPU if there is one", "cuda:0"},
+    {"device", TKN_OPTION_TEXT, AT(devices), "D[,D]", "cuda:N, cpu, or auto for a GPU if there is one", "cuda:0", .letter = 'd'},
     {"mode", TKN_OPTION_CHOICE, AT(mode), "M", "the default is kernel on a GPU and discrete on the CPU", .choices = tkn_mode_names + 1},
     {"l2", TKN_OPTION_CHOICE, AT(l2), "STATE", "the default is cold for kernel and discrete, else warm", .choices = tkn_l2_names + 1},
     {"precision", TKN_OPTION_PERCENT, AT(precision), "P%", "stop once the 95% interval is this close to the median", "1%"},
     {"budget", TKN_OPTION_DURATION, AT(budget_ns), "TIME", "for each mode of each case (default 1s, or 15 slow calls up to 30s)"},
     {"samples", TKN_OPTION_COUNT, AT(samples), "N", "take exactly N samples", .least = 1},
-    {"warmup", TKN_OPTION_COUNT, AT(warmup), "N", "warm up with N calls, not until steady"},
+    {"warmup", TKN_OPTION_COUNT, AT(warmup), "N", "warm up with N calls, not until steady", .letter = 'w'},
     {"loop", TKN_OPTION_COUNT, AT(loop), "N", "calls in each sample of continuous and graph", .least = 1},
     {"sustain", TKN_OPTION_FLAG, AT(sustain), NULL, "also run flat out for 3s, for burst and sustained speed"},
     {"sustain-for", TKN_OPTION_DURATION, AT(sustain_ns), "TIME", "the same, for this long"},
@@ -53,6 +57,33 @@ static const tkn_option options[] = {
     {"define", TKN_OPTION_LIST, AT(kernel.defines), "NAME[=V]", "define a macro; alone, a variable's name passes on its value", .letter = 'D'},
     {"include", TKN_OPTION_LIST, AT(kernel.includes), "DIR", "search here for headers", .letter = 'I'},
     {"nvrtc", TKN_OPTION_LIST, AT(kernel.options), "OPTION", "pass an option to the compiler"},
+    {"config", TKN_OPTION_TEXT, CONFIG(path), "FILE", "run a PARAM config; the options from here on are for that", .letter = 'c'},
+    {"list", TKN_OPTION_FLAG, CONFIG(list), NULL, "show its cases and run nothing"},
+    {"provider", TKN_OPTION_TEXT, CONFIG(providers), "P[,P]", "torch, the default; native, for the cases with a built-in twin; or both side by side"},
+    {"python", TKN_OPTION_TEXT, CONFIG(python), "PROGRAM", "the Python that has PyTorch (default $TRUEKERN_PYTHON, else python3)"},
+    {"case", TKN_OPTION_LIST, CONFIG(choice.patterns), "PATTERN", "only this operator, or the ids that match, as in 'torch.mm|0|0|0_*'"},
+    {"resume-id", TKN_OPTION_TEXT, CONFIG(choice.resume_id), "ID", "start at this case", .letter = 'r'},
+    {"stop_id", TKN_OPTION_TEXT, CONFIG(choice.stop_id), "ID", "stop before this case", .letter = 's'},
+    {"stop-id", TKN_OPTION_TEXT, CONFIG(choice.stop_id), "ID", "the same"},
+    {"backward", TKN_OPTION_FLAG, CONFIG(backward), NULL, "also time the backward pass", .letter = 'b'},
+    {"iteration", TKN_OPTION_COUNT, CONFIG(iterations), "N", "--samples, or --loop in continuous mode", .least = 1, .letter = 'i'},
+    {"exec-mode", TKN_OPTION_CHOICE, CONFIG(exec_mode), "M", "--mode", .choices = exec_modes},
+    {"cuda-l2-cache", TKN_OPTION_CHOICE, CONFIG(l2_cache), "STATE", "--l2 cold and --l2 warm", .choices = l2_caches},
+    {"cuda-graph", TKN_OPTION_FLAG, CONFIG(graph), NULL, "--mode graph"},
+    {"pt2-model", TKN_OPTION_FLAG, CONFIG(compiles), NULL, "pass each operator through torch.compile"},
+    {"output-prefix", TKN_OPTION_TEXT, CONFIG(prefix), "PREFIX", "write PARAM's result file, PREFIX_PID_TIME.json; profiles start likewise", .letter = 'o'},
+    {"profile", TKN_OPTION_FLAG, CONFIG(tools[TKN_TOOL_PROFILE].wanted), NULL, "then rerun the cases under truekern profile", .letter = 'p'},
+    TOOL_OPTIONS("nsys", TKN_TOOL_NSYS, "Nsight Systems", "10"),
+    TOOL_OPTIONS("ncu", TKN_TOOL_NCU, "Nsight Compute", "1"),
+    {"run-batch-size", TKN_OPTION_COUNT, CONFIG(batch_size), "N", "cases in each profile (default 50)", .least = 1},
+    {"batch-cuda-device", TKN_OPTION_COUNT, CONFIG(batch_device), "N", "the GPU for the reruns, if not --device"},
+    {"append", TKN_OPTION_IGNORED, CONFIG(ignored), .letter = 'a'},
+    {"log-level", TKN_OPTION_IGNORED, CONFIG(ignored), "LEVEL", .letter = 'l'},
+    {"batch-cmd", TKN_OPTION_REFUSED, 0, "COMMAND", "the batches run in the same Python as the cases; choose it with --python"},
+    {"cupti-profiler", TKN_OPTION_REFUSED, 0, NULL, NO_COUNTERS},
+    {"cupti-profiler-metrics", TKN_OPTION_REFUSED, 0, "LIST", NO_COUNTERS},
+    {"cupti-profiler-measure-per-kernel", TKN_OPTION_REFUSED, 0, NULL, NO_COUNTERS},
+    {"et", TKN_OPTION_REFUSED, 0, NULL, "truekern writes no execution traces; --profile records what ran"},
     {0},
 };
 /* clang-format on */
@@ -85,22 +116,8 @@ static void add_help(tkn_text *out)
              "  truekern bench gemm m=4096 n=4096 k=4096 dtype=bf16\n"
              "  truekern bench bmm batch=100,2000 m=10 n=10 k=10 api=strided,loop --mode all\n"
              "  truekern bench saxpy.cu n=1Mi,16Mi --grid n/256 --block 256 \\\n"
-             "      --arg f32=2 --arg 'f32[n]' --arg 'f32[n]:inout'\n");
-}
-
-static volatile sig_atomic_t stop_signal;
-
-static void on_signal(int number)
-{
-    stop_signal = number;
-}
-
-static void show_progress(size_t done, size_t total, const char *title)
-{
-    if (isatty(STDERR_FILENO))
-        fprintf(stderr, "\r\033[K[%zu/%zu] %.60s", done + 1, total, title);
-    else if (total > 1)
-        fprintf(stderr, "[%zu/%zu] %s\n", done + 1, total, title);
+             "      --arg f32=2 --arg 'f32[n]' --arg 'f32[n]:inout'\n"
+             "  truekern bench --config mm_range.json --provider torch,native\n");
 }
 
 static void show_log(void *user, const char *text)
@@ -141,169 +158,61 @@ static tkn_status read_cases(settings *self, const tkn_words *words, tkn_cases *
     return tkn_user_kernel_cases(&self->kernel, words->items + 1, words->count - 1, cases);
 }
 
-typedef struct output {
-    const char *path;
-    tkn_format format;
-} output;
-
-typedef struct outputs {
-    output items[5];
-    size_t count;
-} outputs;
-
-/* The table comes last, so that a closed pipe cannot cost the files. */
-static tkn_status list_outputs(const settings *self, outputs *list)
+static tkn_status measure(void *cases, const tkn_sweep *plan, tkn_results *results,
+                          tkn_sweep_outcome *outcome)
 {
-    const output asked[] = {{self->json, TKN_FORMAT_JSON},
-                            {self->csv, TKN_FORMAT_CSV},
-                            {self->markdown, TKN_FORMAT_MARKDOWN},
-                            {self->gbench, TKN_FORMAT_GBENCH}};
-    output screen = {"-", TKN_FORMAT_TEXT};
-    for (size_t i = 0; i < TKN_COUNT(asked); i++) {
-        if (!asked[i].path)
-            continue;
-        for (size_t j = 0; j < i; j++)
-            if (asked[j].path && strcmp(asked[j].path, asked[i].path) == 0)
-                return TKN_FAIL(TKN_ERROR_INPUT, "two formats cannot both go to %s", asked[i].path);
-        if (strcmp(asked[i].path, "-") == 0)
-            screen = asked[i];
-        else
-            list->items[list->count++] = asked[i];
-    }
-    list->items[list->count++] = screen;
-    return TKN_OK;
+    tkn_sweep sweep = *plan;
+    sweep.source = &tkn_sweep_of_op;
+    sweep.cases = cases;
+    sweep.count = ((const tkn_cases *)cases)->count;
+    return tkn_sweep_run(&sweep, results, outcome);
 }
 
-/* One that fails does not stop the others. */
-static int write_outputs(const outputs *list, const tkn_results *results, bool detailed)
+static int bench(settings *self, const tkn_words *words)
 {
-    int exit_status = TKN_EXIT_FINE;
-    for (size_t i = 0; i < list->count; i++) {
-        tkn_text text = {0};
-        tkn_status status = tkn_render_results_as(results, list->items[i].format, detailed, &text);
-        if (status == TKN_OK)
-            status = tkn_cli_write(list->items[i].path, &text);
-        if (status != TKN_OK)
-            exit_status = tkn_cli_fail(status);
-        tkn_text_free(&text);
-    }
-    return exit_status;
-}
-
-static tkn_bench_opts bench_opts(const settings *self)
-{
-    return (tkn_bench_opts){
-        .size = sizeof(tkn_bench_opts),
-        .mode = (tkn_mode)self->mode,
-        .l2 = (tkn_l2)self->l2,
-        .flags = (self->no_cupti ? TKN_BENCH_NO_CUPTI : 0) |
-                 (self->no_ceilings ? TKN_BENCH_NO_CEILINGS : 0) |
-                 (self->warmup.given ? TKN_BENCH_FIXED_WARMUP : 0),
-        .precision = self->precision,
-        .budget_ns = self->budget_ns,
-        .samples = self->samples.value,
-        .warmup_calls = self->warmup.value,
-        .loop_calls = self->loop.value,
-        .sustain_ns = self->sustain_ns ? self->sustain_ns : self->sustain * (3 * TKN_SECOND),
-    };
-}
-
-static tkn_status sweep(const settings *self, const tkn_cases *cases, tkn_results *results,
-                        tkn_sweep_outcome *outcome)
-{
-    tkn_sweep plan = {
-        .cases = cases,
-        .seed = self->seed.value,
-        .opts = bench_opts(self),
-        .timeout_ns = self->timeout_ns,
-        .stop = &stop_signal,
-        .progress = self->quiet ? NULL : show_progress,
-    };
-    char *names = strdup(self->devices);
-    tkn_status status = names ? TKN_OK : TKN_NO_MEMORY();
-    for (char *rest = names; rest && status == TKN_OK;)
-        status = TKN_VEC_PUSH(&plan.devices, strsep(&rest, ","));
-    const struct sigaction keep_results = {.sa_handler = on_signal};
-    sigaction(SIGINT, &keep_results, NULL);
-    sigaction(SIGTERM, &keep_results, NULL);
-    if (status == TKN_OK)
-        status = tkn_sweep_run(&plan, results, outcome);
-    if (plan.progress && isatty(STDERR_FILENO))
-        fputs("\r\033[K", stderr);
-    TKN_VEC_FREE(&plan.devices);
-    free(names);
-    return status;
-}
-
-/* Says on standard error what went wrong, and returns the exit status for it. */
-static int conclude(const tkn_results *results, const tkn_sweep_outcome *outcome)
-{
-    size_t wrong = 0;
-    const char *error = NULL;
-    TKN_EACH (result, &results->list) {
-        wrong += (*result)->check == TKN_CHECK_FAIL;
-        error = error ? error : json_string_value((*result)->error);
-    }
-    if (error && outcome->total == 1)
-        fprintf(stderr, "truekern: %s\n", error);
-    else if (error)
-        fprintf(stderr, "truekern: %zu of %zu cases failed; the first: %s\n", outcome->failed,
-                outcome->total, error);
-    if (wrong)
-        fprintf(stderr, "truekern: the output was wrong in %zu of %zu results\n", wrong,
-                results->list.count);
-    if (stop_signal && outcome->done < outcome->total) {
-        fprintf(stderr, "truekern: stopped after %zu of %zu cases\n", outcome->done,
-                outcome->total);
-        return TKN_EXIT_SIGNAL + stop_signal;
-    }
-    return error || wrong ? TKN_EXIT_FAILED : TKN_EXIT_FINE;
-}
-
-static int bench(settings *self, const tkn_words *words, tkn_cases *cases, tkn_results *results)
-{
-    outputs list = {0};
-    tkn_sweep_outcome outcome = {0};
-    tkn_status status = list_outputs(self, &list);
-    if (status == TKN_OK)
-        status = read_cases(self, words, cases);
-    if (status == TKN_OK)
-        status = sweep(self, cases, results, &outcome);
-    /* When every case was refused, the command was wrong, and there is nothing to write. */
-    if (status == TKN_OK && outcome.failed == outcome.total && outcome.shared != TKN_ERROR_FAILED &&
-        outcome.shared != TKN_ERROR_FAULT)
-        return tkn_cli_fail(
-            TKN_FAIL(outcome.shared, "%s", json_string_value(results->list.items[0]->error)));
-    if (status == TKN_ERROR_UNAVAILABLE && strncmp(tkn_error_message(), "no CUDA", 7) == 0 &&
-        !self->kernel.path)
-        tkn_error_set("%s; --device cpu times the CPU", tkn_error_message());
-    const int refusal = status == TKN_OK ? TKN_EXIT_FINE : tkn_cli_fail(status);
-    if (refusal && outcome.done == outcome.failed)
-        return refusal;
-    /* With nothing finished, files from an earlier run are worth more than empty ones. */
-    const int written = outcome.done ? write_outputs(&list, results, self->verbose) : TKN_EXIT_FINE;
-    const int concluded = conclude(results, &outcome);
-    return refusal ? refusal : written ? written : concluded;
-}
-
-static int run(void *chosen, const tkn_words *words)
-{
-    settings *self = chosen;
     tkn_cases cases = {0};
-    tkn_results results = {0};
-    tkn_log_set(self->verbose ? show_log : NULL, NULL);
-    const int exit_status = bench(self, words, &cases, &results);
-    tkn_results_clear(&results);
+    tkn_text devices = {0};
+    tkn_sweep plan;
+    tkn_status status = tkn_cli_sweep_plan(self, &devices, &plan);
+    if (status == TKN_OK)
+        status = read_cases(self, words, &cases);
+    const int exit_status =
+        status == TKN_OK ? tkn_cli_sweep(self, &plan, measure, &cases) : tkn_cli_fail(status);
+    TKN_VEC_FREE(&plan.devices);
+    tkn_text_free(&devices);
     tkn_cases_free(&cases);
     tkn_user_kernel_free(&self->kernel);
     return exit_status;
 }
 
+/* None of the config's options has a fallback, so any byte that is set was given. */
+static bool has_config_options(const settings *self)
+{
+    const char *bytes = (const char *)&self->config;
+    return bytes[0] || memcmp(bytes, bytes + 1, sizeof self->config - 1) != 0;
+}
+
+static int run(void *chosen, const tkn_words *words)
+{
+    settings *self = chosen;
+    tkn_log_set(self->verbose ? show_log : NULL, NULL);
+    if (!self->config.path && has_config_options(self))
+        return tkn_cli_fail(
+            TKN_FAIL(TKN_ERROR_INPUT,
+                     "the options after --config in truekern bench --help need --config FILE"));
+    if (self->config.path && (words->count > 0 || describes_a_kernel(&self->kernel)))
+        return tkn_cli_fail(
+            TKN_FAIL(TKN_ERROR_INPUT,
+                     "--config gives the cases, so it takes no operator, kernel or other word"));
+    return self->config.path ? tkn_cli_bench_config(self) : bench(self, words);
+}
+
 const tkn_command tkn_command_bench = {
     .name = "bench",
-    .summary = "time a built-in operator or a kernel of your own",
+    .summary = "time a built-in operator, a kernel of your own or a PARAM config",
     .usage = "truekern bench OPERATOR KEY=VALUES... [OPTION]...\n"
-             "       truekern bench FILE [VARIABLE=VALUES]... --grid G --block B [--arg ARG]...",
+             "       truekern bench FILE [VARIABLE=VALUES]... --grid G --block B [--arg ARG]...\n"
+             "       truekern bench --config FILE [--list] [OPTION]...",
     .options = options,
     .settings_bytes = sizeof(settings),
     .takes_words = true,

@@ -1,0 +1,1 @@
+"""Runs the cases of PARAM's configs through PyTorch, for `truekern bench --config`."""

@@ -1,0 +1,48 @@
+/* What the parts of `truekern bench` share. */
+#pragma once
+
+#include "bench/config/batch.h"
+#include "cli/command.h"
+#include "ops/kernel/kernel.h"
+
+typedef struct tkn_tool_settings {
+    bool wanted;
+    const char *program, *args_file;
+    tkn_count warmup, iterations;
+} tkn_tool_settings;
+
+typedef struct tkn_config_settings {
+    const char *path, *python, *providers, *prefix;
+    bool list, backward, compiles, graph;
+    tkn_config_choice choice;
+    tkn_count iterations, batch_size, batch_device;
+    int exec_mode, l2_cache;
+    tkn_tool_settings tools[TKN_TOOL_COUNT];
+    tkn_words ignored;
+} tkn_config_settings;
+
+typedef struct tkn_bench_settings {
+    const char *devices;
+    int mode, l2;
+    double precision;
+    int64_t budget_ns, sustain_ns, timeout_ns;
+    tkn_count samples, warmup, loop, seed;
+    bool sustain, no_cupti, no_ceilings, verbose, quiet;
+    const char *json, *csv, *markdown, *gbench;
+    tkn_user_kernel kernel;
+    tkn_config_settings config;
+} tkn_bench_settings;
+
+/* Turns the settings into a sweep that lacks only its cases. Free its devices either way. */
+tkn_status tkn_cli_sweep_plan(const tkn_bench_settings *settings, tkn_text *devices,
+                              tkn_sweep *plan);
+
+/* Runs `measure`, writes the results wherever they were asked for, and returns the exit status. */
+typedef tkn_status (*tkn_measure_fn)(void *user, const tkn_sweep *plan, tkn_results *results,
+                                     tkn_sweep_outcome *outcome);
+int tkn_cli_sweep(const tkn_bench_settings *settings, const tkn_sweep *plan, tkn_measure_fn measure,
+                  void *user);
+
+/* All of `bench --config`, likewise. */
+int tkn_cli_bench_config(tkn_bench_settings *settings);
+int tkn_cli_list_cases(const tkn_config *config, const tkn_indices *chosen, const char *json_path);

@@ -1,0 +1,69 @@
+/* `bench --config FILE --list`. Cases are written as they are made, since there can be very many.
+ */
+#include <string.h>
+
+#include "base/file.h"
+#include "cli/bench.h"
+
+typedef struct listing {
+    const tkn_config *config;
+    const tkn_indices *chosen;
+} listing;
+
+static tkn_status fill_json(const void *context, FILE *file)
+{
+    const listing *self = context;
+    fprintf(file, "{\n \"schema\": %d,\n \"warnings\": ", TKN_SCHEMA);
+    json_dumpf(self->config->warnings, file, 0);
+    fputs(",\n \"cases\": [", file);
+    TKN_EACH (index, self->chosen) {
+        json_t *one_case = tkn_config_case(self->config, *index);
+        if (!one_case)
+            return TKN_NO_MEMORY();
+        fputs(index == self->chosen->items ? "\n  " : ",\n  ", file);
+        json_dumpf(one_case, file, 0);
+        json_decref(one_case);
+    }
+    fputs("\n ]\n}\n", file);
+    return TKN_OK;
+}
+
+static tkn_status fill_text(const void *context, FILE *file)
+{
+    const listing *self = context;
+    tkn_text line = {0};
+    size_t width = 0;
+    TKN_EACH (index, self->chosen) {
+        tkn_config_add_run_id(self->config, *index, &line);
+        width = line.length > width ? line.length : width;
+        tkn_text_clear(&line);
+    }
+    TKN_EACH (index, self->chosen) {
+        json_t *one_case = tkn_config_case(self->config, *index),
+               *params = tkn_config_case_params(one_case);
+        const char *build = tkn_json_get_string(params, "build"),
+                   *input = tkn_json_get_string(params, "input");
+        tkn_config_add_run_id(self->config, *index, &line);
+        tkn_text_addf(&line, "%*s  %s", (int)(width - line.length), "", input ? input : "-");
+        if (build)
+            tkn_text_addf(&line, "  built with %s", build);
+        if (line.data)
+            tkn_string_make_printable(line.data);
+        fprintf(file, "%s\n", tkn_text_get(&line));
+        tkn_text_clear(&line);
+        json_decref(params);
+        json_decref(one_case);
+    }
+    const tkn_status status = tkn_text_status(&line);
+    tkn_text_free(&line);
+    return status;
+}
+
+int tkn_cli_list_cases(const tkn_config *config, const tkn_indices *chosen, const char *json_path)
+{
+    const listing self = {config, chosen};
+    tkn_status status = json_path ? tkn_file_stream(json_path, fill_json, &self) : TKN_OK;
+    if (status == TKN_OK && (!json_path || strcmp(json_path, "-") != 0))
+        status = tkn_file_stream("-", fill_text, &self);
+    return status == TKN_OK ? TKN_EXIT_FINE : tkn_cli_fail(status);
+}

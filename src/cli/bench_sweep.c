@@ -1,0 +1,170 @@
+/* Runs a sweep for the user: progress, Ctrl-C, the outputs and the exit status. */
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "cli/bench.h"
+#include "render/render.h"
+
+static volatile sig_atomic_t stop_signal;
+
+static void on_signal(int number)
+{
+    stop_signal = number;
+}
+
+static void show_progress(size_t done, size_t total, const char *title)
+{
+    if (isatty(STDERR_FILENO))
+        fprintf(stderr, "\r\033[K[%zu/%zu] %.60s", done + 1, total, title);
+    else if (total > 1)
+        fprintf(stderr, "[%zu/%zu] %s\n", done + 1, total, title);
+}
+
+typedef struct output {
+    const char *path;
+    tkn_format format;
+} output;
+
+typedef struct outputs {
+    output items[5];
+    size_t count;
+} outputs;
+
+/* The table comes last, so that a closed pipe cannot cost the files. */
+static tkn_status list_outputs(const tkn_bench_settings *self, outputs *list)
+{
+    const output asked[] = {{self->json, TKN_FORMAT_JSON},
+                            {self->csv, TKN_FORMAT_CSV},
+                            {self->markdown, TKN_FORMAT_MARKDOWN},
+                            {self->gbench, TKN_FORMAT_GBENCH}};
+    output screen = {"-", TKN_FORMAT_TEXT};
+    for (size_t i = 0; i < TKN_COUNT(asked); i++) {
+        if (!asked[i].path)
+            continue;
+        for (size_t j = 0; j < i; j++)
+            if (asked[j].path && strcmp(asked[j].path, asked[i].path) == 0)
+                return TKN_FAIL(TKN_ERROR_INPUT, "two formats cannot both go to %s", asked[i].path);
+        if (strcmp(asked[i].path, "-") == 0)
+            screen = asked[i];
+        else
+            list->items[list->count++] = asked[i];
+    }
+    list->items[list->count++] = screen;
+    return TKN_OK;
+}
+
+/* One that fails does not stop the others. */
+static int write_outputs(const outputs *list, const tkn_results *results, bool detailed)
+{
+    int exit_status = TKN_EXIT_FINE;
+    for (size_t i = 0; i < list->count; i++) {
+        tkn_text text = {0};
+        tkn_status status = tkn_render_results_as(results, list->items[i].format, detailed, &text);
+        if (status == TKN_OK)
+            status = tkn_cli_write(list->items[i].path, &text);
+        if (status != TKN_OK)
+            exit_status = tkn_cli_fail(status);
+        tkn_text_free(&text);
+    }
+    return exit_status;
+}
+
+static tkn_bench_opts bench_opts(const tkn_bench_settings *self)
+{
+    return (tkn_bench_opts){
+        .size = sizeof(tkn_bench_opts),
+        .mode = (tkn_mode)self->mode,
+        .l2 = (tkn_l2)self->l2,
+        .flags = (self->no_cupti ? TKN_BENCH_NO_CUPTI : 0) |
+                 (self->no_ceilings ? TKN_BENCH_NO_CEILINGS : 0) |
+                 (self->warmup.given ? TKN_BENCH_FIXED_WARMUP : 0),
+        .precision = self->precision,
+        .budget_ns = self->budget_ns,
+        .samples = self->samples.value,
+        .warmup_calls = self->warmup.value,
+        .loop_calls = self->loop.value,
+        .sustain_ns = self->sustain_ns ? self->sustain_ns : self->sustain * (3 * TKN_SECOND),
+    };
+}
+
+tkn_status tkn_cli_sweep_plan(const tkn_bench_settings *self, tkn_text *devices, tkn_sweep *plan)
+{
+    *plan = (tkn_sweep){
+        .seed = self->seed.value,
+        .opts = bench_opts(self),
+        .timeout_ns = self->timeout_ns,
+        .stop = &stop_signal,
+        .progress = self->quiet ? NULL : show_progress,
+    };
+    tkn_text_add(devices, self->devices);
+    TKN_TRY(tkn_text_status(devices));
+    for (char *rest = devices->data; rest;)
+        TKN_TRY(TKN_VEC_PUSH(&plan->devices, strsep(&rest, ",")));
+    return TKN_OK;
+}
+
+/* Says on standard error what went wrong, and returns the exit status for it. */
+static int conclude(const tkn_results *results, const tkn_sweep_outcome *outcome)
+{
+    size_t wrong = 0;
+    const char *error = NULL;
+    TKN_EACH (result, &results->list) {
+        wrong += (*result)->check == TKN_CHECK_FAIL;
+        error = error ? error : json_string_value((*result)->error);
+    }
+    if (error && outcome->total == 1)
+        fprintf(stderr, "truekern: %s\n", error);
+    else if (error)
+        fprintf(stderr, "truekern: %zu of %zu cases failed; the first: %s\n", outcome->failed,
+                outcome->total, error);
+    if (wrong)
+        fprintf(stderr, "truekern: the output was wrong in %zu of %zu results\n", wrong,
+                results->list.count);
+    if (stop_signal && outcome->done < outcome->total) {
+        fprintf(stderr, "truekern: stopped after %zu of %zu cases\n", outcome->done,
+                outcome->total);
+        return TKN_EXIT_SIGNAL + stop_signal;
+    }
+    return error || wrong ? TKN_EXIT_FAILED : TKN_EXIT_FINE;
+}
+
+static int sweep(const tkn_bench_settings *self, const tkn_sweep *plan, tkn_measure_fn measure,
+                 void *user, tkn_results *results)
+{
+    outputs list = {0};
+    tkn_sweep_outcome outcome = {0};
+    tkn_status status = list_outputs(self, &list);
+    const struct sigaction keep_results = {.sa_handler = on_signal};
+    sigaction(SIGINT, &keep_results, NULL);
+    sigaction(SIGTERM, &keep_results, NULL);
+    if (status == TKN_OK)
+        status = measure(user, plan, results, &outcome);
+    if (plan->progress && isatty(STDERR_FILENO))
+        fputs("\r\033[K", stderr);
+    /* When every case was refused, the command was wrong, and there is nothing to write. */
+    if (status == TKN_OK && outcome.failed == outcome.total && outcome.shared != TKN_ERROR_FAILED &&
+        outcome.shared != TKN_ERROR_FAULT)
+        return tkn_cli_fail(
+            TKN_FAIL(outcome.shared, "%s", json_string_value(results->list.items[0]->error)));
+    if (status == TKN_ERROR_UNAVAILABLE && strncmp(tkn_error_message(), "no CUDA", 7) == 0 &&
+        !self->kernel.path)
+        tkn_error_set("%s; --device cpu times the CPU", tkn_error_message());
+    const int refusal = status == TKN_OK ? TKN_EXIT_FINE : tkn_cli_fail(status);
+    if (refusal && outcome.done == outcome.failed)
+        return refusal;
+    /* With nothing finished, files from an earlier run are worth more than empty ones. */
+    const int written = outcome.done ? write_outputs(&list, results, self->verbose) : TKN_EXIT_FINE;
+    const int concluded = conclude(results, &outcome);
+    return refusal ? refusal : written ? written : concluded;
+}
+
+int tkn_cli_sweep(const tkn_bench_settings *settings, const tkn_sweep *plan, tkn_measure_fn measure,
+                  void *user)
+{
+    tkn_results results = {0};
+    const int exit_status = sweep(settings, plan, measure, user, &results);
+    tkn_results_clear(&results);
+    return exit_status;
+}

@@ -1,0 +1,130 @@
+#include "ops/param/reader.h"
+
+#include <ctype.h>
+#include <string.h>
+
+size_t tkn_reader_enter(tkn_reader *reader, const char *key)
+{
+    const size_t mark = reader->place.length;
+    tkn_text_addf(&reader->place, "%s%.100s", mark ? "." : "", key);
+    return mark;
+}
+
+size_t tkn_reader_enter_item(tkn_reader *reader, const char *key, size_t index)
+{
+    const size_t mark = tkn_reader_enter(reader, key);
+    tkn_text_addf(&reader->place, "[%zu]", index);
+    return mark;
+}
+
+void tkn_reader_leave(tkn_reader *reader, size_t mark)
+{
+    if (mark < reader->place.length)
+        reader->place.data[reader->place.length = mark] = '\0';
+}
+
+static void add_place(const tkn_reader *reader, tkn_text *text)
+{
+    tkn_text_addf(text, "%s: %s%s", reader->path, tkn_text_get(&reader->place),
+                  reader->place.length ? ": " : "");
+}
+
+void tkn_reader_blame(const tkn_reader *reader, const char *format, ...)
+{
+    tkn_text text = {0};
+    add_place(reader, &text);
+    va_list arguments;
+    va_start(arguments, format);
+    tkn_text_addv(&text, format, arguments);
+    va_end(arguments);
+    tkn_error_set("%s", tkn_text_get(&text));
+    tkn_text_free(&text);
+}
+
+void tkn_reader_warn(const tkn_reader *reader, const char *format, ...)
+{
+    tkn_text text = {0};
+    add_place(reader, &text);
+    va_list arguments;
+    va_start(arguments, format);
+    tkn_text_addv(&text, format, arguments);
+    va_end(arguments);
+    json_array_append_new(reader->warnings, tkn_json_string(tkn_text_get(&text)));
+    tkn_text_free(&text);
+}
+
+static bool same_letter(char a, char b)
+{
+    return tolower((unsigned char)a) == tolower((unsigned char)b);
+}
+
+static bool within(const char *a, size_t a_left, const char *b, size_t b_left, int slips)
+{
+    for (; a_left && b_left && same_letter(*a, *b); a++, b++, a_left--, b_left--)
+        continue;
+    if (!a_left || !b_left || !slips)
+        return a_left + b_left <= (size_t)slips;
+    const bool swapped =
+        a_left > 1 && b_left > 1 && same_letter(a[0], b[1]) && same_letter(a[1], b[0]);
+    return within(a + 1, a_left - 1, b, b_left, slips - 1) ||
+           within(a, a_left, b + 1, b_left - 1, slips - 1) ||
+           within(a + 1, a_left - 1, b + 1, b_left - 1, slips - 1) ||
+           (swapped && within(a + 2, a_left - 2, b + 2, b_left - 2, slips - 1));
+}
+
+int tkn_word_distance(const char *word, const char *known, size_t length)
+{
+    for (int slips = 0; slips <= (length > 4 ? 2 : 1); slips++)
+        if (within(word, strlen(word), known, length, slips))
+            return slips;
+    return TKN_UNLIKE;
+}
+
+static bool is_among(const char *word, const char *const *list)
+{
+    while (*list && strcmp(*list, word) != 0)
+        list++;
+    return *list != NULL;
+}
+
+static tkn_status check_key(const tkn_reader *reader, const json_t *object, const char *key,
+                            const char *const *known)
+{
+    static const char *const labels[] = {"name",     "id",          "comment", "__comment__",
+                                         "_comment", "description", NULL};
+    if (is_among(key, known) || is_among(key, labels))
+        return TKN_OK;
+    for (const char *const *meant = known; *meant; meant++)
+        if (!json_object_get(object, *meant) &&
+            tkn_word_distance(key, *meant, strlen(*meant)) < TKN_UNLIKE)
+            return TKN_REFUSE(reader, "unknown key '%s'; did you mean %s?", key, *meant);
+    int unused;
+    tkn_string_choose(key, known, "key", &unused);
+    /* An unknown macro was surely meant to do something. */
+    if (strncmp(key, "__", 2) == 0)
+        return TKN_REFUSE(reader, "%s", tkn_error_message());
+    tkn_reader_warn(reader, "ignoring the %s", tkn_error_message());
+    return TKN_OK;
+}
+
+tkn_status tkn_reader_check_keys(const tkn_reader *reader, json_t *object, const char *const *known)
+{
+    if (!json_is_object(object))
+        return TKN_REFUSE(reader, "this must be an object, with keys such as \"%s\"", known[0]);
+    const char *key;
+    json_t *unused;
+    json_object_foreach (object, key, unused)
+        TKN_TRY(check_key(reader, object, key, known));
+    return TKN_OK;
+}
+
+tkn_status tkn_reader_choose(const tkn_reader *reader, const json_t *word,
+                             const char *const *choices, const char *what, int *index)
+{
+    if (!json_is_string(word))
+        return TKN_REFUSE(reader, "the %s must be %s, such as \"%s\"", what,
+                          word ? "a string" : "given", choices[0]);
+    if (tkn_string_choose(json_string_value(word), choices, what, index) != TKN_OK)
+        return TKN_REFUSE(reader, "%s", tkn_error_message());
+    return TKN_OK;
+}

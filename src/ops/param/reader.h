@@ -1,0 +1,33 @@
+/* Keeps the place in a config while it is read, so that each complaint can name it. */
+#pragma once
+
+#include "base/json.h"
+
+typedef struct tkn_reader {
+    const char *path;
+    tkn_text place; /* "torch.mm.config[0].input[1]" */
+    json_t *warnings;
+} tkn_reader;
+
+/* Each returns the mark that tkn_reader_leave takes. */
+size_t tkn_reader_enter(tkn_reader *reader, const char *key);
+size_t tkn_reader_enter_item(tkn_reader *reader, const char *key, size_t index);
+void tkn_reader_leave(tkn_reader *reader, size_t mark);
+
+void tkn_reader_blame(const tkn_reader *reader, const char *format, ...) TKN_PRINTF(2, 3);
+void tkn_reader_warn(const tkn_reader *reader, const char *format, ...) TKN_PRINTF(2, 3);
+#define TKN_REFUSE(...) (tkn_reader_blame(__VA_ARGS__), TKN_ERROR_INPUT)
+
+/* Checks that `object` is one. A key that resembles a missing one of `known` is refused, a label
+ * such as "name" passes, and any other gets a warning. */
+tkn_status tkn_reader_check_keys(const tkn_reader *reader, json_t *object,
+                                 const char *const *known);
+
+/* Finds a string among `choices`, which end with NULL. */
+tkn_status tkn_reader_choose(const tkn_reader *reader, const json_t *word,
+                             const char *const *choices, const char *what, int *index);
+
+/* The slips of the hand between a word and the first `length` bytes of `known`, whatever the case;
+ * TKN_UNLIKE when there are too many for a misspelling. */
+enum { TKN_UNLIKE = 3 };
+int tkn_word_distance(const char *word, const char *known, size_t length);

@@ -34,11 +34,14 @@ if(TKN_SANITIZE)
 endif()
 
 # NVIDIA's libraries are loaded at run time, so the build needs only their headers.
-execute_process(COMMAND ${PROJECT_SOURCE_DIR}/scripts/cuda-headers.sh folders
+execute_process(COMMAND sh ${PROJECT_SOURCE_DIR}/scripts/cuda-headers.sh folders
                 OUTPUT_VARIABLE cuda_folders OUTPUT_STRIP_TRAILING_WHITESPACE
                 RESULT_VARIABLE cuda_incomplete)
 if(cuda_incomplete)
-  message(FATAL_ERROR "Some of NVIDIA's headers are missing; `make` fetches them.")
+  execute_process(COMMAND sh ${PROJECT_SOURCE_DIR}/scripts/cuda-headers.sh missing
+                  OUTPUT_VARIABLE wheels OUTPUT_STRIP_TRAILING_WHITESPACE)
+  message(FATAL_ERROR "Some of NVIDIA's headers are missing. `make` fetches them, and so does "
+                      "`pip install .` with build isolation. They are in these wheels: ${wheels}")
 endif()
 string(REPLACE "\n" ";" cuda_folders "${cuda_folders}")
 add_library(cuda_headers INTERFACE)
@@ -55,12 +58,21 @@ foreach(api runtime driver)
 endforeach()
 
 find_package(Threads REQUIRED)
-# Shared, because the archive that Debian ships cannot go into a shared library.
-find_library(JANSSON jansson REQUIRED)
-find_library(IBERTY libiberty.a REQUIRED)
-find_library(ZLIB libz.a REQUIRED)
-find_library(ZSTD libzstd.a REQUIRED)
-find_library(SQLITE libsqlite3.a REQUIRED)
+# Jansson is shared, because the archive that Debian ships cannot go into a shared library.
+foreach(need "JANSSON;jansson;jansson.h;libjansson-dev" "ZLIB;libz.a;zlib.h;zlib1g-dev"
+             "IBERTY;libiberty.a;libiberty/demangle.h;libiberty-dev"
+             "ZSTD;libzstd.a;zstd.h;libzstd-dev" "SQLITE;libsqlite3.a;sqlite3.h;libsqlite3-dev")
+  list(POP_FRONT need variable library header package)
+  find_library(${variable} ${library})
+  find_file(${variable}_HEADER ${header})
+  if(NOT ${variable} OR NOT ${variable}_HEADER)
+    string(APPEND missing_packages " ${package}")
+  endif()
+endforeach()
+if(missing_packages)
+  message(FATAL_ERROR "Libraries that the build needs are missing. On Debian or Ubuntu:\n"
+                      "  sudo apt-get install${missing_packages}\n")
+endif()
 
 # The recorder needs only libc, so it has its own copies of the few files that it shares.
 file(GLOB recorder_sources CONFIGURE_DEPENDS src/record/recorder.c src/record/decode.c
@@ -104,7 +116,9 @@ add_executable(command ${cli_sources})
 target_link_libraries(command PRIVATE core)
 set_target_properties(command PROPERTIES OUTPUT_NAME truekern)
 
-file(GLOB examples CONFIGURE_DEPENDS examples/*.c)
+if(NOT SKBUILD)
+  file(GLOB examples CONFIGURE_DEPENDS examples/*.c)
+endif()
 foreach(source ${examples})
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
@@ -114,6 +128,10 @@ endforeach()
 
 add_executable(ptxgen EXCLUDE_FROM_ALL tools/ptxgen.c)
 target_link_libraries(ptxgen PRIVATE cuda_headers ${CMAKE_DL_LIBS})
+
+if(SKBUILD)
+  include(cmake/wheel.cmake)
+endif()
 
 if(TKN_TESTS)
   enable_testing()

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Finds the NVIDIA headers that the build needs: in a CUDA 13 toolkit, else among the wheels that
-# scripts/setup.sh unpacks.
+# scripts/setup.sh unpacks, or that are installed in the folders of TRUEKERN_WHEELS (a:b:c).
 #   cuda-headers.sh folders   prints the include folders; fails when a header is missing
 #   cuda-headers.sh missing   prints the pinned wheels that would supply the missing ones
 set -eu
@@ -19,6 +19,12 @@ if grep -qs '^#define CUDA_VERSION 13' "$toolkit/include/cuda.h"; then
     add "$toolkit/extras/CUPTI/include"
 fi
 for folder in "$root"/.deps/cuda/nvidia/*/include; do add "$folder"; done
+IFS=:
+for packages in ${TRUEKERN_WHEELS:-}; do
+    add "$packages/nvidia/cu13/include"
+    add "$packages/nvidia/cudnn/include"
+done
+unset IFS
 
 has() {
     printf %s "$folders" | while IFS= read -r folder; do

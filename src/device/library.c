@@ -124,6 +124,10 @@ static void *open_in_wheels(const char *soname)
     void *handle = open_matching(own, "../.deps/cuda*/nvidia/*/lib", soname);
     if (!handle)
         handle = open_matching(packages, "nvidia/*/lib", soname);
+    /* Installed by pip, we are in PACKAGES/truekern/native. */
+    const char *inner = strstr(own, "/truekern/native");
+    if (!handle && inner && strcmp(inner, "/truekern/native") == 0)
+        handle = open_matching(own, "../../nvidia/*/lib", soname);
     const char *prefixes[] = {variable_or_empty("VIRTUAL_ENV"), variable_or_empty("CONDA_PREFIX"),
                               home, "/usr/local"};
     for (size_t i = 0; !handle && i < TKN_COUNT(prefixes); i++)

@@ -33,7 +33,7 @@ CUresult cuInit(unsigned flags)
 
 CUresult cuDriverGetVersion(int *version)
 {
-    *version = 13000;
+    *version = (int)fake_setting("FAKE_DRIVER_VERSION", 13000);
     return CUDA_SUCCESS;
 }
 

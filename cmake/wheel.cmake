@@ -1,0 +1,26 @@
+# What the Python wheel holds beside python/truekern.
+
+set_target_properties(truekern truekern_record command PROPERTIES INSTALL_RPATH "$ORIGIN")
+# A wheel cannot hold links, so each library is one file under the name that it is loaded by.
+set_target_properties(truekern PROPERTIES VERSION 0)
+install(TARGETS truekern truekern_record command
+        RUNTIME DESTINATION truekern/native
+        LIBRARY DESTINATION truekern/native NAMELINK_SKIP)
+get_filename_component(jansson_file ${JANSSON} REALPATH)
+install(PROGRAMS ${jansson_file} DESTINATION truekern/native RENAME libjansson.so.4)
+
+# The licences are those of the very packages that were linked: Debian's name, then other systems'.
+foreach(names "libjansson-dev;jansson" "zlib1g-dev;zlib" "libzstd-dev;zstd" "libsqlite3-dev;sqlite"
+              "libiberty-dev;binutils")
+  list(GET names 0 debian)
+  list(GET names 1 other)
+  file(GLOB files /usr/share/doc/${debian}/copyright /usr/share/licenses/${other}*/*
+       /usr/share/licenses/lib${other}*/*)
+  if(NOT files)
+    message(WARNING "The licence of ${debian} was not found; add it before passing this wheel on.")
+  endif()
+  foreach(file ${files})
+    get_filename_component(file ${file} REALPATH)
+    install(FILES ${file} DESTINATION ${SKBUILD_METADATA_DIR}/licenses/${other})
+  endforeach()
+endforeach()

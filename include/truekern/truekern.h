@@ -64,6 +64,9 @@ TKN_API void tkn_device_close(tkn_device *device);
 /** "cpu" or "cuda:N". */
 TKN_API const char *tkn_device_name(const tkn_device *device);
 
+/** Waits for every stream of the device. */
+TKN_API tkn_status tkn_device_wait(tkn_device *device);
+
 /* Workloads */
 
 typedef struct tkn_workload tkn_workload;
@@ -71,6 +74,9 @@ typedef struct tkn_workload tkn_workload;
 /** Launches the work, without waiting for it, and returns 0. `stream` is a cudaStream_t or
  *  CUstream; on the CPU it is NULL and the call does the work itself. */
 typedef int (*tkn_call_fn)(void *user, void *stream);
+
+/** Likewise for that many calls. */
+typedef int (*tkn_calls_fn)(void *user, void *stream, uint64_t calls);
 
 typedef struct tkn_workload_opts {
     size_t size;
@@ -86,6 +92,20 @@ typedef struct tkn_workload_opts {
     double bytes;      /**< Bytes that one call must move through device memory. */
     const char *dtype; /**< Whose FLOP/s ceiling applies: fp32 (default), fp64, tf32, fp16, bf16. */
     uint64_t held_bytes; /**< Device memory that the work's buffers take, for `peak_bytes`. */
+    /** Optional and untimed: runs before every call, as to refill what the call changes in place.
+     *  Calls are then timed one by one, so there is no continuous mode and no `wall_ns`. */
+    tkn_call_fn setup;
+    /** Optional: the stream to give the callbacks, in place of one of ours. The default stream is
+     *  CU_STREAM_LEGACY. */
+    void *stream;
+    /** Optional: makes the calls of a loop, for languages in which entering a callback is slow. */
+    tkn_calls_fn loop;
+    /** Optional, and both or neither: the caller's own way to capture calls in a graph, and to
+     *  launch the latest such graph. A `capture` that fails costs only graph mode. */
+    tkn_calls_fn capture;
+    tkn_call_fn replay;
+    /** Optional: the caller's buffer, in which `check` and `capture` leave a line of detail. */
+    const char *detail;
 } tkn_workload_opts;
 
 /** Makes a workload of a callback. Close it before its device. */
@@ -114,6 +134,9 @@ TKN_API tkn_status tkn_results_create(tkn_results **results);
 
 /** Reads a file of TKN_FORMAT_JSON, from this release or an earlier one. */
 TKN_API tkn_status tkn_results_load(const char *path, tkn_results **results);
+
+/** The same from text. */
+TKN_API tkn_status tkn_results_parse(const char *json, tkn_results **results);
 TKN_API void tkn_results_free(tkn_results *results);
 TKN_API size_t tkn_results_count(const tkn_results *results);
 
@@ -132,6 +155,9 @@ TKN_API const char *tkn_result_text(const tkn_result *result, const char *field)
 
 /** The samples in nanoseconds, in the order that they were taken. */
 TKN_API const double *tkn_result_samples(const tkn_result *result, size_t *count);
+
+/** The time that a `share` of the samples, from 0 to 1, stay within. NaN when there are none. */
+TKN_API double tkn_result_quantile(const tkn_result *result, double share);
 
 /** NULL past the last warning. */
 TKN_API const char *tkn_result_warning(const tkn_result *result, size_t index);
@@ -160,9 +186,11 @@ typedef enum tkn_l2 {
 } tkn_l2;
 
 enum {
-    TKN_BENCH_NO_CUPTI = 1 << 0,    /**< Leave CUPTI alone; kernel mode uses gated events. */
-    TKN_BENCH_NO_CEILINGS = 1 << 1, /**< Do not measure the device's ceilings. */
-    TKN_BENCH_FIXED_WARMUP = 1 << 2 /**< Warm up for `warmup_calls` even when that is 0. */
+    TKN_BENCH_NO_CUPTI = 1 << 0,     /**< Leave CUPTI alone; kernel mode uses gated events. */
+    TKN_BENCH_NO_CEILINGS = 1 << 1,  /**< Do not measure the device's ceilings. */
+    TKN_BENCH_FIXED_WARMUP = 1 << 2, /**< Warm up for `warmup_calls` even when that is 0. */
+    /** Use CUPTI though another tool holds its subscription. That tool must not be recording. */
+    TKN_BENCH_SHARE_CUPTI = 1 << 3
 };
 
 typedef struct tkn_bench_opts {

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "trace/api.h"
+
 /* A row of a table, under the key that it is being sorted by. */
 typedef struct keyed_row {
     int64_t key;
@@ -16,8 +18,28 @@ static int by_key(const void *a, const void *b)
     return (x->row > y->row) - (x->row < y->row);
 }
 
-static tkn_status add_to_total(tkn_calls *calls, const tkn_activity_table *activities, size_t row)
+/* One call, while it is looked into. Its markers are rows of the activities. */
+typedef struct call {
+    tkn_calls *calls;
+    const tkn_trace *trace;
+    size_t begin, end;
+    int64_t held_until_ns, returned_ns; /* by the gate; when the end marker ran */
+    uint64_t work;                      /* a hash of what ran, in any order */
+    bool shows[TKN_HABITS];
+} call;
+
+static void note(call *self, tkn_habit habit, uint32_t name)
 {
+    self->calls->showing[habit] += !self->shows[habit];
+    if (!self->calls->witness[habit])
+        self->calls->witness[habit] = name;
+    self->shows[habit] = true;
+}
+
+static tkn_status add_to_total(call *self, size_t row)
+{
+    tkn_calls *calls = self->calls;
+    const tkn_activity_table *activities = &self->trace->activities;
     const uint32_t key[] = {activities->name[row], activities->shape[row]};
     uint32_t id;
     TKN_TRY(tkn_intern(&calls->total_ids, key, sizeof key, &id));
@@ -26,17 +48,101 @@ static tkn_status add_to_total(tkn_calls *calls, const tkn_activity_table *activ
             &calls->totals,
             (tkn_activity_total){.name = key[0], .shape = key[1], .kind = activities->kind[row]}));
     calls->totals.items[id].count++;
+    calls->totals.items[id].in_graphs += activities->graph[row] != 0;
     calls->totals.items[id].total_ns += activities->end_ns[row] - activities->start_ns[row];
+    const uint64_t spread = (id + UINT64_C(1)) * UINT64_C(0x9E3779B97F4A7C15);
+    self->work += spread * (spread >> 32 | 1);
     return TKN_OK;
 }
 
-static tkn_status add_call(tkn_calls *calls, const tkn_activity_table *activities, keyed_row *rows,
-                           size_t count)
+static void note_place(call *self, size_t row)
 {
+    const tkn_activity_table *activities = &self->trace->activities;
+    const uint32_t name = activities->name[row];
+    if (activities->device[row] != activities->device[self->begin]) {
+        note(self, TKN_HABIT_OTHER_DEVICE, name);
+    } else if (activities->stream[row] != activities->stream[self->begin]) {
+        note(self, TKN_HABIT_OTHER_STREAM, name);
+        if (activities->start_ns[row] < self->held_until_ns ||
+            activities->end_ns[row] > self->returned_ns)
+            note(self, TKN_HABIT_UNORDERED, name);
+    }
+    /* Even an asynchronous copy to such memory returns only when it is done. */
+    if (activities->kind[row] == TKN_ACTIVITY_COPY &&
+        tkn_trace_shape(self->trace, activities->shape[row])->to == TKN_STORAGE_PAGEABLE)
+        note(self, TKN_HABIT_SYNC, name);
+}
+
+/* CUPTI's ids are 32 bits wide and wrap, so launch order is their distance from any one. */
+static int32_t distance(uint64_t correlation, uint64_t from)
+{
+    return (int32_t)(correlation - from);
+}
+
+/* Frameworks' own threads wait for the GPU without holding the call up. */
+static void note_api_calls(call *self)
+{
+    const tkn_span_table *api = &self->trace->calls;
+    const uint64_t *correlation = self->trace->activities.correlation;
+    uint32_t caller = 0;
+    for (size_t i = 0; i < api->count; i++)
+        if (api->correlation[i] == correlation[self->begin])
+            caller = api->thread[i];
+    for (size_t i = 0; i < api->count; i++) {
+        if (distance(api->correlation[i], correlation[self->begin]) <= 0 ||
+            distance(api->correlation[i], correlation[self->end]) >= 0)
+            continue;
+        const char *name = tkn_trace_name(self->trace, api->name[i]);
+        const tkn_api_class class = tkn_api_classify(name);
+        if (class == TKN_API_SYNC && api->thread[i] == caller)
+            note(self, TKN_HABIT_SYNC, api->name[i]);
+        else if (class == TKN_API_ALLOC && !strstr(name, "Async"))
+            note(self, TKN_HABIT_ALLOCATION, api->name[i]);
+        else if (class == TKN_API_SETUP &&
+                 (strstr(name, "Load") || strstr(name, "Link") || strstr(name, "Instantiate")))
+            note(self, TKN_HABIT_COMPILATION, api->name[i]);
+    }
+}
+
+/* Keeps, at the start of `rows`, the call's own work, and returns how much that is. */
+static size_t read_markers(call *self, tkn_markers markers, keyed_row *rows, size_t count)
+{
+    const tkn_activity_table *activities = &self->trace->activities;
+    size_t kept = 0, ends = 0;
+    uint32_t late = 0;
+    for (size_t i = 0; i < count && ends < 2; i++) {
+        const size_t row = rows[i].row;
+        const uint32_t name = activities->name[row];
+        if (markers.gate && name == markers.gate) {
+            self->held_until_ns = activities->end_ns[row];
+        } else if (markers.end && name == markers.end) {
+            self->end = ends++ ? self->end : row;
+            self->returned_ns = activities->start_ns[self->end];
+        } else if (ends == 0) {
+            rows[kept++] = rows[i];
+        } else {
+            late = name;
+        }
+    }
+    if (ends == 2 && late)
+        note(self, TKN_HABIT_LATE, late);
+    return kept;
+}
+
+static tkn_status add_call(call *self, keyed_row *rows, size_t count)
+{
+    tkn_calls *calls = self->calls;
+    const tkn_activity_table *activities = &self->trace->activities;
+    note_api_calls(self);
     for (size_t i = 0; i < count; i++) {
-        TKN_TRY(add_to_total(calls, activities, rows[i].row));
+        TKN_TRY(add_to_total(self, rows[i].row));
+        note_place(self, rows[i].row);
         rows[i].key = activities->start_ns[rows[i].row];
     }
+    if (calls->busy_ns.count == 0)
+        calls->first_work = self->work;
+    if (self->work != calls->first_work)
+        note(self, TKN_HABIT_VARIES, 0);
     qsort(rows, count, sizeof *rows, by_key);
     const int64_t first_ns = count ? rows[0].key : 0;
     int64_t busy_ns = 0, covered_ns = first_ns;
@@ -52,20 +158,22 @@ static tkn_status add_call(tkn_calls *calls, const tkn_activity_table *activitie
     return TKN_VEC_PUSH(&calls->span_ns, (double)(covered_ns - first_ns));
 }
 
-static tkn_status add_calls(tkn_calls *calls, const tkn_activity_table *activities, uint32_t marker,
+static tkn_status add_calls(tkn_calls *calls, const tkn_trace *trace, tkn_markers markers,
                             keyed_row *rows)
 {
-    /* CUPTI's ids are 32 bits wide and wrap, so launch order is their distance from any one. */
+    const tkn_activity_table *activities = &trace->activities;
     for (size_t i = 0; i < activities->count; i++)
-        rows[i] =
-            (keyed_row){(int32_t)(activities->correlation[i] - activities->correlation[0]), i};
+        rows[i] = (keyed_row){distance(activities->correlation[i], activities->correlation[0]), i};
     qsort(rows, activities->count, sizeof *rows, by_key);
     size_t first = 0;
     for (size_t i = 0; i < activities->count; i++) {
-        if (activities->name[rows[i].row] != marker)
+        if (activities->name[rows[i].row] != markers.begin)
             continue;
-        if (first > 0)
-            TKN_TRY(add_call(calls, activities, rows + first, i - first));
+        if (first > 0) {
+            call one = {calls, trace, rows[first - 1].row, rows[i].row, 0, INT64_MAX};
+            const size_t count = read_markers(&one, markers, rows + first, i - first);
+            TKN_TRY(add_call(&one, rows + first, count));
+        }
         first = i + 1;
     }
     return TKN_OK;
@@ -87,27 +195,56 @@ static void add_peak(tkn_calls *calls, const tkn_trace *trace, keyed_row *rows)
     }
 }
 
-tkn_status tkn_calls_add(tkn_calls *calls, const tkn_trace *trace, uint32_t marker, size_t expected)
+tkn_status tkn_calls_add(tkn_calls *calls, const tkn_trace *trace, tkn_markers markers,
+                         size_t expected)
 {
     const tkn_activity_table *activities = &trace->activities;
-    size_t markers = 0;
+    size_t found = 0;
     for (size_t i = 0; i < activities->count; i++)
-        markers += activities->name[i] == marker;
+        found += activities->name[i] == markers.begin;
     if (trace->lost_events > 0)
         return TKN_FAIL(TKN_ERROR_UNAVAILABLE, "CUPTI lost %llu records",
                         (unsigned long long)trace->lost_events);
-    if (markers != expected + 1)
+    if (found != expected + 1)
         return TKN_FAIL(TKN_ERROR_UNAVAILABLE,
                         "CUPTI delivered %zu of %zu marker kernels, so another tool may have "
                         "taken its records",
-                        markers, expected + 1);
+                        found, expected + 1);
     keyed_row *rows = calloc(activities->count + trace->counters.count + 1, sizeof *rows);
     if (!rows)
         return TKN_NO_MEMORY();
-    const tkn_status status = add_calls(calls, activities, marker, rows);
+    const tkn_status status = add_calls(calls, trace, markers, rows);
     add_peak(calls, trace, rows);
     free(rows);
     return status;
+}
+
+static uint64_t count_of(const tkn_calls *calls, uint32_t name, bool in_graphs)
+{
+    uint64_t count = 0;
+    TKN_EACH (total, &calls->totals)
+        if (total->name == name)
+            count += in_graphs ? total->in_graphs : total->count;
+    return count;
+}
+
+uint32_t tkn_calls_compare_graph(const tkn_calls *eager, const tkn_calls *replays,
+                                 const tkn_trace *trace)
+{
+    const tkn_calls *const both[] = {eager, replays};
+    for (size_t i = 0; i < TKN_COUNT(both); i++) {
+        TKN_EACH (total, &both[i]->totals) {
+            /* The driver may turn a graph's copies and memsets into kernels so named. */
+            const char *name = tkn_trace_name(trace, total->name);
+            if (total->kind != TKN_ACTIVITY_KERNEL || strncmp(name, "memcpy", 6) == 0 ||
+                strncmp(name, "memset", 6) == 0)
+                continue;
+            if (count_of(eager, total->name, false) * replays->busy_ns.count !=
+                count_of(replays, total->name, true) * eager->busy_ns.count)
+                return total->name;
+        }
+    }
+    return 0;
 }
 
 void tkn_calls_free(tkn_calls *calls)

@@ -1,4 +1,4 @@
-/* Splits a trace of repeated calls into those calls, and adds up what each ran. */
+/* Splits a trace of repeated calls into those calls, and adds up what each ran and did. */
 #pragma once
 
 #include "trace/trace.h"
@@ -7,9 +7,22 @@
 typedef struct tkn_activity_total {
     uint32_t name, shape;
     tkn_activity_kind kind;
-    uint64_t count;
+    uint64_t count, in_graphs;
     int64_t total_ns;
 } tkn_activity_total;
+
+/* What a call can do that changes the meaning of its time. */
+typedef enum tkn_habit {
+    TKN_HABIT_VARIES,       /* it ran other work than the first call did */
+    TKN_HABIT_OTHER_STREAM, /* which is harmless unless the next holds too */
+    TKN_HABIT_UNORDERED,    /* that work ran before the gate ended, or past the end marker */
+    TKN_HABIT_OTHER_DEVICE,
+    TKN_HABIT_LATE, /* work was launched between its two end markers */
+    TKN_HABIT_SYNC,
+    TKN_HABIT_ALLOCATION,
+    TKN_HABIT_COMPILATION,
+    TKN_HABITS,
+} tkn_habit;
 
 /* Grows over several traces that share their ids. All zeros is an empty one. */
 typedef struct tkn_calls {
@@ -17,12 +30,25 @@ typedef struct tkn_calls {
     tkn_doubles span_ns; /* for each call, first start to last end */
     TKN_VEC(tkn_activity_total) totals; /* in order of first launch */
     tkn_interner total_ids;
-    int64_t peak_bytes; /* the most that any trace allocated above its starting level */
+    int64_t peak_bytes;           /* the most that any trace allocated above its starting level */
+    size_t showing[TKN_HABITS];   /* how many calls had each */
+    uint32_t witness[TKN_HABITS]; /* the name of a kernel or an API call that showed it */
+    uint64_t first_work;
 } tkn_calls;
 
-/* A kernel named `marker` was launched before each call and after the last. An activity belongs
- * to the call in which it was launched, on whatever stream and whenever it ran. Fails, adding
- * nothing, unless the trace is whole and holds `expected` calls. */
-tkn_status tkn_calls_add(tkn_calls *calls, const tkn_trace *trace, uint32_t marker,
+/* The names of kernels that were launched round the calls, all on one stream and thread. `begin`
+ * comes before each call and after the last. Optionally a `gate` follows it, an `end` marks the
+ * call's return, and a second `end` closes a quiet time after that. */
+typedef struct tkn_markers {
+    uint32_t begin, gate, end;
+} tkn_markers;
+
+/* An activity belongs to the call in which it was launched, on whatever stream and whenever it
+ * ran. Fails, adding nothing, unless the trace is whole and holds `expected` calls. */
+tkn_status tkn_calls_add(tkn_calls *calls, const tkn_trace *trace, tkn_markers markers,
                          size_t expected);
+
+/* The name of a kernel that an eager call and a graph's replay run unequally often; 0 for none. */
+uint32_t tkn_calls_compare_graph(const tkn_calls *eager, const tkn_calls *replays,
+                                 const tkn_trace *trace);
 void tkn_calls_free(tkn_calls *calls);

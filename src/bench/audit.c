@@ -5,13 +5,14 @@
 
 #include "base/clock.h"
 #include "base/units.h"
+#include "device/gpu.h"
 
 /* The warnings name no figure of their own case, so that a sweep can print each once; the figures
  * are in the result's fields. */
 
 static void audit_timer(tkn_result *result, const char *no_cupti)
 {
-    if (no_cupti)
+    if (no_cupti && !result->kernels)
         tkn_result_warn(result,
                         "no-cupti: %s. Device time is from events on one stream, which add "
                         "about 3 µs and count gaps, and the kernels are unknown.",
@@ -27,7 +28,64 @@ static void audit_timer(tkn_result *result, const char *no_cupti)
                         "its kernel, which inflates submit and wall time. Unset it.");
 }
 
-static void audit_work(tkn_result *result)
+/* By habit; each takes the witness. */
+static const char *const habit_warnings[TKN_HABITS] = {
+    [TKN_HABIT_VARIES] = "varying-kernels: the calls do not all run the same kernels, so one time "
+                         "cannot stand for them. The call caches, batches or depends on its data. "
+                         "Make every call do the same work, or time each kind apart.%s",
+    [TKN_HABIT_UNORDERED] =
+        "other-stream: %s runs on another stream, out of step with the caller's. Kernel mode "
+        "counts it, but events miss it and the output may be read too early. Make that stream wait "
+        "for the caller's before the work, and the caller's wait for it after.",
+    [TKN_HABIT_OTHER_DEVICE] =
+        "other-device: %s runs on another GPU than the one being timed, whose cache is not flushed "
+        "and which only kernel mode waits for. Time that device, or move the work.",
+    [TKN_HABIT_LATE] = "late-work: %s was launched after the call had returned, so the time can "
+                       "miss it or give it to another call. Another thread launches it. Launch all "
+                       "work before returning, and stop other users of CUDA in the process.",
+    [TKN_HABIT_SYNC] = "hidden-sync: the call waits for the GPU (%s), so the host cannot run "
+                       "ahead, and every mode but kernel counts the wait. Keep results on the "
+                       "device: look for .item(), .cpu(), a print, or a test of a tensor.",
+    [TKN_HABIT_ALLOCATION] =
+        "hidden-allocation: the call gets or frees memory through the driver (%s), which is slow "
+        "and can stall the GPU; kernel mode leaves that out. Allocate beforehand, or from a pool.",
+    [TKN_HABIT_COMPILATION] = "hidden-compilation: the call compiles or loads code (%s) even when "
+                              "warm; kernel mode leaves that out. Compile once, and look for a "
+                              "changing value that the compiler takes as a constant.",
+};
+
+/* True when the findings account for the host's being slow. */
+static bool audit_habits(tkn_result *result, const tkn_workload *workload,
+                         const tkn_findings *findings)
+{
+    bool has[TKN_HABITS];
+    memcpy(has, findings->has, sizeof has);
+    /* Late work lands in any call, and a copy to the host is what was asked for. */
+    has[TKN_HABIT_VARIES] &= !has[TKN_HABIT_LATE];
+    has[TKN_HABIT_SYNC] &= workload->path == TKN_PATH_MEMORY;
+    for (tkn_habit habit = 0; habit < TKN_HABITS; habit++)
+        if (has[habit] && habit_warnings[habit])
+            tkn_result_warn(result, habit_warnings[habit], tkn_text_get(&findings->witness[habit]));
+    if (result->mode == TKN_MODE_GRAPH && findings->graph_differs.length &&
+        result->samples_ns.count && !has[TKN_HABIT_VARIES])
+        tkn_result_warn(
+            result,
+            "graph-differs: a replay does not run %s as often as an eager call does, so this is "
+            "the time of other work. A launch went to a stream outside the capture, or the call "
+            "acts otherwise under capture. Launch on the current stream, or use kernel mode.",
+            findings->graph_differs.data);
+    return has[TKN_HABIT_SYNC] || has[TKN_HABIT_ALLOCATION] || has[TKN_HABIT_COMPILATION];
+}
+
+static bool is_launch_bound(const tkn_result *result)
+{
+    /* With a setup there is no loop, and a lone call is slower than one in a loop. */
+    if (isnan(result->wall_ns))
+        return result->submit_ns > 3 * result->device_ns;
+    return result->submit_ns > 0.7 * result->wall_ns && result->wall_ns > 1.2 * result->device_ns;
+}
+
+static void audit_work(tkn_result *result, bool host_explained)
 {
     if (result->kernels && isnan(result->device_ns)) {
         tkn_result_warn(result,
@@ -43,7 +101,7 @@ static void audit_work(tkn_result *result)
                                 "given one wait for it, or use kernel mode with CUPTI.");
         return;
     }
-    if (result->submit_ns > 0.7 * result->wall_ns && result->wall_ns > 1.2 * result->device_ns)
+    if (is_launch_bound(result) && !host_explained)
         tkn_result_warn(result,
                         "launch-bound: the host needs longer for a call than the GPU does, so "
                         "a loop runs at the wall time, and a faster kernel would not help. "
@@ -76,6 +134,11 @@ static void audit_evenness(tkn_result *result)
         tkn_result_warn(result,
                         "uneven: some calls take far longer than the median, so it understates "
                         "what many calls cost. Use the mean, or time the slow kind of call apart.");
+    else if (tkn_has_two_modes(result->samples_ns.items, result->samples_ns.count, TKN_GPU_TICK_NS))
+        tkn_result_warn(result,
+                        "two-modes: the samples fall in two groups, and the median stands for one "
+                        "of them or neither. The work, its data or the clock alternates. Look at "
+                        "the samples, and time each kind of call apart.");
 }
 
 static void audit_rates(tkn_result *result, const tkn_device *device)
@@ -86,8 +149,9 @@ static void audit_rates(tkn_result *result, const tkn_device *device)
         tkn_result_warn(
             result,
             "impossible-rate: the %s are past what this card can do, so the call does less than is "
-            "counted. Check that the grid covers the data, and the count itself.",
-            uncached_share > 1.25 ? "bytes/s" : "FLOP/s");
+            "counted%s. Check that the grid covers the data, and the count itself.",
+            uncached_share > 1.25 ? "bytes/s" : "FLOP/s",
+            uncached_share > 1.25 ? "" : ", or does it in a lower precision");
     else if (result->bytes_share > 1.02)
         tkn_result_explain(
             result,
@@ -112,8 +176,10 @@ static void audit_card(tkn_result *result)
                                 "would be counted as ours. `truekern env` lists them.");
 }
 
-void tkn_audit(tkn_result *result, const tkn_device *device, const char *no_cupti)
+void tkn_audit(tkn_result *result, const tkn_workload *workload, const tkn_findings *findings,
+               const char *no_cupti)
 {
+    const tkn_device *device = workload->device;
     if (result->check == TKN_CHECK_FAIL)
         tkn_result_warn(result,
                         "wrong-output: %s. The time is of work that does not give the right "
@@ -121,7 +187,14 @@ void tkn_audit(tkn_result *result, const tkn_device *device, const char *no_cupt
                         json_string_value(result->check_detail));
     if (device->gpu) {
         audit_timer(result, no_cupti);
-        audit_work(result);
+        result->audit = findings->watched ? TKN_AUDIT_DONE : TKN_AUDIT_NONE;
+        if (!findings->watched)
+            tkn_result_warn(
+                result,
+                "unaudited: what the call ran was not checked, since that needs CUPTI%s%s. Other "
+                "streams, late work and hidden waits would go unnoticed.",
+                result->kernels ? ", and " : "", result->kernels ? no_cupti : "");
+        audit_work(result, audit_habits(result, workload, findings));
         audit_evenness(result);
         audit_card(result);
     }

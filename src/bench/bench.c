@@ -2,6 +2,7 @@
  * CUPTI is started, and everything that heats the card comes after the samples. */
 #include <math.h>
 #include <nvtx3/nvToolsExt.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "bench/audit.h"
@@ -22,6 +23,7 @@ typedef struct run {
     tkn_results modes;
     tkn_capture *capture;
     tkn_text no_cupti;
+    tkn_findings findings;
     /* Short kernel-mode runs, by l2, that give the other modes their device time. */
     tkn_result *brief[TKN_L2_WARM + 1];
 } run;
@@ -79,16 +81,17 @@ static tkn_status first_calls(run *self)
 
     tkn_pace first;
     TKN_TRY(tkn_workload_poison(workload));
-    TKN_TRY(tkn_pace_loop(workload, 1, &first));
+    TKN_TRY(tkn_pace_alone(workload, &first));
     common->first_ns = first.wall_ns;
     TKN_TRY(check_outputs(self, true, common));
 
-    if (self->opts.warmup_calls > 0)
+    const bool loops = !workload->callbacks.setup;
+    if (self->opts.warmup_calls > 0 && loops)
         TKN_TRY(tkn_pace_loop(workload, self->opts.warmup_calls, &first));
     const int64_t asked_ns = self->opts.budget_ns;
     TKN_TRY(tkn_pace_measure(workload, (asked_ns ? asked_ns : TKN_SECOND) / 4, &self->pace));
     common->submit_ns = round(self->pace.submit_ns);
-    common->wall_ns = round(self->pace.wall_ns);
+    common->wall_ns = loops ? round(self->pace.wall_ns) : NAN;
     /* The default stretches for slow work, so that it too gets an interval. */
     if (!asked_ns)
         self->opts.budget_ns = (int64_t)fmax(TKN_SECOND, fmin(15 * self->pace.wall_ns, 30e9));
@@ -115,29 +118,40 @@ static tkn_status sample_and_check(run *self, tkn_timer *timer, const tkn_bench_
     return timer->poisons ? check_outputs(self, false, result) : TKN_OK;
 }
 
-static tkn_status time_with(run *self, const tkn_timer_ops *ops, const tkn_bench_opts *opts,
-                            tkn_result *result)
+static tkn_status make_timer(run *self, const tkn_timer_ops *ops, tkn_timer *timer)
 {
-    tkn_timer timer = {
+    *timer = (tkn_timer){
         .ops = ops,
         .workload = self->workload,
         .device = self->device,
         .pace = self->pace,
-        .cold = result->l2 == TKN_L2_COLD,
-        .wanted_loop_calls = opts->loop_calls,
         .capture = self->capture,
+        .varies = &self->findings.has[TKN_HABIT_VARIES],
         .id = ops->id,
         .loop_calls = 1,
         .state = calloc(1, ops->state_bytes + 1),
     };
-    if (!timer.state)
-        return TKN_NO_MEMORY();
+    return timer->state ? TKN_OK : TKN_NO_MEMORY();
+}
+
+static void free_timer(tkn_timer *timer)
+{
+    if (timer->ops->close)
+        timer->ops->close(timer);
+    free(timer->state);
+}
+
+static tkn_status time_with(run *self, const tkn_timer_ops *ops, const tkn_bench_opts *opts,
+                            tkn_result *result)
+{
+    tkn_timer timer;
+    TKN_TRY(make_timer(self, ops, &timer));
+    timer.cold = result->l2 == TKN_L2_COLD;
+    timer.wanted_loop_calls = opts->loop_calls;
     nvtxRangePushA(tkn_mode_names[result->mode]);
     const tkn_status status = sample_and_check(self, &timer, opts, result);
     nvtxRangePop();
-    if (ops->close)
-        ops->close(&timer);
-    free(timer.state);
+    free_timer(&timer);
     return status;
 }
 
@@ -168,17 +182,22 @@ static tkn_status time_untraced(run *self, tkn_result *result)
     return tkn_device_sync(self->device);
 }
 
+/* The capture stays for the watch, which may find out why records were lost. */
 static void give_up_cupti(run *self)
 {
     tkn_text_add(&self->no_cupti, tkn_error_message());
-    tkn_capture_stop(self->capture, false);
-    self->capture = NULL;
+}
+
+static void forget_samples(tkn_result *result)
+{
+    result->samples_ns.count = 0;
+    tkn_summarize(NULL, 0, 0, &result->time);
 }
 
 static tkn_status time_kernels(run *self, const tkn_bench_opts *opts, tkn_result *result)
 {
     tkn_status status = TKN_ERROR_UNAVAILABLE;
-    if (self->capture) {
+    if (!self->no_cupti.length) {
         status = time_with(self, &tkn_timer_traced, opts, result);
         if (status == TKN_ERROR_UNAVAILABLE)
             give_up_cupti(self);
@@ -187,9 +206,8 @@ static tkn_status time_kernels(run *self, const tkn_bench_opts *opts, tkn_result
         status = time_with(self, &tkn_timer_gated, opts, result);
     TKN_TRY(status);
     if (result->time.median == 0) {
-        result->samples_ns.count = 0;
+        forget_samples(result);
         result->span_ns = NAN;
-        TKN_TRY(tkn_summarize(NULL, 0, 0, &result->time));
     }
     result->device_ns = result->time.median;
     return TKN_OK;
@@ -210,11 +228,29 @@ static tkn_status find_device_time(run *self, tkn_l2 l2, const tkn_result **foun
     return TKN_OK;
 }
 
+static tkn_status watch(run *self)
+{
+    tkn_result *last = self->modes.list.items[self->modes.list.count - 1];
+    tkn_timer timer;
+    TKN_TRY(make_timer(self, &tkn_timer_graph, &timer));
+    const tkn_status status =
+        tkn_watch(&timer, last->mode == TKN_MODE_GRAPH && last->samples_ns.count, &self->findings);
+    free_timer(&timer);
+    if (status == TKN_ERROR_UNAVAILABLE && !self->no_cupti.length)
+        give_up_cupti(self);
+    if (self->findings.graph_is_empty) {
+        forget_samples(last);
+        tkn_result_warn(last, "no-graph: the graph is empty, since the call puts no work on the "
+                              "stream that was captured.");
+    }
+    return status == TKN_ERROR_UNAVAILABLE ? TKN_OK : status;
+}
+
 static tkn_status time_device(run *self)
 {
     if (self->opts.flags & TKN_BENCH_NO_CUPTI)
         tkn_text_add(&self->no_cupti, "CUPTI was turned off");
-    else if (tkn_capture_start(&self->capture) != TKN_OK)
+    else if (tkn_capture_start(self->opts.flags & TKN_BENCH_SHARE_CUPTI, &self->capture) != TKN_OK)
         give_up_cupti(self);
     TKN_EACH (slot, &self->modes.list) {
         tkn_result *result = *slot;
@@ -229,7 +265,22 @@ static tkn_status time_device(run *self)
         result->peak_bytes = traced->peak_bytes;
         result->kernels = json_incref(traced->kernels);
     }
-    return TKN_OK;
+    return self->capture ? watch(self) : TKN_OK;
+}
+
+/* Libraries use TF32 for fp32 data at their own choice, as PyTorch's convolutions do. */
+static tkn_dtype arithmetic_of(const tkn_workload *workload, tkn_result *result)
+{
+    if (!workload->callbacks.call || workload->dtype != TKN_FP32)
+        return workload->dtype;
+    for (size_t i = 0; i < json_array_size(result->kernels); i++) {
+        if (strstr(tkn_result_kernel_text(result, i, "name"), "tf32")) {
+            tkn_result_explain(result,
+                               "FLOP/s: the kernels compute in TF32, so that ceiling applies.");
+            return TKN_TF32;
+        }
+    }
+    return TKN_FP32;
 }
 
 static void add_rates(const run *self, tkn_result *result)
@@ -238,7 +289,8 @@ static void add_rates(const run *self, tkn_result *result)
     result->flops_per_s = result->flops / result->time.median * TKN_SECOND;
     result->bytes_per_s = result->bytes / result->time.median * TKN_SECOND;
     if (ceilings && result->flops_per_s > 0)
-        result->ceiling_flops_per_s = tkn_ceiling_flops(self->device, self->workload->dtype);
+        result->ceiling_flops_per_s =
+            tkn_ceiling_flops(self->device, arithmetic_of(self->workload, result));
     if (ceilings && result->bytes_per_s > 0)
         result->ceiling_bytes_per_s = tkn_ceiling_bytes(self->device, self->workload->path);
     result->flops_share = result->flops_per_s / result->ceiling_flops_per_s;
@@ -249,7 +301,8 @@ static tkn_status time_modes(run *self)
 {
     const bool on_gpu = self->device->gpu;
     for (tkn_mode mode = TKN_MODE_KERNEL; mode < TKN_MODE_ALL; mode++) {
-        const bool all = self->opts.mode == TKN_MODE_ALL && (on_gpu || !tkn_mode_needs_gpu(mode));
+        const bool all = self->opts.mode == TKN_MODE_ALL && (on_gpu || !tkn_mode_needs_gpu(mode)) &&
+                         !(mode == TKN_MODE_CONTINUOUS && self->workload->callbacks.setup);
         if (!all && mode != self->opts.mode)
             continue;
         tkn_result *result = start_result(self, mode, self->opts.l2);
@@ -258,7 +311,11 @@ static tkn_status time_modes(run *self)
             TKN_TRY(time_untraced(self, result));
     }
     const tkn_status status = on_gpu ? time_device(self) : TKN_OK;
-    tkn_capture_stop(self->capture, self->device->exclusive && status == TKN_OK);
+    /* Late work shows that another thread uses CUDA after all. */
+    const bool quiet = !self->findings.has[TKN_HABIT_LATE] &&
+                       (status == TKN_OK ||
+                        (status == TKN_ERROR_CALLBACK && tkn_device_sync(self->device) == TKN_OK));
+    tkn_capture_stop(self->capture, self->device->exclusive && quiet);
     return status;
 }
 
@@ -277,10 +334,20 @@ static void conclude(run *self)
 {
     TKN_EACH (result, &self->modes.list) {
         add_rates(self, *result);
-        tkn_audit(*result, self->device, (*result)->kernels ? NULL : self->no_cupti.data);
+        tkn_audit(*result, self->workload, &self->findings, self->no_cupti.data);
     }
     tkn_reconcile(&self->modes);
     self->modes.environment = tkn_environment_recall(self->device);
+}
+
+static tkn_status check_setup(const run *self)
+{
+    const tkn_bench_opts *opts = &self->opts;
+    if (self->workload->callbacks.setup &&
+        (opts->mode == TKN_MODE_CONTINUOUS || opts->loop_calls || opts->sustain_ns))
+        return TKN_FAIL(TKN_ERROR_INPUT, "continuous mode, loops and sustained runs time calls "
+                                         "back to back, so they cannot leave out a setup");
+    return TKN_OK;
 }
 
 tkn_status tkn_bench_run(tkn_workload *workload, const tkn_bench_opts *opts, tkn_results *results)
@@ -291,12 +358,17 @@ tkn_status tkn_bench_run(tkn_workload *workload, const tkn_bench_opts *opts, tkn
     TKN_TRY(tkn_bench_opts_resolve(opts, &self.opts));
     TKN_TRY(tkn_mode_check(self.opts.mode, self.device->gpu));
     self.opts.mode = tkn_mode_resolve(self.opts.mode, self.device->gpu);
+    TKN_TRY(check_setup(&self));
     TKN_TRY(tkn_device_enter(self.device));
 
     tkn_text title = {0};
     tkn_case_describe(&title, json_string_value(workload->name), workload->params);
     nvtxRangePushA(tkn_text_get(&title));
+    void *const own_stream = self.device->stream;
+    if (self.device->gpu && workload->callbacks.stream)
+        self.device->stream = workload->callbacks.stream;
     tkn_status status = measure(&self);
+    self.device->stream = own_stream;
     nvtxRangePop();
     if (status == TKN_OK) {
         conclude(&self);
@@ -306,6 +378,7 @@ tkn_status tkn_bench_run(tkn_workload *workload, const tkn_bench_opts *opts, tkn
 
     tkn_text_free(&title);
     tkn_text_free(&self.no_cupti);
+    tkn_findings_free(&self.findings);
     tkn_result_free(self.common);
     for (size_t i = 0; i < TKN_COUNT(self.brief); i++)
         tkn_result_free(self.brief[i]);

@@ -19,13 +19,32 @@ size_t tkn_calls_within(double duration_ns, double call_ns, size_t most)
 tkn_status tkn_pace_loop(tkn_workload *workload, size_t calls, tkn_pace *pace)
 {
     const int64_t start_ns = tkn_clock_now_ns();
-    for (size_t i = 0; i < calls; i++)
-        TKN_TRY(workload->op->call(workload));
+    TKN_TRY(tkn_workload_call(workload, calls));
     const int64_t submitted_ns = tkn_clock_now_ns();
     TKN_TRY(tkn_device_sync(workload->device));
     const int64_t end_ns = workload->device->gpu ? tkn_clock_now_ns() : submitted_ns;
     pace->submit_ns = (double)(submitted_ns - start_ns) / (double)calls;
     pace->wall_ns = (double)(end_ns - start_ns) / (double)calls;
+    return TKN_OK;
+}
+
+tkn_status tkn_pace_alone(tkn_workload *workload, tkn_pace *pace)
+{
+    TKN_TRY(tkn_workload_set_up(workload));
+    TKN_TRY(tkn_device_sync(workload->device));
+    return tkn_pace_loop(workload, 1, pace);
+}
+
+static tkn_status measure_alone(tkn_workload *workload, int64_t deadline_ns, tkn_pace *pace)
+{
+    double submit[2 * ROUNDS], wall[2 * ROUNDS];
+    size_t rounds = 0;
+    do {
+        TKN_TRY(tkn_pace_alone(workload, pace));
+        submit[rounds] = pace->submit_ns;
+        wall[rounds] = pace->wall_ns;
+    } while (++rounds < TKN_COUNT(wall) && tkn_clock_now_ns() < deadline_ns);
+    *pace = (tkn_pace){tkn_median(submit, rounds), tkn_median(wall, rounds)};
     return TKN_OK;
 }
 
@@ -80,6 +99,8 @@ static tkn_status measure_once(tkn_workload *workload, int64_t deadline_ns, tkn_
 tkn_status tkn_pace_measure(tkn_workload *workload, int64_t budget_ns, tkn_pace *pace)
 {
     const int64_t deadline_ns = tkn_clock_now_ns() + budget_ns;
+    if (workload->callbacks.setup)
+        return measure_alone(workload, deadline_ns, pace);
     bool warming;
     TKN_TRY(measure_once(workload, deadline_ns, pace, &warming));
     for (int64_t warm_ns = 4 * TKN_MS; warming && deadline_ns - tkn_clock_now_ns() > 2 * warm_ns;

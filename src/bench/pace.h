@@ -11,8 +11,11 @@ typedef struct tkn_pace {
 /* Times `calls` calls from an idle device until it is idle again. Both figures are for one call. */
 tkn_status tkn_pace_loop(tkn_workload *workload, size_t calls, tkn_pace *pace);
 
+/* The same for one call after its setup. */
+tkn_status tkn_pace_alone(tkn_workload *workload, tkn_pace *pace);
+
 /* Warms up for as long as the loops keep getting faster. Needs CUPTI to be off, since tracing slows
- * the host. */
+ * the host. A workload with a setup cannot loop, and gets the pace of lone calls. */
 tkn_status tkn_pace_measure(tkn_workload *workload, int64_t budget_ns, tkn_pace *pace);
 
 /* How many calls of `call_ns` fill `duration_ns`: at least 1 and at most `most`. */

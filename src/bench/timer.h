@@ -31,10 +31,17 @@ struct tkn_timer {
     bool poisons; /* after the warm-up, so that what is checked is what the timed calls wrote */
     size_t wanted_loop_calls;    /* 0 leaves it to the timer */
     struct tkn_capture *capture; /* for the traced timer */
+    bool *varies;                /* which sets this when calls ran different work */
     tkn_timer_id id;
     size_t loop_calls; /* that a sample is the mean of */
     void *state;
 };
+
+/* Whether something untimed comes between any two calls. */
+static inline bool tkn_timer_isolates(const tkn_timer *timer)
+{
+    return timer->cold || timer->workload->callbacks.setup;
+}
 
 extern const tkn_timer_ops tkn_timer_traced, tkn_timer_gated, tkn_timer_discrete,
     tkn_timer_continuous, tkn_timer_events, tkn_timer_graph;

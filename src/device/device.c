@@ -82,6 +82,16 @@ tkn_status tkn_device_sync(tkn_device *device)
     return device->ops->sync(device);
 }
 
+tkn_status tkn_device_wait(tkn_device *device)
+{
+    if (!device)
+        return TKN_FAIL(TKN_ERROR_INPUT, "tkn_device_wait needs a device");
+    TKN_TRY(tkn_device_enter(device));
+    const tkn_status status = tkn_device_sync(device);
+    tkn_device_leave(device);
+    return status;
+}
+
 size_t tkn_device_flush_bytes(const tkn_device *device)
 {
     /* Replacement is not strictly by age, so one cache's worth can leave a few lines behind. */

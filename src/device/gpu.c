@@ -170,8 +170,9 @@ static tkn_status prepare(tkn_device *device)
         CUfunction *function;
     } kernels[] = {
         {"tkn_spin", &gpu->spin},        {TKN_MARK_KERNEL, &gpu->mark},
-        {"tkn_gate", &gpu->gate},        {TKN_FLUSH_KERNEL, &gpu->flush},
-        {"tkn_fill_device", &gpu->fill}, {"tkn_chase", &gpu->chase},
+        {TKN_END_KERNEL, &gpu->end},     {TKN_GATE_KERNEL, &gpu->gate},
+        {TKN_FLUSH_KERNEL, &gpu->flush}, {"tkn_fill_device", &gpu->fill},
+        {"tkn_chase", &gpu->chase},
     };
     for (size_t i = 0; i < TKN_COUNT(kernels); i++)
         TKN_TRY(TKN_CUDA(cuModuleGetFunction, kernels[i].function, gpu->helpers, kernels[i].name));
@@ -204,6 +205,35 @@ tkn_status tkn_gpu_open(tkn_device *device, int ordinal)
     const tkn_status status = prepare(device);
     leave(device);
     return status;
+}
+
+static tkn_status wait_for(CUdevice other)
+{
+    CUcontext context, popped;
+    TKN_TRY(TKN_CUDA(cuDevicePrimaryCtxRetain, &context, other));
+    tkn_status status = TKN_CUDA(cuCtxPushCurrent, context);
+    if (status == TKN_OK) {
+        status = sync_gpu(NULL);
+        tkn_driver.cuCtxPopCurrent(&popped);
+    }
+    tkn_driver.cuDevicePrimaryCtxRelease(other);
+    return status;
+}
+
+tkn_status tkn_gpu_wait_for_others(const tkn_device *device)
+{
+    int count;
+    TKN_TRY(TKN_CUDA(cuDeviceGetCount, &count));
+    for (int ordinal = 0; ordinal < count; ordinal++) {
+        CUdevice other;
+        unsigned flags;
+        int active;
+        TKN_TRY(TKN_CUDA(cuDeviceGet, &other, ordinal));
+        TKN_TRY(TKN_CUDA(cuDevicePrimaryCtxGetState, other, &flags, &active));
+        if (active && other != device->gpu->handle)
+            TKN_TRY(wait_for(other));
+    }
+    return TKN_OK;
 }
 
 tkn_status tkn_gpu_gate_close(tkn_device *device, int64_t patience_ns)

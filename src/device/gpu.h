@@ -12,13 +12,15 @@ enum { TKN_GPU_TICK_NS = 32 };
 enum { TKN_OLD_EVENT_TICK_NS = 1024 };
 
 #define TKN_MARK_KERNEL "tkn_mark"
+#define TKN_END_KERNEL "tkn_end"
+#define TKN_GATE_KERNEL "tkn_gate"
 #define TKN_FLUSH_KERNEL "tkn_flush"
 
 typedef struct tkn_gpu {
     CUdevice handle;
     CUcontext context;
     CUmodule helpers;
-    CUfunction spin, mark, gate, flush, fill, chase;
+    CUfunction spin, mark, end, gate, flush, fill, chase;
     int sms;
     tkn_sm_limits sm;
     volatile unsigned *gate_flags; /* in pinned memory */
@@ -30,6 +32,9 @@ typedef struct tkn_gpu {
 /* A launch in one dimension on the device's stream. */
 tkn_status tkn_gpu_launch(tkn_device *device, CUfunction kernel, size_t blocks, unsigned threads,
                           void **arguments);
+
+/* Waits for the process's other GPUs, on which a call may have left work. */
+tkn_status tkn_gpu_wait_for_others(const tkn_device *device);
 
 /* Queues a kernel that holds the stream until tkn_gpu_gate_open, or for `patience_ns`. */
 tkn_status tkn_gpu_gate_close(tkn_device *device, int64_t patience_ns);

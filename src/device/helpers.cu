@@ -32,6 +32,11 @@ KERNEL tkn_mark()
 {
 }
 
+/* Likewise for the moment at which a call returned. */
+KERNEL tkn_end()
+{
+}
+
 /* Holds its stream until the host writes `ticket` to flags[0], and gives up rather than deadlock
  * when the host is itself waiting for the stream. It says that it gave up in flags[1]. */
 KERNEL tkn_gate(volatile unsigned *flags, unsigned ticket, tkn_u64 patience_ns)

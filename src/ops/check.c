@@ -177,7 +177,7 @@ tkn_status tkn_workload_check(tkn_workload *workload, bool called_once, tkn_chec
     if (callbacks->check) {
         const int code = callbacks->check(callbacks->user, workload->device->stream);
         *check = code == 0 ? TKN_CHECK_PASS : TKN_CHECK_FAIL;
-        tkn_text_addf(detail, "the check callback returned %d", code);
+        tkn_workload_add_detail(workload, "check", code, detail);
         return tkn_device_sync(workload->device);
     }
     void *staging;

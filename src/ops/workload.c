@@ -176,10 +176,42 @@ tkn_status tkn_workload_open(tkn_device *device, const char *text, uint64_t seed
     return close_on_failure(tkn_workload_attach(*workload, device), workload);
 }
 
+static tkn_status status_of(int code)
+{
+    return code == 0 ? TKN_OK : TKN_FAIL(TKN_ERROR_CALLBACK, "the callback returned %d", code);
+}
+
 static tkn_status call_back(tkn_workload *workload)
 {
-    const int code = workload->callbacks.call(workload->callbacks.user, workload->device->stream);
-    return code == 0 ? TKN_OK : TKN_FAIL(TKN_ERROR_CALLBACK, "the callback returned %d", code);
+    return status_of(workload->callbacks.call(workload->callbacks.user, workload->device->stream));
+}
+
+tkn_status tkn_workload_call(tkn_workload *workload, size_t calls)
+{
+    const tkn_workload_opts *callbacks = &workload->callbacks;
+    if (callbacks->loop && calls > 1)
+        return status_of(callbacks->loop(callbacks->user, workload->device->stream, calls));
+    for (size_t i = 0; i < calls; i++)
+        TKN_TRY(workload->op->call(workload));
+    return TKN_OK;
+}
+
+tkn_status tkn_workload_set_up(tkn_workload *workload)
+{
+    const tkn_workload_opts *callbacks = &workload->callbacks;
+    if (callbacks->setup && callbacks->setup(callbacks->user, workload->device->stream) != 0)
+        return TKN_FAIL(TKN_ERROR_CALLBACK, "the setup callback failed");
+    return TKN_OK;
+}
+
+void tkn_workload_add_detail(const tkn_workload *workload, const char *callback, int code,
+                             tkn_text *detail)
+{
+    const char *left = workload->callbacks.detail;
+    if (left && *left)
+        tkn_text_add(detail, left);
+    else
+        tkn_text_addf(detail, "the %s callback returned %d", callback, code);
 }
 
 tkn_status tkn_workload_create(tkn_device *device, const tkn_workload_opts *opts,
@@ -194,6 +226,9 @@ tkn_status tkn_workload_create(tkn_device *device, const tkn_workload_opts *opts
     TKN_TRY(TKN_OPTS_READ(tkn_workload_opts, opts, &chosen));
     if (!chosen.call)
         return TKN_FAIL(TKN_ERROR_INPUT, "tkn_workload_opts.call is NULL");
+    if (!chosen.capture != !chosen.replay)
+        return TKN_FAIL(TKN_ERROR_INPUT,
+                        "tkn_workload_opts needs both capture and replay, or neither");
     if (!(chosen.flops >= 0 && chosen.bytes >= 0 && isfinite(chosen.flops + chosen.bytes)))
         return TKN_FAIL(TKN_ERROR_INPUT, "flops and bytes must be finite and not negative");
     if (chosen.dtype)

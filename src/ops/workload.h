@@ -55,6 +55,16 @@ enum { TKN_POISON_BYTE = 0xFF };
 /* Poisons the outputs and fills in-place buffers again, then waits. */
 tkn_status tkn_workload_poison(tkn_workload *workload);
 
+/* Calls back to back, without waiting. */
+tkn_status tkn_workload_call(tkn_workload *workload, size_t calls);
+
+/* What must come before each call, untimed; nothing, for most. */
+tkn_status tkn_workload_set_up(tkn_workload *workload);
+
+/* What a callback left in its buffer for detail, or else a line about what it returned. */
+void tkn_workload_add_detail(const tkn_workload *workload, const char *callback, int code,
+                             tkn_text *detail);
+
 /* For operators */
 
 int64_t tkn_workload_integer(const tkn_workload *workload, const char *key);

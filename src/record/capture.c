@@ -10,7 +10,7 @@ typedef TKN_VEC(tkn_record) record_list;
 /* CUPTI's thread may deliver at any time, so records wait in `arrived` until they are asked for,
  * and the trace itself is touched by its owner alone. */
 struct tkn_capture {
-    tkn_recorder_client activities, launches;
+    tkn_recorder_client activities, details;
     bool noting;
     tkn_trace trace;
     record_list taken;
@@ -47,9 +47,9 @@ static void receive(void *user, const tkn_record *record)
     pthread_mutex_unlock(&capture->lock);
 }
 
-static void receive_function(void *user, const tkn_record *record)
+static void receive_detail(void *user, const tkn_record *record)
 {
-    if (record->kind == TKN_RECORD_FUNCTION)
+    if (record->kind != TKN_RECORD_LOST)
         receive(user, record);
 }
 
@@ -74,14 +74,14 @@ static void free_capture(tkn_capture *capture)
     free(capture);
 }
 
-tkn_status tkn_capture_start(tkn_capture **capture)
+tkn_status tkn_capture_start(bool insists, tkn_capture **capture)
 {
     tkn_capture *fresh = calloc(1, sizeof *fresh);
     if (!fresh)
         return TKN_NO_MEMORY();
     pthread_mutex_init(&fresh->lock, NULL);
-    fresh->activities = (tkn_recorder_client){TKN_RECORD_WORK | TKN_RECORD_MEMORY, receive, fresh};
-    fresh->launches = (tkn_recorder_client){TKN_RECORD_FUNCTION, receive_function, fresh};
+    fresh->activities = (tkn_recorder_client){TKN_RECORD_WORK | TKN_RECORD_MEMORY, receive, fresh,
+                                              .insists = insists};
     uint16_t process;
     tkn_status status = tkn_trace_add_process(&fresh->trace, getpid(), &process);
     if (status == TKN_OK)
@@ -116,6 +116,12 @@ static tkn_status add_record(tkn_trace *trace, const tkn_record *record)
         trace->lost_events += (uint64_t)record->amount;
         return TKN_OK;
     }
+    if (record->kind == TKN_RECORD_CALL) {
+        tkn_span call = {record->start_ns, record->end_ns, record->correlation,
+                         .thread = record->thread};
+        TKN_TRY(tkn_trace_intern_string(trace, record->name, &call.name));
+        return tkn_span_append(&trace->calls, &call);
+    }
     if (record->kind != TKN_RECORD_MEMORY)
         return add_activity(trace, record);
     tkn_counter counter = {
@@ -144,9 +150,10 @@ tkn_status tkn_capture_take(tkn_capture *capture, tkn_trace **trace)
     return TKN_OK;
 }
 
-tkn_status tkn_capture_note_functions(tkn_capture *capture)
+tkn_status tkn_capture_note(tkn_capture *capture, unsigned kinds)
 {
-    TKN_TRY(join(&capture->launches));
+    capture->details = (tkn_recorder_client){kinds, receive_detail, capture};
+    TKN_TRY(join(&capture->details));
     capture->noting = true;
     return TKN_OK;
 }
@@ -154,7 +161,7 @@ tkn_status tkn_capture_note_functions(tkn_capture *capture)
 void tkn_capture_stop_noting(tkn_capture *capture)
 {
     if (capture->noting)
-        tkn_recorder_leave(&capture->launches, false);
+        tkn_recorder_leave(&capture->details, false);
     capture->noting = false;
 }
 

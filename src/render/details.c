@@ -133,6 +133,10 @@ void tkn_render_details(const tkn_result *result, tkn_style style, tkn_text *out
     add_known(&line, result->first_ns, "", tkn_label_time(result->first_ns), "");
     put(out, style, "first call", &line);
     add_known(&line, result->peak_bytes, "", tkn_label_bytes(result->peak_bytes), " at the peak");
+    add_known(&line, result->framework_peak_bytes, "",
+              tkn_label_bytes(result->framework_peak_bytes), " by PyTorch's count");
+    add_known(&line, result->framework_call_bytes, "of which the call took ",
+              tkn_label_bytes(result->framework_call_bytes), "");
     put(out, style, "memory", &line);
     add_known(&line, result->ceiling_flops_per_s, "",
               tkn_label_rate(result->ceiling_flops_per_s, "FLOP/s"), "");

@@ -1,4 +1,6 @@
 /* Our own format, which loses nothing. */
+#include <string.h>
+
 #include "base/file.h"
 #include "results/formats.h"
 
@@ -69,18 +71,33 @@ tkn_status tkn_results_from_json(const json_t *document, tkn_results *results)
     return TKN_OK;
 }
 
-static tkn_status load(const char *path, tkn_text *content, tkn_results *results)
+static tkn_status read_text(const char *name, const char *text, size_t length, tkn_results *results)
 {
-    TKN_TRY(tkn_file_read(path, largest_file_bytes, content));
-    TKN_TRY(tkn_file_decode_text(path, content));
     json_error_t problem;
-    json_t *document = json_loadb(content->data, content->length, JSON_REJECT_DUPLICATES, &problem);
+    json_t *document = json_loadb(text, length, JSON_REJECT_DUPLICATES, &problem);
     if (!document)
-        return TKN_FAIL(TKN_ERROR_INPUT, "%s:%d:%d: %s", path, problem.line, problem.column,
+        return TKN_FAIL(TKN_ERROR_INPUT, "%s:%d:%d: %s", name, problem.line, problem.column,
                         problem.text);
     const tkn_status status = tkn_results_from_json(document, results);
     json_decref(document);
-    return status == TKN_OK ? TKN_OK : TKN_FAIL(status, "%s: %s", path, tkn_error_message());
+    return status == TKN_OK ? TKN_OK : TKN_FAIL(status, "%s: %s", name, tkn_error_message());
+}
+
+static tkn_status keep_unless_failed(tkn_status status, tkn_results **results)
+{
+    if (status != TKN_OK) {
+        tkn_results_free(*results);
+        *results = NULL;
+    }
+    return status;
+}
+
+tkn_status tkn_results_parse(const char *json, tkn_results **results)
+{
+    if (!json)
+        return TKN_FAIL(TKN_ERROR_INPUT, "tkn_results_parse needs text");
+    TKN_TRY(tkn_results_create(results));
+    return keep_unless_failed(read_text("results", json, strlen(json), *results), results);
 }
 
 tkn_status tkn_results_load(const char *path, tkn_results **results)
@@ -89,11 +106,11 @@ tkn_status tkn_results_load(const char *path, tkn_results **results)
         return TKN_FAIL(TKN_ERROR_INPUT, "tkn_results_load needs a path");
     TKN_TRY(tkn_results_create(results));
     tkn_text content = {0};
-    const tkn_status status = load(path, &content, *results);
+    tkn_status status = tkn_file_read(path, largest_file_bytes, &content);
+    if (status == TKN_OK)
+        status = tkn_file_decode_text(path, &content);
+    if (status == TKN_OK)
+        status = read_text(path, content.data, content.length, *results);
     tkn_text_free(&content);
-    if (status != TKN_OK) {
-        tkn_results_free(*results);
-        *results = NULL;
-    }
-    return status;
+    return keep_unless_failed(status, results);
 }

@@ -10,6 +10,8 @@ const char *const tkn_timer_names[] = {"", "cupti", "gated-events", "events", "h
 static const char *const stop_names[] = {"", "precision", "budget", "count", "clock-step", NULL};
 static const char *const check_names[] = {"", "none", "pass", "fail", NULL};
 
+static const char *const audit_names[] = {"", "none", "done", NULL};
+
 /* clang-format off */
 #define FIELD(kind, member) {#member, TKN_FIELD_##kind, offsetof(tkn_result, member), NULL}
 #define WORD(member, words) {#member, TKN_FIELD_WORD, offsetof(tkn_result, member), words}
@@ -27,6 +29,7 @@ const tkn_field tkn_result_fields[] = {
     FIELD(NUMBER, burst_ns), FIELD(NUMBER, sustained_ns), FIELD(NUMBER, sustained_sm_clock_mhz),
     FIELD(STRINGS, sustained_throttle),
     FIELD(NUMBER, peak_bytes), FIELD(NUMBER, card_used_bytes),
+    FIELD(NUMBER, framework_peak_bytes), FIELD(NUMBER, framework_call_bytes),
     FIELD(NUMBER, flops), FIELD(NUMBER, flops_per_s), FIELD(NUMBER, ceiling_flops_per_s),
     FIELD(NUMBER, flops_share),
     FIELD(NUMBER, bytes), FIELD(NUMBER, bytes_per_s), FIELD(NUMBER, ceiling_bytes_per_s),
@@ -34,6 +37,7 @@ const tkn_field tkn_result_fields[] = {
     FIELD(NUMBER, sm_clock_mhz), FIELD(NUMBER, memory_clock_mhz), FIELD(NUMBER, temperature_c),
     FIELD(NUMBER, power_w), FIELD(STRINGS, throttle), FIELD(NUMBER, other_processes),
     WORD(check, check_names), FIELD(STRING, check_detail), FIELD(STRING, error),
+    WORD(audit, audit_names),
     FIELD(OBJECT, launch), FIELD(NUMBER, seed), FIELD(STRINGS, warnings), FIELD(STRINGS, explanation),
     FIELD(OBJECTS, kernels), FIELD(SAMPLES, samples_ns),
 };
@@ -228,6 +232,11 @@ const double *tkn_result_samples(const tkn_result *result, size_t *count)
     if (count)
         *count = result ? result->samples_ns.count : 0;
     return result ? result->samples_ns.items : NULL;
+}
+
+double tkn_result_quantile(const tkn_result *result, double share)
+{
+    return result ? tkn_quantile(result->samples_ns.items, result->samples_ns.count, share) : NAN;
 }
 
 const char *tkn_result_warning(const tkn_result *result, size_t index)

@@ -29,6 +29,8 @@ typedef enum tkn_check {
     TKN_CHECK_FAIL
 } tkn_check;
 
+typedef enum tkn_audited { TKN_AUDIT_UNKNOWN, TKN_AUDIT_NONE, TKN_AUDIT_DONE } tkn_audited;
+
 /* Indexed by the enum and ended by NULL; start at [1] to offer them as choices. */
 extern const char *const tkn_mode_names[];
 extern const char *const tkn_l2_names[];
@@ -54,6 +56,7 @@ struct tkn_result {
     json_t *sustained_throttle;
     json_t *kernels;
     double peak_bytes, card_used_bytes;
+    double framework_peak_bytes, framework_call_bytes; /* which Python fills in */
 
     double flops, flops_per_s, ceiling_flops_per_s, flops_share;
     double bytes, bytes_per_s, ceiling_bytes_per_s, bytes_share;
@@ -63,6 +66,7 @@ struct tkn_result {
 
     tkn_check check;
     json_t *check_detail;
+    tkn_audited audit;
     json_t *warnings, *explanation;
 };
 

@@ -26,6 +26,44 @@ double tkn_median(double *values, size_t count)
     return quantile(values, count, 0.5);
 }
 
+/* NULL without memory. */
+static double *sorted_copy(const double *samples, size_t count)
+{
+    double *sorted = malloc(count * sizeof *sorted);
+    if (sorted)
+        qsort(memcpy(sorted, samples, count * sizeof *sorted), count, sizeof *sorted, ascending);
+    return sorted;
+}
+
+double tkn_quantile(const double *samples, size_t count, double share)
+{
+    double *sorted = count > 0 && share >= 0 && share <= 1 ? sorted_copy(samples, count) : NULL;
+    const double found = sorted ? quantile(sorted, count, share) : NAN;
+    free(sorted);
+    return found;
+}
+
+static bool splits_at(const double *sorted, size_t count, size_t lows, double tick)
+{
+    const double *high = sorted + lows;
+    const size_t highs = count - lows;
+    const double gap = quantile(high, highs, 0.1) - quantile(sorted, lows, 0.9);
+    const double widths = quantile(sorted, lows, 0.9) - quantile(sorted, lows, 0.1) +
+                          quantile(high, highs, 0.9) - quantile(high, highs, 0.1);
+    return gap > fmax(2 * widths, fmax(0.1 * quantile(sorted, lows, 0.5), 8 * tick));
+}
+
+bool tkn_has_two_modes(const double *samples, size_t count, double tick)
+{
+    enum { FEWEST = 20 };
+    double *sorted = count >= FEWEST ? sorted_copy(samples, count) : NULL;
+    bool split = false;
+    for (size_t lows = (count + 4) / 5; sorted && !split && 5 * (count - lows) >= count; lows++)
+        split = splits_at(sorted, count, lows, tick);
+    free(sorted);
+    return split;
+}
+
 static double side_of(double sample, double median)
 {
     return (sample > median) - (sample < median);
@@ -86,11 +124,10 @@ tkn_status tkn_summarize(const double *samples, size_t count, double tick, tkn_s
     *summary = (tkn_summary){NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN};
     if (count == 0)
         return TKN_OK;
-    double *sorted = malloc(count * sizeof *sorted);
+    double *sorted = sorted_copy(samples, count);
     if (!sorted)
         return TKN_NO_MEMORY();
-    memcpy(sorted, samples, count * sizeof *sorted);
-    summary->median = tkn_median(sorted, count);
+    summary->median = quantile(sorted, count, 0.5);
     summary->min = sorted[0];
     summary->p25 = quantile(sorted, count, 0.25);
     summary->p75 = quantile(sorted, count, 0.75);

@@ -1,6 +1,8 @@
 /* The median of a series, how far it can be trusted, and the spread round it. */
 #pragma once
 
+#include <stdbool.h>
+
 #include "base/error.h"
 
 /* With fewer samples, even the smallest and the largest do not make a 95% interval. */
@@ -19,3 +21,10 @@ tkn_status tkn_summarize(const double *samples, size_t count, double tick, tkn_s
 
 /* Sorts `values` in place. NaN when there are none. */
 double tkn_median(double *values, size_t count);
+
+/* Interpolated. NaN when there are no samples, no memory, or `share` is not from 0 to 1. */
+double tkn_quantile(const double *samples, size_t count, double share);
+
+/* Whether the samples fall in two tight clusters, each with a fifth of them or more, whose medians
+ * are over a tenth and a few ticks apart. */
+bool tkn_has_two_modes(const double *samples, size_t count, double tick);

@@ -80,10 +80,11 @@ void fake_cupti_left(const fake_call *call)
                             .correlationId = call->correlation}});
 }
 
-#define COMMON(our_kind)                                                       \
-    .kind = CUPTI_ACTIVITY_KIND_##our_kind, .start = (uint64_t)work->start_ns, \
-    .end = (uint64_t)work->end_ns, .correlationId = work->correlation,         \
-    .streamId = work->stream->id, .graphId = work->node != 0,                  \
+#define COMMON(our_kind)                                                             \
+    .kind = CUPTI_ACTIVITY_KIND_##our_kind, .start = (uint64_t)work->start_ns,       \
+    .end = (uint64_t)work->end_ns, .correlationId = work->correlation,               \
+    .deviceId = work->stream->id > 1 && fake_is("FAKE_SIDE_STREAM", "other-device"), \
+    .streamId = work->stream->id, .graphId = work->node != 0,                        \
     .graphNodeId = work->node ? (UINT64_C(1) << 32) + work->node - 1 : 0
 
 void fake_cupti_ran(const fake_work *work)

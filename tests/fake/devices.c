@@ -103,18 +103,25 @@ CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device)
     return CUDA_SUCCESS;
 }
 
-static int pushed;
+static int pushed, retained;
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *active)
+{
+    *active = 1;
+    return CUDA_SUCCESS;
+}
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
 {
     *context = (CUcontext)&pushed;
+    retained++;
     return CUDA_SUCCESS;
 }
 
 /* Whoever lets the context go must have put back all that they took. */
 CUresult cuDevicePrimaryCtxRelease(CUdevice device)
 {
-    if (pushed != 0 || used_bytes != 0) {
+    if (--retained == 0 && (pushed != 0 || used_bytes != 0)) {
         fprintf(stderr, "fake: %d pushes and %zu bytes are left\n", pushed, used_bytes);
         abort();
     }

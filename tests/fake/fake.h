@@ -51,6 +51,7 @@ typedef struct fake_work {
         char bytes[32];
     } arguments[MOST_PARAMETERS];
     CUevent event;
+    bool waits; /* for the event, rather than records it */
 } fake_work;
 
 struct CUstream_st {

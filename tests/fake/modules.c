@@ -66,6 +66,7 @@ static void read_cubin(const char *image, CUmodule module)
 CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned option_count,
                             CUjit_option *options, void **values)
 {
+    FAKE_CALL(cuModuleLoadDataEx);
     const bool cubin = strncmp(image, ELFMAG, SELFMAG) == 0;
     if (!cubin && !strstr(image, ".target")) {
         snprintf(values[0], (size_t)values[1], "ptxas fatal: Missing .target\nmore");
@@ -78,6 +79,7 @@ CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned option
 
 CUresult cuModuleUnload(CUmodule module)
 {
+    FAKE_CALL(cuModuleUnload);
     cuCtxSynchronize();
     free(module);
     return CUDA_SUCCESS;

@@ -76,11 +76,13 @@ CUresult cuCtxSynchronize(void)
         fake_work *work = &queue.items[i];
         work->start_ns =
             later(work->submitted_ns + LATENCY_NS, work->stream->free_ns + work->gap_ns);
+        if (work->waits)
+            work->start_ns = later(work->start_ns, work->event->time_ns);
         work->stream->free_ns = work->end_ns = work->start_ns + fake_execute(work);
         done_ns = later(done_ns, work->end_ns + WAKE_NS);
-        if (work->kind == FAKE_EVENT)
+        if (work->kind == FAKE_EVENT && !work->waits)
             work->event->time_ns = work->end_ns;
-        else if (work->traced)
+        else if (work->kind != FAKE_EVENT && work->traced)
             fake_cupti_ran(work);
     }
     queue.count = 0;
@@ -139,6 +141,11 @@ CUresult cuEventRecord(CUevent event, CUstream stream)
     call.parameters[1] = stream;
     event->time_ns = 0;
     return fake_submit(stream, (fake_work){FAKE_EVENT, .event = event});
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags)
+{
+    return fake_submit(stream, (fake_work){FAKE_EVENT, .event = event, .waits = true});
 }
 
 #undef cuEventElapsedTime

@@ -1,4 +1,7 @@
 /* Times a callback with one awkward habit, and prints the JSON: callbacks HABIT MODE [no-cupti] */
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -99,7 +102,97 @@ static int stumbles(void *user, void *stream)
     return spin(stream, ++calls % 3 == 0 ? 300 : 20);
 }
 
+static CUevent forked, joined;
+static __typeof__(&cuStreamWaitEvent) wait_event;
+
+static int follow(CUstream waiter, CUevent event, CUstream leader)
+{
+    return tkn_driver.cuEventRecord(event, leader) || wait_event(waiter, event, 0);
+}
+
+/* It is over before the host has done anything else. */
+static int strays(void *user, void *stream)
+{
+    return spin(side_stream, 1);
+}
+
+static int forks(void *user, void *stream)
+{
+    return follow(side_stream, forked, stream) || spin(side_stream, 20);
+}
+
+static int forks_and_joins(void *user, void *stream)
+{
+    return follow(side_stream, forked, stream) || spin(side_stream, 200) ||
+           follow(stream, joined, side_stream);
+}
+
+static int splits(void *user, void *stream)
+{
+    return spin(stream, 200) || spin(side_stream, 100);
+}
+
+static int loads(void *user, void *stream)
+{
+    static const char code[] =
+        ".version 7.0\n.target sm_60\n.address_size 64\n.visible .entry nothing()\n{\nret;\n}\n";
+    CUmodule module;
+    return tkn_driver_load_module(code, &module) || tkn_driver.cuModuleUnload(module) ||
+           spin(stream, 200);
+}
+
+static int batches(void *user, void *stream)
+{
+    return spin(stream, 100) || (++calls % 15 == 0 && spin(stream, 10));
+}
+
+static int alternates(void *user, void *stream)
+{
+    return spin(stream, ++calls % 2 ? 100 : 130);
+}
+
+static int refill(void *user, void *stream)
+{
+    calls = 0;
+    return spin(stream, 500);
+}
+
+static int needs_refill(void *user, void *stream)
+{
+    return calls++ > 0 ? 9 : spin(stream, 200);
+}
+
+static atomic_int owed;
+static atomic_bool over;
+
+static void *pay_later(void *unused)
+{
+    tkn_driver.cuCtxPushCurrent(device->gpu->context);
+    /* The fake's sleep would move the scripted clock. */
+    for (struct timespec nap = {0, 300 * TKN_US}; !over;
+         clock_nanosleep(CLOCK_MONOTONIC, 0, &nap, NULL))
+        if (atomic_exchange(&owed, 0))
+            spin(side_stream, 50);
+    tkn_device_leave(device);
+    return NULL;
+}
+
+static int defers(void *user, void *stream)
+{
+    owed = 1;
+    return spin(stream, 20);
+}
+
 static const tkn_workload_opts habits[] = {
+    {.name = "strays", .call = strays},
+    {.name = "forks", .call = forks},
+    {.name = "joins", .call = forks_and_joins},
+    {.name = "splits", .call = splits},
+    {.name = "loads", .call = loads},
+    {.name = "batches", .call = batches},
+    {.name = "alternates", .call = alternates},
+    {.name = "in-place", .call = needs_refill, .setup = refill},
+    {.name = "defers", .call = defers},
     {.name = "waits-later", .call = waits_later, .poison = note_poison},
     {.name = "remembers", .call = remembers, .poison = note_poison},
     {.name = "stumbles", .call = stumbles},
@@ -124,7 +217,13 @@ static tkn_status measure(const char *habit, tkn_bench_opts *how, tkn_workload *
             what = habits[i];
     what.size = sizeof what;
     TKN_TRY(tkn_workload_create(device, &what, workload));
-    return tkn_bench_run(*workload, how, results);
+    pthread_t payer;
+    const bool pays = what.call == defers && pthread_create(&payer, NULL, pay_later, NULL) == 0;
+    const tkn_status status = tkn_bench_run(*workload, how, results);
+    over = true;
+    if (pays)
+        pthread_join(payer, NULL);
+    return status;
 }
 
 int main(int argc, char **argv)
@@ -132,10 +231,14 @@ int main(int argc, char **argv)
     tkn_bench_opts how = {
         .size = sizeof how, .flags = argc > 3 ? TKN_BENCH_NO_CUPTI : 0, .budget_ns = 300 * TKN_MS};
     int mode;
+    void *driver;
     if (argc < 3 || tkn_string_choose(argv[2], tkn_mode_names, "mode", &mode) ||
         tkn_device_open("cuda:0", NULL, &device) || tkn_device_enter(device) ||
-        tkn_driver.cuStreamCreate(&side_stream, CU_STREAM_NON_BLOCKING))
+        tkn_driver.cuStreamCreate(&side_stream, CU_STREAM_NON_BLOCKING) ||
+        tkn_driver.cuEventCreate(&forked, 0) || tkn_driver.cuEventCreate(&joined, 0) ||
+        tkn_library_open(TKN_LIBRARY_DRIVER, &driver))
         return TKN_ERROR_INPUT;
+    wait_event = (__typeof__(wait_event))dlsym(driver, "cuStreamWaitEvent");
     how.mode = (tkn_mode)mode;
 
     tkn_workload *workload = NULL;
@@ -149,6 +252,8 @@ int main(int argc, char **argv)
     tkn_string_free(json);
     tkn_results_clear(&results);
     tkn_workload_close(workload);
+    tkn_driver.cuEventDestroy(forked);
+    tkn_driver.cuEventDestroy(joined);
     tkn_driver.cuStreamDestroy(side_stream);
     tkn_device_leave(device);
     tkn_device_close(device);

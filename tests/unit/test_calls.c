@@ -33,7 +33,7 @@ static void a_call_is_the_union_of_what_it_launched(void **state)
 {
     tkn_trace trace = three_calls();
     tkn_calls calls = {0};
-    assert_ok(tkn_calls_add(&calls, &trace, MARKER, 3));
+    assert_ok(tkn_calls_add(&calls, &trace, (tkn_markers){MARKER}, 3));
     assert_int_equal(calls.busy_ns.count, 3);
     assert_memory_equal(calls.busy_ns.items, ((double[]){160, 0, 1150}), 3 * sizeof(double));
     assert_memory_equal(calls.span_ns.items, ((double[]){310, 0, 1300}), 3 * sizeof(double));
@@ -47,9 +47,11 @@ static void a_trace_with_holes_gives_no_times(void **state)
 {
     tkn_trace trace = three_calls();
     tkn_calls calls = {0};
-    assert_fails(tkn_calls_add(&calls, &trace, MARKER, 4), TKN_ERROR_UNAVAILABLE, "4 of 5");
+    assert_fails(tkn_calls_add(&calls, &trace, (tkn_markers){MARKER}, 4), TKN_ERROR_UNAVAILABLE,
+                 "4 of 5");
     trace.lost_events = 1;
-    assert_fails(tkn_calls_add(&calls, &trace, MARKER, 3), TKN_ERROR_UNAVAILABLE, "lost 1");
+    assert_fails(tkn_calls_add(&calls, &trace, (tkn_markers){MARKER}, 3), TKN_ERROR_UNAVAILABLE,
+                 "lost 1");
     assert_int_equal(calls.busy_ns.count, 0);
     tkn_trace_free(&trace);
 }

@@ -25,8 +25,14 @@ tkn_status tkn_events_record(tkn_timer *timer, size_t event)
 tkn_status tkn_events_submit(tkn_timer *timer)
 {
     const tkn_events *events = timer->state;
-    return events->graph ? TKN_CUDA(cuGraphLaunch, events->graph, timer->device->stream)
-                         : timer->workload->op->call(timer->workload);
+    const tkn_workload_opts *callbacks = &timer->workload->callbacks;
+    if (events->graph)
+        return TKN_CUDA(cuGraphLaunch, events->graph, timer->device->stream);
+    if (!events->callers_graph)
+        return tkn_workload_call(timer->workload, 1);
+    return callbacks->replay(callbacks->user, timer->device->stream) == 0
+               ? TKN_OK
+               : TKN_FAIL(TKN_ERROR_CALLBACK, "the replay callback failed");
 }
 
 tkn_status tkn_events_read(tkn_timer *timer, size_t event, tkn_doubles *samples)
@@ -52,9 +58,10 @@ static tkn_status take_loop(tkn_timer *timer, size_t count, tkn_doubles *samples
 {
     TKN_TRY(tkn_events_reserve(timer, 2 * count));
     /* An untimed call goes first, so that the first timed one meets a running loop too. */
-    if (timer->pace.wall_ns < TKN_MS)
+    if (timer->pace.wall_ns < TKN_MS && !timer->workload->callbacks.setup)
         TKN_TRY(tkn_events_submit(timer));
     for (size_t i = 0; i < count; i++) {
+        TKN_TRY(tkn_workload_set_up(timer->workload));
         if (timer->cold)
             TKN_TRY(tkn_device_flush_cache(timer->device));
         TKN_TRY(tkn_events_record(timer, 2 * i));

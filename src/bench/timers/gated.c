@@ -6,6 +6,11 @@
 /* A busy host can outlast the gate's patience by chance, but hardly so many times in a row. */
 enum { TRIES = 3 };
 
+tkn_status tkn_events_close_gate(tkn_timer *timer)
+{
+    return tkn_gpu_gate_close(timer->device, 20 * TKN_MS + 2 * (int64_t)timer->pace.submit_ns);
+}
+
 static tkn_status queue_call(tkn_timer *timer)
 {
     TKN_TRY(tkn_events_record(timer, 0));
@@ -18,12 +23,13 @@ static tkn_status run_once(tkn_timer *timer, bool *held)
 {
     tkn_device *device = timer->device;
     const bool gated = timer->id == TKN_TIMER_GATED_EVENTS;
-    if (timer->cold) {
+    TKN_TRY(tkn_workload_set_up(timer->workload));
+    if (timer->cold)
         TKN_TRY(tkn_device_flush_cache(device));
+    if (tkn_timer_isolates(timer))
         TKN_TRY(tkn_device_sync(device));
-    }
     if (gated)
-        TKN_TRY(tkn_gpu_gate_close(device, 20 * TKN_MS + 2 * (int64_t)timer->pace.submit_ns));
+        TKN_TRY(tkn_events_close_gate(timer));
     const tkn_status status = queue_call(timer);
     tkn_gpu_gate_open(device);
     TKN_TRY(status);

@@ -1,5 +1,5 @@
 /* `graph`: events round replays of a captured graph. Warm, the graph holds many calls and replays
- * follow one another. Cold, it holds one, and each replay is flushed for and gated. */
+ * follow one another. Cold or with a setup, it holds one, and each replay is gated. */
 #include "base/clock.h"
 #include "bench/timers/events.h"
 
@@ -40,28 +40,54 @@ static tkn_status instantiate(tkn_timer *timer, CUgraph graph)
     return TKN_CUDA(cuGraphInstantiate, &events->graph, graph, 0);
 }
 
-static tkn_status open_graph(tkn_timer *timer)
+static tkn_status make_graph(tkn_timer *timer)
 {
-    if (!timer->cold)
-        timer->loop_calls = timer->wanted_loop_calls
-                                ? timer->wanted_loop_calls
-                                : tkn_calls_within(graph_ns, timer->pace.wall_ns, MOST_CALLS);
     CUgraph graph = NULL;
     tkn_status status = capture(timer, &graph);
     if (status == TKN_OK)
         status = instantiate(timer, graph);
     if (graph)
         tkn_driver.cuGraphDestroy(graph);
-    TKN_TRY(status);
+    return status;
+}
+
+static tkn_status ask_for_graph(tkn_timer *timer)
+{
+    tkn_events *events = timer->state;
+    const tkn_workload_opts *callbacks = &timer->workload->callbacks;
+    const int code = callbacks->capture(callbacks->user, timer->device->stream, timer->loop_calls);
+    events->callers_graph = code == 0;
+    if (code == 0)
+        return TKN_OK;
+    tkn_text cause = {0};
+    tkn_workload_add_detail(timer->workload, "capture", code, &cause);
+    const tkn_status status = cannot_capture(TKN_ERROR_FAILED, tkn_text_get(&cause));
+    tkn_text_free(&cause);
+    return status;
+}
+
+tkn_status tkn_events_capture(tkn_timer *timer)
+{
+    TKN_TRY(tkn_workload_set_up(timer->workload));
+    TKN_TRY(timer->workload->callbacks.capture ? ask_for_graph(timer) : make_graph(timer));
     /* The first launch uploads the graph. */
     TKN_TRY(tkn_events_submit(timer));
-    TKN_TRY(tkn_device_sync(timer->device));
-    return timer->cold ? tkn_timer_gated.open(timer) : TKN_OK;
+    return tkn_device_sync(timer->device);
+}
+
+static tkn_status open_graph(tkn_timer *timer)
+{
+    if (!tkn_timer_isolates(timer))
+        timer->loop_calls = timer->wanted_loop_calls
+                                ? timer->wanted_loop_calls
+                                : tkn_calls_within(graph_ns, timer->pace.wall_ns, MOST_CALLS);
+    TKN_TRY(tkn_events_capture(timer));
+    return tkn_timer_isolates(timer) ? tkn_timer_gated.open(timer) : TKN_OK;
 }
 
 static tkn_status take(tkn_timer *timer, size_t count, tkn_doubles *samples)
 {
-    if (timer->cold)
+    if (tkn_timer_isolates(timer))
         return tkn_timer_gated.take(timer, count, samples);
     TKN_TRY(tkn_events_reserve(timer, count + 1));
     /* An untimed replay keeps the GPU busy while the first timed one is launched. */

@@ -10,6 +10,7 @@ enum { MOST_LOOP_CALLS = 100000 };
 static tkn_status take(tkn_timer *timer, size_t count, tkn_doubles *samples)
 {
     for (size_t i = 0; i < count; i++) {
+        TKN_TRY(tkn_workload_set_up(timer->workload));
         if (timer->cold)
             TKN_TRY(tkn_device_flush_cache(timer->device));
         TKN_TRY(tkn_device_sync(timer->device));

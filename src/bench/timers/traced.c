@@ -12,7 +12,7 @@
 
 typedef struct traced {
     tkn_trace *trace;
-    uint32_t marker;
+    tkn_markers markers;
     tkn_calls calls;
     tkn_doubles local_bytes; /* by name id */
 } traced;
@@ -25,10 +25,32 @@ static tkn_status mark(tkn_timer *timer)
     return tkn_device_sync(device);
 }
 
+static tkn_status set_up_and_mark(tkn_timer *timer)
+{
+    if (timer->workload->callbacks.setup) {
+        TKN_TRY(tkn_workload_set_up(timer->workload));
+        TKN_TRY(tkn_device_sync(timer->device));
+    }
+    return mark(timer);
+}
+
 static tkn_status call_and_wait(tkn_timer *timer)
 {
-    TKN_TRY(timer->workload->op->call(timer->workload));
-    return tkn_device_sync(timer->device);
+    tkn_device *device = timer->device;
+    TKN_TRY(tkn_workload_call(timer->workload, 1));
+    TKN_TRY(tkn_device_sync(device));
+    /* It keeps the next setup's work out of this call. */
+    if (timer->workload->callbacks.setup)
+        TKN_TRY(tkn_gpu_launch(device, device->gpu->end, 1, 1, NULL));
+    return TKN_OK;
+}
+
+static tkn_status mark_and_collect(tkn_timer *timer)
+{
+    traced *self = timer->state;
+    TKN_TRY(mark(timer));
+    TKN_TRY(tkn_gpu_wait_for_others(timer->device));
+    return tkn_capture_take(timer->capture, &self->trace);
 }
 
 /* CUPTI's records do not show spills, so one call is watched for handles to ask the driver about.
@@ -36,32 +58,32 @@ static tkn_status call_and_wait(tkn_timer *timer)
 static tkn_status open_traced(tkn_timer *timer)
 {
     traced *self = timer->state;
-    TKN_TRY(mark(timer));
-    TKN_TRY(tkn_capture_note_functions(timer->capture));
+    TKN_TRY(set_up_and_mark(timer));
+    TKN_TRY(tkn_capture_note(timer->capture, TKN_RECORD_FUNCTION));
     const tkn_status status = call_and_wait(timer);
     tkn_capture_stop_noting(timer->capture);
     TKN_TRY(status);
-    TKN_TRY(tkn_capture_take(timer->capture, &self->trace));
+    TKN_TRY(mark_and_collect(timer));
     for (uint32_t name = 0; name < self->trace->names.entries.count; name++) {
         void *function = tkn_capture_function(timer->capture, tkn_trace_name(self->trace, name));
         TKN_TRY(TKN_VEC_PUSH(&self->local_bytes,
                              function ? tkn_gpu_local_bytes(timer->device, function) : NAN));
     }
+    TKN_TRY(tkn_trace_intern_string(self->trace, TKN_END_KERNEL, &self->markers.end));
     return tkn_trace_intern_string(self->trace, timer->cold ? TKN_FLUSH_KERNEL : TKN_MARK_KERNEL,
-                                   &self->marker);
+                                   &self->markers.begin);
 }
 
 static tkn_status take(tkn_timer *timer, size_t count, tkn_doubles *samples)
 {
     traced *self = timer->state;
     for (size_t i = 0; i < count; i++) {
-        TKN_TRY(mark(timer));
+        TKN_TRY(set_up_and_mark(timer));
         TKN_TRY(call_and_wait(timer));
     }
-    TKN_TRY(mark(timer));
-    TKN_TRY(tkn_capture_take(timer->capture, &self->trace));
+    TKN_TRY(mark_and_collect(timer));
     const size_t first = self->calls.busy_ns.count;
-    TKN_TRY(tkn_calls_add(&self->calls, self->trace, self->marker, count));
+    TKN_TRY(tkn_calls_add(&self->calls, self->trace, self->markers, count));
     for (size_t i = 0; i < count; i++)
         TKN_TRY(TKN_VEC_PUSH(samples, self->calls.busy_ns.items[first + i]));
     return TKN_OK;
@@ -120,6 +142,7 @@ static tkn_status report(tkn_timer *timer, tkn_result *result)
         if (json_array_append_new(result->kernels, describe(timer, total)) != 0)
             return TKN_NO_MEMORY();
     result->span_ns = tkn_median(self->calls.span_ns.items, self->calls.span_ns.count);
+    *timer->varies |= self->calls.showing[TKN_HABIT_VARIES] > 0;
     result->peak_bytes += (double)self->calls.peak_bytes;
     return TKN_OK;
 }

@@ -1,0 +1,95 @@
+"""The backward pass of a call, as a callable of its own."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from . import _arrays
+from ._call import Inputs, apply
+from ._native import InputError
+
+
+def _differentiable(tree: Any) -> list[Any]:
+    found = [a for a in _arrays.arrays(tree) if _arrays.kind(a) == "torch" and a.requires_grad]
+    return list({id(array): array for array in found}.values())
+
+
+def _parameters(outputs: list[Any], arguments: list[Any]) -> list[Any]:
+    """Whatever else the outputs depend on, such as a module's weights."""
+    found, waiting = [], [output.grad_fn for output in outputs]
+    seen = {None, *(argument.grad_fn for argument in arguments)}
+    while waiting:
+        if (node := waiting.pop()) not in seen:
+            seen.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+            found += [node.variable] if hasattr(node, "variable") else []
+    return [leaf for leaf in found if not any(leaf is argument for argument in arguments)]
+
+
+class TorchBackward:
+    """It takes gradients without adding them to any .grad, from one forward pass that it keeps."""
+
+    def __init__(self, function: Callable[..., Any], inputs: Inputs) -> None:
+        self.torch, self.function, self.inputs = sys.modules["torch"], function, inputs
+        self.arguments = _differentiable(inputs)
+        self.keeps_graph = True
+        self.forward()
+        if not self.outputs:
+            raise InputError("backward=True needs an output that requires a gradient")
+        draws = self.torch.Generator().manual_seed(0)
+        self.seeds = [self.torch.randn(o.shape, generator=draws).to(o) for o in self.outputs]
+        try:
+            self()
+            self()
+        except RuntimeError:
+            # Compiled functions may give their saved tensors away.
+            self.keeps_graph = False
+            self.forward()
+
+    def forward(self) -> None:
+        # An older graph would tie the new one to the stream that it was made on.
+        self.outputs: list[Any] = []
+        with self.torch.enable_grad():
+            self.outputs = _differentiable(apply(self.function, self.inputs))
+        self.leaves = self.arguments + _parameters(self.outputs, self.arguments)
+
+    def __call__(self, *unused: Any, **also_unused: Any) -> Any:
+        gradients = self.torch.autograd.grad(
+            self.outputs, self.leaves, self.seeds, retain_graph=self.keeps_graph, allow_unused=True
+        )
+        return gradients[: len(self.arguments)] or gradients
+
+    def through(self, reference: Callable[..., Any] | None) -> Callable[..., Any] | None:
+        """The arguments' gradients by way of the reference, if it has any."""
+        if not reference or not self.arguments:
+            return None
+        with self.torch.enable_grad():
+            if not _differentiable(apply(reference, _arrays.convert(self.inputs, _arrays.clone))):
+                return None
+
+        def gradients(*positional: Any, **keywords: Any) -> Any:
+            with self.torch.enable_grad():
+                outputs = _differentiable(reference(*positional, **keywords))
+            seeds = [seed.to(output) for seed, output in zip(self.seeds, outputs, strict=False)]
+            arguments = _differentiable([positional, keywords])
+            return self.torch.autograd.grad(outputs, arguments, seeds, allow_unused=True)
+
+        return gradients
+
+
+def jax_backward(function: Callable[..., Any], inputs: Inputs) -> Callable[..., Any]:
+    """With respect to the floating-point arrays among the arguments."""
+    jax = sys.modules["jax"]
+    varied = [a for a in _arrays.arrays(inputs) if _arrays.kind(a) == "jax" and _arrays.is_float(a)]
+    if not varied:
+        raise InputError("backward=True needs floating-point arrays among the arguments")
+
+    def of_arrays(*arrays: Any) -> Any:
+        stand_ins = dict(zip(map(id, varied), arrays, strict=True))
+        return apply(function, _arrays.convert(inputs, lambda a: stand_ins.get(id(a), a)))
+
+    output, pullback = jax.vjp(of_arrays, *varied)
+    pull = jax.jit(lambda back, seed: back(seed))
+    return lambda *unused, **also_unused: pull(pullback, output)

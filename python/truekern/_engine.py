@@ -1,0 +1,268 @@
+"""The library's measuring loop, with Python functions as its callbacks."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import operator
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from ctypes import byref, c_char_p, c_double, c_int, c_int64, c_size_t, c_uint64, c_void_p
+from typing import Any
+
+from . import _native, _rivals
+from ._results import Document, native_results, read_document
+
+MODES = ["kernel", "discrete", "continuous", "continuous-events", "graph", "all"]
+_L2 = ["cold", "warm"]
+_NO_CUPTI, _NO_CEILINGS, _FIXED_WARMUP, _SHARE_CUPTI = 1, 2, 4, 8
+
+_Call = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p)
+_Calls = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_uint64)
+
+
+class _DeviceOpts(ctypes.Structure):
+    _fields_ = [("size", c_size_t), ("exclusive", c_uint64)]
+
+
+class _WorkloadOpts(ctypes.Structure):
+    _fields_ = [
+        ("size", c_size_t),
+        ("name", c_char_p),
+        ("call", _Call),
+        ("user", c_void_p),
+        ("poison", _Call),
+        ("check", _Call),
+        ("flops", c_double),
+        ("bytes", c_double),
+        ("dtype", c_char_p),
+        ("held_bytes", c_uint64),
+        ("setup", _Call),
+        ("stream", c_void_p),
+        ("loop", _Calls),
+        ("capture", _Calls),
+        ("replay", _Call),
+        ("detail", c_void_p),
+    ]
+
+
+class BenchOpts(ctypes.Structure):
+    _fields_ = [
+        ("size", c_size_t),
+        ("mode", c_int),
+        ("l2", c_int),
+        ("flags", c_uint64),
+        ("precision", c_double),
+        ("budget_ns", c_int64),
+        ("samples", c_uint64),
+        ("warmup_calls", c_uint64),
+        ("loop_calls", c_uint64),
+        ("sustain_ns", c_int64),
+    ]
+
+
+def _choice(name: str, value: str | None, choices: list[str]) -> int:
+    if value is not None and value not in choices:
+        raise _native.InputError(f"unknown {name} {value!r}; choose from {', '.join(choices)}")
+    return choices.index(value) + 1 if value else 0
+
+
+def _count(name: str, value: int | None, least: int) -> int:
+    if value is not None and operator.index(value) < least:
+        raise _native.InputError(f"{name} must be at least {least}, not {value}")
+    return min(value or 0, 1 << 62)
+
+
+def _positive(name: str, value: float | None) -> float:
+    if value is not None and not 0 < value < math.inf:
+        raise _native.InputError(f"{name} must be above 0 and finite, not {value}")
+    return value or 0
+
+
+def _nanoseconds(name: str, seconds: float | None) -> int:
+    return min(math.ceil(_positive(name, seconds) * 1e9), 1 << 62)
+
+
+def bench_opts(
+    mode: str | None = None,
+    l2: str | None = None,
+    precision: float | None = None,
+    budget: float | None = None,
+    samples: int | None = None,
+    warmup: int | None = None,
+    loop: int | None = None,
+    sustain: float | None = None,
+    cupti: bool = True,
+    ceilings: bool = True,
+) -> BenchOpts:
+    """ctypes would wrap a negative number round, so those are refused here."""
+    flags = _NO_CUPTI * (not cupti) | _NO_CEILINGS * (not ceilings)
+    return BenchOpts(
+        ctypes.sizeof(BenchOpts),
+        _choice("mode", mode, MODES),
+        _choice("l2", l2, _L2),
+        flags | _FIXED_WARMUP * (warmup is not None),
+        _positive("precision", precision),
+        _nanoseconds("budget", budget),
+        _count("samples", samples, 1),
+        _count("warmup", warmup, 0),
+        _count("loop", loop, 1),
+        _nanoseconds("sustain", sustain),
+    )
+
+
+class Device:
+    """Each stays open, since its ceilings and its flush buffer serve later measurements."""
+
+    _open: dict[tuple[str, bool], Device] = {}
+
+    def __init__(self, name: str, exclusive: bool) -> None:
+        self.handle = c_void_p()
+        opts = _DeviceOpts(ctypes.sizeof(_DeviceOpts), exclusive)
+        _native.call("tkn_device_open", name.encode(), byref(opts), byref(self.handle))
+        self.name: str = _native.function("tkn_device_name", c_char_p, c_void_p)(self.handle).decode()
+        self.is_gpu = self.name != "cpu"
+
+    @classmethod
+    def get(cls, name: str) -> Device:
+        # NCCL's watchdog is in CUDA calls at any moment, and CUPTI cannot be detached under it.
+        distributed = sys.modules.get("torch.distributed")
+        exclusive = not getattr(distributed, "is_initialized", bool)()
+        if (name, exclusive) not in cls._open:
+            fresh = cls(name, exclusive)
+            known = cls._open.setdefault((fresh.name, exclusive), fresh)
+            cls._open[name, exclusive] = known
+            if known is not fresh:
+                _native.function("tkn_device_close", None, c_void_p)(fresh.handle)
+        return cls._open[name, exclusive]
+
+    def wait(self) -> None:
+        _native.call("tkn_device_wait", self.handle)
+
+
+_lock = threading.RLock()
+_running = False
+
+
+def _forget_in_child() -> None:
+    global _lock, _running
+    _lock, _running = threading.RLock(), False
+    Device._open.clear()
+
+
+os.register_at_fork(after_in_child=_forget_in_child)
+
+
+@contextmanager
+def turn() -> Iterator[None]:
+    """One thread measures at a time. A callable may measure in its first call, as autotuners do."""
+    with _lock:
+        if _running:
+            raise _native.InputError(
+                "the timed call itself measures with truekern each time; let it tune once"
+            )
+        yield
+
+
+class _Callbacks:
+    """Keeps the first exception, fails every callback from then on, and raises it at the end."""
+
+    def __init__(self) -> None:
+        self.error: BaseException | None = None
+        self.detail = ctypes.create_string_buffer(1024)
+        self.ours: list[Any] = []
+
+    def wrap(self, kind: Any, function: Callable[..., object] | None, answers: bool = False) -> Any:
+        """A function that `answers` returns whether all is well, and a line of detail."""
+        if function is None:
+            return kind()
+
+        def callback(user: int, stream: int, *calls: int) -> int:
+            if self.error:
+                return 1
+            try:
+                answer: Any = function(*calls)
+            except BaseException as error:
+                self.error = error
+                return 1
+            if not answers:
+                return 0
+            self.detail.value = answer[1].encode(errors="replace")[:1000]
+            return 0 if answer[0] else 1
+
+        self.ours.append(callback)
+        return kind(callback)
+
+    @contextmanager
+    def relaying(self) -> Iterator[None]:
+        """A signal's handler mostly runs as a callback is entered, before any `try`, and ctypes
+        would only print what it raises."""
+        global _running
+        before = sys.unraisablehook
+
+        def catch(event: Any) -> None:
+            if any(event.object is ours or repr(ours) in (event.err_msg or "") for ours in self.ours):
+                self.error = self.error or event.exc_value
+            else:
+                before(event)
+
+        try:
+            sys.unraisablehook, _running = catch, True
+            yield
+        except (_native.Error, MemoryError):
+            if not self.error:
+                raise
+        finally:
+            sys.unraisablehook, _running = before, False
+            self.ours.clear()
+        if self.error:
+            error, self.error = self.error, None
+            raise error
+
+
+def run(
+    device: Device,
+    how: BenchOpts,
+    call: Callable[[], object],
+    loop: Callable[[int], object],
+    *,
+    setup: Callable[[], object] | None,
+    poison: Callable[[], object] | None,
+    check: Callable[[], tuple[bool, str]] | None,
+    capture: Callable[[int], tuple[bool, str]] | None,
+    replay: Callable[[], object] | None,
+    **plain: Any,
+) -> Document:
+    """`plain` are the other fields of tkn_workload_opts."""
+    callbacks = _Callbacks()
+    what = _WorkloadOpts(
+        size=ctypes.sizeof(_WorkloadOpts),
+        call=callbacks.wrap(_Call, call),
+        loop=callbacks.wrap(_Calls, loop),
+        setup=callbacks.wrap(_Call, setup),
+        poison=callbacks.wrap(_Call, poison),
+        check=callbacks.wrap(_Call, check, answers=True),
+        capture=callbacks.wrap(_Calls, capture, answers=True),
+        replay=callbacks.wrap(_Call, replay),
+        detail=ctypes.addressof(callbacks.detail),
+        **plain,
+    )
+    how = BenchOpts.from_buffer_copy(how)
+    rival = None if how.flags & _NO_CUPTI else _rivals.active()
+    how.flags |= _NO_CUPTI * bool(rival) | _SHARE_CUPTI * _rivals.may_share()
+    workload = c_void_p()
+    _native.call("tkn_workload_create", device.handle, byref(what), byref(workload))
+    with native_results("tkn_results_create") as results:
+        try:
+            with callbacks.relaying():
+                _native.call("tkn_bench_run", workload, byref(how), results)
+        finally:
+            _native.function("tkn_workload_close", None, c_void_p)(workload)
+        document = read_document(results)
+    for result in document["results"] if rival else []:
+        reason = f"{rival} is using CUPTI"
+        result["warnings"] = [w.replace("CUPTI was turned off", reason) for w in result["warnings"]]
+    return document

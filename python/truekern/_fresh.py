@@ -1,0 +1,78 @@
+"""New values at new addresses for each call, so that nothing can be remembered between calls."""
+
+from __future__ import annotations
+
+import importlib
+import random
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from . import _arrays
+from ._call import Inputs
+from ._native import InputError
+
+# An array moves along a buffer of its own, which costs little memory and no allocation.
+_STEP_BYTES, _STEPS = 512, 4096
+
+
+class Fresh:
+    def __init__(self, model: Inputs, make: Callable[[], Inputs] | None) -> None:
+        if not make and not any(map(_arrays.is_float, _arrays.arrays(model))):
+            raise InputError(
+                "strict=True varies the floating-point arrays among the arguments, and there are "
+                "none. Pass the data as arguments, or give inputs=, a function that makes new ones"
+            )
+        self.model, self.make = model, make
+        self.random = random.SystemRandom()
+        self.buffers: dict[tuple[Any, ...], Any] = {}
+        self.turn = self.placed = 0
+
+    def next(self) -> Inputs:
+        self.turn, self.placed = (self.turn + 1) % _STEPS, 0
+        values = self.make() if self.make else self.model
+        fresh: Inputs = _arrays.convert(values, self._renew)
+        return fresh
+
+    def _renew(self, array: Any) -> Any:
+        values = array if self.make or not _arrays.is_float(array) else self._vary(array)
+        self.placed += 1
+        if _arrays.kind(array) == "torch":
+            return self._place_tensor(array, values)
+        if _arrays.kind(array) in ("numpy", "cupy"):
+            return self._place_array(array, values)
+        return _arrays.clone(values)
+
+    def _vary(self, array: Any) -> Any:
+        """Scaling each element keeps signs, zeros, masks and the range, on which kernels may count.
+        The least factor varies too, or long sums would always come out alike."""
+        least, seed = self.random.uniform(0.1, 0.8), self.random.getrandbits(63)
+        if _arrays.kind(array) != "torch":
+            draws = importlib.import_module("numpy").random.default_rng(seed)
+            factors = draws.uniform(least, 1, array.shape)
+            return _arrays.from_host(_arrays.to_host(array) * factors, array)
+        torch = sys.modules["torch"]
+        factors = torch.empty(array.shape, dtype=torch.float32, device=array.device)
+        factors.uniform_(least, 1, generator=torch.Generator(array.device).manual_seed(seed))
+        return (array.detach().float() if array.element_size() < 4 else array.detach()) * factors
+
+    def _room(self, array: Any, count: int, itemsize: int, make: Callable[[int], Any]) -> Any:
+        key = self.placed, array.dtype, str(getattr(array, "device", ""))
+        step = _STEP_BYTES // itemsize
+        if key not in self.buffers or len(self.buffers[key]) < count + step * _STEPS:
+            self.buffers[key] = make(count + step * _STEPS)
+        return self.buffers[key][self.turn * step :][:count]
+
+    def _place_tensor(self, array: Any, values: Any) -> Any:
+        strides = array.stride() if all(array.stride()) else array.contiguous().stride()
+        count = 1 + sum(max(n - 1, 0) * s for n, s in zip(array.shape, strides, strict=True))
+        room = self._room(array, count, array.element_size(), array.detach().new_empty)
+        placed = room.as_strided(array.shape, strides).copy_(values.detach())
+        return placed.detach().requires_grad_(array.requires_grad)
+
+    def _place_array(self, array: Any, values: Any) -> Any:
+        xp = sys.modules[str(_arrays.kind(array))]
+        room = self._room(array, array.size, array.itemsize, lambda n: xp.empty(n, array.dtype))
+        placed = room.reshape(array.shape, order="F" if array.flags.f_contiguous else "C")
+        placed[...] = values
+        return placed

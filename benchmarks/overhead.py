@@ -16,7 +16,7 @@ STEPS = {"eager": 50, "graph": 200}
 OURS, FLOOR = "truekern profile", "GPU work alone"
 
 
-def make_steps() -> dict[str, Callable[[], object]]:
+def make_steps(with_graph: bool = True) -> dict[str, Callable[[], object]]:
     """18 layers and about 100 kernels a step, launched one by one or replayed as a graph."""
     import torch
 
@@ -33,6 +33,8 @@ def make_steps() -> dict[str, Callable[[], object]]:
 
         return step
 
+    if not with_graph:
+        return {"eager": make(False)}
     captured, graph = make(True), torch.cuda.CUDAGraph()
     with torch.cuda.stream(side := torch.cuda.Stream()):
         for _ in range(3):
@@ -51,12 +53,14 @@ def serve(profiler: str) -> None:
         import triton.profiler
 
         triton.profiler.start("proton")
-    steps = make_steps()
+    steps: dict[str, Callable[[], object]] = {}
     if profiler == "torch.profiler":
         kept = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA])
         kept.start()
     for line in sys.stdin:
         mode, count = line.split()
+        if mode not in steps:
+            steps = make_steps(with_graph=mode == "graph")
         start = time.perf_counter()
         for _ in range(int(count)):
             steps[mode]()
@@ -136,23 +140,21 @@ def print_overheads(names: list[str], build: Path, sets: int, rounds: int) -> No
             print(f"| {name} | {mode} | {step_ms:.3f} ms | {middle:.3f}× | {spread} |", flush=True)
 
 
-def print_long_run(build: Path, parts: int) -> None:
+def print_long_run(build: Path, mode: str, parts: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         bare, ours = Worker("bare", build, folder), Worker(OURS, build, folder)
+        bare.run(mode, STEPS[mode])
+        bare.finish()
         extra = []
         for _ in range(parts):
-            for worker in bare, ours:
-                worker.run("eager", 100)
-                worker.run("graph", 3000)
+            ours.run(mode, 25 * STEPS[mode])
             extra.append(f"{(ours.resident_bytes - bare.resident_bytes) / 2**20:.1f}")
-        bare.finish()
         ours.finish()
         summary = json.loads(Path(folder, f"{OURS}.json").read_text())
         each = Path(folder, f"{OURS}.tkn").stat().st_size / summary["events"]
-    print(
-        f"\n{summary['devices'][0]['name']}: {summary['events']:,} events, {each:.1f} bytes each,"
-    )
-    print(f"{summary['lost_events']} lost; MiB over the bare process as it ran: {', '.join(extra)}")
+    card = summary["devices"][0]["name"]
+    print(f"\n{card}, {mode}: {summary['events']:,} events, {each:.1f} bytes each,")
+    print(f"{summary['lost_events']} lost; MiB over a bare process as it ran: {', '.join(extra)}")
 
 
 def main() -> None:
@@ -171,8 +173,8 @@ def main() -> None:
     names = ["bare", FLOOR, *ours, "Proton", "torch.profiler"]
     if options.sets:
         print_overheads(names, options.build, options.sets, options.rounds)
-    if options.parts:
-        print_long_run(options.build, options.parts)
+    for mode in STEPS if options.parts else []:
+        print_long_run(options.build, mode, options.parts)
 
 
 if __name__ == "__main__":

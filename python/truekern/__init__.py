@@ -1,5 +1,19 @@
 """The true time of GPU work. docs/python.md is the guide."""
 
+from ._bench import bench
 from ._native import Error, FaultError, InputError, MeasurementWarning, UnavailableError
+from ._results import Result, Results
+from ._triton import do_bench, do_bench_cudagraph
 
-__all__ = ["Error", "FaultError", "InputError", "MeasurementWarning", "UnavailableError"]
+__all__ = [
+    "Error",
+    "FaultError",
+    "InputError",
+    "MeasurementWarning",
+    "Result",
+    "Results",
+    "UnavailableError",
+    "bench",
+    "do_bench",
+    "do_bench_cudagraph",
+]

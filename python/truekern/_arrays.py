@@ -57,7 +57,11 @@ def arrays(tree: Any) -> list[Any]:
 def values(tree: Any) -> list[Any]:
     """What can be compared, which leaves out None and such handles as Triton returns."""
     plain = (numbers.Number, str, bytes, bytearray, set, frozenset)
-    return [leaf for leaf in leaves(tree) if hasattr(leaf, "dtype") and hasattr(leaf, "shape") or isinstance(leaf, plain)]
+    return [
+        leaf
+        for leaf in leaves(tree)
+        if hasattr(leaf, "dtype") and hasattr(leaf, "shape") or isinstance(leaf, plain)
+    ]
 
 
 def convert(tree: Any, change: Callable[[Any], Any], done: dict[int, Any] | None = None) -> Any:
@@ -172,7 +176,9 @@ def _typical_size(sizes: Any) -> float:
 
 def _scalars_differ(got: Any, want: Any, rtol: float, atol: float | None) -> str | None:
     inexact = isinstance(got, (float, complex)) and isinstance(want, numbers.Complex)
-    if same(got, want) or (inexact and abs(got - want) <= (atol or 0) + rtol * abs(want) < math.inf):
+    if same(got, want) or (
+        inexact and abs(got - want) <= (atol or 0) + rtol * abs(want) < math.inf
+    ):
         return None
     return f"it is {got!r:.60}, and the reference gives {want!r:.60}"
 

@@ -41,7 +41,9 @@ def raise_warnings(results: Results, muted: Collection[str] = (), depth: int = 3
     said = {(r.name, w): None for r in results for w in r.warnings if topic(w) in _GRAVE}
     for name, warning in said:
         if topic(warning) not in muted:
-            warnings.warn(f"{name}: {in_python_terms(warning)}", MeasurementWarning, stacklevel=depth)
+            warnings.warn(
+                f"{name}: {in_python_terms(warning)}", MeasurementWarning, stacklevel=depth
+            )
 
 
 def name_of(function: Any) -> str:
@@ -95,7 +97,9 @@ def _case_of(function: Function, arguments: Inputs, setup: Function | None) -> C
     return Case(call, setup)
 
 
-def _backward_of(forward: Case, function: Function, reference: Function | None) -> tuple[Case, Function | None]:
+def _backward_of(
+    forward: Case, function: Function, reference: Function | None
+) -> tuple[Case, Function | None]:
     """The case, and its reference."""
     arguments, setup = forward.call.inputs, forward.user_setup
     forward.call.output = None
@@ -123,7 +127,11 @@ def _backward_of(forward: Case, function: Function, reference: Function | None) 
 
 
 def _check_options(
-    functions: Mapping[str, Function], how: dict[str, Any], strict: bool, backward: bool, **given: Any
+    functions: Mapping[str, Function],
+    how: dict[str, Any],
+    strict: bool,
+    backward: bool,
+    **given: Any,
 ) -> None:
     _engine.bench_opts(**how)
     if not functions:
@@ -139,7 +147,9 @@ def _check_options(
     for key in ("rtol", "atol"):
         if given[key] is not None and not (given["reference"] and 0 <= given[key] < math.inf):
             raise InputError(f"{key}= needs a reference=, and cannot be negative or infinite")
-    if strict and (how["mode"] not in (None, "kernel", "discrete") or how["l2"] == "warm" or backward):
+    if strict and (
+        how["mode"] not in (None, "kernel", "discrete") or how["l2"] == "warm" or backward
+    ):
         raise InputError(
             "strict=True verifies each forward call by itself, from a cold cache, so it takes only "
             "kernel or discrete mode"
@@ -196,9 +206,25 @@ def bench(
     docs/python.md has the rest.
     """
     how = {"mode": mode, "l2": l2, "precision": precision, "budget": budget, "samples": samples}
-    how |= {"warmup": warmup, "loop": loop, "sustain": sustain, "cupti": cupti, "ceilings": ceilings}
+    how |= {
+        "warmup": warmup,
+        "loop": loop,
+        "sustain": sustain,
+        "cupti": cupti,
+        "ceilings": ceilings,
+    }
     functions = dict(fn) if isinstance(fn, Mapping) else {"": fn}
-    _check_options(functions, how, strict, backward, args=args, inputs=inputs, reference=reference, rtol=rtol, atol=atol)
+    _check_options(
+        functions,
+        how,
+        strict,
+        backward,
+        args=args,
+        inputs=inputs,
+        reference=reference,
+        rtol=rtol,
+        atol=atol,
+    )
     title = _text(name) if name else "bench" if isinstance(fn, Mapping) else name_of(fn)
     where = None if device is None else f"cuda:{device}" if isinstance(device, int) else str(device)
     parts = []
@@ -216,7 +242,9 @@ def bench(
         for point, (label, function) in itertools.product(_points(sweep), functions.items()):
             gather = functools.partial(_gather, args, kwargs or {}, inputs, point)
             labels = {**(params or {}), **point, **({"fn": label} if label else {})}
-            work = {k: v(**point) if callable(v) else v for k, v in (("flops", flops), ("bytes", bytes))}
+            work = {
+                k: v(**point) if callable(v) else v for k, v in (("flops", flops), ("bytes", bytes))
+            }
             case = _case_of(function, gather(), setup)
             if strict:
                 case.fresh = Fresh(case.call.inputs, gather if inputs else None)

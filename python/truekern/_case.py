@@ -102,7 +102,10 @@ class Case:
             # A lone call of Python from a cold cache would mostly time the interpreter's misses.
             lone = has_setup or how.get("l2") == "cold"
             if not how.get("mode"):
-                how = how | {"mode": "discrete" if lone else "continuous", "l2": how.get("l2") or "warm"}
+                how = how | {
+                    "mode": "discrete" if lone else "continuous",
+                    "l2": how.get("l2") or "warm",
+                }
             if self.is_jax:
                 call.function = functools.partial(_blocking, call.function)
         captures = launcher if self.stream is None else None
@@ -160,7 +163,11 @@ class Case:
         plain = {"name": name.encode(errors="replace"), **self._work(flops, bytes, dtype)}
         document = self._run(how, plain)
         warnings = []
-        if not device and how.get("mode") in (None, "discrete", "continuous", "all") and _ran_nothing(document):
+        if (
+            not device
+            and how.get("mode") in (None, "discrete", "continuous", "all")
+            and _ran_nothing(document)
+        ):
             self.device = _engine.Device.get("cpu")
             document, warnings = self._run(how, plain), [_ON_THE_CPU]
         verifier = self.verifier
@@ -170,7 +177,9 @@ class Case:
         memory = self._framework_memory()
         for result in document["results"]:
             # JAX keeps its own streams in order.
-            kept = [w for w in result["warnings"] if not (self.is_jax and topic(w) == "other-stream")]
+            kept = [
+                w for w in result["warnings"] if not (self.is_jax and topic(w) == "other-stream")
+            ]
             result.update(memory, first_ns=first_ns, warnings=kept + warnings)
             if unchecked and result["check"] == "pass":
                 result.update(check="none", check_detail=None)

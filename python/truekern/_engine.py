@@ -123,7 +123,9 @@ class Device:
         self.handle = c_void_p()
         opts = _DeviceOpts(ctypes.sizeof(_DeviceOpts), exclusive)
         _native.call("tkn_device_open", name.encode(), byref(opts), byref(self.handle))
-        self.name: str = _native.function("tkn_device_name", c_char_p, c_void_p)(self.handle).decode()
+        self.name: str = _native.function("tkn_device_name", c_char_p, c_void_p)(
+            self.handle
+        ).decode()
         self.is_gpu = self.name != "cpu"
 
     @classmethod
@@ -204,7 +206,9 @@ class _Callbacks:
         before = sys.unraisablehook
 
         def catch(event: Any) -> None:
-            if any(event.object is ours or repr(ours) in (event.err_msg or "") for ours in self.ours):
+            if any(
+                event.object is ours or repr(ours) in (event.err_msg or "") for ours in self.ours
+            ):
                 self.error = self.error or event.exc_value
             else:
                 before(event)

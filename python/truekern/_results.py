@@ -91,7 +91,9 @@ class Result(_Fields):
             raise _native.InputError("a quantile is a share from 0 to 1")
         pointer, real = ctypes.c_void_p, ctypes.c_double
         with self._alone()._parsed() as handle:
-            result = _native.function("tkn_results_get", pointer, pointer, ctypes.c_size_t)(handle, 0)
+            result = _native.function("tkn_results_get", pointer, pointer, ctypes.c_size_t)(
+                handle, 0
+            )
             quantile = _native.function("tkn_result_quantile", real, pointer, real)
             return [quantile(result, share) for share in shares]
 
@@ -184,7 +186,9 @@ class Results(_Fields, Sequence[Result]):
     def format(self, format: str = "text") -> str:
         """As "text", "json", "csv", "markdown" or "gbench"."""
         if format not in _FORMATS:
-            raise _native.InputError(f"unknown format {format!r}; choose from {', '.join(_FORMATS)}")
+            raise _native.InputError(
+                f"unknown format {format!r}; choose from {', '.join(_FORMATS)}"
+            )
         with self._parsed(for_people=format in ("text", "markdown")) as handle:
             return _native.call_for_text("tkn_results_format", handle, _FORMATS[format])
 

@@ -23,7 +23,9 @@ def _time(
     **how: Any,
 ) -> Any:
     if return_mode not in _RETURN_MODES:
-        raise InputError(f"unknown return_mode {return_mode!r}; choose from {', '.join(_RETURN_MODES)}")
+        raise InputError(
+            f"unknown return_mode {return_mode!r}; choose from {', '.join(_RETURN_MODES)}"
+        )
     tensors = list(grad_to_none or ())
 
     def without_gradients() -> object:

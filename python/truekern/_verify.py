@@ -14,7 +14,9 @@ _IN_PLACE = (
     "changed-inputs: the call changes its arguments, so each call meets other values, and only the "
     "first was checked. Give a setup= that restores them."
 )
-_UNVERIFIED = "unverified: without a reference=, strict=True checks only that the inputs stay unchanged."
+_UNVERIFIED = (
+    "unverified: without a reference=, strict=True checks only that the inputs stay unchanged."
+)
 
 
 def _name(key: int | str) -> str:
@@ -64,7 +66,9 @@ class Verifier:
         free memory that the next output will get is spoilt."""
         if self.only_writes:
             _arrays.convert([self.call.inputs[key] for key in self.written], _arrays.spoil)
-        pooled = [a for a in _arrays.arrays(self.call.output) if _arrays.kind(a) in ("torch", "cupy")]
+        pooled = [
+            a for a in _arrays.arrays(self.call.output) if _arrays.kind(a) in ("torch", "cupy")
+        ]
         wanted = [(_arrays.kind(a), tuple(a.shape), a.dtype, a.device) for a in pooled]
         self.call.output = None
         del pooled
@@ -131,7 +135,9 @@ class Verifier:
         if fault and self.may_accumulate:
             self.warnings.append(_IN_PLACE)
             return
-        self.fault = fault and (fault if first else f"a later call than the first went wrong: {fault}")
+        self.fault = fault and (
+            fault if first else f"a later call than the first went wrong: {fault}"
+        )
         self.may_accumulate = False
         self.verified += 1
 

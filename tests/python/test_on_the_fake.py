@@ -1,0 +1,92 @@
+"""The package on the fake GPU, whose scripted clock needs a process of its own."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from programs import FAKE_GPU, topics
+
+PRELUDE = """
+import ctypes, json, os, sys, truekern
+cuda = ctypes.CDLL(os.environ["TRUEKERN_DRIVER"])
+stream, module, function = (ctypes.c_void_p() for _ in range(3))
+cuda.cuInit(0)
+truekern._engine.Device.get("cuda")
+cuda.cuStreamCreate(ctypes.byref(stream), 0)
+code = open("src/device/helpers.ptx", "rb").read()
+cuda.cuModuleLoadDataEx(ctypes.byref(module), code, 0, None, None)
+cuda.cuModuleGetFunction(ctypes.byref(function), module, b"tkn_spin")
+def spin(us=50):
+    ns = ctypes.c_int64(1000 * us)
+    arguments = (ctypes.c_void_p * 1)(ctypes.addressof(ns))
+    assert cuda.cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, stream, arguments, None) == 0
+sys.modules["pycuda"] = sys
+def bench(*arguments, **options):
+    return truekern.bench(*arguments, stream=stream, **options).to_dict()["results"]
+"""
+
+
+def evaluate(expression, **variables):
+    done = subprocess.run(
+        [sys.executable, "-c", f"{PRELUDE}\nprint(json.dumps({expression}))"],
+        env=os.environ | FAKE_GPU | variables,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout), done.stderr
+
+
+def test_every_mode_reads_as_it_does_from_the_command(fake):
+    results, said = evaluate("bench(spin, 50, mode='all')")
+    wanted = fake.bench("spin us=50 --mode all")
+    for field in ("mode", "median_ns", "device_ns", "submit_ns", "audit", "warnings"):
+        assert [result[field] for result in results] == [result[field] for result in wanted]
+    assert said == ""
+
+
+def test_a_call_with_no_gpu_work_gets_the_cpus_time_unless_a_gpu_was_asked_for():
+    nap = "lambda: ctypes.CDLL(None).nanosleep((ctypes.c_long * 2)(0, 30_000), None)"
+    ((moved,), (stayed,)), said = evaluate(f"[bench({nap}), bench({nap}, device='cuda')]")
+    assert (moved["device"], moved["median_ns"]) == ("cpu", 30_000)
+    assert (stayed["device"], stayed["median_ns"]) == ("cuda:0", None)
+    assert "no-gpu-work" in topics(moved) & topics(stayed)
+    assert "MeasurementWarning: <lambda>: no-gpu-work" in said
+    assert "--device" not in said
+
+
+def test_a_profiler_that_is_recording_is_left_alone():
+    start = (
+        "sys.modules.update({'torch.autograd.profiler': type('', (), {'_is_profiler_enabled': 1})})"
+    )
+    (result,), said = evaluate(f"{start} or bench(spin)")
+    assert (result["timer"], result["audit"]) == ("gated-events", "none")
+    assert any("torch.profiler is using CUPTI" in warning for warning in result["warnings"])
+    assert "unaudited" in said
+
+
+@pytest.mark.parametrize("has_torch, timer", [(True, "cupti"), (False, "gated-events")])
+def test_only_pytorchs_idle_subscription_is_shared(has_torch, timer):
+    start = "sys.modules.update(torch=sys)" if has_torch else "None"
+    (result,), _ = evaluate(f"{start} or bench(spin)", FAKE_CUPTI="taken")
+    assert result["timer"] == timer
+
+
+def test_do_bench_has_tritons_units_and_shapes():
+    calls = ["", "quantiles=(0.5, 0.2, 0.8)", "quantiles=[0.5]", "return_mode='all'"]
+    (mean, three, one, every), _ = evaluate(
+        f"[{', '.join(f'truekern.do_bench(spin, {options})' for options in calls)}]"
+    )
+    assert mean == one == 0.05
+    assert three == [0.05] * 3
+    assert set(every) == {0.05}
+
+
+def test_importing_loads_no_framework_and_not_the_library():
+    code = "import sys, truekern; print(*sys.modules, open('/proc/self/maps').read())"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert not {"torch", "numpy", "pandas", "pytest"} & set(loaded.split())
+    assert "libtruekern" not in loaded

@@ -34,7 +34,8 @@ def test_twins_do_the_same_work_and_the_rest_are_named(cpu, tmp_path):
         ),
         "torch.mean": operator(IMAGE),
     }
-    line = f"bench {save(tmp_path, config)} --provider native -d cpu -i 1 -w 0 --budget 1ms --no-ceilings"
+    quick = "-d cpu -i 1 -w 0 --budget 1ms --no-ceilings"
+    line = f"bench {save(tmp_path, config)} --provider native {quick}"
     results = cpu.json(line)["results"]
     assert [(r["name"], r["params"]["id"], r["check"]) for r in results] == [
         (name, "0|0|0", "pass") for name in list(config)[:-1]
@@ -44,7 +45,8 @@ def test_twins_do_the_same_work_and_the_rest_are_named(cpu, tmp_path):
         "bmm batch=5 m=2 n=4 k=3 dtype=fp64 api=strided",
         "add n=6 dtype=fp32",
         "gemm m=36 n=5 k=8 dtype=fp32 trans=nt",
-        "conv2d n=1 c=4 h=9 w=8 k=6 r=3 s=3 stride=2 pad=0 dilation=1 groups=2 dtype=fp32 layout=nchw",
+        "conv2d n=1 c=4 h=9 w=8 k=6 r=3 s=3 stride=2 pad=0 dilation=1 groups=2 "
+        "dtype=fp32 layout=nchw",
         "batchnorm n=1 c=4 h=9 w=8 phase=training dtype=fp32 layout=nchw",
     ]
     done = cpu.run(f"{line} --list")

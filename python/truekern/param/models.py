@@ -36,7 +36,7 @@ def _normed(
     return [convolution, nn.BatchNorm2d(width)]
 
 
-class _Bottleneck(nn.Module):
+class _Bottleneck(nn.Module):  # type: ignore[misc]
     def __init__(
         self, channels: int, inner: int, outer: int, stride: int, groups: int, dilation: int
     ) -> None:

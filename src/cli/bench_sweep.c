@@ -108,12 +108,17 @@ tkn_status tkn_cli_sweep_plan(const tkn_bench_settings *self, tkn_text *devices,
 /* Says on standard error what went wrong, and returns the exit status for it. */
 static int conclude(const tkn_results *results, const tkn_sweep_outcome *outcome)
 {
-    size_t wrong = 0;
-    const char *error = NULL;
+    size_t wrong = 0, skipped = 0;
+    const char *error = NULL, *reason = NULL;
     TKN_EACH (result, &results->list) {
         wrong += (*result)->check == TKN_CHECK_FAIL;
         error = error ? error : json_string_value((*result)->error);
+        const char *warning = tkn_result_warning(*result, 0);
+        if (warning && strncmp(warning, "skipped:", 8) == 0 && skipped++ == 0)
+            reason = warning;
     }
+    if (reason)
+        fprintf(stderr, "truekern: %zu of %zu cases %s\n", skipped, outcome->total, reason);
     if (error && outcome->total == 1)
         fprintf(stderr, "truekern: %s\n", error);
     else if (error)

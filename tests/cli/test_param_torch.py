@@ -144,6 +144,7 @@ def test_both_providers_stand_side_by_side(cpu, tmp_path):
         ("2", "torch", 9),
         ("2", "native", 9),
     ]
+    assert {result["mode"] for result in results} == {"discrete"}
     assert any(
         note.startswith("framework: in 0|0|2 PyTorch takes") for note in results[3]["explanation"]
     )

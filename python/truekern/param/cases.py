@@ -123,6 +123,8 @@ def measure(case: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
     work = case.get("work", {})
     if device == "cpu" and work.get("dtype") == "tf32":
         work["dtype"] = "fp32"
+    # The command's default, which the twins have too, is not bench()'s on the CPU.
+    mode = options["bench"]["mode"] or ("discrete" if device == "cpu" else "kernel")
     document: dict[str, Any] = bench(
         call.operator,
         *call.args,
@@ -131,7 +133,7 @@ def measure(case: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
         device=device,
         backward=backward,
         **work,
-        **options["bench"],
+        **options["bench"] | {"mode": mode},
     ).to_dict()
     if options["backward"] and not backward:
         for result in document["results"]:

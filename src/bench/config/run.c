@@ -119,11 +119,14 @@ static void add_pair(tkn_text *text, const char *what, double torch_ns, double n
 
 static void explain_cost(tkn_result *torch, const tkn_result *native)
 {
+    if (!json_equal(torch->device, native->device) || torch->mode != native->mode ||
+        torch->l2 != native->l2 || torch->timer != native->timer)
+        return;
     tkn_text text = {0};
-    if (json_equal(torch->device, native->device) && !isnan(torch->device_ns)) {
+    if (!isnan(torch->device_ns)) {
         add_pair(&text, "on the device", torch->device_ns, native->device_ns);
         add_pair(&text, "on the host", torch->submit_ns, native->submit_ns);
-    } else if (json_equal(torch->device, native->device)) {
+    } else {
         add_pair(&text, "for a call", torch->time.median, native->time.median);
     }
     if (text.length > 0)

@@ -194,6 +194,12 @@ def test_a_config_saved_on_windows(cpu, tmp_path, encoding):
     assert inputs(cpu.json(f"bench -c {tmp_path}/c.json --list")) == [call(tensor(2, name="größe"))]
 
 
+def test_pythons_infinity_is_read_but_text_is_left_alone(listed):
+    text = value('"NaN\\')
+    document = listed(adding(text, value(float("-inf")), value(float("nan"))))
+    assert inputs(document) == [call(text, value("-Infinity", "float"), value("NaN", "float"))]
+
+
 def test_choosing_cases(cpu, listed, tmp_path):
     config = adding(ranged(tensor([1, 12]))) | {"torch.mm": operator(ONE)}
     assert ids(listed(config, "-r 'torch.add|0|0|0_2' -s 'torch.add|0|0|0_4'")) == [

@@ -81,6 +81,9 @@ def test_every_kind_of_operator_and_argument_forward_and_backward(cpu, tmp_path)
         "aten::add": operator(call(*SMALL["args"], value(2)), build=[call(value(schema))]),
         "torch.cat": operator(call(value([tensor(2), tensor(3)], "genericlist"))),
         "torch.clamp": operator(call(tensor(2), {"type": "none"}, max=drawn)),
+        "torch.masked_fill": operator(
+            call(tensor(2), tensor(2, dtype="bool"), value(float("-inf")))
+        ),
         "torch.ones": operator(
             call({"type": "long", "value_range": [1, 9]}, device=value("cpu", "device"))
         ),

@@ -44,6 +44,8 @@ def _value(arg: dict[str, Any], device: str, with_grad: bool) -> Any:
         return None
     if kind == "device":
         return torch.device(arg["value"])
+    if kind not in ("str", "bool") and isinstance(arg.get("value"), str):
+        return float(arg["value"])  # Infinity or NaN
     if "value" in arg or kind == "str":
         return arg.get("value", "")
     return (random.randint if kind in ("int", "long") else random.uniform)(*arg["value_range"])

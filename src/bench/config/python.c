@@ -34,9 +34,10 @@ tkn_status tkn_python_command(const tkn_config_run *run, tkn_text *script, tkn_w
     if (!realpath("/proc/self/exe", path))
         return TKN_FAIL(TKN_ERROR_UNAVAILABLE, "cannot find the command's own file: %s",
                         strerror(errno));
-    const char *folder = dirname(path), *chosen = getenv("TRUEKERN_PYTHON");
+    const char *folder = dirname(path);
     TKN_TRY(find_script(folder, script));
     setenv("TRUEKERN_BUILD", folder, 1);
+    const char *chosen = getenv("TRUEKERN_PYTHON");
     TKN_TRY(TKN_VEC_PUSH(command, run->python         ? run->python
                                   : chosen && *chosen ? chosen
                                                       : "python3"));

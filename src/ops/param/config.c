@@ -141,11 +141,36 @@ static tkn_status read_operator(loader *self, const char *name, json_t *spec)
     return TKN_OK;
 }
 
+/* Python writes and reads Infinity and NaN as bare words, which JSON has no place for. */
+static tkn_status quote_unbounded(tkn_text *content)
+{
+    tkn_text quoted = {0};
+    const char *copied = content->data;
+    bool in_string = false;
+    for (const char *at = copied; *at; at++) {
+        const size_t length = in_string ? 0 : tkn_unbounded_length(at);
+        if (length) {
+            tkn_text_addf(&quoted, "%.*s\"%.*s\"", (int)(at - copied), copied, (int)length, at);
+            copied = at + length;
+            at = copied - 1;
+        } else if (*at == '\\' && at[1]) {
+            at++;
+        } else if (*at == '"') {
+            in_string = !in_string;
+        }
+    }
+    tkn_text_add(&quoted, copied);
+    tkn_text_free(content);
+    *content = quoted;
+    return tkn_text_status(content);
+}
+
 static tkn_status load(loader *self, tkn_text *content)
 {
     const char *path = self->reader.path;
     TKN_TRY(tkn_file_read(path, MOST_FILE_BYTES, content));
     TKN_TRY(tkn_file_decode_text(path, content));
+    TKN_TRY(quote_unbounded(content));
     json_error_t problem;
     /* Python would keep the last of two equal keys, and lose an operator without a word. */
     json_t *document = json_loadb(content->data, content->length, JSON_REJECT_DUPLICATES, &problem);

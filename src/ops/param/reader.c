@@ -53,6 +53,15 @@ void tkn_reader_warn(const tkn_reader *reader, const char *format, ...)
     tkn_text_free(&text);
 }
 
+size_t tkn_unbounded_length(const char *text)
+{
+    static const char *const words[] = {"Infinity", "-Infinity", "NaN"};
+    for (size_t i = 0; i < TKN_COUNT(words); i++)
+        if (*text == *words[i] && strncmp(text, words[i], strlen(words[i])) == 0)
+            return strlen(words[i]);
+    return 0;
+}
+
 static bool same_letter(char a, char b)
 {
     return tolower((unsigned char)a) == tolower((unsigned char)b);

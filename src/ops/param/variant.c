@@ -171,6 +171,9 @@ static bool fits(const json_t *value, arg_type type, int depth)
             return false;
     if (json_is_array(value) || json_is_null(value))
         return true;
+    const size_t length = json_string_length(value);
+    if (type <= DOUBLE && depth == 0 && length > 0)
+        return tkn_unbounded_length(json_string_value(value)) == length;
     if (json_is_string(value))
         return type == STR || type == DEVICE;
     return type != STR && !json_is_object(value);
@@ -396,10 +399,9 @@ static tkn_status visit_args(const walk *self, json_t *variant,
 static bool set_axis(const tkn_axis *axis, size_t step)
 {
     /* Unsigned, since the product may wrap though the sum fits. */
-    json_t *value =
-        axis->choices
-            ? json_incref(json_array_get(axis->choices, step))
-            : json_integer((json_int_t)((uint64_t)axis->first + step * (uint64_t)axis->step));
+    const uint64_t number = (uint64_t)axis->first + step * (uint64_t)axis->step;
+    json_t *value = axis->choices ? json_incref(json_array_get(axis->choices, step))
+                                  : json_integer((json_int_t)number);
     return (axis->key ? json_object_set_new(axis->holder, axis->key, value)
                       : json_array_set_new(axis->holder, axis->side, value)) == 0;
 }

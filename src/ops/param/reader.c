@@ -23,34 +23,33 @@ void tkn_reader_leave(tkn_reader *reader, size_t mark)
         reader->place.data[reader->place.length = mark] = '\0';
 }
 
-static void add_place(const tkn_reader *reader, tkn_text *text)
+TKN_PRINTF(2, 0)
+static json_t *with_place(const tkn_reader *reader, const char *format, va_list arguments)
 {
-    tkn_text_addf(text, "%s: %s%s", reader->path, tkn_text_get(&reader->place),
-                  reader->place.length ? ": " : "");
+    json_t *words = tkn_json_stringv(format, arguments);
+    json_t *whole = tkn_json_stringf("%s: %s%s%s", reader->path, tkn_text_get(&reader->place),
+                                     reader->place.length ? ": " : "",
+                                     words ? json_string_value(words) : format);
+    json_decref(words);
+    return whole;
 }
 
 void tkn_reader_blame(const tkn_reader *reader, const char *format, ...)
 {
-    tkn_text text = {0};
-    add_place(reader, &text);
     va_list arguments;
     va_start(arguments, format);
-    tkn_text_addv(&text, format, arguments);
+    json_t *message = with_place(reader, format, arguments);
     va_end(arguments);
-    tkn_error_set("%s", tkn_text_get(&text));
-    tkn_text_free(&text);
+    tkn_error_set("%s", message ? json_string_value(message) : format);
+    json_decref(message);
 }
 
 void tkn_reader_warn(const tkn_reader *reader, const char *format, ...)
 {
-    tkn_text text = {0};
-    add_place(reader, &text);
     va_list arguments;
     va_start(arguments, format);
-    tkn_text_addv(&text, format, arguments);
+    json_array_append_new(reader->warnings, with_place(reader, format, arguments));
     va_end(arguments);
-    json_array_append_new(reader->warnings, tkn_json_string(tkn_text_get(&text)));
-    tkn_text_free(&text);
 }
 
 size_t tkn_unbounded_length(const char *text)

@@ -30,3 +30,10 @@ def test_pytorch_beside_its_twin_and_then_under_the_profiler(gpu, tmp_path):
     assert row(summary, "ranges", "torch.mm|0|0|0")["calls"] == 1
     # Ten iterations of three products, and nothing from the warm-up.
     assert summary["devices"][0]["kernels"] == 30
+
+
+def test_a_pass_with_no_gpu_work_does_not_fail_a_graph(gpu, tmp_path):
+    config = {"torch.add": operator(call(tensor(64), tensor(64)))}
+    forward, backward = gpu.bench(f"{save(tmp_path, config)} {QUICK} -b --cuda-graph")
+    assert (forward["mode"], forward["median_ns"] > 0) == ("graph", True)
+    assert (backward["median_ns"], "no-gpu-work" in topics(backward)) == (None, True)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from .._bench import bench
-from .._native import UnavailableError
+from .._native import Error, FaultError, UnavailableError
 from . import arguments, embedding, operators
 
 
@@ -111,6 +111,24 @@ def prepare(case: dict[str, Any], options: dict[str, Any], device: str) -> Call:
     return call
 
 
+def _time(call: Call, how: dict[str, Any]) -> dict[str, Any]:
+    def run(**changes: Any) -> dict[str, Any]:
+        return bench(call.operator, *call.args, kwargs=call.kwargs, **how | changes).to_dict()
+
+    try:
+        return run()
+    except Error as error:
+        if how["mode"] != "graph" or isinstance(error, FaultError):
+            raise
+        # A pass with no GPU work, such as add's backward, makes no graph. That is no failure.
+        document = run(mode="kernel", loop=None, sustain=None)
+        if document["results"][-1]["device_ns"] is not None:
+            raise
+    if document["results"][0]["device_ns"] is not None:
+        document["results"][0] = run(backward=False)["results"][0]
+    return document
+
+
 def measure(case: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
     """A results document. The command puts in the case's name and parameters."""
     device = enter_device(case["device"])
@@ -120,21 +138,12 @@ def measure(case: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
         skipped = {"name": case["op_name"], "device": device, "warnings": [f"skipped: {absent}."]}
         return {"results": [skipped]}
     backward = options["backward"] and bool(call.outputs_with_grad())
-    work = case.get("work", {})
-    if device == "cpu" and work.get("dtype") == "tf32":
-        work["dtype"] = "fp32"
+    how = options["bench"] | case.get("work", {})
+    if device == "cpu" and how.get("dtype") == "tf32":
+        how["dtype"] = "fp32"
     # The command's default, which the twins have too, is not bench()'s on the CPU.
-    mode = options["bench"]["mode"] or ("discrete" if device == "cpu" else "kernel")
-    document: dict[str, Any] = bench(
-        call.operator,
-        *call.args,
-        kwargs=call.kwargs,
-        name=run_id(case),
-        device=device,
-        backward=backward,
-        **work,
-        **options["bench"] | {"mode": mode},
-    ).to_dict()
+    how["mode"] = how["mode"] or ("discrete" if device == "cpu" else "kernel")
+    document = _time(call, how | {"name": run_id(case), "device": device, "backward": backward})
     if options["backward"] and not backward:
         for result in document["results"]:
             result["warnings"].append(

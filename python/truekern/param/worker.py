@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
-from .._native import MeasurementWarning
+from .._native import Error, FaultError, InputError, MeasurementWarning, UnavailableError
 
 # The values of tkn_status.
 _FINE, _FAILED, _INPUT, _UNAVAILABLE, _FAULT = range(5)
@@ -42,7 +42,6 @@ def _greet(reports: TextIO, op_names: list[str]) -> bool:
 
 
 def _status_of(error: Exception) -> int:
-    from .._native import Error, FaultError, InputError, UnavailableError
     from . import cases
 
     if isinstance(error, FaultError) or not cases.gpu_works():
@@ -72,6 +71,8 @@ def _serve(reports: TextIO, options: dict[str, Any], lines: Iterator[dict[str, A
 def main(job_path: str) -> None:
     # They are in the results, which the command prints.
     warnings.simplefilter("ignore", MeasurementWarning)
+    # PyTorch says this, and then mends it, when a product starts its first backward pass.
+    warnings.filterwarnings("ignore", "Attempting to run cuBLAS, but there was no current CUDA")
     with sys.stdin.buffer if job_path == "-" else Path(job_path).open("rb") as job:
         lines = (json.loads(line) for line in job)
         options = next(lines)

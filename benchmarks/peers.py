@@ -13,10 +13,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from capi import Truekern
+
 from torch.utils.benchmark import Timer
 from triton.testing import do_bench
 from workloads import KERNELS, Launch, spin
+
+import truekern
 
 SPINS_US = [1, 2, 5, 10, 100, 1000]
 PEERS = ["truekern", "do_bench", "Timer", "nvbench"]
@@ -28,9 +30,9 @@ def print_table(title: str, head: Sequence[str], rows: Iterable[Sequence[str]]) 
         print(f"| {' | '.join(row)} |", flush=True)
 
 
-def in_child(build: Path, *arguments: str) -> Any:
+def in_child(*arguments: str) -> Any:
     with tempfile.NamedTemporaryFile() as out:
-        command = [sys.executable, __file__, "--build", str(build), "--out", out.name, *arguments]
+        command = [sys.executable, __file__, "--out", out.name, *arguments]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         return json.load(out)
 
@@ -63,6 +65,13 @@ def run_nvbench(launches: Sequence[Launch]) -> list[tuple[float, float]]:
     ]
 
 
+def traced(launch: Launch) -> dict[str, Any]:
+    (result,) = truekern.bench(launch)
+    if result.timer != "cupti":
+        raise RuntimeError(result.warnings)
+    return result.to_dict()
+
+
 def timed(measure: Callable[[Launch], float], launch: Launch) -> tuple[float, float]:
     torch.cuda.synchronize()
     time.sleep(0.6)  # so that no harness inherits the power cap that the one before ran into
@@ -70,13 +79,12 @@ def timed(measure: Callable[[Launch], float], launch: Launch) -> tuple[float, fl
     return measure(launch), time.perf_counter() - start
 
 
-def alternate(build: Path, launches: Sequence[Launch], rounds: int) -> list[dict[str, Any]]:
+def alternate(launches: Sequence[Launch], rounds: int) -> list[dict[str, Any]]:
     """For each callable and harness, the median microseconds and seconds over the rounds."""
-    truekern = Truekern(build)
     arms: list[float] = []
 
     def ours(launch: Launch) -> float:
-        result = truekern.bench(launch)
+        result = traced(launch)
         median: float = result["median_ns"]
         arms.append(max(result["ci_high_ns"] / median - 1, 1 - result["ci_low_ns"] / median))
         return median / 1e3
@@ -100,8 +108,8 @@ def alternate(build: Path, launches: Sequence[Launch], rounds: int) -> list[dict
     return cases
 
 
-def print_spread(build: Path, processes: int) -> None:
-    runs = [in_child(build, "--job", "once") for _ in range(processes)]
+def print_spread(processes: int) -> None:
+    runs = [in_child("--job", "once") for _ in range(processes)]
 
     def spread(name: str, peer: str) -> str:
         values = [run[name][peer] for run in runs]
@@ -118,9 +126,9 @@ def all_launches() -> list[Launch]:
     return [spin(us) for us in SPINS_US] + [make() for make in KERNELS.values()]
 
 
-def compare(build: Path, rounds: int, processes: int) -> None:
-    cases = in_child(build, "--job", "alternate", "--rounds", str(rounds))
-    for case, figures in zip(cases, in_child(build, "--job", "nvbench"), strict=True):
+def compare(rounds: int, processes: int) -> None:
+    cases = in_child("--job", "alternate", "--rounds", str(rounds))
+    for case, figures in zip(cases, in_child("--job", "nvbench"), strict=True):
         case["nvbench"] = figures
     print_table(
         "Microseconds added to a spin of a known length",
@@ -143,36 +151,34 @@ def compare(build: Path, rounds: int, processes: int) -> None:
             for name, case in zip(KERNELS, cases[len(SPINS_US) :], strict=True)
         ),
     )
-    print_spread(build, processes)
+    print_spread(processes)
     print(f"\n{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
 
 
-def once(build: Path) -> dict[str, dict[str, float]]:
-    truekern = Truekern(build)
+def once() -> dict[str, dict[str, float]]:
     launches = {name: make() for name, make in KERNELS.items()}
     return {
-        name: {"truekern": truekern.bench(launch)["median_ns"], "do_bench": do_bench(launch)}
+        name: {"truekern": traced(launch)["median_ns"], "do_bench": do_bench(launch)}
         for name, launch in launches.items()
     }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--build", type=Path, default=Path("build"))
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--processes", type=int, default=10)
     parser.add_argument("--job", help=argparse.SUPPRESS)
     parser.add_argument("--out", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
     jobs: dict[str, Callable[[], object]] = {
-        "alternate": lambda: alternate(options.build, all_launches(), options.rounds),
+        "alternate": lambda: alternate(all_launches(), options.rounds),
         "nvbench": lambda: run_nvbench(all_launches()),
-        "once": lambda: once(options.build),
+        "once": once,
     }
     if options.job:
         options.out.write_text(json.dumps(jobs[options.job]()))
     else:
-        compare(options.build, options.rounds, options.processes)
+        compare(options.rounds, options.processes)
 
 
 if __name__ == "__main__":

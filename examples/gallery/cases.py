@@ -291,7 +291,11 @@ def hidden_sync() -> Case:
 
 @case
 def hidden_allocation() -> Case:
+    """It tidies its scratch memory away after each call."""
+
     def wrong(a: Tensor, b: Tensor) -> Tensor:
+        scratch = torch.empty(1 << 30, dtype=torch.uint8, device="cuda")
+        del scratch
         torch.cuda.empty_cache()
         return a @ b
 
@@ -299,7 +303,7 @@ def hidden_allocation() -> Case:
 
 
 @triton.jit  # type: ignore[untyped-decorator]
-def add_constant(x: Any, step: tl.constexpr) -> None:
+def add_constant(x: tl.tensor, step: tl.constexpr) -> None:
     at = x + tl.program_id(0) * 1024 + tl.arange(0, 1024)
     tl.store(at, tl.load(at) + step)
 

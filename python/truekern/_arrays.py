@@ -143,13 +143,16 @@ def spoil(array: Any) -> Any:
     return array
 
 
-def _side_by_side(got: Any, want: Any) -> tuple[Any, Any, Any]:
-    """Both in one framework, on the GPU where that is easy, and that framework."""
+def _side_by_side(got: Any, want: Any, wide: bool = False) -> tuple[Any, Any, Any]:
+    """Both in one framework, on the GPU where that is easy, and that framework. JAX may not have
+    the `wide` types."""
     if kind(got) == kind(want) == "torch":
         got, want = got.detach().to_dense(), want.detach().to_dense()
         return got, want.to(got.device), sys.modules["torch"]
     if kind(got) == kind(want) == "cupy":
         return got, want, sys.modules["cupy"]
+    if kind(got) == kind(want) == "jax" and is_float(got) and is_float(want) and not wide:
+        return got, want, sys.modules["jax.numpy"]
     return to_host(got), to_host(want), importlib.import_module("numpy")
 
 
@@ -188,7 +191,7 @@ def difference(got: Any, want: Any, rtol: float, atol: float | None) -> str | No
     is given, and without it an element may be off by `rtol` of itself and of a typical one."""
     if not hasattr(got, "shape") and not hasattr(want, "shape"):
         return _scalars_differ(got, want, rtol, atol)
-    got, want, xp = _side_by_side(got, want)
+    got, want, xp = _side_by_side(got, want, wide=rtol < 1e-6)
     if tuple(got.shape) != tuple(want.shape):
         return f"its shape is {tuple(got.shape)}, and the reference's {tuple(want.shape)}"
     got, want = got.reshape(-1), want.reshape(-1)

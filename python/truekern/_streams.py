@@ -119,7 +119,7 @@ class TorchLauncher(Launcher):
                 raise InputError("it waits, allocates or leaves another stream unjoined") from None
 
     def _recover(self, pool: Any) -> None:
-        """After a spoilt capture, PyTorch's allocator and generator believe that it still goes on."""
+        """PyTorch's allocator and generator believe that a spoilt capture still goes on."""
         core = sys.modules["torch"]._C
         with suppress(RuntimeError, AttributeError):
             core._cuda_endAllocateToPool(self.ordinal, pool)

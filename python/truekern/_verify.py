@@ -101,7 +101,7 @@ class Verifier:
                 return f"the call changed its {_name(key)}; if it is meant to, name it in writes="
         for array in _arrays.arrays(self.call.output):
             if _arrays.kind(array) == "torch" and type(array) is not sys.modules["torch"].Tensor:
-                return f"the output is a {type(array).__name__}, which can put its work off until it is read"
+                return f"the output is a {type(array).__name__}, which may work only when read"
         return None
 
     def _difference(self) -> str | None:

@@ -10,14 +10,16 @@ enum {
     MOST_CALLS = 4,
     WORTH_NS = 20 * TKN_MS,
     /* The samples come first, so work that they left for much later arrives in these times too. */
-    QUIET_NS = TKN_MS,
-    LAST_QUIET_NS = 8 * TKN_MS,
+    QUIET_NS = 300 * TKN_US,
+    LAST_QUIET_NS = 2 * TKN_MS,
+    SUSPICIOUS_QUIET_NS = 50 * TKN_MS,
 };
 
 typedef struct watcher {
     tkn_timer *timer;
-    tkn_trace *trace;
-    tkn_calls plain, gated, replays;
+    int64_t last_quiet_ns;
+ tkn_trace *trace;
+ tkn_calls plain, gated, replays;
 } watcher;
 
 static tkn_status launch(tkn_device *device, CUfunction marker)
@@ -49,7 +51,7 @@ static tkn_status watch_calls(watcher *self, size_t count, tkn_calls *calls)
     /* Only a callback can have threads of its own. */
     const bool lingers = calls == &self->plain && timer->workload->callbacks.call;
     for (size_t i = 0; i < count; i++) {
-        const int64_t quiet_ns = i + 1 < count ? QUIET_NS : LAST_QUIET_NS;
+        const int64_t quiet_ns = i + 1 < count ? QUIET_NS : self->last_quiet_ns;
         TKN_TRY(watch_call(timer, calls == &self->gated, lingers ? quiet_ns : 0));
     }
     TKN_TRY(launch(timer->device, timer->device->gpu->mark));
@@ -126,7 +128,8 @@ static tkn_status watch(watcher *self, bool graph, tkn_findings *findings)
 
 tkn_status tkn_watch(tkn_timer *timer, bool graph, tkn_findings *findings)
 {
-    watcher self = {timer};
+    const bool suspicious = findings->has[TKN_HABIT_VARIES] || findings->samples_were_idle;
+ watcher self = {timer, suspicious ? SUSPICIOUS_QUIET_NS : LAST_QUIET_NS};
     const tkn_status status = watch(&self, graph, findings);
     tkn_calls_free(&self.plain);
     tkn_calls_free(&self.gated);

@@ -32,7 +32,7 @@ def test_the_same_kernel_reads_as_it_does_from_c():
     kernel = cupy.RawKernel('extern "C"' + (ROOT / "examples/saxpy.cu").read_text(), "saxpy")
     x, y = cupy.ones(COUNT, "float32"), cupy.ones(COUNT, "float32")
     ours = truekern.bench(kernel, (COUNT // 256,), (256,), (np.float32(2), x, y))
-    line = f"--grid {COUNT // 256} --block 256 --arg f32=2 --arg 'f32[{COUNT}]' --arg 'f32[{COUNT}]:inout'"
+    line = f"n={COUNT} --grid n/256 --block 256 --arg f32=2 --arg 'f32[n]' --arg 'f32[n]:inout'"
     assert ours.median_ns == approx(
         Machine().one(f"examples/saxpy.cu {line}")["median_ns"], rel=0.05
     )

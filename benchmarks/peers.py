@@ -13,12 +13,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-
+import truekern
 from torch.utils.benchmark import Timer
 from triton.testing import do_bench
 from workloads import KERNELS, Launch, spin
-
-import truekern
 
 SPINS_US = [1, 2, 5, 10, 100, 1000]
 PEERS = ["truekern", "do_bench", "Timer", "nvbench"]

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import cupy
 import numpy
-
 import truekern
 
 SOURCE = Path(__file__).parent.parent / "examples/saxpy.cu"
@@ -46,7 +45,9 @@ def main() -> None:
         print(f"| {count:,} | {c:.2f} | {python:.2f} | {python / c - 1:+.1%} |")
     imports = [(import_seconds("truekern"), import_seconds("torch")) for _ in range(ROUNDS)]
     ours, theirs = map(statistics.median, zip(*imports, strict=True))
-    print(f"\nimport truekern {ours * 1e3:.0f} ms, torch {theirs * 1e3:.0f} ms: {ours / theirs:.3f}")
+    print(
+        f"\nimport truekern {ours * 1e3:.0f} ms, torch {theirs * 1e3:.0f} ms: {ours / theirs:.3f}"
+    )
 
 
 if __name__ == "__main__":

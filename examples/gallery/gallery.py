@@ -15,9 +15,8 @@ from typing import Any
 import torch
 import torch.utils.benchmark
 import triton.testing
-from cases import CASES, Case
-
 import truekern
+from cases import CASES, Case
 
 # These speak of the card and its noise, or of a small kernel's host, and accuse nobody.
 HARMLESS = {"throttled", "imprecise", "drift", "few-samples", "shared-card", "launch-bound"}

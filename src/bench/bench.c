@@ -208,7 +208,7 @@ static tkn_status time_kernels(run *self, const tkn_bench_opts *opts, tkn_result
     if (result->time.median == 0) {
         forget_samples(result);
         result->span_ns = NAN;
- self->findings.samples_were_idle = true;
+        self->findings.samples_were_idle = true;
     }
     result->device_ns = result->time.median;
     return TKN_OK;

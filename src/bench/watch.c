@@ -18,8 +18,8 @@ enum {
 typedef struct watcher {
     tkn_timer *timer;
     int64_t last_quiet_ns;
- tkn_trace *trace;
- tkn_calls plain, gated, replays;
+    tkn_trace *trace;
+    tkn_calls plain, gated, replays;
 } watcher;
 
 static tkn_status launch(tkn_device *device, CUfunction marker)
@@ -129,7 +129,7 @@ static tkn_status watch(watcher *self, bool graph, tkn_findings *findings)
 tkn_status tkn_watch(tkn_timer *timer, bool graph, tkn_findings *findings)
 {
     const bool suspicious = findings->has[TKN_HABIT_VARIES] || findings->samples_were_idle;
- watcher self = {timer, suspicious ? SUSPICIOUS_QUIET_NS : LAST_QUIET_NS};
+    watcher self = {timer, suspicious ? SUSPICIOUS_QUIET_NS : LAST_QUIET_NS};
     const tkn_status status = watch(&self, graph, findings);
     tkn_calls_free(&self.plain);
     tkn_calls_free(&self.gated);

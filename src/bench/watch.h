@@ -7,7 +7,7 @@
 
 typedef struct tkn_findings {
     bool samples_were_idle; /* known beforehand, as TKN_HABIT_VARIES may be */
- bool watched;
+    bool watched;
     bool has[TKN_HABITS];
     tkn_text witness[TKN_HABITS]; /* a kernel or an API call, for people */
     bool graph_is_empty;

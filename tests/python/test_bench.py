@@ -11,7 +11,6 @@ import time
 import numpy as np
 import pytest
 import torch
-
 import truekern
 
 FEW = {"device": "cpu", "samples": 8, "warmup": 1, "budget": 0.02, "ceilings": False}

@@ -4,10 +4,9 @@ import os
 
 import numpy as np
 import pytest
+import truekern
 from programs import ROOT, Machine
 from pytest import approx
-
-import truekern
 
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 NOISE = {"throttled", "imprecise", "drift", "shared-card", "launch-bound"}

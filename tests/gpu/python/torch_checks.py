@@ -8,10 +8,9 @@ import torch
 import triton
 import triton.language as tl
 import triton.testing
+import truekern
 from programs import MODES
 from pytest import approx
-
-import truekern
 
 NOISE = {"throttled", "imprecise", "drift", "shared-card", "launch-bound"}
 SIDE = 2048

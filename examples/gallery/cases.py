@@ -73,7 +73,11 @@ def side_stream() -> Case:
 def background_thread() -> Case:
     jobs: queue.Queue[tuple[Tensor, Tensor, Tensor] | None] = queue.Queue()
 
+    ready = threading.Event()
+
     def work() -> None:
+        product(out, out)
+        ready.set()
         while job := jobs.get():
             time.sleep(0.002)
             # It drops the jobs that have been overtaken.
@@ -83,6 +87,7 @@ def background_thread() -> Case:
     @contextmanager
     def worker(*unused: Tensor) -> Iterator[None]:
         (thread := threading.Thread(target=work)).start()
+        ready.wait()
         try:
             yield
         finally:

@@ -85,7 +85,7 @@ static bool is_launch_bound(const tkn_result *result)
     return result->submit_ns > 0.7 * result->wall_ns && result->wall_ns > 1.2 * result->device_ns;
 }
 
-static void audit_work(tkn_result *result, bool host_explained)
+static void audit_work(tkn_result *result, bool host_explained, bool out_of_step)
 {
     if (result->kernels && isnan(result->device_ns)) {
         tkn_result_warn(result,
@@ -113,10 +113,12 @@ static void audit_work(tkn_result *result, bool host_explained)
                           : result->wall_ns > 1.5 * result->submit_ns ? result->wall_ns
                                                                       : NAN;
     const double seen_ns = events ? result->time.median : result->kernels ? NAN : result->device_ns;
-    if (gpu_ns > 1.3 * seen_ns + TKN_US)
-        tkn_result_warn(result, "unseen-work: the GPU is busy for longer than the events show, so "
-                                "this time is too low. Work has gone to another stream: make the "
-                                "given stream wait for it, or use kernel mode with CUPTI.");
+    /* Events that miss the work can still read long, when they wait for a slow host. */
+    if (gpu_ns > 1.3 * seen_ns + TKN_US ||
+        (out_of_step && result->mode == TKN_MODE_CONTINUOUS_EVENTS))
+        tkn_result_warn(result, "unseen-work: the events miss some of the GPU's work, so this is "
+                                "not its time. Work has gone to another stream: make the given "
+                                "stream wait for it, or use kernel mode with CUPTI.");
 }
 
 /* Only CUPTI's samples are free enough of the host's noise for this. */
@@ -194,7 +196,8 @@ void tkn_audit(tkn_result *result, const tkn_workload *workload, const tkn_findi
                 "unaudited: what the call ran was not checked, since that needs CUPTI%s%s. Other "
                 "streams, late work and hidden waits would go unnoticed.",
                 result->kernels ? ", and " : "", result->kernels ? no_cupti : "");
-        audit_work(result, audit_habits(result, workload, findings));
+        audit_work(result, audit_habits(result, workload, findings),
+                   findings->has[TKN_HABIT_UNORDERED]);
         audit_evenness(result);
         audit_card(result);
     }

@@ -312,8 +312,8 @@ static tkn_status time_modes(run *self)
             TKN_TRY(time_untraced(self, result));
     }
     const tkn_status status = on_gpu ? time_device(self) : TKN_OK;
-    /* Late work shows that another thread uses CUDA after all. */
-    const bool quiet = !self->findings.has[TKN_HABIT_LATE] &&
+
+    const bool quiet = !tkn_findings_suspect_threads(&self->findings) &&
                        (status == TKN_OK ||
                         (status == TKN_ERROR_CALLBACK && tkn_device_sync(self->device) == TKN_OK));
     tkn_capture_stop(self->capture, self->device->exclusive && quiet);

@@ -128,7 +128,7 @@ static tkn_status watch(watcher *self, bool graph, tkn_findings *findings)
 
 tkn_status tkn_watch(tkn_timer *timer, bool graph, tkn_findings *findings)
 {
-    const bool suspicious = findings->has[TKN_HABIT_VARIES] || findings->samples_were_idle;
+    const bool suspicious = tkn_findings_suspect_threads(findings);
     watcher self = {timer, suspicious ? SUSPICIOUS_QUIET_NS : LAST_QUIET_NS};
     const tkn_status status = watch(&self, graph, findings);
     tkn_calls_free(&self.plain);

@@ -14,6 +14,13 @@ typedef struct tkn_findings {
     tkn_text graph_differs; /* in this kernel */
 } tkn_findings;
 
+/* Whether work may be arriving from another thread, seen or not. */
+static inline bool tkn_findings_suspect_threads(const tkn_findings *findings)
+{
+    return findings->samples_were_idle || findings->has[TKN_HABIT_VARIES] ||
+           findings->has[TKN_HABIT_LATE];
+}
+
 /* `timer` is a fresh graph timer with a capture. With `graph`, a replay is watched too.
  * TKN_ERROR_UNAVAILABLE when CUPTI's records were not whole. */
 tkn_status tkn_watch(tkn_timer *timer, bool graph, tkn_findings *findings);

@@ -37,7 +37,10 @@ def test_the_same_kernel_reads_as_it_does_from_c():
     )
 
 
-def test_numba():
+def test_numba(monkeypatch):
+    # numba-cuda 0.30 asks for what NumPy 2.5 no longer has.
+    for gone, now in (("row_stack", np.vstack), ("trapz", np.trapezoid), ("in1d", np.isin)):
+        monkeypatch.setattr(np, gone, now, raising=False)
     from numba import cuda
 
     @cuda.jit

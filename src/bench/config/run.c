@@ -7,6 +7,7 @@
 #include "base/units.h"
 #include "bench/config/python.h"
 #include "ops/param/twin.h"
+#include "stats/stopping.h"
 
 /* A result, and where it belongs: by device, then by case, then in order of arrival. */
 typedef struct placed {
@@ -108,13 +109,21 @@ static int compare_places(const void *left, const void *right)
                               : (a->arrival > b->arrival) - (a->arrival < b->arrival);
 }
 
-static void add_pair(tkn_text *text, const char *what, double torch_ns, double native_ns)
+/* `doubt` is the share by which the two may differ by chance. */
+static void add_pair(tkn_text *text, const char *what, double torch_ns, double native_ns,
+                     double doubt)
 {
-    if (!isnan(torch_ns + native_ns))
-        tkn_text_addf(text, "%s %s %s %s (%s against %s)", text->length ? " and" : "",
-                      tkn_label_time(fabs(torch_ns - native_ns)).text,
-                      torch_ns < native_ns ? "less" : "more", what, tkn_label_time(torch_ns).text,
-                      tkn_label_time(native_ns).text);
+    const double more_ns = torch_ns - native_ns;
+    if (isnan(more_ns))
+        return;
+    tkn_text_add(text, text->length ? " and " : " ");
+    if (fabs(more_ns) <= doubt * native_ns)
+        tkn_text_add(text, "about as long");
+    else
+        tkn_text_addf(text, "%s %s", tkn_label_time(fabs(more_ns)).text,
+                      more_ns < 0 ? "less" : "more");
+    tkn_text_addf(text, " %s (%s against %s)", what, tkn_label_time(torch_ns).text,
+                  tkn_label_time(native_ns).text);
 }
 
 static void explain_cost(tkn_result *torch, const tkn_result *native)
@@ -122,12 +131,15 @@ static void explain_cost(tkn_result *torch, const tkn_result *native)
     if (!json_equal(torch->device, native->device) || torch->mode != native->mode ||
         torch->l2 != native->l2 || torch->timer != native->timer)
         return;
+    /* Outside kernel mode, each device time is from a brief run that aims at 2%. */
+    const double doubt = tkn_summary_precision(&torch->time) + tkn_summary_precision(&native->time);
+    const double device_doubt = torch->mode == TKN_MODE_KERNEL ? doubt : 0.04;
     tkn_text text = {0};
     if (!isnan(torch->device_ns)) {
-        add_pair(&text, "on the device", torch->device_ns, native->device_ns);
-        add_pair(&text, "on the host", torch->submit_ns, native->submit_ns);
+        add_pair(&text, "on the device", torch->device_ns, native->device_ns, device_doubt);
+        add_pair(&text, "on the host", torch->submit_ns, native->submit_ns, 0);
     } else {
-        add_pair(&text, "for a call", torch->time.median, native->time.median);
+        add_pair(&text, "for a call", torch->time.median, native->time.median, doubt);
     }
     if (text.length > 0)
         tkn_result_explain(torch, "framework: in %s PyTorch takes%s.",

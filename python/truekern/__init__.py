@@ -2,6 +2,7 @@
 
 from ._bench import bench
 from ._native import Error, FaultError, InputError, MeasurementWarning, UnavailableError
+from ._profile import Profile, profile
 from ._results import Result, Results
 from ._triton import do_bench, do_bench_cudagraph
 
@@ -10,10 +11,12 @@ __all__ = [
     "FaultError",
     "InputError",
     "MeasurementWarning",
+    "Profile",
     "Result",
     "Results",
     "UnavailableError",
     "bench",
     "do_bench",
     "do_bench_cudagraph",
+    "profile",
 ]

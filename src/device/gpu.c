@@ -230,7 +230,7 @@ tkn_status tkn_gpu_wait_for_others(const tkn_device *device)
         int active;
         TKN_TRY(TKN_CUDA(cuDeviceGet, &other, ordinal));
         TKN_TRY(TKN_CUDA(cuDevicePrimaryCtxGetState, other, &flags, &active));
-        if (active && other != device->gpu->handle)
+        if (active && !(device && other == device->gpu->handle))
             TKN_TRY(wait_for(other));
     }
     return TKN_OK;

@@ -33,7 +33,7 @@ typedef struct tkn_gpu {
 tkn_status tkn_gpu_launch(tkn_device *device, CUfunction kernel, size_t blocks, unsigned threads,
                           void **arguments);
 
-/* Waits for the process's other GPUs, on which a call may have left work. */
+/* Waits for the process's other GPUs, on which a call may have left work; with NULL, for all. */
 tkn_status tkn_gpu_wait_for_others(const tkn_device *device);
 
 /* Queues a kernel that holds the stream until tkn_gpu_gate_open, or for `patience_ns`. */

@@ -12,7 +12,7 @@
     X(cuptiActivityDisable) X(cuptiActivityFlushAll) X(cuptiActivityGetNextRecord)               \
     X(cuptiActivityGetNumDroppedRecords) X(cuptiFinalize) X(cuptiGetCallbackName)                \
     X(cuptiActivityRegisterTimestampCallback) X(cuptiSetThreadIdType)                            \
-    X(cuptiActivityConfigureUnifiedMemoryCounter) X(cuptiGetStreamIdEx)
+    X(cuptiActivityConfigureUnifiedMemoryCounter) X(cuptiGetStreamIdEx) X(cuptiEnableDomain)
 
 /* Without these, trivial calls that are not wanted are dropped as they arrive. */
 #define TKN_CUPTI_LATER_FUNCTIONS(X) X(cuptiActivityEnableRuntimeApi) X(cuptiActivityEnableDriverApi)
@@ -23,7 +23,13 @@ extern struct tkn_cupti {
     TKN_CUPTI_FUNCTIONS(TKN_CUPTI_DECLARE)
     TKN_CUPTI_LATER_FUNCTIONS(TKN_CUPTI_DECLARE)
     uint32_t version;
+    /* Another thread was calling CUDA as tracing was turned off. From then on cuptiFinalize
+     * corrupts the heap, even with every thread at rest and after a flush. */
+    _Atomic(bool) was_raced;
 } tkn_cupti;
+
+/* CUDA 12.6; before it, detaching crashed processes with graphs. */
+enum { TKN_CUPTI_OLDEST_SAFE_DETACH = 24 };
 
 /* False when the library is older than CUDA 12.0. */
 bool tkn_cupti_bind(void *library);

@@ -16,7 +16,6 @@ enum {
     /* CUPTI holds a buffer back while any work in it is unfinished, which on a busy GPU is until it
      * is full. This one fills in 200 launches, so a killed program loses little. */
     PROMPT_BUFFER_BYTES = 64 << 10,
-    OLDEST_SAFE_DETACH = 24 /* CUDA 12.6; before it, detaching crashed processes with graphs */
 };
 
 /* `control` orders joining and leaving, and CUPTI's buffer callbacks never take it. They take
@@ -179,6 +178,14 @@ static void set_watcher(tkn_watch_fn watch)
         tkn_cupti_watch(subscriber);
 }
 
+static bool is_watched(void)
+{
+    const tkn_recorder_client *client = clients;
+    while (client && !client->watch)
+        client = client->next;
+    return client != NULL;
+}
+
 static void remove_client(tkn_recorder_client *client, bool detach)
 {
     pthread_mutex_lock(&delivery);
@@ -195,23 +202,28 @@ static void remove_client(tkn_recorder_client *client, bool detach)
     /* Gets our buffers back, so that no other tool is handed them. */
     if (!clients)
         tkn_cupti.cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
-    if (client->watch)
+    if (client->watch && !is_watched())
         set_watcher(NULL);
     if (clients)
         return;
     /* Detaching would end another tool's subscription behind its back. */
     const bool alone = subscriber != NULL;
     unsubscribe();
-    if (detach && alone && tkn_cupti.version >= OLDEST_SAFE_DETACH)
+    if (detach && alone && !tkn_cupti.was_raced &&
+        tkn_cupti.version >= TKN_CUPTI_OLDEST_SAFE_DETACH)
         tkn_cupti.cuptiFinalize();
 }
 
 bool tkn_recorder_join(tkn_recorder_client *client, void *library, char *why, size_t why_bytes)
 {
     pthread_mutex_lock(&control);
-    bool joined = clients || subscribe(library, client->insists, why, why_bytes);
+    /* A watcher changes CUPTI's clock, which would spoil the times of a client that is there. */
+    const bool disturbs = clients && client->watch && !watcher;
+    if (disturbs)
+        snprintf(why, why_bytes, "a benchmark is running in this process");
+    bool joined = clients ? !disturbs : subscribe(library, client->insists, why, why_bytes);
     if (joined) {
-        if (client->watch)
+        if (client->watch && !watcher)
             set_watcher(client->watch);
         pthread_mutex_lock(&delivery);
         client->next = clients;

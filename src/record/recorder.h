@@ -72,9 +72,10 @@ typedef struct tkn_recorder_client {
     /* Runs on any thread, one record at a time. It must not call CUDA or the recorder. */
     void (*sink)(void *user, const tkn_record *record);
     void *user;
-    /* Optional, for the one client that records a whole program. It runs with no lock held, may
-     * call the recorder, and may run once more after the client has left. Such a client also gets
-     * times on the monotonic clock, the system's thread ids, and buffers that fill quickly. */
+    /* Optional, for clients that record a program or a region; all give the same function. It
+     * runs with no lock held, may call the recorder, and may run once more after they have left.
+     * They also get times on the monotonic clock, the system's thread ids, and buffers that fill
+     * quickly. */
     tkn_watch_fn watch;
     /* Join even if another tool keeps the subscription, at the price of `watch`. */
     bool insists;

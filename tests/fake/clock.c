@@ -11,18 +11,23 @@ static const int64_t second_ns = 1000000000;
 /* 0 until CUDA starts, so that a sweep's parent keeps the real clock for its time limit. */
 int64_t fake_now_ns;
 
+/* A profiler's threads sleep, so under one the clock is the real one. */
+static bool is_scripted(void)
+{
+    return !getenv("CUDA_INJECTION64_PATH") && !fake_is("FAKE_CLOCK", "real");
+}
+
 void fake_clock_start(void)
 {
     struct timespec now;
-    if (!fake_now_ns && !getenv("CUDA_INJECTION64_PATH") &&
-        clock_gettime(CLOCK_MONOTONIC, &now) == 0)
+    if (!fake_now_ns && is_scripted() && clock_gettime(CLOCK_MONOTONIC, &now) == 0)
         fake_now_ns = (now.tv_sec + 1) * second_ns;
 }
 
 void fake_clock_catch_up(void)
 {
     struct timespec now;
-    if (!getenv("CUDA_INJECTION64_PATH"))
+    if (is_scripted())
         return;
     const int64_t scripted_ns = fake_now_ns;
     do {

@@ -82,13 +82,15 @@ void fake_cupti_left(const fake_call *call)
 
 #define COMMON(our_kind)                                                             \
     .kind = CUPTI_ACTIVITY_KIND_##our_kind, .start = (uint64_t)work->start_ns,       \
-    .end = (uint64_t)work->end_ns, .correlationId = work->correlation,               \
+    .end = (uint64_t)work->end_ns, .correlationId = correlation,                     \
     .deviceId = work->stream->id > 1 && fake_is("FAKE_SIDE_STREAM", "other-device"), \
     .streamId = work->stream->id, .graphId = work->node != 0,                        \
     .graphNodeId = work->node ? (UINT64_C(1) << 32) + work->node - 1 : 0
 
 void fake_cupti_ran(const fake_work *work)
 {
+    const uint32_t correlation =
+        work->correlation - (work->node && fake_is("FAKE_CUPTI", "astray"));
     const uint64_t bytes = work->arguments[2].whole;
     if (work->kind == FAKE_COPY)
         keep(&(record){
@@ -155,6 +157,14 @@ CUptiResult cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle subscrib
     return CUPTI_SUCCESS;
 }
 
+CUptiResult cuptiEnableDomain(uint32_t enable, CUpti_SubscriberHandle subscriber,
+                              CUpti_CallbackDomain domain)
+{
+    if (domain == CUPTI_CB_DOMAIN_DRIVER_API)
+        memset(watched, enable != 0, sizeof watched);
+    return CUPTI_SUCCESS;
+}
+
 CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc give,
                                            CUpti_BuffersCallbackCompleteFunc take)
 {
@@ -207,8 +217,11 @@ CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext context, uint32_t stream
     return CUPTI_SUCCESS;
 }
 
+EXPORT int fake_detaches;
+
 CUptiResult cuptiFinalize(void)
 {
+    fake_detaches++;
     return CUPTI_SUCCESS;
 }
 

@@ -2,8 +2,18 @@
 #pragma once
 
 #include "record/recorder.h"
+#include "trace/formats/tkn/encode.h"
 
 void tkn_events_take(void *user, const tkn_record *record);
+
+/* Any record but a loss or a function. */
+void tkn_events_encode(tkn_encoder *encoder, const tkn_record *record);
+
+/* Whether GPU work must follow from the call. */
+bool tkn_events_is_launch(const tkn_record *call);
+
+/* Has the call's thread sampled, if it gave the GPU work. For sinks alone. */
+void tkn_events_note_submit(const tkn_record *call);
 
 /* Whether any record has named the device. */
 bool tkn_events_saw_device(unsigned device);

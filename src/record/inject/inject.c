@@ -10,7 +10,6 @@
 #include "device/library.h"
 #include "record/inject/hooks.h"
 #include "record/inject/journal.h"
-#include "record/inject/nvtx.h"
 #include "record/inject/sampler.h"
 #include "record/inject/usage.h"
 #include "record/inject/window.h"
@@ -65,7 +64,6 @@ static void reset_in_child(void)
     own_id = 0;
     tkn_journal_reset_in_child(!started);
     tkn_window_reset_in_child(!started);
-    tkn_nvtx_reset_in_child();
 }
 
 static void attach(void)
@@ -104,9 +102,8 @@ static void start(tkn_member *member)
     tkn_usage_note_process();
     if (open_cupti(&cupti) != TKN_OK)
         tkn_journal_warn("process %d could not be recorded: %s", member->pid, tkn_error_message());
-    const char *blocking = getenv("CUDA_LAUNCH_BLOCKING");
-    if (blocking && *blocking == '1')
-        tkn_journal_warn("CUDA_LAUNCH_BLOCKING=1 made each launch wait for its kernel");
+    if (tkn_usage_blocking_warning())
+        tkn_journal_warn("%s", tkn_usage_blocking_warning());
     tkn_sampler_start();
     tkn_window_start(member, cupti);
     tkn_writer_start(member);

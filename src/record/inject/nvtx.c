@@ -1,5 +1,5 @@
-#include "record/inject/nvtx.h"
-
+/* NVTX's ranges, marks, domains and thread names. We are the tool that NVTX calls, and not CUPTI,
+ * which costs less, lets a range start the capture, and works before CUDA has started. */
 #include <errno.h>
 #include <pthread.h>
 #include <string.h>
@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "record/inject/inject.h"
 #include "record/inject/journal.h"
+#include "record/inject/region.h"
 #include "record/inject/window.h"
 #include "record/recorder.h"
 
@@ -17,6 +18,9 @@ enum { DEEPEST = 256, MOST_KEPT_BYTES = 8 << 20, KEPT_COST_BYTES = 80 };
 
 /* Set in the id of a range that capture is limited to. */
 static const uint64_t trigger_bit = UINT64_C(1) << 63;
+
+/* Set in the id of one that only a region has. The rest of any other id is the journal's. */
+static const uint64_t region_bit = UINT64_C(1) << 62;
 
 static _Thread_local struct {
     struct {
@@ -30,12 +34,17 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static tkn_interner kept;
 static size_t kept_bytes;
 
-void tkn_nvtx_reset_in_child(void)
+static void reset_in_child(void)
 {
     /* The handles that were given out stay valid. */
     if (pthread_mutex_trylock(&lock) != 0)
         kept = (tkn_interner){0};
     pthread_mutex_init(&lock, NULL);
+}
+
+static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, reset_in_child);
 }
 
 /* The handle of a domain or a registered string is its text. */
@@ -75,7 +84,7 @@ static const char *message_of(const nvtxEventAttributes_t *event, tkn_text *text
 /* A name with an @ in it is tried whole, too. */
 static bool is_trigger(const char *name, const char *domain)
 {
-    const char *wanted = tkn_inject_run->settings.range,
+    const char *wanted = tkn_inject_run ? tkn_inject_run->settings.range : "",
                *at = *wanted ? strrchr(wanted, '@') : NULL;
     if (!at)
         return *wanted && strcmp(name, wanted) == 0;
@@ -110,6 +119,28 @@ static void read_operator(tkn_span_event *span, char *name, char *shapes, size_t
     span->detail = shapes;
 }
 
+/* The span's id; 0 for a mark, and for what nobody kept. */
+static uint64_t record(tkn_span_event *span)
+{
+    static _Atomic(uint64_t) count;
+    const bool for_run = tkn_window_is_open(), for_region = tkn_region_is_open();
+    if (!for_run && !for_region)
+        return 0;
+    span->start_ns = span->end_ns = tkn_clock_now_ns();
+    if (span->flags & TKN_SPAN_MARK) {
+        if (for_run)
+            tkn_journal_add_span(span);
+        tkn_region_add_span(span);
+        return 0;
+    }
+    uint64_t id = for_run ? tkn_journal_begin(span) : 0;
+    if (for_region) {
+        id = id ? id : region_bit | ++count;
+        tkn_region_begin(id, span);
+    }
+    return id;
+}
+
 static uint64_t begin(const char *domain, const nvtxEventAttributes_t *event, uint32_t flags)
 {
     const int cause = errno;
@@ -117,18 +148,13 @@ static uint64_t begin(const char *domain, const nvtxEventAttributes_t *event, ui
     char name[1024], shapes[sizeof name];
     tkn_span_event span = {TKN_IN_RANGES, message_of(event, &text), domain,
                            .thread = (uint32_t)tkn_inject_thread(), .flags = flags};
-    if (tkn_inject_run->settings.torch && !domain)
+    if (!domain &&
+        ((tkn_inject_run && tkn_inject_run->settings.torch) || tkn_region_wants_operators()))
         read_operator(&span, name, shapes, sizeof name);
     uint64_t id = !(flags & TKN_SPAN_MARK) && is_trigger(span.name, domain) ? trigger_bit : 0;
     if (id)
         tkn_window_note_range(true);
-    if (tkn_window_is_open()) {
-        span.start_ns = span.end_ns = tkn_clock_now_ns();
-        if (flags & TKN_SPAN_MARK)
-            tkn_journal_add_span(&span);
-        else
-            id |= tkn_journal_begin(&span);
-    }
+    id |= record(&span);
     tkn_text_free(&text);
     errno = cause;
     return id;
@@ -137,8 +163,12 @@ static uint64_t begin(const char *domain, const nvtxEventAttributes_t *event, ui
 static void end(nvtxRangeId_t id)
 {
     const int cause = errno;
-    if (id & ~trigger_bit)
-        tkn_journal_end(id & ~trigger_bit, tkn_clock_now_ns());
+    const uint64_t key = id & ~trigger_bit;
+    if (key) {
+        const int64_t end_ns = tkn_clock_now_ns();
+        tkn_journal_end(key & region_bit ? 0 : key, end_ns);
+        tkn_region_end(key, end_ns);
+    }
     if (id & trigger_bit)
         tkn_window_note_range(false);
     errno = cause;
@@ -239,7 +269,8 @@ static const char *register_w(const char *domain, const wchar_t *text)
 
 static void name_thread_a(uint32_t thread, const char *name)
 {
-    tkn_encoder *encoder = tkn_journal_lock();
+    tkn_region_name_thread(thread, name);
+    tkn_encoder *encoder = tkn_inject_run ? tkn_journal_lock() : NULL;
     if (!encoder)
         return;
     TKN_ENCODE(encoder, THREAD, thread, tkn_encode_string(encoder, name), 1, 0);
@@ -293,8 +324,11 @@ int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t get_table)
         DOMAIN(CreateW, keep_wide),
     };
     const int cause = errno;
-    const NvtxExportTableCallbacks *callbacks =
-        tkn_inject_attach() ? get_table(NVTX_ETID_CALLBACKS) : NULL;
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    /* With no run, a region may yet be recorded. */
+    tkn_inject_attach();
+    const NvtxExportTableCallbacks *callbacks = get_table(NVTX_ETID_CALLBACKS);
     for (size_t i = 0; callbacks && i < TKN_COUNT(ours); i++) {
         NvtxFunctionTable table;
         unsigned count;

@@ -1,12 +1,14 @@
 #include "record/inject/sampler.h"
 
 #include <pthread.h>
+#include <semaphore.h>
 #include <string.h>
 #include <sys/prctl.h>
 
 #include "base/clock.h"
 #include "record/inject/inject.h"
 #include "record/inject/journal.h"
+#include "record/inject/region.h"
 #include "record/inject/ticks.h"
 #include "record/inject/usage.h"
 #include "record/inject/window.h"
@@ -32,13 +34,32 @@ typedef struct launcher {
 static launcher launchers[MOST_LAUNCHERS];
 static _Atomic(int64_t) last_launch_ns;
 
-static atomic_bool has_stacks;
+static atomic_bool serves_run, run_has_stacks, serves_region;
+static sem_t wanted; /* the thread waits for it while it serves nobody */
 static bool has_python, signals_threads;
 static _Atomic(int64_t) paid_at_ns; /* when the time spent on call sites is paid off */
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* for these two and record/stacks */
 static tkn_sample_event sample;
 static tkn_snapshot scratch;
+
+static bool stacks_for_run(void)
+{
+    return run_has_stacks && tkn_window_is_open();
+}
+
+static bool cpu_for_run(void)
+{
+    return serves_run && tkn_inject_run->settings.cpu;
+}
+
+static void keep_stack(void)
+{
+    if (run_has_stacks && !tkn_window_is_resting())
+        tkn_journal_add_sample(&sample);
+    if (serves_region)
+        tkn_region_add_sample(&sample);
+}
 
 static void begin_sample(tkn_sample_kind kind, pid_t thread, int64_t time_ns, int64_t weight)
 {
@@ -78,7 +99,7 @@ void tkn_sampler_note_call(uint32_t correlation, int64_t now_ns)
 {
     const int64_t debt_ns = (paid_at_ns - now_ns) / SHARE;
     const int64_t weight = debt_ns > 0 ? 1 + debt_ns / debt_for_each_skip_ns : 1;
-    if (!has_stacks || next_random() % (uint64_t)weight != 0)
+    if (!(stacks_for_run() || serves_region) || next_random() % (uint64_t)weight != 0)
         return;
     int cancels;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancels);
@@ -88,14 +109,22 @@ void tkn_sampler_note_call(uint32_t correlation, int64_t now_ns)
     tkn_native_walk_self(&scratch, &sample);
     if (!tkn_python_walk_self(&sample) && has_python)
         add_line_of_backward();
-    tkn_journal_add_sample(&sample);
+    keep_stack();
     const int64_t end_ns = tkn_clock_now_ns(), fullest_ns = now_ns - burst_ns * SHARE;
     /* Being put off the CPU in mid-sample is not our cost. */
     const int64_t cost_ns = end_ns - now_ns < TKN_MS ? end_ns - now_ns : TKN_MS;
     paid_at_ns = (paid_at_ns > fullest_ns ? paid_at_ns : fullest_ns) + cost_ns * SHARE;
     pthread_mutex_unlock(&lock);
     pthread_setcancelstate(cancels, NULL);
-    tkn_journal_add_overhead("Call site sample", now_ns, end_ns);
+    const tkn_span_event cost = {TKN_IN_OVERHEADS,
+                                 "Call site sample",
+                                 NULL,
+                                 now_ns,
+                                 end_ns,
+                                 .thread = (uint32_t)tkn_inject_thread()};
+    if (stacks_for_run())
+        tkn_journal_add_span(&cost);
+    tkn_region_add_span(&cost);
 }
 
 void tkn_sampler_note_launch(pid_t thread, int64_t time_ns)
@@ -145,7 +174,7 @@ static bool sample_python(int64_t now_ns, int64_t weight_ns)
         begin_sample(states[i] == 'R' || helper_runs ? TKN_SAMPLE_RUNNING : TKN_SAMPLE_WAITING,
                      launchers[i].thread, now_ns, weight_ns);
         if (tkn_python_walk(launchers[i].thread, &launchers[i].python_state, &sample)) {
-            tkn_journal_add_sample(&sample);
+            keep_stack();
             any = true;
         } else {
             launchers[i].python_state = 0;
@@ -180,7 +209,7 @@ static void sample_waiting(pid_t thread, int64_t now_ns, int64_t weight_ns)
         if (strcmp(before, after) != 0 && sample.depth > 1)
             sample.depth = 1;
     }
-    tkn_journal_add_sample(&sample);
+    keep_stack();
     pthread_mutex_unlock(&lock);
 }
 
@@ -190,9 +219,9 @@ static void take_tick(tkn_tick *tick)
     if (tick->has_stack) {
         begin_sample(TKN_SAMPLE_RUNNING, tick->thread, tick->time_ns, tick->cpu_ns);
         tkn_native_walk(&tick->snapshot, &sample);
-        tkn_journal_add_sample(&sample);
+        keep_stack();
     }
-    if (tkn_inject_run->settings.cpu) {
+    if (cpu_for_run() && !tkn_window_is_resting()) {
         begin_sample(TKN_SAMPLE_CPU, tick->thread, tick->time_ns, tick->cpu_ns);
         tkn_native_add(tick->snapshot.pc, &sample);
         tkn_journal_add_sample(&sample);
@@ -204,6 +233,7 @@ static void sample_round(int64_t now_ns, int64_t weight_ns)
 {
     static tkn_thread_ids all;
     static unsigned rounds, rounds_without_python;
+    const bool has_stacks = stacks_for_run() || serves_region;
     if (has_stacks && has_python)
         rounds_without_python = sample_python(now_ns, weight_ns) ? 0 : rounds_without_python + 1;
     const bool native = has_stacks && (!has_python || rounds_without_python > ROUNDS_BEFORE_NATIVE);
@@ -215,33 +245,82 @@ static void sample_round(int64_t now_ns, int64_t weight_ns)
                 tkn_ticks_want(thread, true);
         }
     }
-    if (tkn_inject_run->settings.cpu && rounds++ % ROUNDS_FOR_EACH_LIST == 0)
+    if (!cpu_for_run() || !tkn_window_is_open())
+        return;
+    if (rounds++ % ROUNDS_FOR_EACH_LIST == 0)
         tkn_threads_list(&all);
     TKN_EACH (thread, &all)
         if (!tkn_inject_owns_thread(*thread))
             tkn_ticks_want(*thread, false);
 }
 
-static void *sample_until_the_end(void *unused)
+static bool is_wanted(void)
 {
-    tkn_inject_claim_thread(true);
-    bool warned = false;
-    for (int64_t last_ns = tkn_clock_now_ns(); !tkn_journal_is_closed();) {
+    return serves_region || (serves_run && !tkn_journal_is_closed());
+}
+
+static void sample_while_wanted(void)
+{
+    static bool warned;
+    for (int64_t last_ns = tkn_clock_now_ns(); is_wanted();) {
         /* Uneven, so as not to fall into step with the program's loop. */
         tkn_clock_sleep(period_ns / 2 + (int64_t)(next_random() % (uint64_t)period_ns));
         const int64_t now_ns = tkn_clock_now_ns();
-        if (tkn_window_is_open())
+        if (tkn_window_is_open() || serves_region)
             sample_round(now_ns, now_ns - last_ns);
         last_ns = now_ns;
         tkn_ticks_collect(take_tick);
-        if (!tkn_ticks_settle() && !warned) {
+        if (!tkn_ticks_settle() && serves_run && !warned) {
             warned = true;
             tkn_journal_warn(
                 "the program handles SIGURG, so native code was not sampled while it ran");
         }
     }
     tkn_ticks_settle();
+    tkn_ticks_collect(take_tick);
+}
+
+static void *sample_for_good(void *unused)
+{
+    tkn_inject_claim_thread(true);
+    for (;;)
+        if (sem_wait(&wanted) == 0)
+            sample_while_wanted();
     return NULL;
+}
+
+static const char *trouble; /* with sampling any stack, or Python's */
+static bool has_thread;
+
+static void prepare(void)
+{
+    if (tkn_peek_word((uintptr_t)&period_ns) == 0) {
+        trouble = "no stacks were sampled, since this system forbids process_vm_readv";
+        return;
+    }
+    const tkn_python python = tkn_python_find();
+    if (python == TKN_PYTHON_UNKNOWN)
+        trouble = "Python's lines were not sampled, which needs CPython 3.10 to 3.14 with the GIL";
+    has_python = python == TKN_PYTHON_READABLE;
+    signals_threads = (tkn_inject_run && tkn_inject_run->settings.cpu) || tkn_ticks_are_harmless();
+    sem_init(&wanted, 0, 0);
+    has_thread = tkn_inject_spawn(sample_for_good, "truekern-sample");
+}
+
+/* The calling thread becomes the first launcher, unless a run has chosen one. */
+static bool serve(atomic_bool *client)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, prepare);
+    if (!has_thread)
+        return false;
+    for (size_t i = 0; !serves_run && i < MOST_LAUNCHERS; i++) {
+        launchers[i].thread = i == 0 ? tkn_inject_thread() : 0;
+        launchers[i].last_ns = 0;
+    }
+    *client = true;
+    sem_post(&wanted);
+    return true;
 }
 
 void tkn_sampler_start(void)
@@ -249,17 +328,16 @@ void tkn_sampler_start(void)
     const tkn_run_settings *settings = &tkn_inject_run->settings;
     if (settings->no_stacks && !settings->cpu)
         return;
-    if (tkn_peek_word((uintptr_t)&tkn_inject_run) == 0) {
-        tkn_journal_warn("no stacks were sampled, since this system forbids process_vm_readv");
-        return;
-    }
-    const tkn_python python = tkn_python_find();
-    if (python == TKN_PYTHON_UNKNOWN && !settings->no_stacks)
-        tkn_journal_warn(
-            "Python's lines were not sampled, which needs CPython 3.10 to 3.14 with the GIL");
-    has_python = python == TKN_PYTHON_READABLE;
-    has_stacks = !settings->no_stacks;
-    signals_threads = settings->cpu || tkn_ticks_are_harmless();
-    launchers[0].thread = tkn_inject_thread();
-    tkn_inject_spawn(sample_until_the_end, "truekern-sample");
+    run_has_stacks = serve(&serves_run) && !settings->no_stacks;
+    if (trouble && (!has_thread || run_has_stacks))
+        tkn_journal_warn("%s", trouble);
+}
+
+const char *tkn_sampler_serve_region(bool on)
+{
+    if (on)
+        serve(&serves_region);
+    else
+        serves_region = false;
+    return trouble;
 }

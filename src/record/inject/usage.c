@@ -69,7 +69,7 @@ static int64_t find_start_ns(void)
                                                                      : tkn_inject_run->start_ns;
 }
 
-void tkn_usage_note_process(void)
+void tkn_usage_encode_process(tkn_encoder *encoder, int64_t start_ns)
 {
     static char words[LONGEST_COMMAND];
     tkn_text command = {0};
@@ -78,46 +78,74 @@ void tkn_usage_note_process(void)
         tkn_text_add(&command, command.length ? " " : "");
         tkn_text_add_quoted(&command, word);
     }
-    const int64_t start_ns = find_start_ns();
-    tkn_encoder *encoder = tkn_journal_lock_always();
-    if (encoder) {
-        tkn_encode_process(encoder, getpid(), tkn_run_rank(), start_ns, tkn_text_get(&command));
-        tkn_journal_unlock();
-    }
+    tkn_encode_process(encoder, getpid(), tkn_run_rank(), start_ns, tkn_text_get(&command));
     tkn_text_free(&command);
 }
 
-typedef struct thread_use {
-    pid_t id;
-    int64_t cpu_ns;
-} thread_use;
-
-static void note_thread(thread_use use)
+void tkn_usage_note_process(void)
 {
-    char name[32];
-    tkn_thread_read(use.id, "comm", name, sizeof name);
+    const int64_t start_ns = find_start_ns();
+    tkn_encoder *encoder = tkn_journal_lock_always();
+    if (!encoder)
+        return;
+    tkn_usage_encode_process(encoder, start_ns);
+    tkn_journal_unlock();
+}
+
+const char *tkn_usage_blocking_warning(void)
+{
+    const char *blocking = getenv("CUDA_LAUNCH_BLOCKING");
+    return blocking && *blocking == '1'
+               ? "CUDA_LAUNCH_BLOCKING=1 made each launch wait for its kernel"
+               : NULL;
+}
+
+void tkn_threads_read_uses(tkn_thread_uses *uses)
+{
+    tkn_thread_ids threads = {0};
+    tkn_threads_list(&threads);
+    TKN_EACH (id, &threads) {
+        const tkn_thread_use use = {*id, tkn_clock_read_ns(tkn_thread_cpu_clock(*id))};
+        if (use.cpu_ns >= 0)
+            (void)TKN_VEC_PUSH(uses, use);
+    }
+    TKN_VEC_FREE(&threads);
+}
+
+void tkn_thread_read_name(pid_t thread, char name[TKN_THREAD_NAME_BYTES])
+{
+    tkn_thread_read(thread, "comm", name, TKN_THREAD_NAME_BYTES);
     name[strcspn(name, "\n")] = '\0';
+}
+
+void tkn_usage_encode_thread(tkn_encoder *encoder, tkn_thread_use use, const char *name)
+{
+    TKN_ENCODE(encoder, THREAD, (uint64_t)use.id, tkn_encode_string(encoder, name), 0,
+               (uint64_t)(use.cpu_ns + 1));
+}
+
+static void note_thread(tkn_thread_use use)
+{
+    char name[TKN_THREAD_NAME_BYTES];
+    tkn_thread_read_name(use.id, name);
     tkn_encoder *encoder = tkn_journal_lock();
     if (!encoder)
         return;
-    TKN_ENCODE(encoder, THREAD, (uint64_t)use.id, tkn_encode_string(encoder, name), 0,
-               (uint64_t)(use.cpu_ns + 1));
+    tkn_usage_encode_thread(encoder, use, name);
     tkn_journal_unlock();
 }
 
 void tkn_usage_note_threads(void)
 {
-    static tkn_thread_ids threads;
-    static TKN_VEC(thread_use) before;
-    __typeof__(before) after = {0};
-    tkn_threads_list(&threads);
-    TKN_EACH (id, &threads) {
-        const thread_use use = {*id, tkn_clock_read_ns(tkn_thread_cpu_clock(*id))};
+    static tkn_thread_uses before;
+    tkn_thread_uses after = {0};
+    tkn_threads_read_uses(&after);
+    TKN_EACH (use, &after) {
         bool known = false;
         TKN_EACH (old, &before)
-            known |= old->id == use.id && old->cpu_ns == use.cpu_ns;
-        if (use.cpu_ns >= 0 && TKN_VEC_PUSH(&after, use) == TKN_OK && !known)
-            note_thread(use);
+            known |= old->id == use->id && old->cpu_ns == use->cpu_ns;
+        if (!known)
+            note_thread(*use);
     }
     TKN_VEC_FREE(&before);
     before = after;
@@ -126,36 +154,41 @@ void tkn_usage_note_threads(void)
 #define DRIVER_FUNCTION(name, driver) ((__typeof__(&name))dlsym(driver, NAME_OF(name)))
 #define NAME_OF(name) #name
 
-static void note_card(void *driver, int device)
+bool tkn_usage_read_card(int device, tkn_card_facts *card)
 {
+    void *driver;
+    if (tkn_library_open(TKN_LIBRARY_DRIVER, &driver) != TKN_OK)
+        return false;
     __auto_type get_name = DRIVER_FUNCTION(cuDeviceGetName, driver);
     __auto_type get_memory = DRIVER_FUNCTION(cuDeviceTotalMem, driver);
     __auto_type get = DRIVER_FUNCTION(cuDeviceGetAttribute, driver);
-    char name[256];
-    size_t bytes;
-    int sms, major, minor;
-    if (!get_name || !get_memory || !get || get_name(name, sizeof name, device) ||
-        get_memory(&bytes, device) || get(&sms, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device) ||
-        get(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device) ||
-        get(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device))
-        return;
-    tkn_encoder *encoder = tkn_journal_lock_always();
-    if (!encoder)
-        return;
-    TKN_ENCODE(encoder, CARD, (uint64_t)device, tkn_encode_string(encoder, name), bytes,
-               (uint64_t)sms, (uint64_t)major, (uint64_t)minor);
-    tkn_journal_unlock();
+    card->device = device;
+    return get_name && get_memory && get && !get_name(card->name, sizeof card->name, device) &&
+           !get_memory(&card->bytes, device) &&
+           !get(&card->sms, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device) &&
+           !get(&card->major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device) &&
+           !get(&card->minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device);
+}
+
+void tkn_usage_encode_card(tkn_encoder *encoder, const tkn_card_facts *card)
+{
+    TKN_ENCODE(encoder, CARD, (uint64_t)card->device, tkn_encode_string(encoder, card->name),
+               card->bytes, (uint64_t)card->sms, (uint64_t)card->major, (uint64_t)card->minor);
 }
 
 void tkn_usage_note_cards(void)
 {
     static bool noted[TKN_MOST_DEVICES];
     for (int device = 0; device < TKN_MOST_DEVICES; device++) {
-        void *driver;
+        tkn_card_facts card;
         if (noted[device] || !tkn_events_saw_device((unsigned)device))
             continue;
         noted[device] = true;
-        if (tkn_library_open(TKN_LIBRARY_DRIVER, &driver) == TKN_OK)
-            note_card(driver, device);
+        tkn_encoder *encoder =
+            tkn_usage_read_card(device, &card) ? tkn_journal_lock_always() : NULL;
+        if (!encoder)
+            continue;
+        tkn_usage_encode_card(encoder, &card);
+        tkn_journal_unlock();
     }
 }

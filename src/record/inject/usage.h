@@ -2,10 +2,35 @@
 #pragma once
 
 #include "base/vec.h"
-#include <sys/types.h>
+#include "trace/formats/tkn/encode.h"
+
+enum { TKN_THREAD_NAME_BYTES = 32 };
+
+typedef struct tkn_thread_use {
+    pid_t id;
+    int64_t cpu_ns;
+} tkn_thread_use;
 
 typedef TKN_VEC(pid_t) tkn_thread_ids;
+typedef TKN_VEC(tkn_thread_use) tkn_thread_uses;
 
+typedef struct tkn_card_facts {
+    char name[256];
+    size_t bytes;
+    int device, sms, major, minor;
+} tkn_card_facts;
+
+/* It calls CUDA, so no lock of ours may be held. */
+bool tkn_usage_read_card(int device, tkn_card_facts *card);
+
+/* NULL unless launches are made to wait. */
+const char *tkn_usage_blocking_warning(void);
+
+void tkn_usage_encode_process(tkn_encoder *encoder, int64_t start_ns);
+void tkn_usage_encode_thread(tkn_encoder *encoder, tkn_thread_use use, const char *name);
+void tkn_usage_encode_card(tkn_encoder *encoder, const tkn_card_facts *card);
+
+/* The three that note add to the journal. */
 void tkn_usage_note_process(void);
 
 /* These two are the writer's, and note only what has changed. */
@@ -13,6 +38,8 @@ void tkn_usage_note_threads(void);
 void tkn_usage_note_cards(void);
 
 void tkn_threads_list(tkn_thread_ids *threads);
+void tkn_threads_read_uses(tkn_thread_uses *uses);
+void tkn_thread_read_name(pid_t thread, char name[TKN_THREAD_NAME_BYTES]);
 clockid_t tkn_thread_cpu_clock(pid_t thread);
 
 /* Reads a short file of /proc/self/task/THREAD as a string, which is empty on failure. */

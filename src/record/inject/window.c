@@ -11,7 +11,7 @@
 static const int64_t longest_stop_ns = 5 * TKN_SECOND, state_period_ns = TKN_SECOND / 2;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static atomic_bool is_open, disarmed, unified;
+static atomic_bool is_open, is_resting, disarmed, unified;
 
 static tkn_member *member;
 static void *cupti;
@@ -30,6 +30,11 @@ bool tkn_window_is_open(void)
     return atomic_load_explicit(&is_open, memory_order_relaxed);
 }
 
+bool tkn_window_is_resting(void)
+{
+    return is_resting && !is_open;
+}
+
 static unsigned wanted_kinds(void)
 {
     const tkn_calls_wanted calls = tkn_inject_run->settings.calls;
@@ -44,6 +49,7 @@ static unsigned wanted_kinds(void)
 static void set_state(tkn_file_state state)
 {
     now.state = state;
+    is_resting = state == TKN_STATE_RESTING;
     now.stale = true;
     tkn_journal_add_state(state);
 }
@@ -93,11 +99,9 @@ static void leave(void)
     pthread_mutex_unlock(&lock);
 }
 
-static void watch(tkn_moment moment, uint32_t correlation)
+static void follow_moment(tkn_moment moment, bool switches)
 {
     const tkn_run_settings *settings = &tkn_inject_run->settings;
-
-    const bool switches = moment == TKN_MOMENT_PROFILER_START || moment == TKN_MOMENT_PROFILER_STOP;
     if (switches && settings->follows_api && enter()) {
         follow_program(moment == TKN_MOMENT_PROFILER_START);
         leave();
@@ -109,14 +113,21 @@ static void watch(tkn_moment moment, uint32_t correlation)
         apply();
         leave();
     }
-    if (!switches && is_open)
+}
+
+void tkn_window_watch(tkn_moment moment, uint32_t correlation)
+{
+    const bool switches = moment == TKN_MOMENT_PROFILER_START || moment == TKN_MOMENT_PROFILER_STOP;
+    if (tkn_inject_run)
+        follow_moment(moment, switches);
+    if (!switches)
         tkn_sampler_note_call(correlation, tkn_clock_now_ns());
 }
 
 static void join(bool insists)
 {
     char why[256];
-    client = (tkn_recorder_client){TKN_RECORD_MEMORY, tkn_events_take, .watch = watch,
+    client = (tkn_recorder_client){TKN_RECORD_MEMORY, tkn_events_take, .watch = tkn_window_watch,
                                    .insists = insists};
     now.joined = cupti && tkn_recorder_join(&client, cupti, why, sizeof why);
     member->refused = !now.joined;

@@ -1,6 +1,7 @@
 /* When capture is on. Device memory is counted all the while, so that its peak is right. */
 #pragma once
 
+#include "record/recorder.h"
 #include "record/run.h"
 
 /* Before CUDA starts, for NVTX's sake. */
@@ -11,6 +12,12 @@ void tkn_window_start(tkn_member *member, void *cupti);
 void tkn_window_reset_in_child(bool keep_open);
 
 bool tkn_window_is_open(void);
+
+/* Capture is off, and all that was recorded while it was on has arrived. */
+bool tkn_window_is_resting(void);
+
+/* The recorder's watcher, for a run and a region alike. */
+void tkn_window_watch(tkn_moment moment, uint32_t correlation);
 
 /* One of the ranges that capture is limited to has begun or ended. */
 void tkn_window_note_range(bool begun);

@@ -125,14 +125,7 @@ static void complete(const loaded *file, const tkn_trace *trace, const char *why
         return;
     tkn_encoder encoder = {0};
     tkn_encoder_forget(&encoder);
-    for (size_t i = file->first_frame; i < file->end_frame; i++) {
-        const tkn_frame *frame = &trace->frames.items[i];
-        if (frame->address && (frame->function || frame->file))
-            tkn_encode_place(&encoder, &(tkn_place){tkn_trace_name(trace, frame->module),
-                                                    tkn_trace_name(trace, frame->function),
-                                                    tkn_trace_name(trace, frame->file), frame->line,
-                                                    frame->address});
-    }
+    tkn_symbols_encode(trace, file->first_frame, file->end_frame, &encoder);
     if (*why)
         TKN_ENCODE(&encoder, WARNING, tkn_encode_string(&encoder, why));
     append(file->member, &encoder);
@@ -155,7 +148,7 @@ static tkn_status gather(tkn_run *run, const tkn_program *program, tkn_trace *tr
         explain_emptiness(run, trace, why);
     if (why->length > 0)
         TKN_TRY(tkn_trace_warn(trace, "%s", tkn_text_get(why)));
-    TKN_TRY(tkn_symbols_resolve(trace));
+    TKN_TRY(tkn_symbols_resolve(trace, true));
     TKN_EACH (file, files)
         complete(file, trace, tkn_text_get(why));
     return TKN_OK;

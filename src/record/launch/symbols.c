@@ -17,6 +17,7 @@ typedef struct module {
     const char *path;
     tkn_frame **frames;
     size_t count;
+    bool wants_lines;
     const char *bytes;
     size_t length;
     const Elf64_Shdr *sections;
@@ -153,7 +154,8 @@ static tkn_status read_elf(module *self)
         has_lines |= strcmp(name, ".debug_line") == 0 || strcmp(name, ".gnu_debuglink") == 0;
     }
     /* A framework built with debug information would take minutes, for lines that nobody reads. */
-    return has_lines && !tkn_place_is_library(self->path) ? find_lines(self) : TKN_OK;
+    return self->wants_lines && has_lines && !tkn_place_is_library(self->path) ? find_lines(self)
+                                                                               : TKN_OK;
 }
 
 static tkn_status resolve_module(module *self)
@@ -181,7 +183,7 @@ static int by_module_and_address(const void *left, const void *right)
     return (a->address > b->address) - (a->address < b->address);
 }
 
-tkn_status tkn_symbols_resolve(tkn_trace *trace)
+tkn_status tkn_symbols_resolve(tkn_trace *trace, bool with_lines)
 {
     TKN_VEC(tkn_frame *) frames = {0};
     TKN_TRY(TKN_VEC_RESERVE(&frames, trace->frames.count + 1));
@@ -192,11 +194,24 @@ tkn_status tkn_symbols_resolve(tkn_trace *trace)
     tkn_status status = TKN_OK;
     for (size_t first = 0; status == TKN_OK && first < frames.count;) {
         const uint32_t name = frames.items[first]->module;
-        module next = {trace, tkn_trace_name(trace, name), frames.items + first};
+        module next = {trace, tkn_trace_name(trace, name), frames.items + first,
+                       .wants_lines = with_lines};
         for (; first < frames.count && frames.items[first]->module == name; first++)
             next.count++;
         status = resolve_module(&next);
     }
     TKN_VEC_FREE(&frames);
     return status;
+}
+
+void tkn_symbols_encode(const tkn_trace *trace, size_t first, size_t end, tkn_encoder *encoder)
+{
+    for (size_t i = first; i < end; i++) {
+        const tkn_frame *frame = &trace->frames.items[i];
+        if (frame->address && (frame->function || frame->file))
+            tkn_encode_place(encoder, &(tkn_place){tkn_trace_name(trace, frame->module),
+                                                   tkn_trace_name(trace, frame->function),
+                                                   tkn_trace_name(trace, frame->file), frame->line,
+                                                   frame->address});
+    }
 }

@@ -8,9 +8,8 @@ from collections import defaultdict
 from collections.abc import Callable
 
 import torch
-from overhead import make_steps
-
 import truekern
+from overhead import make_steps
 
 
 def median_seconds(work: Callable[[], object], count: int) -> float:

@@ -128,6 +128,11 @@ def test_it_records_with_the_cupti_that_is_installed_beside_it(venv, native, tmp
     assert (summary["devices"][0]["kernels"], summary["warnings"]) == (3, [])
 
 
+def test_pytest_finds_the_fixture(native, tmp_path):
+    line = sys.executable, "-m", "pytest", "--fixtures"
+    assert "truekern_bench" in run(*line, cwd=tmp_path, PYTHONPATH=str(native.parent.parent))
+
+
 def test_a_missing_library_is_named_with_its_package(tmp_path):
     hidden = f"-DCMAKE_FIND_ROOT_PATH={tmp_path}", "-DCMAKE_FIND_ROOT_PATH_MODE_LIBRARY=ONLY"
     message = run("cmake", "-S", ROOT, "-B", tmp_path, *hidden, status=1)

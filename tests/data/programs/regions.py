@@ -11,9 +11,8 @@ import time
 import types
 import warnings
 
-from driver import Driver
-
 import truekern
+from driver import Driver
 
 
 def record(driver, fills, **options):

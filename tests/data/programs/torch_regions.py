@@ -6,7 +6,6 @@ import threading
 import warnings
 
 import torch
-
 import truekern
 
 early = truekern.profile()

@@ -1,0 +1,103 @@
+"""The `truekern_bench` fixture. pytest finds it through the package's entry point."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections import Counter
+from collections.abc import Callable, Generator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+import truekern
+
+_DEFAULT_OUTPUT = "truekern-results.json"
+_DOCUMENTS = pytest.StashKey[list[str]]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("truekern").addoption(
+        "--truekern-output",
+        metavar="FILE",
+        help=f"where truekern_bench's results go (default: {_DEFAULT_OUTPUT}); they are JSON "
+        "unless the name ends in .csv, .md or .txt",
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    # Under xdist the workers only measure.
+    if hasattr(config, "workerinput"):
+        return
+    chosen = config.getoption("truekern_output")
+    path = config.invocation_params.dir / (_DEFAULT_OUTPUT if chosen is None else chosen)
+    writable = os.access(path if path.exists() else path.parent, os.W_OK)
+    if chosen is not None and (path.is_dir() or not writable):
+        raise pytest.UsageError(f"--truekern-output: cannot write {path}")
+    config.pluginmanager.register(_Collector(path), "truekern-collector")
+
+
+@pytest.fixture
+def truekern_bench(request: pytest.FixtureRequest) -> Callable[..., truekern.Results]:
+    """`truekern.bench`, with its results named after the test, shown at the end and saved.
+    A wrong output fails the test."""
+    documents = request.node.stash.setdefault(_DOCUMENTS, [])
+    uses: Counter[str] = Counter()
+
+    def bench(fn: Any, /, *args: Any, name: str | None = None, **options: Any) -> truekern.Results:
+        __tracebackhide__ = True
+        title = request.node.nodeid + (f" {name}" if name else "")
+        # Cases are matched by name and parameters, so no two may share both.
+        case = repr((title, options.get("params")))
+        uses[case] += 1
+        title += f" #{uses[case]}" if uses[case] > 1 else ""
+        results = truekern.bench(fn, *args, name=title, **options)
+        documents.append(json.dumps(results.to_dict()))
+        if any(result.check == "fail" for result in results):
+            pytest.fail(f"the output is wrong:\n{results}")
+        return results
+
+    return bench
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
+    """A report's attributes are what reaches xdist's controller."""
+    report = (yield).get_result()
+    if documents := item.stash.get(_DOCUMENTS, None):
+        report.truekern = [item.session.items.index(item), documents.copy()]
+        documents.clear()
+
+
+class _Collector:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.found: list[tuple[int, str]] = []
+        self.lines: list[str] = []
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        place, documents = getattr(report, "truekern", (0, []))
+        self.found += [(place, document) for document in documents]
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if not self.found:
+            return
+        in_order = sorted(self.found, key=lambda found: found[0])
+        results = truekern.Results.join(
+            truekern.Results.from_dict(json.loads(document)) for _, document in in_order
+        )
+        self.lines = [str(results), ""]
+        if getattr(session.config.option, "numprocesses", 0) not in (None, 0, 1):
+            self.lines.append("Tests ran side by side, and may have slowed each other; try -n 0.")
+        try:
+            results.save(self.path)
+            self.lines.append(f"Saved in {self.path}")
+        except OSError as error:
+            self.lines.append(f"Not saved: cannot write {self.path}: {error.strerror}")
+            session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self.lines:
+            terminalreporter.section("truekern")
+            terminalreporter.line("\n".join(self.lines))

@@ -88,9 +88,11 @@ typedef struct tkn_workload_opts {
     /** Optional and untimed: runs after the first call and after each mode, with the device idle.
      *  It returns 0 when the outputs are right. */
     tkn_call_fn check;
-    double flops;      /**< Floating-point operations in one call. */
-    double bytes;      /**< Bytes that one call must move through device memory. */
-    const char *dtype; /**< Whose FLOP/s ceiling applies: fp32 (default), fp64, tf32, fp16, bf16. */
+    double flops; /**< Floating-point operations in one call. */
+    double bytes; /**< Bytes that one call must move through device memory. */
+    /** Whose FLOP/s ceiling applies: fp32, fp64, tf32, fp16 or bf16. The default is fp32, or tf32
+     * where the kernels' names or speed show it. */
+    const char *dtype;
     uint64_t held_bytes; /**< Device memory that the work's buffers take, for `peak_bytes`. */
     /** Optional and untimed: runs before every call, as to refill what the call changes in place.
      *  Calls are then timed one by one, so there is no continuous mode and no `wall_ns`. */

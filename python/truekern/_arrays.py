@@ -8,20 +8,21 @@ import importlib
 import math
 import numbers
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from types import SimpleNamespace
 from typing import Any
 
 _KINDS = {"torch": "torch", "cupy": "cupy", "numpy": "numpy", "jax": "jax", "jaxlib": "jax"}
 
-# By a part of the type's name: the name of its ceiling, and the relative error that passes.
+# By a part of the framework's name for the type, from the least precise on.
 _FLOATS = {
-    "float8": (None, 0.25),
-    "bfloat16": ("bf16", 5e-2),
-    "float16": ("fp16", 1e-2),
-    "float32": ("fp32", 1e-4),
-    "complex64": ("fp32", 1e-4),
-    "float64": ("fp64", 1e-9),
-    "complex128": ("fp64", 1e-9),
+    "float8": "fp8",
+    "bfloat16": "bf16",
+    "float16": "fp16",
+    "float32": "fp32",
+    "complex64": "fp32",
+    "float64": "fp64",
+    "complex128": "fp64",
 }
 
 
@@ -42,56 +43,116 @@ def kind(value: Any) -> str | None:
     return _kind_of(cls)
 
 
+def _is_module(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch.nn"), "Module", ()))
+
+
+def _is_record(value: Any) -> bool:
+    return hasattr(type(value), "__dataclass_fields__") or isinstance(value, SimpleNamespace)
+
+
+def _fields(record: Any) -> list[str]:
+    return list(getattr(record, "__dataclass_fields__", None) or vars(record))
+
+
 def leaves(tree: Any) -> Iterator[Any]:
-    if isinstance(tree, (dict, list, tuple)):
-        for branch in tree.values() if isinstance(tree, dict) else tree:
-            yield from leaves(branch)
+    """A dict's come in the order of its keys, so that two dicts can be compared."""
+    branches: Iterable[Any]
+    if isinstance(tree, (list, tuple)):
+        branches = tree
+    elif isinstance(tree, dict):
+        branches = [tree[key] for key in sorted(tree, key=str)]
+    elif _is_module(tree):
+        branches = [*tree.parameters(), *tree.buffers()]
+    elif _is_record(tree):
+        branches = [getattr(tree, name, None) for name in _fields(tree)]
     else:
         yield tree
+        return
+    for branch in branches:
+        yield from leaves(branch)
 
 
 def arrays(tree: Any) -> list[Any]:
     return [leaf for leaf in leaves(tree) if kind(leaf)]
 
 
+def _is_value(leaf: Any) -> bool:
+    plain = (numbers.Number, str, bytes, bytearray, set, frozenset)
+    return (
+        isinstance(leaf, plain)
+        or (hasattr(type(leaf), "shape") and hasattr(leaf, "dtype"))
+        or bool(kind(leaf))
+    )
+
+
 def values(tree: Any) -> list[Any]:
     """What can be compared, which leaves out None and such handles as Triton returns."""
-    plain = (numbers.Number, str, bytes, bytearray, set, frozenset)
-    return [
-        leaf
-        for leaf in leaves(tree)
-        if hasattr(leaf, "dtype") and hasattr(leaf, "shape") or isinstance(leaf, plain)
-    ]
+    return list(filter(_is_value, leaves(tree)))
 
 
-def convert(tree: Any, change: Callable[[Any], Any], done: dict[int, Any] | None = None) -> Any:
+def opaque(tree: Any) -> list[str]:
+    """The types of the rest."""
+    return sorted({type(x).__name__ for x in leaves(tree) if x is not None and not _is_value(x)})
+
+
+def convert(
+    tree: Any, change: Callable[[Any], Any], of_module: Callable[[Any], Any] | None = None
+) -> Any:
     """A copy of the containers, with each array changed. One that stands twice stays one."""
-    done = {} if done is None else done
-    if kind(tree):
-        if id(tree) not in done:
-            done[id(tree)] = change(tree)
-        return done[id(tree)]
-    if type(tree) is dict:
-        return {key: convert(branch, change, done) for key, branch in tree.items()}
-    if type(tree) in (list, tuple):
-        return type(tree)(convert(branch, change, done) for branch in tree)
-    if isinstance(tree, tuple) and hasattr(tree, "_make"):
-        return tree._make(convert(branch, change, done) for branch in tree)
-    return copy.copy(tree) if isinstance(tree, (bytearray, set)) else tree
+    done: dict[int, Any] = {}
+
+    def visit(node: Any) -> Any:
+        if kind(node) or (of_module and _is_module(node)):
+            if id(node) not in done:
+                done[id(node)] = (change if kind(node) else of_module or change)(node)
+            return done[id(node)]
+        if type(node) in (list, tuple):
+            return type(node)(map(visit, node))
+        if isinstance(node, tuple) and hasattr(node, "_make"):
+            return node._make(map(visit, node))
+        if not (isinstance(node, (dict, bytearray, set)) or _is_record(node)):
+            return node
+        twin: Any = copy.copy(node)
+        if isinstance(node, dict):
+            for key, branch in node.items():
+                twin[key] = visit(branch)
+        elif _is_record(node):
+            for name in _fields(node):
+                object.__setattr__(twin, name, visit(getattr(node, name, None)))
+        return twin
+
+    try:
+        return visit(tree)
+    finally:
+        # `visit` refers to itself, and would keep the arrays until the next collection.
+        done.clear()
 
 
-def _float_facts(array: Any) -> tuple[str | None, float] | None:
-    name = str(array.dtype)
-    return next((facts for part, facts in _FLOATS.items() if part in name), None)
+def duplicate(tree: Any) -> Any:
+    return convert(tree, clone, copy.deepcopy)
+
+
+def without_history(array: Any) -> Any:
+    return array.detach() if kind(array) == "torch" else array
+
+
+def name_of_float(dtype: Any) -> str | None:
+    return next((name for part, name in _FLOATS.items() if part in str(dtype)), None)
+
+
+def float_name(array: Any) -> str | None:
+    return name_of_float(array.dtype)
 
 
 def is_float(array: Any) -> bool:
-    return _float_facts(array) is not None
+    return float_name(array) is not None
 
 
-def coarsest(tree: Any) -> tuple[str | None, float] | None:
-    """The ceiling and the tolerance of the least precise floating type there."""
-    return max(filter(None, map(_float_facts, arrays(tree))), key=lambda f: f[1], default=None)
+def coarsest(tree: Any) -> str | None:
+    """The least precise floating type there."""
+    found = set(map(float_name, arrays(tree)))
+    return next((name for name in _FLOATS.values() if name in found), None)
 
 
 def gpu_of(array: Any) -> int | None:
@@ -141,77 +202,3 @@ def spoil(array: Any) -> Any:
     elif kind(array) != "jax" and array.ndim:
         array[(slice(None),) * array.ndim] = poison
     return array
-
-
-def _side_by_side(got: Any, want: Any, wide: bool = False) -> tuple[Any, Any, Any]:
-    """Both in one framework, on the GPU where that is easy, and that framework. JAX may not have
-    the `wide` types."""
-    if kind(got) == kind(want) == "torch":
-        got, want = got.detach().to_dense(), want.detach().to_dense()
-        return got, want.to(got.device), sys.modules["torch"]
-    if kind(got) == kind(want) == "cupy":
-        return got, want, sys.modules["cupy"]
-    if kind(got) == kind(want) == "jax" and is_float(got) and is_float(want) and not wide:
-        return got, want, sys.modules["jax.numpy"]
-    return to_host(got), to_host(want), importlib.import_module("numpy")
-
-
-def _widen(array: Any, xp: Any, wide: bool) -> Any:
-    names = ("complex64", "complex128") if "complex" in str(array.dtype) else ("float32", "float64")
-    dtype = getattr(xp, names[wide])
-    return (array.to(dtype) if kind(array) == "torch" else array.astype(dtype)).reshape(-1)
-
-
-def same(a: Any, b: Any) -> bool:
-    """Whether a value is as it was."""
-    if not (kind(a) and kind(b)):
-        return bool(a == b or (a != a and b != b))
-    a, b, _ = _side_by_side(a, b)
-    return tuple(a.shape) == tuple(b.shape) and bool(((a == b) | ((a != a) & (b != b))).all())
-
-
-def _typical_size(sizes: Any) -> float:
-    """Of the elements. Neither zeros nor a mask's huge values may decide it."""
-    sample = sizes[:: len(sizes) // 2048 | 1].tolist()
-    usable = sorted(size for size in sample if 0 < size < math.inf)
-    return min(3 * usable[len(usable) // 4], sum(usable) / len(usable)) if usable else 0.0
-
-
-def _scalars_differ(got: Any, want: Any, rtol: float, atol: float | None) -> str | None:
-    inexact = isinstance(got, (float, complex)) and isinstance(want, numbers.Complex)
-    if same(got, want) or (
-        inexact and abs(got - want) <= (atol or 0) + rtol * abs(want) < math.inf
-    ):
-        return None
-    return f"it is {got!r:.60}, and the reference gives {want!r:.60}"
-
-
-def difference(got: Any, want: Any, rtol: float, atol: float | None) -> str | None:
-    """How a value differs from the right one, if it does. Whole numbers must be exact unless `atol`
-    is given, and without it an element may be off by `rtol` of itself and of a typical one."""
-    if not hasattr(got, "shape") and not hasattr(want, "shape"):
-        return _scalars_differ(got, want, rtol, atol)
-    got, want, xp = _side_by_side(got, want, wide=rtol < 1e-6)
-    if tuple(got.shape) != tuple(want.shape):
-        return f"its shape is {tuple(got.shape)}, and the reference's {tuple(want.shape)}"
-    got, want = got.reshape(-1), want.reshape(-1)
-    if is_float(got) or is_float(want) or atol is not None:
-        wide = not (is_float(got) and is_float(want)) or rtol < 1e-6
-        got, want = _widen(got, xp, wide), _widen(want, xp, wide)
-        if len(want) and not bool((want == want).any()):
-            return "the reference gives nothing but NaN, which proves nothing"
-        floor = rtol * _typical_size(abs(want)) if atol is None else atol
-        both = xp.isfinite(want) & xp.isfinite(got)
-        error = abs(xp.where(both, got, 0) - xp.where(both, want, 0))
-        near = both & (error <= floor + rtol * xp.where(both, abs(want), 0))
-        wrong = ~(near | (got == want) | ((got != got) & (want != want)))
-        allowed = f" by more than rtol={rtol:g} and atol={floor:.3g}"
-    else:
-        wrong, allowed = got != want, ""
-    if not (count := int(wrong.sum())):
-        return None
-    at = int((wrong * 1).argmax())
-    return (
-        f"{count} of {len(want)} elements differ{allowed}; element {at} is {got[at].item():.6g}, "
-        f"and the reference gives {want[at].item():.6g}"
-    )

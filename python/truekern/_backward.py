@@ -35,6 +35,7 @@ class TorchBackward:
         self.torch, self.function, self.inputs = sys.modules["torch"], function, inputs
         self.arguments = _differentiable(inputs)
         self.keeps_graph = True
+        self.compared: int | None = None  # how many gradients the reference has too
         self.forward()
         if not self.outputs:
             raise InputError("backward=True needs an output that requires a gradient")
@@ -47,6 +48,12 @@ class TorchBackward:
             # Compiled functions may give their saved tensors away.
             self.keeps_graph = False
             self.forward()
+            try:
+                self()
+            except RuntimeError as error:
+                raise InputError(
+                    f"torch.autograd.grad refuses this backward pass: {error}"
+                ) from None
 
     def forward(self) -> None:
         # An older graph would tie the new one to the stream that it was made on.
@@ -59,22 +66,27 @@ class TorchBackward:
         gradients = self.torch.autograd.grad(
             self.outputs, self.leaves, self.seeds, retain_graph=self.keeps_graph, allow_unused=True
         )
-        return gradients[: len(self.arguments)] or gradients
+        return gradients[: self.compared]
 
     def through(self, reference: Callable[..., Any] | None) -> Callable[..., Any] | None:
-        """The arguments' gradients by way of the reference, if it has any."""
-        if not reference or not self.arguments:
+        """The same gradients by way of the reference: the weights' too, if it uses the same."""
+        if not reference:
             return None
         with self.torch.enable_grad():
-            if not _differentiable(apply(reference, _arrays.convert(self.inputs, _arrays.clone))):
-                return None
+            outputs = _differentiable(apply(reference, _arrays.duplicate(self.inputs)))
+        weights = self.leaves[len(self.arguments) :]
+        if not set(map(id, weights)) <= set(map(id, _parameters(outputs, []))):
+            weights = []
+        if not outputs or not self.arguments + weights:
+            return None
+        self.compared = len(self.arguments + weights)
 
         def gradients(*positional: Any, **keywords: Any) -> Any:
             with self.torch.enable_grad():
                 outputs = _differentiable(reference(*positional, **keywords))
             seeds = [seed.to(output) for seed, output in zip(self.seeds, outputs, strict=False)]
-            arguments = _differentiable([positional, keywords])
-            return self.torch.autograd.grad(outputs, arguments, seeds, allow_unused=True)
+            arguments = _differentiable({**dict(enumerate(positional)), **keywords})
+            return self.torch.autograd.grad(outputs, arguments + weights, seeds, allow_unused=True)
 
         return gradients
 

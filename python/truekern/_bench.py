@@ -17,28 +17,15 @@ from ._call import Call, Inputs, apply, wants_arguments
 from ._case import Case
 from ._fresh import Fresh
 from ._native import InputError, MeasurementWarning
-from ._results import Results, in_python_terms, topic
+from ._results import GRAVE, Results, in_python_terms, topic
 from ._verify import Verifier
 
 Function = Callable[..., Any]
 Amount = float | Callable[..., float] | None
 
-# Whoever reads only the number must hear of these.
-_GRAVE = {
-    "wrong-output",
-    "no-gpu-work",
-    "unseen-work",
-    "late-work",
-    "other-device",
-    "varying-kernels",
-    "graph-differs",
-    "impossible-rate",
-    "unaudited",
-}
-
 
 def raise_warnings(results: Results, muted: Collection[str] = (), depth: int = 3) -> None:
-    said = {(r.name, w): None for r in results for w in r.warnings if topic(w) in _GRAVE}
+    said = {(r.name, w): None for r in results for w in r.warnings if topic(w) in GRAVE}
     for name, warning in said:
         if topic(warning) not in muted:
             warnings.warn(
@@ -142,6 +129,8 @@ def _check_options(
                 f"bench takes a callable, not a {type(function).__name__}: write "
                 "bench(f, x) or bench(lambda: f(x)), not bench(f(x))"
             )
+    if "" not in functions and "fn" in (given["sweep"] or ()):
+        raise InputError("a sweep cannot be named fn, which tells the callables apart")
     if given["args"] and given["inputs"]:
         raise InputError("give the arguments either after the callable or by inputs=")
     for key in ("rtol", "atol"):
@@ -168,11 +157,11 @@ def bench(
     reference: Function | None = None,
     rtol: float | None = None,
     atol: float | None = None,
-    writes: Collection[int | str] | None = None,
+    writes: Collection[int | str] | int | str | None = None,
     strict: bool = False,
     flops: Amount = None,
     bytes: Amount = None,
-    dtype: str | None = None,
+    dtype: Any = None,
     name: str | None = None,
     params: Mapping[str, Any] | None = None,
     device: Any = None,
@@ -220,6 +209,7 @@ def bench(
         strict,
         backward,
         args=args,
+        sweep=sweep,
         inputs=inputs,
         reference=reference,
         rtol=rtol,
@@ -229,29 +219,38 @@ def bench(
     where = None if device is None else f"cuda:{device}" if isinstance(device, int) else str(device)
     parts = []
 
-    def measure(case: Case, right: Function | None, labels: dict[str, Any], **work: Any) -> None:
+    declared = [writes] if isinstance(writes, (int, str)) else list(writes or ())
+
+    def measure(
+        case: Case,
+        right: Function | None,
+        written: list[int | str],
+        labels: dict[str, Any],
+        **work: Any,
+    ) -> None:
         if right or strict:
-            case.verifier = Verifier(case.call, right, rtol, atol, writes if work else (), strict)
+            case.verifier = Verifier(case.call, right, rtol, atol, written, strict)
         case.stream, case.reads_memory = stream, True
         document = case.measure(title, where, how, dtype=dtype, **work)
         for result in document["results"]:
             result["params"] = {_text(key): _scalar(value) for key, value in labels.items()}
         parts.append(Results._of(document))
 
-    with _engine.turn():
-        for point, (label, function) in itertools.product(_points(sweep), functions.items()):
-            gather = functools.partial(_gather, args, kwargs or {}, inputs, point)
-            labels = {**(params or {}), **point, **({"fn": label} if label else {})}
-            work = {
-                k: v(**point) if callable(v) else v for k, v in (("flops", flops), ("bytes", bytes))
-            }
-            case = _case_of(function, gather(), setup)
-            if strict:
-                case.fresh = Fresh(case.call.inputs, gather if inputs else None)
-            measure(case, reference, labels | ({"pass": "forward"} if backward else {}), **work)
-            if backward:
-                measure(*_backward_of(case, function, reference), labels | {"pass": "backward"})
-            del case
+    for point, (label, function) in itertools.product(_points(sweep), functions.items()):
+        gather = functools.partial(_gather, args, kwargs or {}, inputs, point)
+        labels = {**(params or {}), **point, **({"fn": label} if isinstance(fn, Mapping) else {})}
+        work = {
+            k: v(**point) if callable(v) else v for k, v in (("flops", flops), ("bytes", bytes))
+        }
+        case = _case_of(function, gather(), setup)
+        if strict:
+            case.fresh = Fresh(case.call.inputs, gather if inputs else None)
+        measure(
+            case, reference, declared, labels | ({"pass": "forward"} if backward else {}), **work
+        )
+        if backward:
+            measure(*_backward_of(case, function, reference), [], labels | {"pass": "backward"})
+        del case
     results = Results.join(parts)
     raise_warnings(results, muted=() if cupti else {"unaudited"})
     return results

@@ -36,6 +36,8 @@ class Case:
             self._settle()
             self.call.output = None
             self.call.give(self.fresh.next())
+            if self.verifier:
+                self.verifier.spoil_outputs()
         if self.user_setup:
             self.user_setup()
         if self.verifier:
@@ -61,14 +63,19 @@ class Case:
     def _spoil(self) -> None:
         assert self.verifier
         self._settle()
-        self.verifier.spoil()
+        self.verifier.spoil_outputs()
+        # A graph that the library captured goes on writing to the outputs of that capture.
+        if self.stream is None:
+            self.verifier.spoil_free_memory()
 
     def _first_call(self, device: str | None) -> int:
         """It is made here, since it shows where the work runs. Returns its time."""
         self.device = _engine.Device.get(device or _streams.likely_device(self.call.inputs))
         self._set_up()
         if self.verifier:
-            self.verifier.prepare()
+            self.verifier.find_pure_outputs()
+            if not self.user_setup:
+                self.verifier.spoil_outputs()
         self.device.wait()
         start_ns = time.perf_counter_ns()
         self.call.once()
@@ -81,9 +88,7 @@ class Case:
         self.device = _engine.Device.get(device or _streams.likely_device(data))
         self.device.wait()
         if self.verifier:
-            self.verifier.verify(first=True)
-            restored = self.user_setup or self.fresh or self.verifier.only_writes
-            self.verifier.may_accumulate = bool(self.verifier.written) and not restored
+            self.verifier.verify_first(bool(self.user_setup or self.fresh))
         return first_ns
 
     def _prepare_capture(self) -> None:
@@ -108,20 +113,24 @@ class Case:
                 }
             if self.is_jax:
                 call.function = functools.partial(_blocking, call.function)
-        captures = launcher if self.stream is None else None
-        return _engine.run(
-            self.device,
-            _engine.bench_opts(**how),
-            self._strict_call if self.fresh else call.once,
-            call.many,
-            setup=self._set_up if has_setup else None,
-            poison=self._spoil if self.verifier else None,
-            check=self._check if self.verifier else None,
-            capture=captures.capture if captures else None,
-            replay=captures.replay if captures else None,
-            stream=launcher.stream if launcher else None,
-            **plain,
-        )
+        captures = launcher if launcher and launcher.captures else None
+        try:
+            return _engine.run(
+                self.device,
+                _engine.bench_opts(**how),
+                self._strict_call if self.fresh else call.once,
+                call.many,
+                setup=self._set_up if has_setup else None,
+                poison=self._spoil if self.verifier else None,
+                check=self._check if self.verifier else None,
+                capture=captures.capture if captures else None,
+                replay=captures.replay if captures else None,
+                stream=launcher.stream if launcher else None,
+                **plain,
+            )
+        finally:
+            if launcher:
+                launcher.release()
 
     def _framework_memory(self) -> dict[str, int]:
         cuda = _streams.torch_cuda()
@@ -136,15 +145,18 @@ class Case:
         peak = cuda.max_memory_allocated(self.device.name)
         return {"framework_peak_bytes": peak, "framework_call_bytes": peak - before} if peak else {}
 
-    def _work(self, flops: float | None, bytes: float | None, dtype: str | None) -> dict[str, Any]:
-        facts = _arrays.coarsest(self.call.inputs) or _arrays.coarsest(self.call.output)
-        ceiling = dtype or (facts[0] if facts else "fp32")
-        # There is no ceiling for fp8, and no other may stand in for it.
+    def _work(self, flops: float | None, bytes: float | None, dtype: Any) -> dict[str, Any]:
+        data = [self.call.inputs, self.call.output]
+        found = _arrays.coarsest(data) if _arrays.arrays(data) else "fp32"
+        ceiling = _arrays.name_of_float(dtype) or str(dtype) if dtype else found
+        # There is no ceiling for fp8 or integers, and no other may stand in for one.
+        ceiling = None if ceiling == "fp8" else ceiling
         self.uncounted_flops = None if ceiling else flops
         return {
             "flops": (flops or 0) if ceiling else 0,
             "bytes": bytes or 0,
-            "dtype": ceiling and ceiling.encode(),
+            # Left unsaid, fp32 may turn out to be TF32.
+            "dtype": ceiling.encode() if ceiling and (dtype or ceiling != "fp32") else None,
         }
 
     def measure(
@@ -154,7 +166,7 @@ class Case:
         how: dict[str, Any],
         flops: float | None = None,
         bytes: float | None = None,
-        dtype: str | None = None,
+        dtype: Any = None,
     ) -> Document:
         """`how` are the options of _engine.bench_opts."""
         if (cuda := _streams.torch_cuda()) and cuda.is_current_stream_capturing():

@@ -145,13 +145,12 @@ class Device:
         _native.call("tkn_device_wait", self.handle)
 
 
-_lock = threading.RLock()
-_running = False
+_measuring = threading.Lock()
 
 
 def _forget_in_child() -> None:
-    global _lock, _running
-    _lock, _running = threading.RLock(), False
+    global _measuring
+    _measuring = threading.Lock()
     Device._open.clear()
 
 
@@ -159,14 +158,17 @@ os.register_at_fork(after_in_child=_forget_in_child)
 
 
 @contextmanager
-def turn() -> Iterator[None]:
-    """One thread measures at a time. A callable may measure in its first call, as autotuners do."""
-    with _lock:
-        if _running:
-            raise _native.InputError(
-                "the timed call itself measures with truekern each time; let it tune once"
-            )
+def _alone() -> Iterator[None]:
+    """Waiting could deadlock, since a timed backward pass runs on a thread of its own."""
+    if not _measuring.acquire(blocking=False):
+        raise _native.InputError(
+            "a measurement is running already: in another thread, or because the timed call "
+            "itself measures each time. It may do so only in its first call, as autotuners do"
+        )
+    try:
         yield
+    finally:
+        _measuring.release()
 
 
 class _Callbacks:
@@ -202,7 +204,6 @@ class _Callbacks:
     def relaying(self) -> Iterator[None]:
         """A signal's handler mostly runs as a callback is entered, before any `try`, and ctypes
         would only print what it raises."""
-        global _running
         before = sys.unraisablehook
 
         def catch(event: Any) -> None:
@@ -214,13 +215,13 @@ class _Callbacks:
                 before(event)
 
         try:
-            sys.unraisablehook, _running = catch, True
+            sys.unraisablehook = catch
             yield
         except (_native.Error, MemoryError):
             if not self.error:
                 raise
         finally:
-            sys.unraisablehook, _running = before, False
+            sys.unraisablehook = before
             self.ours.clear()
         if self.error:
             error, self.error = self.error, None
@@ -261,7 +262,7 @@ def run(
     _native.call("tkn_workload_create", device.handle, byref(what), byref(workload))
     with native_results("tkn_results_create") as results:
         try:
-            with callbacks.relaying():
+            with _alone(), callbacks.relaying():
                 _native.call("tkn_bench_run", workload, byref(how), results)
         finally:
             _native.function("tkn_workload_close", None, c_void_p)(workload)

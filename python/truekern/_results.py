@@ -20,6 +20,20 @@ _FORMATS = {"text": 0, "json": 1, "csv": 2, "markdown": 3, "gbench": 4}
 _SUFFIXES = {".txt": "text", ".json": "json", ".csv": "csv", ".md": "markdown"}
 
 
+# Whoever reads only the number must hear of these.
+GRAVE = {
+    "wrong-output",
+    "no-gpu-work",
+    "unseen-work",
+    "late-work",
+    "other-device",
+    "varying-kernels",
+    "graph-differs",
+    "impossible-rate",
+    "unaudited",
+}
+
+
 def topic(warning: str) -> str:
     return warning.partition(":")[0]
 
@@ -83,6 +97,11 @@ class Result(_Fields):
     def topics(self) -> set[str]:
         """What its warnings are about, such as "hidden-sync"."""
         return set(map(topic, self.warnings))
+
+    @property
+    def sound(self) -> bool:
+        """It has a time, and no warning that puts that time in doubt."""
+        return self.median_ns is not None and not self.topics & GRAVE
 
     def quantiles_ns(self, shares: Iterable[float]) -> list[float]:
         """The times that these shares of the samples, from 0 to 1, stay within."""

@@ -43,7 +43,7 @@ def _handle_of(stream: Any) -> int:
     if hasattr(stream, "__cuda_stream__"):
         protocol = stream.__cuda_stream__
         return int((protocol() if callable(protocol) else protocol)[1])
-    for name in ("cuda_stream", "ptr", "handle", "value"):
+    for name in ("ptr", "handle", "value"):
         stream = getattr(stream, name, stream)
     try:
         return int(stream or 0)
@@ -55,6 +55,7 @@ class Launcher:
     """For a framework that does not let us choose its stream."""
 
     stream: int | None = None
+    captures = True  # else the library does, from `stream`
 
     def __init__(self, call: Call, ordinal: int, prepare: Callable[[], object]) -> None:
         """`prepare` runs on the stream of a capture, just before it."""
@@ -62,8 +63,11 @@ class Launcher:
         self.graph: Any = None
         self.output: Any = None
 
-    def capture(self, calls: int) -> tuple[bool, str]:
+    def release(self) -> None:
         self.graph = self.output = self.call.output = None
+
+    def capture(self, calls: int) -> tuple[bool, str]:
+        self.release()
         try:
             self.graph = self._capture(calls)
         except Exception as error:
@@ -97,9 +101,12 @@ def _torch_side_stream(ordinal: int) -> Any:
 class TorchLauncher(Launcher):
     """PyTorch must capture by itself, to give the graph memory and random numbers of its own."""
 
-    def __init__(self, call: Call, ordinal: int, prepare: Callable[[], object]) -> None:
+    def __init__(self, call: Call, ordinal: int, prepare: Callable[[], object], named: Any) -> None:
         super().__init__(call, ordinal, prepare)
-        self.stream = torch_cuda().current_stream(ordinal).cuda_stream or _LEGACY
+        self.own = named if named is not None else torch_cuda().current_stream(ordinal)
+        self.stream = self.own.cuda_stream or _LEGACY
+        is_side = named is not None and self.stream != _LEGACY
+        self.side = named if is_side else _torch_side_stream(ordinal)
 
     @contextmanager
     def _capturing(self) -> Iterator[Any]:
@@ -131,7 +138,7 @@ class TorchLauncher(Launcher):
     def _capture(self, calls: int) -> Any:
         cuda = torch_cuda()
         cuda.synchronize(self.ordinal)
-        with cuda.stream(_torch_side_stream(self.ordinal)):
+        with cuda.stream(self.side):
             self._warm_up()
             cuda.synchronize(self.ordinal)
             with warnings.catch_warnings(record=True) as said:
@@ -143,7 +150,8 @@ class TorchLauncher(Launcher):
         return graph
 
     def _launch(self) -> None:
-        self.graph.replay()
+        with torch_cuda().stream(self.own):
+            self.graph.replay()
 
 
 class CupyLauncher(Launcher):
@@ -174,12 +182,14 @@ class CupyLauncher(Launcher):
 def launcher(call: Call, ordinal: int, prepare: Callable[[], object], stream: Any) -> Launcher:
     """By the arrays that went in and came out, else by what the process uses."""
     kinds = {_arrays.kind(a) for a in _arrays.arrays([call.inputs, call.output])} - {"numpy"}
+    if hasattr(stream, "cuda_stream"):
+        return TorchLauncher(call, ordinal, prepare, stream)
     if stream is not None:
         plain = Launcher(call, ordinal, prepare)
-        plain.stream = _handle_of(stream) or _LEGACY
+        plain.stream, plain.captures = _handle_of(stream) or _LEGACY, False
         return plain
     if torch_cuda() and ("torch" in kinds or not kinds):
-        return TorchLauncher(call, ordinal, prepare)
+        return TorchLauncher(call, ordinal, prepare, None)
     if "cupy" in kinds or (not kinds and "cupy" in sys.modules):
         return CupyLauncher(call, ordinal, prepare)
     return Launcher(call, ordinal, prepare)

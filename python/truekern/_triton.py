@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from . import _engine
 from ._bench import name_of, raise_warnings
 from ._call import Call
 from ._case import Case
@@ -33,9 +32,8 @@ def _time(
             tensor.grad = None
         return fn()
 
-    with _engine.turn():
-        case = Case(Call(without_gradients if tensors else fn, {}), None)
-        results = Results._of(case.measure(name_of(fn), None, how | {"ceilings": False}))
+    case = Case(Call(without_gradients if tensors else fn, {}), None)
+    results = Results._of(case.measure(name_of(fn), None, how | {"ceilings": False}))
     (result,) = results
     if not result.samples_ns:
         raise Error(f"there is no time to give: {' '.join(result.warnings)}")

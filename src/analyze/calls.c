@@ -79,22 +79,34 @@ static int32_t distance(uint64_t correlation, uint64_t from)
     return (int32_t)(correlation - from);
 }
 
-/* Frameworks' own threads wait for the GPU without holding the call up. */
+static bool is_within(const call *self, uint64_t correlation)
+{
+    const uint64_t *of_markers = self->trace->activities.correlation;
+    return distance(correlation, of_markers[self->begin]) >= 0 &&
+           distance(correlation, of_markers[self->end]) < 0;
+}
+
+/* The caller does, for its marker, and so does autograd's thread. A framework's other threads wait
+ * for the GPU without holding the call up. */
+static bool launches(const call *self, uint32_t thread)
+{
+    const tkn_span_table *api = &self->trace->calls;
+    for (size_t i = 0; i < api->count; i++)
+        if (api->thread[i] == thread && is_within(self, api->correlation[i]) &&
+            tkn_api_classify(tkn_trace_name(self->trace, api->name[i])) == TKN_API_LAUNCH)
+            return true;
+    return false;
+}
+
 static void note_api_calls(call *self)
 {
     const tkn_span_table *api = &self->trace->calls;
-    const uint64_t *correlation = self->trace->activities.correlation;
-    uint32_t caller = 0;
-    for (size_t i = 0; i < api->count; i++)
-        if (api->correlation[i] == correlation[self->begin])
-            caller = api->thread[i];
     for (size_t i = 0; i < api->count; i++) {
-        if (distance(api->correlation[i], correlation[self->begin]) <= 0 ||
-            distance(api->correlation[i], correlation[self->end]) >= 0)
+        if (!is_within(self, api->correlation[i]))
             continue;
         const char *name = tkn_trace_name(self->trace, api->name[i]);
         const tkn_api_class class = tkn_api_classify(name);
-        if (class == TKN_API_SYNC && api->thread[i] == caller)
+        if (class == TKN_API_SYNC && !self->shows[TKN_HABIT_SYNC] && launches(self, api->thread[i]))
             note(self, TKN_HABIT_SYNC, api->name[i]);
         else if (class == TKN_API_ALLOC && !strstr(name, "Async"))
             note(self, TKN_HABIT_ALLOCATION, api->name[i]);

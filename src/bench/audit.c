@@ -153,7 +153,7 @@ static void audit_rates(tkn_result *result, const tkn_device *device)
             "impossible-rate: the %s are past what this card can do, so the call does less than is "
             "counted%s. Check that the grid covers the data, and the count itself.",
             uncached_share > 1.25 ? "bytes/s" : "FLOP/s",
-            uncached_share > 1.25 ? "" : ", or does it in a lower precision");
+            uncached_share > 1.25 ? "" : ", or does it in a lower precision than its dtype");
     else if (result->bytes_share > 1.02)
         tkn_result_explain(
             result,

@@ -1,6 +1,7 @@
 """truekern.bench on the CPU."""
 
 import csv
+import dataclasses
 import itertools
 import json
 import pickle
@@ -248,7 +249,7 @@ def test_strict_catches_one_wrong_call_among_the_timed():
     assert fails(
         lambda x: x + (next(calls) == 16), torch.rand(9), strict=True, reference=torch.clone
     )
-    assert next(calls) > 18
+    assert next(calls) > 16
 
 
 def test_strict_wants_inputs_unchanged_and_plain_tensors():
@@ -298,3 +299,123 @@ def test_gradients_are_checked_against_the_references():
     assert [r.check for r in results] == ["pass", "fail"]
     results = bench(lambda x: x * x, x, backward=True, reference=torch.square, setup=int)
     assert [r.check for r in results] == ["pass", "pass"]
+
+
+def test_a_tuner_on_another_thread_does_not_deadlock():
+    tuned = []
+
+    def function():
+        if not tuned:
+            (thread := threading.Thread(target=lambda: tuned.append(bench(int)))).start()
+            thread.join()
+
+    assert bench(function).sound
+
+
+@pytest.mark.parametrize("later", [torch.Tensor.zero_, lambda out: None])
+def test_an_output_argument_that_is_right_only_once(later):
+    calls = itertools.count()
+
+    def function(x, out):
+        later(out) if next(calls) else out.copy_(x + 1)
+
+    assert "later call" in fails(
+        function, torch.rand(9), torch.zeros(9), reference=lambda x, out: x + 1
+    )
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_whatever_the_reference_writes_is_compared(strict):
+    def right(x, out):
+        out.copy_(2 * x)
+        return x + 1
+
+    def run(function, judge=fails):
+        return judge(function, torch.rand(9), torch.zeros(9), reference=right, strict=strict)
+
+    assert "argument 1" in run(lambda x, out: x + 1)
+    assert "argument 1" in run(lambda x, out: [out.add_(2 * x), x + 1][1])
+    assert run(right, bench).check == "pass"
+
+
+def test_callables_that_share_an_output_buffer():
+    def double(x, out):
+        out.copy_(2 * x)
+
+    with pytest.warns(truekern.MeasurementWarning):
+        results = bench(
+            {0: double, 1: double, 2: lambda x, out: None},
+            torch.rand(9),
+            torch.zeros(9),
+            reference=double,
+        )
+    assert [(r.params["fn"], r.sound) for r in results] == [(0, True), (1, True), (2, False)]
+
+
+def test_dicts_dataclasses_and_modules():
+    x, record = torch.rand(9), dataclasses.make_dataclass("Record", ["y"], frozen=True)
+    right = lambda x: {"a": x + 1, "b": x * 2}  # noqa: E731
+    assert bench(lambda x: {"b": x * 2, "a": x + 1}, x, reference=right).check == "pass"
+    assert fails(lambda x: {"b": x + 1, "a": x * 2}, x, reference=right)
+    assert fails(lambda r: (1, record(r.y + 1)), record(x), reference=lambda r: (1, r))
+    assert (
+        "not compared: object"
+        in bench(lambda: (1, 2), reference=lambda: (1, object(), 2)).check_detail
+    )
+
+    def cheat(layer, x):
+        layer.weight.data.zero_()
+        return layer(x)
+
+    layer = torch.nn.Linear(9, 2)
+    assert "argument 0" in fails(cheat, layer, x, reference=lambda m, x: m(x), strict=True)
+
+
+def test_strict_varies_what_a_seeded_maker_repeats():
+    def make():
+        return torch.rand(9, generator=torch.Generator().manual_seed(0))
+
+    kept = {}
+    assert fails(
+        lambda x: kept.setdefault(0, x + 1), inputs=make, strict=True, reference=lambda x: x + 1
+    )
+
+
+@pytest.mark.parametrize(
+    "x",
+    [torch.rand(9, 1).expand(9, 4), torch.rand(99)[1::2], torch.rand(3, 4).T, torch.tensor(2.0)],
+)
+def test_strict_keeps_strides_and_alignment(x):
+    def function(y):
+        assert (y.stride(), y.data_ptr() % 64) == (x.stride(), x.data_ptr() % 64)
+        return y * 2
+
+    assert bench(function, x, strict=True, reference=lambda y: y + y).check == "pass"
+
+
+def test_a_loose_input_does_not_loosen_everything():
+    x, scale = torch.rand(99), torch.ones(1).bfloat16()
+    assert fails(lambda x, s: x * 1.01, x, scale, reference=lambda x, s: x * s)
+    ranks = torch.arange(10_000, 10_099)
+    assert fails(lambda x: ranks + 100, x.bfloat16(), reference=lambda x: ranks, atol=1e-6)
+    assert fails(
+        lambda x: x.float() * 1.2, x.to(torch.float8_e4m3fn), reference=lambda x: x.float()
+    )
+
+
+def test_the_gradients_of_shared_weights_are_checked():
+    x, weight = torch.rand(9, requires_grad=True), torch.rand(9, requires_grad=True)
+    with pytest.warns(truekern.MeasurementWarning):
+        results = bench(
+            lambda x: x * weight.detach() + 0 * weight,
+            x,
+            backward=True,
+            reference=lambda x: x * weight,
+        )
+    assert [r.check for r in results] == ["pass", "fail"]
+
+
+def test_a_frameworks_dtype_and_work_with_no_ceiling():
+    assert bench(torch.relu, torch.rand(9), flops=9, dtype=torch.float32).flops == 9
+    whole = bench(torch.relu, torch.arange(9), flops=9, ceilings=True)
+    assert (whole.flops, whole.ceiling_flops_per_s) == (9, None)

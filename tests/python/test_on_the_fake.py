@@ -48,6 +48,11 @@ def test_every_mode_reads_as_it_does_from_the_command(fake):
     assert said == ""
 
 
+def test_outputs_outlive_the_librarys_own_capture():
+    results, _ = evaluate("bench(lambda: spin() or 7, reference=lambda: 7, mode='all')")
+    assert [result["check"] for result in results] == ["pass"] * 5
+
+
 def test_a_call_with_no_gpu_work_gets_the_cpus_time_unless_a_gpu_was_asked_for():
     nap = "lambda: ctypes.CDLL(None).nanosleep((ctypes.c_long * 2)(0, 30_000), None)"
     ((moved,), (stayed,)), said = evaluate(f"[bench({nap}), bench({nap}, device='cuda')]")

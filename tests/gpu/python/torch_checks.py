@@ -75,6 +75,30 @@ def test_the_users_current_stream_is_the_one_timed(a):
     assert not result.topics - NOISE
 
 
+def test_a_named_stream_in_every_mode(a):
+    side = torch.cuda.Stream()
+
+    def function(a):
+        with torch.cuda.stream(side):
+            return a @ a
+
+    results = truekern.bench(
+        function, a, stream=side, mode="all", reference=lambda a: a @ a, budget=0.1
+    )
+    assert all(r.sound and r.check == "pass" and not r.topics - NOISE for r in results)
+
+
+def test_a_wait_on_autograds_thread(a):
+    def function(a):
+        out = a * 2
+        out.register_hook(lambda gradient: gradient + 1)
+        out.register_hook(lambda gradient: torch.cuda.synchronize())
+        return out
+
+    forward, backward = truekern.bench(function, a.requires_grad_(), backward=True)
+    assert "hidden-sync" in backward.topics - forward.topics
+
+
 def test_a_graph_of_the_users_own(a):
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):

@@ -192,7 +192,8 @@ enum {
     TKN_BENCH_NO_CEILINGS = 1 << 1,  /**< Do not measure the device's ceilings. */
     TKN_BENCH_FIXED_WARMUP = 1 << 2, /**< Warm up for `warmup_calls` even when that is 0. */
     /** Use CUPTI though another tool holds its subscription. That tool must not be recording. */
-    TKN_BENCH_SHARE_CUPTI = 1 << 3
+    TKN_BENCH_SHARE_CUPTI = 1 << 3,
+    TKN_BENCH_NO_DETACH = 1 << 4 /**< Leave CUPTI attached, though the device is exclusive. */
 };
 
 typedef struct tkn_bench_opts {

@@ -14,11 +14,12 @@ from ctypes import byref, c_char_p, c_double, c_int, c_int64, c_size_t, c_uint64
 from typing import Any
 
 from . import _native, _rivals
+from ._profile import detach_cupti
 from ._results import Document, native_results, read_document
 
 MODES = ["kernel", "discrete", "continuous", "continuous-events", "graph", "all"]
 _L2 = ["cold", "warm"]
-_NO_CUPTI, _NO_CEILINGS, _FIXED_WARMUP, _SHARE_CUPTI = 1, 2, 4, 8
+_NO_CUPTI, _NO_CEILINGS, _FIXED_WARMUP, _SHARE_CUPTI, _NO_DETACH = 1, 2, 4, 8, 16
 
 _Call = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p)
 _Calls = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_uint64)
@@ -117,11 +118,11 @@ def bench_opts(
 class Device:
     """Each stays open, since its ceilings and its flush buffer serve later measurements."""
 
-    _open: dict[tuple[str, bool], Device] = {}
+    _open: dict[str, Device] = {}
 
-    def __init__(self, name: str, exclusive: bool) -> None:
+    def __init__(self, name: str) -> None:
         self.handle = c_void_p()
-        opts = _DeviceOpts(ctypes.sizeof(_DeviceOpts), exclusive)
+        opts = _DeviceOpts(ctypes.sizeof(_DeviceOpts), exclusive=True)
         _native.call("tkn_device_open", name.encode(), byref(opts), byref(self.handle))
         self.name: str = _native.function("tkn_device_name", c_char_p, c_void_p)(
             self.handle
@@ -130,16 +131,12 @@ class Device:
 
     @classmethod
     def get(cls, name: str) -> Device:
-        # NCCL's watchdog is in CUDA calls at any moment, and CUPTI cannot be detached under it.
-        distributed = sys.modules.get("torch.distributed")
-        exclusive = not getattr(distributed, "is_initialized", bool)()
-        if (name, exclusive) not in cls._open:
-            fresh = cls(name, exclusive)
-            known = cls._open.setdefault((fresh.name, exclusive), fresh)
-            cls._open[name, exclusive] = known
+        if name not in cls._open:
+            fresh = cls(name)
+            known = cls._open[name] = cls._open.setdefault(fresh.name, fresh)
             if known is not fresh:
                 _native.function("tkn_device_close", None, c_void_p)(fresh.handle)
-        return cls._open[name, exclusive]
+        return cls._open[name]
 
     def wait(self) -> None:
         _native.call("tkn_device_wait", self.handle)
@@ -228,6 +225,13 @@ class _Callbacks:
             raise error
 
 
+def _has_company() -> bool:
+    """Whether another thread may call CUDA, which makes a quick detach of CUPTI unsafe."""
+    distributed = sys.modules.get("torch.distributed")
+    is_distributed = getattr(distributed, "is_initialized", bool)()
+    return bool(threading.active_count() > 1 or "jax" in sys.modules or is_distributed)
+
+
 def run(
     device: Device,
     how: BenchOpts,
@@ -258,6 +262,8 @@ def run(
     how = BenchOpts.from_buffer_copy(how)
     rival = None if how.flags & _NO_CUPTI else _rivals.active()
     how.flags |= _NO_CUPTI * bool(rival) | _SHARE_CUPTI * _rivals.may_share()
+    listens = device.is_gpu and not how.flags & _NO_CUPTI and _has_company()
+    how.flags |= _NO_DETACH * listens
     workload = c_void_p()
     _native.call("tkn_workload_create", device.handle, byref(what), byref(workload))
     with native_results("tkn_results_create") as results:
@@ -266,6 +272,8 @@ def run(
                 _native.call("tkn_bench_run", workload, byref(how), results)
         finally:
             _native.function("tkn_workload_close", None, c_void_p)(workload)
+            if listens:
+                detach_cupti()
         document = read_document(results)
     for result in document["results"] if rival else []:
         reason = f"{rival} is using CUPTI"

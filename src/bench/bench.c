@@ -318,7 +318,10 @@ static tkn_status time_modes(run *self)
     const bool quiet = !tkn_findings_suspect_threads(&self->findings) &&
                        (status == TKN_OK ||
                         (status == TKN_ERROR_CALLBACK && tkn_device_sync(self->device) == TKN_OK));
-    tkn_capture_stop(self->capture, self->device->exclusive && quiet);
+    if (self->findings.has[TKN_HABIT_LATE])
+        tkn_recorder_note_race();
+    tkn_capture_stop(self->capture,
+                     self->device->exclusive && quiet && !(self->opts.flags & TKN_BENCH_NO_DETACH));
     return status;
 }
 

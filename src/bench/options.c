@@ -8,8 +8,8 @@ enum { MOST_SAMPLES = 10000000, MOST_LOOP_CALLS = 1000000 };
 
 static tkn_status check_ranges(const tkn_bench_opts *opts)
 {
-    const uint64_t flags =
-        TKN_BENCH_NO_CUPTI | TKN_BENCH_NO_CEILINGS | TKN_BENCH_FIXED_WARMUP | TKN_BENCH_SHARE_CUPTI;
+    const uint64_t flags = TKN_BENCH_NO_CUPTI | TKN_BENCH_NO_CEILINGS | TKN_BENCH_FIXED_WARMUP |
+                           TKN_BENCH_SHARE_CUPTI | TKN_BENCH_NO_DETACH;
     const int64_t day_ns = 86400 * TKN_SECOND;
     if ((unsigned)opts->mode > TKN_MODE_ALL || (unsigned)opts->l2 > TKN_L2_WARM ||
         (opts->flags & ~flags))

@@ -69,9 +69,10 @@ const char *tkn_recorder_detach(bool (*wait_for_gpus)(void))
         return NULL;
     const char *why = tkn_cupti.version < TKN_CUPTI_OLDEST_SAFE_DETACH
                           ? "before CUDA 12.6 it cannot be removed safely"
-                      : tkn_cupti.was_raced ? "another thread was calling CUDA as a region ended"
-                      : has_nccl_thread()   ? "NCCL's threads may call CUDA at any time"
-                                            : NULL;
+                      : tkn_cupti.was_raced
+                          ? "another thread was calling CUDA as a region or a benchmark ended"
+                      : has_nccl_thread() ? "NCCL's threads may call CUDA at any time"
+                                          : NULL;
     detaching_thread = tkn_inject_thread();
     listening++;
     calls_under_way = 0;

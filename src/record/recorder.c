@@ -279,6 +279,11 @@ void tkn_recorder_flush(void)
     flush(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
 }
 
+void tkn_recorder_note_race(void)
+{
+    tkn_cupti.was_raced = true;
+}
+
 void tkn_recorder_leave(tkn_recorder_client *client, bool detach)
 {
     pthread_mutex_lock(&control);

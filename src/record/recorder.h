@@ -103,6 +103,9 @@ bool tkn_recorder_drain(void);
 /* Delivers all records so far. Work that has not finished is counted as lost. */
 TKN_RECORDER_API void tkn_recorder_flush(void);
 
+/* Another thread may be calling CUDA as tracing ends, so CUPTI must never be detached. */
+TKN_RECORDER_API void tkn_recorder_note_race(void);
+
 /* The last client to leave frees CUPTI for other tools. With `detach` it also removes CUPTI's
  * hooks from the driver, which is safe only while no other thread is in a CUDA call. */
 TKN_RECORDER_API void tkn_recorder_leave(tkn_recorder_client *client, bool detach);

@@ -4,7 +4,6 @@
 #include <stdio.h>
 
 #include "base/clock.h"
-#include "record/cupti.h"
 #include "record/inject/events.h"
 #include "record/inject/inject.h"
 #include "record/inject/sampler.h"
@@ -168,7 +167,7 @@ static void take(void *user, const tkn_record *record)
     pthread_mutex_lock(&lock);
     if (record->kind == TKN_RECORD_CALL && region.closer && record->thread != region.closer &&
         record->end_ns >= region.close_ns)
-        tkn_cupti.was_raced = true;
+        tkn_recorder_note_race();
     if (record->kind == TKN_RECORD_LOST)
         region.lost += (uint64_t)record->amount;
     else if (record->device >= TKN_MOST_DEVICES)

@@ -167,6 +167,8 @@ def test_before_during_and_after_pytorchs_profiler(a):
         assert after.median_ns == approx(before.median_ns, rel=0.05)
         assert not after.topics - NOISE
         assert "hidden-sync" in truekern.bench(lambda: [a * 2, torch.cuda.synchronize()]).topics
+    test_a_graph_of_the_users_own(a)
+    assert truekern.bench(torch.mm, a, a, mode="graph").sound
     with pytest.warns(truekern.MeasurementWarning, match="unaudited"):
         during, times_us = profile(lambda: truekern.bench(torch.mm, a, a, samples=10))
     assert (during.timer, during.audit) == ("gated-events", "none")

@@ -44,7 +44,7 @@ test-sanitize:
 
 # These two need a GPU, and a python3 with what benchmarks/requirements.txt lists.
 peers: $(if $(PREBUILT),,all)
-	@python3 benchmarks/peers.py --build $(BUILD)
+	@PYTHONPATH=python TRUEKERN_BUILD=$(BUILD) python3 benchmarks/peers.py
 
 bench-overhead: $(if $(PREBUILT),,all)
 	@python3 benchmarks/overhead.py --build $(BUILD)

@@ -47,13 +47,16 @@ def test_numba(monkeypatch):
     def double(x, out):
         out[cuda.grid(1)] = 2 * x[cuda.grid(1)]
 
-    x, out = cuda.to_device(np.arange(COUNT, dtype="float32")), cuda.device_array(COUNT, "float32")
+    count = 1 << 20
+    x, out = cuda.to_device(np.arange(count, dtype="float32")), cuda.device_array(count, "float32")
     check = {"reference": lambda x, out: 2 * x.copy_to_host(), "budget": 0.1, "mode": "all"}
-    *eager, graph = truekern.bench(double[COUNT // 256, 256], x, out, writes=[1], **check)
+    *eager, graph = truekern.bench(double[count // 256, 256], x, out, writes=[1], **check)
     assert all(r.check == "pass" and r.median_ns and not r.topics - NOISE for r in eager)
     assert "stream=" in " ".join(graph.warnings)
     stream = cuda.stream()
-    results = truekern.bench(double[COUNT // 256, 256, stream], x, out, stream=stream, mode="all")
+    results = truekern.bench(
+        double[count // 256, 256, stream], x, out, stream=stream, mode="all", budget=0.1
+    )
     print(results)
     assert all(r.median_ns and not r.topics - NOISE for r in results)
 

@@ -2,7 +2,6 @@
  * CUPTI is started, and everything that heats the card comes after the samples. */
 #include <math.h>
 #include <nvtx3/nvToolsExt.h>
-#include <string.h>
 
 #include "base/clock.h"
 #include "bench/audit.h"
@@ -269,37 +268,6 @@ static tkn_status time_device(run *self)
     return self->capture ? watch(self) : TKN_OK;
 }
 
-/* Libraries use TF32 for fp32 data at their own choice, as PyTorch's convolutions and Triton do. */
-static tkn_dtype arithmetic_of(const run *self, tkn_result *result)
-{
-    const tkn_workload *workload = self->workload;
-    if (!self->device->gpu || !workload->callbacks.call || workload->callbacks.dtype)
-        return workload->dtype;
-    bool named = false;
-    for (size_t i = 0; i < json_array_size(result->kernels); i++)
-        named |= strstr(tkn_result_kernel_text(result, i, "name"), "tf32") != NULL;
-    const double rate = result->flops / fmin(result->device_ns, result->time.median) * TKN_SECOND;
-    if (!named && !(rate > 1.25 * tkn_ceiling_flops(self->device, TKN_FP32)))
-        return TKN_FP32;
-    tkn_result_explain(result,
-                       "FLOP/s: the ceiling is TF32's, since %s. Give the dtype to choose another.",
-                       named ? "the kernels compute in that" : "fp32 cannot go so fast");
-    return TKN_TF32;
-}
-
-static void add_rates(const run *self, tkn_result *result)
-{
-    const bool ceilings = !(self->opts.flags & TKN_BENCH_NO_CEILINGS);
-    result->flops_per_s = result->flops / result->time.median * TKN_SECOND;
-    result->bytes_per_s = result->bytes / result->time.median * TKN_SECOND;
-    if (ceilings && result->flops_per_s > 0)
-        result->ceiling_flops_per_s = tkn_ceiling_flops(self->device, arithmetic_of(self, result));
-    if (ceilings && result->bytes_per_s > 0)
-        result->ceiling_bytes_per_s = tkn_ceiling_bytes(self->device, self->workload->path);
-    result->flops_share = result->flops_per_s / result->ceiling_flops_per_s;
-    result->bytes_share = result->bytes_per_s / result->ceiling_bytes_per_s;
-}
-
 static tkn_status time_modes(run *self)
 {
     const bool on_gpu = self->device->gpu;
@@ -339,7 +307,7 @@ static tkn_status measure(run *self)
 static void conclude(run *self)
 {
     TKN_EACH (result, &self->modes.list) {
-        add_rates(self, *result);
+        tkn_ceilings_rate(self->workload, !(self->opts.flags & TKN_BENCH_NO_CEILINGS), *result);
         tkn_audit(*result, self->workload, &self->findings, self->no_cupti.data);
     }
     tkn_reconcile(&self->modes);

@@ -1,6 +1,7 @@
 #include "bench/ceilings.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "bench/pace.h"
@@ -41,7 +42,7 @@ static rates best_of(tkn_device *device, const char *format, ...)
     return best;
 }
 
-double tkn_ceiling_flops(tkn_device *device, tkn_dtype dtype)
+static double flops_ceiling(tkn_device *device, tkn_dtype dtype)
 {
     double *ceiling = &device->ceiling_flops_per_s[dtype];
     if (*ceiling != 0)
@@ -58,7 +59,7 @@ double tkn_ceiling_flops(tkn_device *device, tkn_dtype dtype)
     return *ceiling;
 }
 
-double tkn_ceiling_bytes(tkn_device *device, tkn_path path)
+static double bytes_ceiling(tkn_device *device, tkn_path path)
 {
     double *ceiling = &device->ceiling_bytes_per_s[path];
     if (*ceiling != 0)
@@ -74,4 +75,34 @@ double tkn_ceiling_bytes(tkn_device *device, tkn_path path)
     *ceiling = fmax(best_of(device, "copy bytes=%zu", bytes).bytes_per_s,
                     best_of(device, "add n=%zu dtype=fp64", bytes / sizeof(double)).bytes_per_s);
     return *ceiling;
+}
+
+/* Libraries use TF32 for fp32 data at their own choice, as PyTorch's convolutions and Triton do. */
+static tkn_dtype arithmetic_of(const tkn_workload *workload, tkn_result *result)
+{
+    if (!workload->device->gpu || !workload->callbacks.call || workload->callbacks.dtype)
+        return workload->dtype;
+    bool named = false;
+    for (size_t i = 0; i < json_array_size(result->kernels); i++)
+        named |= strstr(tkn_result_kernel_text(result, i, "name"), "tf32") != NULL;
+    const double rate = result->flops / fmin(result->device_ns, result->time.median) * TKN_SECOND;
+    if (!named && !(rate > 1.25 * flops_ceiling(workload->device, TKN_FP32)))
+        return TKN_FP32;
+    tkn_result_explain(result,
+                       "FLOP/s: the ceiling is TF32's, since %s. Give the dtype to choose another.",
+                       named ? "the kernels compute in that" : "fp32 cannot go so fast");
+    return TKN_TF32;
+}
+
+void tkn_ceilings_rate(const tkn_workload *workload, bool ceilings, tkn_result *result)
+{
+    result->flops_per_s = result->flops / result->time.median * TKN_SECOND;
+    result->bytes_per_s = result->bytes / result->time.median * TKN_SECOND;
+    if (ceilings && result->flops_per_s > 0)
+        result->ceiling_flops_per_s =
+            flops_ceiling(workload->device, arithmetic_of(workload, result));
+    if (ceilings && result->bytes_per_s > 0)
+        result->ceiling_bytes_per_s = bytes_ceiling(workload->device, workload->path);
+    result->flops_share = result->flops_per_s / result->ceiling_flops_per_s;
+    result->bytes_share = result->bytes_per_s / result->ceiling_bytes_per_s;
 }

@@ -1,8 +1,8 @@
-/* The best that this device does on large built-in work, measured once for each type and path. */
+/* A result's rates, beside the best that its device has been seen to do. */
 #pragma once
 
-#include "device/device.h"
+#include "ops/workload.h"
+#include "results/result.h"
 
-/* NaN when it cannot be measured, as without cuBLAS or free memory. */
-double tkn_ceiling_flops(tkn_device *device, tkn_dtype dtype);
-double tkn_ceiling_bytes(tkn_device *device, tkn_path path);
+/* Each ceiling is measured once for a device, when first needed, and is NaN when that fails. */
+void tkn_ceilings_rate(const tkn_workload *workload, bool ceilings, tkn_result *result);

@@ -14,7 +14,9 @@ import pytest
 import truekern
 
 _DEFAULT_OUTPUT = "truekern-results.json"
-_DOCUMENTS = pytest.StashKey[list[str]]()
+# Each test's results, until they are reported. Every pytest on the machine loads this module, so
+# it leaves alone what old ones lack, such as the stash.
+_unreported: dict[pytest.Item, list[str]] = {}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -42,7 +44,7 @@ def pytest_configure(config: pytest.Config) -> None:
 def truekern_bench(request: pytest.FixtureRequest) -> Callable[..., truekern.Results]:
     """`truekern.bench`, with its results named after the test, shown at the end and saved.
     A wrong output fails the test."""
-    documents = request.node.stash.setdefault(_DOCUMENTS, [])
+    documents = _unreported.setdefault(request.node, [])
     uses: Counter[str] = Counter()
 
     def bench(fn: Any, /, *args: Any, name: str | None = None, **options: Any) -> truekern.Results:
@@ -65,7 +67,7 @@ def truekern_bench(request: pytest.FixtureRequest) -> Callable[..., truekern.Res
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
     """A report's attributes are what reaches xdist's controller."""
     report = (yield).get_result()
-    if documents := item.stash.get(_DOCUMENTS, None):
+    if documents := _unreported.get(item):
         report.truekern = [item.session.items.index(item), documents.copy()]
         documents.clear()
 
@@ -81,6 +83,13 @@ class _Collector:
         self.found += [(place, document) for document in documents]
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        # A test that was interrupted has no report.
+        self.found += [
+            (session.items.index(item), document)
+            for item, documents in _unreported.items()
+            for document in documents
+        ]
+        _unreported.clear()
         if not self.found:
             return
         in_order = sorted(self.found, key=lambda found: found[0])

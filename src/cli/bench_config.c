@@ -48,6 +48,9 @@ static tkn_status translate(tkn_bench_settings *self)
                     "--cuda-l2-cache off");
     else if (flags->l2_cache)
         self->l2 = flags->l2_cache;
+    /* On the CPU a flush evicts Python and PyTorch too, which would pass for their cost. */
+    if (!self->l2 && strcmp(self->devices, "cpu") == 0)
+        self->l2 = TKN_L2_WARM;
     tkn_count *count = mode == TKN_MODE_CONTINUOUS ? &self->loop : &self->samples;
     if (flags->iterations.given && count->given)
         return clash("--iteration", count == &self->loop ? "--loop" : "--samples");
@@ -140,6 +143,10 @@ static tkn_status plan_batches(command *self)
         tkn_text_add(&self->batch_device, self->settings->devices);
     for (tkn_tool_id id = 0; id < TKN_TOOL_COUNT; id++) {
         const tkn_tool_settings *tool = &flags->tools[id];
+        if (!tool->wanted &&
+            (tool->program || tool->args_file || tool->warmup.given || tool->iterations.given))
+            tkn_cli_say("warning: a profiler's options have no effect without ",
+                        id == TKN_TOOL_NCU ? "--ncu" : "--nsys");
         if (!tool->wanted)
             continue;
         if (self->run.for_torch.count == 0 || self->plan.devices.count > 1)

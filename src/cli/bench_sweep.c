@@ -144,6 +144,9 @@ static int sweep(const tkn_bench_settings *self, const tkn_sweep *plan, tkn_meas
     const struct sigaction keep_results = {.sa_handler = on_signal};
     sigaction(SIGINT, &keep_results, NULL);
     sigaction(SIGTERM, &keep_results, NULL);
+    /* Under nohup a hang-up stays ignored. */
+    if (signal(SIGHUP, SIG_IGN) != SIG_IGN)
+        sigaction(SIGHUP, &keep_results, NULL);
     if (status == TKN_OK)
         status = measure(user, plan, results, &outcome);
     if (plan->progress && isatty(STDERR_FILENO))

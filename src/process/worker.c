@@ -18,6 +18,7 @@ static void become_worker(pid_t parent)
     if (getppid() != parent)
         _exit(EXIT_FAILURE);
     signal(SIGINT, SIG_IGN);
+    signal(SIGHUP, SIG_IGN);
     signal(SIGTERM, SIG_DFL);
     dup2(STDERR_FILENO, STDOUT_FILENO);
 }

@@ -101,3 +101,10 @@ def test_a_missing_python_or_profiler_is_found_before_anything_runs(cpu, tmp_pat
     (tmp_path / "args").write_text("--set 'full")
     assert "quote" in cpu.refusal(f"{line} --ncu --ncu-bin true --ncu-args-file {tmp_path}/args")
     assert not list(tmp_path.glob("run*"))
+
+
+def test_a_twin_follows_the_schema_and_the_cpus_cache_stays_warm(cpu, tmp_path):
+    builds = [call(value(schema)) for schema in ("aten::add.Tensor(...)", "aten::addmm(...)", 3)]
+    config = {"aten::add": operator(call(tensor(4), tensor(4)), build=builds)}
+    result = cpu.one(f"{save(tmp_path, config)} --provider native -d cpu -i 1 --no-ceilings")
+    assert (result["params"]["id"], result["l2"]) == ("0|0|0", "warm")

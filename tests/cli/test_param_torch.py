@@ -244,3 +244,17 @@ def test_batches_run_under_each_profiler(cpu, tmp_path):
     ]
     assert lines[0]["nsys_file"] == calls[0][0][-1]
     assert shlex.split(lines[2]["ncu_cmd_str"])[:-3] == [str(tool), *calls[2][0]]
+
+
+def test_arguments_that_work_in_place_or_come_by_name(cpu, tmp_path):
+    config = {
+        "torch.nn.functional.relu": operator(
+            call(tensor(4), value(True)), call(tensor(4), inplace=value(True))
+        ),
+        "torch.add": operator(call(tensor(4), tensor(4), out=tensor(4))),
+        "torch.nn.LayerNorm": operator(
+            call(input=tensor(2, 4, dtype="double")), build=[call(value(4))]
+        ),
+    }
+    results = cpu.bench(f"{save(tmp_path, config)} {QUICK}")
+    assert [result["median_ns"] > 0 for result in results] == [True] * 4

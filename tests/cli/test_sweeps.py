@@ -33,7 +33,7 @@ def test_a_worker_that_dies_is_started_again(fake):
     assert "signal 9" in results[1]["error"]
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_an_interrupt_keeps_what_finished(fake, tmp_path, stop):
     line = f"{ASSORTED} go=1,2,0,3 --kernel never_ends --grid 1 --block 1 --arg i32[1]=go"
     with fake.start(f"bench {line} --json {tmp_path}/out.json") as process:

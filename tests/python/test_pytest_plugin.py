@@ -70,3 +70,11 @@ def test_a_file_that_cannot_be_written_at_the_end_fails_the_run(run):
 def test_without_benchmarks_it_leaves_no_trace(run, tmp_path):
     assert "= truekern =" not in run("-k", "plain", status=0)
     assert not list(tmp_path.glob("*.json"))
+
+
+def test_an_interrupted_test_keeps_what_it_measured(run, tmp_path):
+    test = "def test_cut(truekern_bench):\n    truekern_bench(int, **QUICK)"
+    (tmp_path / "test_it.py").write_text(f"{TESTS}\n{test}\n    raise KeyboardInterrupt\n")
+    run("-k", "cut", status=2)
+    (result,) = json.loads((tmp_path / "truekern-results.json").read_text())["results"]
+    assert result["name"] == "test_it.py::test_cut"

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 import platform
 import random
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -82,14 +84,28 @@ def enter_device(name: str) -> str:
     return f"cuda:{ordinal}"
 
 
+def _works_in_place(op_name: str, operator: Any, given: dict[str, Any]) -> bool:
+    """Autograd refuses to change a leaf in place, and refuses `out=`."""
+    if op_name.endswith("_") or getattr(operator, "inplace", False):
+        return True
+    named = given.get("kwargs") or {}
+    with suppress(TypeError, ValueError):
+        named = (
+            dict(zip(inspect.signature(operator).parameters, given.get("args") or [], strict=False))
+            | named
+        )
+    return "out" in named or bool(named.get("inplace", {}).get("value"))
+
+
 def _prepare_operator(op_name: str, config: dict[str, Any], device: str) -> Call:
     operator = operators.build(op_name, *arguments.make(config["build"], device))
-    # Autograd refuses to change a leaf in place.
-    in_place = op_name.endswith("_") or getattr(operator, "inplace", False)
+    in_place = _works_in_place(op_name, operator, config["input"])
     args, kwargs = arguments.make(config["input"], device, with_grad=not in_place)
     operators.name_trailing(operator, args, kwargs)
     if isinstance(operator, torch.nn.Module):
-        floats = (t.dtype for t in arguments.tensors(args) if t.is_floating_point())
+        floats = (
+            t.dtype for t in arguments.tensors([*args, *kwargs.values()]) if t.is_floating_point()
+        )
         operator.to(device=device, dtype=next(floats, None))
     return Call(operator, args, kwargs)
 

@@ -190,7 +190,9 @@ static tkn_status launch(const batch *self, int *signal)
     if (program.exit_status != 0)
         return TKN_FAIL(TKN_ERROR_FAILED, "%s ended with status %d while it made %s", self->program,
                         program.exit_status, self->output.data);
-    self->all->announce("the profile is in ", self->output.data);
+    const bool exists = access(self->output.data, F_OK) == 0;
+    self->all->announce(exists ? "the profile is in " : "warning: the profiler did not write ",
+                        self->output.data);
     return self->run->file ? tkn_param_file_add_line(self->run->file, describe(self)) : TKN_OK;
 }
 

@@ -248,8 +248,10 @@ bool tkn_twin_find(const json_t *one_case, bool on_gpu, tkn_text *line)
     for (size_t i = 0; i < TKN_COUNT(twins); i++)
         if (strcmp(without_prefix(name), twins[i].name) == 0)
             twins[i].read(&self);
-    if (strncmp(name, "aten::", 6) == 0)
-        take(&self.build, 0, "schema");
+    const json_t *build = strncmp(name, "aten::", 6) == 0 ? take(&self.build, 0, "schema") : NULL;
+    const char *schema = tkn_json_get_string(build, "value");
+    require(&self, !build || (schema && strcspn(schema, ".( ") == strlen(name) &&
+                              strncmp(schema, name, strlen(name)) == 0));
     require(&self, all_taken(&self.build) && all_taken(&self.input));
     const char *dtype = self.dtype && !self.failed ? our_dtype(&self, on_gpu) : NULL;
     if (dtype)

@@ -1,15 +1,13 @@
 #include <string.h>
-#include <sys/stat.h>
 
 #include "analyze/filter.h"
 #include "analyze/summary.h"
 #include "base/file.h"
 #include "base/units.h"
-#include "cli/command.h"
 #include "cli/summary.h"
+#include "cli/traces.h"
 #include "render/table.h"
 #include "trace/formats/formats.h"
-#include "trace/load.h"
 
 typedef struct settings {
     const char *json, *csv, *sqlite, *perfetto;
@@ -25,15 +23,14 @@ typedef struct report {
     json_t *summary;
 } report;
 
-static tkn_status write_json(const report *self, const char *path)
+static tkn_status write_json(const void *made, const char *path)
 {
-    tkn_text out = {0};
-    tkn_json_add_document(&out, json_incref(self->summary));
-    return tkn_cli_write(path, &out);
+    return tkn_cli_write_json(((const report *)made)->summary, path);
 }
 
-static tkn_status write_csv(const report *self, const char *path)
+static tkn_status write_csv(const void *made, const char *path)
 {
+    const report *self = made;
     tkn_text out = {0};
     tkn_render_summary_csv(self->summary, &self->view, &out);
     return tkn_cli_write(path, &out);
@@ -44,9 +41,9 @@ static tkn_status build_sqlite(const void *trace, const char *path)
     return tkn_write_sqlite(trace, path);
 }
 
-static tkn_status write_sqlite(const report *self, const char *path)
+static tkn_status write_sqlite(const void *made, const char *path)
 {
-    return tkn_file_build(path, build_sqlite, &self->trace);
+    return tkn_file_build(path, build_sqlite, &((const report *)made)->trace);
 }
 
 static tkn_status fill_perfetto(const void *trace, FILE *file)
@@ -54,94 +51,18 @@ static tkn_status fill_perfetto(const void *trace, FILE *file)
     return tkn_write_perfetto(trace, file);
 }
 
-static tkn_status write_perfetto(const report *self, const char *path)
+static tkn_status write_perfetto(const void *made, const char *path)
 {
-    return tkn_file_stream(path, fill_perfetto, &self->trace);
+    return tkn_file_stream(path, fill_perfetto, &((const report *)made)->trace);
 }
 
-static const struct output {
-    const char *option;
-    size_t offset; /* of its path in the settings */
-    tkn_status (*write)(const report *self, const char *path);
-} exports[] = {
+static const tkn_export exports[] = {
     {"--json", offsetof(settings, json), write_json},
     {"--csv", offsetof(settings, csv), write_csv},
     {"--sqlite", offsetof(settings, sqlite), write_sqlite},
     {"--perfetto", offsetof(settings, perfetto), write_perfetto},
+    {0},
 };
-
-/* NULL when the export was not asked for. */
-static const char *path_of(const settings *self, size_t index)
-{
-    return *(const char *const *)((const char *)self + exports[index].offset);
-}
-
-static bool is_standard_output(const char *path)
-{
-    return path &&
-           (strcmp(path, "-") == 0 || !strcmp(path, "/dev/stdout") || !strcmp(path, "/dev/fd/1"));
-}
-
-static tkn_status check_apart(const settings *self)
-{
-    for (size_t i = 0; i < TKN_COUNT(exports); i++) {
-        for (size_t j = 0; j < i; j++) {
-            const char *a = path_of(self, j), *b = path_of(self, i);
-            const bool shown = is_standard_output(a) && is_standard_output(b);
-            if (shown || (a && b && tkn_file_same(a, b)))
-                return TKN_FAIL(TKN_ERROR_INPUT, "%s and %s cannot both write to %s",
-                                exports[j].option, exports[i].option,
-                                shown ? "standard output" : b);
-        }
-    }
-    return TKN_OK;
-}
-
-static tkn_status check_spared(const settings *self, const char *input)
-{
-    for (size_t i = 0; i < TKN_COUNT(exports); i++) {
-        const char *path = path_of(self, i);
-        if (path && tkn_file_same(strcmp(path, "-") == 0 ? "/dev/stdout" : path,
-                                  strcmp(input, "-") == 0 ? "/dev/stdin" : input))
-            return TKN_FAIL(TKN_ERROR_INPUT, "%s would overwrite the trace %s", exports[i].option,
-                            input);
-    }
-    return TKN_OK;
-}
-
-/* `--json *.json` makes an output of the first trace. Our own Perfetto exports may be replaced. */
-static tkn_status check_no_trace(const char *option, const char *path)
-{
-    struct stat about;
-    if (!path || is_standard_output(path) || stat(path, &about) != 0 || !S_ISREG(about.st_mode))
-        return TKN_OK;
-    tkn_trace old = {0};
-    const bool precious =
-        tkn_trace_load(&old, path) == TKN_OK && tkn_trace_event_count(&old) > 0 &&
-        !strstr(tkn_trace_name(&old, old.processes.items[0].format), "truekern's Perfetto");
-    tkn_trace_free(&old);
-    return precious ? TKN_FAIL(TKN_ERROR_INPUT,
-                               "%s would overwrite the trace %s; name another file, or remove it",
-                               option, path)
-                    : TKN_OK;
-}
-
-static tkn_status load(const settings *self, const tkn_words *paths, tkn_trace *trace)
-{
-    if (paths->count == 0)
-        return TKN_FAIL(TKN_ERROR_INPUT, "report needs a trace: a file, a folder, or - to read one "
-                                         "from standard input");
-    TKN_EACH (path, paths)
-        TKN_TRY(check_spared(self, *path));
-    for (size_t i = 0; i < TKN_COUNT(exports); i++)
-        TKN_TRY(check_no_trace(exports[i].option, path_of(self, i)));
-    TKN_EACH (path, paths)
-        TKN_TRY(tkn_trace_load(trace, *path));
-    /* Only now is it known which files of a folder are traces. */
-    TKN_EACH (process, &trace->processes)
-        TKN_TRY(check_spared(self, tkn_trace_name(trace, process->file)));
-    return TKN_OK;
-}
 
 static tkn_status parse_time(const char *option, const char *text, bool may_be_zero, int64_t *ns)
 {
@@ -170,7 +91,7 @@ static tkn_status settle(settings *self, tkn_summary_view *view)
         return TKN_FAIL(TKN_ERROR_INPUT, "--to %s is not after --from %s", self->to, self->from);
     if (filter->same_thread && filter->ranges.count == 0)
         return TKN_FAIL(TKN_ERROR_INPUT, "--same-thread needs --range");
-    return check_apart(self);
+    return TKN_OK;
 }
 
 static tkn_status summarize(const settings *self, report *made)
@@ -189,31 +110,22 @@ static tkn_status summarize(const settings *self, report *made)
 static tkn_status make_report(settings *self, const tkn_words *paths, report *made)
 {
     TKN_TRY(settle(self, &made->view));
-    TKN_TRY(load(self, paths, &made->trace));
+    TKN_TRY(tkn_cli_load(exports, self, paths, &made->trace));
     return summarize(self, made);
 }
 
-static int exit_after(tkn_status status, int so_far)
-{
-    return status == TKN_OK ? so_far : tkn_cli_fail(status);
-}
-
-/* One output's failure does not cost the others. Returns the exit status. */
+/* Returns the exit status. */
 static int deliver(const settings *self, report *made)
 {
-    int outcome = TKN_EXIT_FINE;
-    const struct output *shown = NULL;
-    for (size_t i = 0; i < TKN_COUNT(exports); i++) {
-        if (path_of(self, i))
-            outcome = exit_after(exports[i].write(made, path_of(self, i)), outcome);
-        shown = is_standard_output(path_of(self, i)) ? &exports[i] : shown;
-    }
+    const tkn_export *shown;
+    const int outcome = tkn_cli_export(exports, self, made, &shown);
     /* Only the JSON has room for the warnings, and whoever reads the figures must see them. */
     if (shown && shown->write == write_json)
         return outcome;
     made->view.cautions_only = shown != NULL;
-    return exit_after(tkn_cli_print_summary(made->summary, made->view, shown ? stderr : stdout),
-                      outcome);
+    const tkn_status status =
+        tkn_cli_print_summary(made->summary, made->view, shown ? stderr : stdout);
+    return status == TKN_OK ? outcome : tkn_cli_fail(status);
 }
 
 static int run(void *chosen, const tkn_words *words)

@@ -1,0 +1,125 @@
+#include "cli/traces.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+
+#include "base/file.h"
+#include "trace/load.h"
+
+enum { PIPE_WIDTH = 100, LEAST_WIDTH = 60 };
+
+/* NULL when the export was not asked for. */
+static const char *path_of(const tkn_export *export, const void *settings)
+{
+    return *(const char *const *)((const char *)settings + export->offset);
+}
+
+static bool is_standard_output(const char *path)
+{
+    return path &&
+           (strcmp(path, "-") == 0 || !strcmp(path, "/dev/stdout") || !strcmp(path, "/dev/fd/1"));
+}
+
+static tkn_status check_apart(const tkn_export *exports, const void *settings)
+{
+    for (const tkn_export *second = exports; second->option; second++) {
+        for (const tkn_export *first = exports; first < second; first++) {
+            const char *a = path_of(first, settings), *b = path_of(second, settings);
+            const bool shown = is_standard_output(a) && is_standard_output(b);
+            if (shown || (a && b && tkn_file_same(a, b)))
+                return TKN_FAIL(TKN_ERROR_INPUT, "%s and %s cannot both write to %s", first->option,
+                                second->option, shown ? "standard output" : b);
+        }
+    }
+    return TKN_OK;
+}
+
+static tkn_status check_spared(const tkn_export *exports, const void *settings, const char *input)
+{
+    for (const tkn_export *export = exports; export->option; export ++) {
+        const char *path = path_of(export, settings);
+        if (path && tkn_file_same(strcmp(path, "-") == 0 ? "/dev/stdout" : path,
+                                  strcmp(input, "-") == 0 ? "/dev/stdin" : input))
+            return TKN_FAIL(TKN_ERROR_INPUT, "%s would overwrite the trace %s", export->option,
+                            input);
+    }
+    return TKN_OK;
+}
+
+/* `--json *.json` makes an output of the first trace. Our own Perfetto exports may be replaced. */
+static tkn_status check_no_trace(const char *option, const char *path)
+{
+    struct stat about;
+    if (!path || is_standard_output(path) || stat(path, &about) != 0 || !S_ISREG(about.st_mode))
+        return TKN_OK;
+    tkn_trace old = {0};
+    const bool precious =
+        tkn_trace_load(&old, path) == TKN_OK && tkn_trace_event_count(&old) > 0 &&
+        !strstr(tkn_trace_name(&old, old.processes.items[0].format), "truekern's Perfetto");
+    tkn_trace_free(&old);
+    return precious ? TKN_FAIL(TKN_ERROR_INPUT,
+                               "%s would overwrite the trace %s; name another file, or remove it",
+                               option, path)
+                    : TKN_OK;
+}
+
+tkn_status tkn_cli_load(const tkn_export *exports, const void *settings, const tkn_words *paths,
+                        tkn_trace *trace)
+{
+    TKN_TRY(check_apart(exports, settings));
+    if (paths->count == 0)
+        return TKN_FAIL(TKN_ERROR_INPUT, "this command needs a trace: a file, a folder, or - to "
+                                         "read one from standard input");
+    TKN_EACH (path, paths)
+        TKN_TRY(check_spared(exports, settings, *path));
+    for (const tkn_export *export = exports; export->option; export ++)
+        TKN_TRY(check_no_trace(export->option, path_of(export, settings)));
+    TKN_EACH (path, paths)
+        TKN_TRY(tkn_trace_load(trace, *path));
+    /* Only now is it known which files of a folder are traces. */
+    TKN_EACH (process, &trace->processes)
+        TKN_TRY(check_spared(exports, settings, tkn_trace_name(trace, process->file)));
+    return TKN_OK;
+}
+
+int tkn_cli_export(const tkn_export *exports, const void *settings, const void *made,
+                   const tkn_export **shown)
+{
+    int outcome = TKN_EXIT_FINE;
+    *shown = NULL;
+    for (const tkn_export *export = exports; export->option; export ++) {
+        const char *path = path_of(export, settings);
+        const tkn_status status = path ? export->write(made, path) : TKN_OK;
+        outcome = status == TKN_OK ? outcome : tkn_cli_fail(status);
+        *shown = is_standard_output(path) ? export : *shown;
+    }
+    return outcome;
+}
+
+tkn_status tkn_cli_write_json(json_t *document, const char *path)
+{
+    tkn_text out = {0};
+    tkn_json_add_document(&out, json_incref(document));
+    return tkn_cli_write(path, &out);
+}
+
+size_t tkn_cli_width(FILE *stream)
+{
+    const char *columns = getenv("COLUMNS");
+    struct winsize window;
+    long width = columns ? strtol(columns, NULL, 10) : 0;
+    if (width <= 0 && ioctl(fileno(stream), TIOCGWINSZ, &window) == 0)
+        width = window.ws_col;
+    return width <= 0 ? PIPE_WIDTH : width < LEAST_WIDTH ? LEAST_WIDTH : (size_t)width;
+}
+
+tkn_status tkn_cli_print(tkn_text *text, const char *what, FILE *stream)
+{
+    tkn_status status = tkn_text_status(text);
+    if (status == TKN_OK && (fputs(tkn_text_get(text), stream) < 0 || fflush(stream) != 0))
+        status = TKN_FAIL(TKN_ERROR_INPUT, "cannot write the %s: %s", what, strerror(errno));
+    tkn_text_free(text);
+    return status;
+}

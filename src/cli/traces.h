@@ -1,0 +1,31 @@
+/* For the commands that read traces: their outputs, none of which may cost the user a trace. */
+#pragma once
+
+#include <stdio.h>
+
+#include "cli/command.h"
+#include "trace/trace.h"
+
+/* A command's table of them is ended by a NULL option. */
+typedef struct tkn_export {
+    const char *option;
+    size_t offset; /* of its path in the command's settings */
+    tkn_status (*write)(const void *made, const char *path);
+} tkn_export;
+
+/* Checks the outputs against each other and against the traces, and loads those. */
+tkn_status tkn_cli_load(const tkn_export *exports, const void *settings, const tkn_words *paths,
+                        tkn_trace *trace);
+
+/* Writes each output that was asked for; one's failure does not cost the others. `shown` becomes
+ * the one that took standard output, or NULL. Returns the exit status. */
+int tkn_cli_export(const tkn_export *exports, const void *settings, const void *made,
+                   const tkn_export **shown);
+
+tkn_status tkn_cli_write_json(json_t *document, const char *path);
+
+/* The columns of the terminal behind a stream. */
+size_t tkn_cli_width(FILE *stream);
+
+/* Prints the text and frees it. An error calls it `what`. */
+tkn_status tkn_cli_print(tkn_text *text, const char *what, FILE *stream);

@@ -9,7 +9,7 @@ MAKEFLAGS += --no-print-directory
 # $(call build,FOLDER,CMAKE OPTIONS)
 build = cmake -S . -B $(1) --log-level=WARNING $(2) >/dev/null && cmake --build $(1) -j $(JOBS) -- -s
 
-.PHONY: all demo example test test-gpu test-sanitize peers bench-overhead bench-reading lint format ptx clean with-tests
+.PHONY: all demo example test test-gpu test-sanitize peers bench-overhead bench-explain bench-reading lint format ptx clean with-tests
 
 all:
 	@scripts/setup.sh build
@@ -49,6 +49,10 @@ peers: $(if $(PREBUILT),,all)
 bench-overhead: $(if $(PREBUILT),,all)
 	@python3 benchmarks/overhead.py --build $(BUILD)
 
+# Needs a GPU, nvcc, and PyTorch in python3. ARGS=--reuse redoes only the analysis, with none of them.
+bench-explain: $(if $(PREBUILT),,all)
+	@python3 benchmarks/explain.py --build $(BUILD) $(ARGS)
+
 # Needs 3 GB of disk, 12 GB of memory, and HolisticTraceAnalysis in python3 for that row.
 bench-reading: with-tests
 	@python3 benchmarks/reading.py --build $(BUILD)
@@ -59,7 +63,7 @@ lint: with-tests
 
 format:
 	@scripts/setup.sh lint
-	@find include src tests examples tools -name '*.[ch]' -o -name '*.cu' -o -name '*.cpp' \
+	@find include src tests examples tools -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp' \
 		| xargs $(VENV)/clang-format -i
 	@$(VENV)/ruff format --quiet .
 

@@ -12,7 +12,8 @@ fail() {
 }
 
 # shellcheck disable=SC2086,SC2038
-find $folders -name '*.[ch]' -o -name '*.cu' -o -name '*.cpp' | xargs $tools/clang-format --dry-run -Werror
+find $folders -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp' |
+    xargs $tools/clang-format --dry-run -Werror
 $tools/ruff format --check --quiet .
 $tools/ruff check --quiet .
 # shellcheck disable=SC2046

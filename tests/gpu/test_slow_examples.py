@@ -1,0 +1,38 @@
+"""`truekern explain` on examples/slow. Gains and predictions are left to `make bench-explain`."""
+
+import json
+import shutil
+import subprocess
+import sys
+from importlib.util import find_spec
+
+import pytest
+from programs import BUILD, ROOT
+from slow_programs import find_examples
+
+FAULTS = [example for example in find_examples() if example.rule]
+
+pytestmark = pytest.mark.skipif(
+    not shutil.which("nvcc") or not find_spec("torch"), reason="nvcc or PyTorch is not installed"
+)
+
+
+@pytest.fixture(scope="module")
+def outcome(gpu, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("slow")
+    table = folder / "table.json"
+    options = ["--build", BUILD, "--folder", folder, "--turns", "0", "--json", table]
+    done = subprocess.run(
+        [sys.executable, ROOT / "benchmarks/explain.py", *options], capture_output=True, text=True
+    )
+    assert table.exists(), done.stderr
+    return json.loads(table.read_text())
+
+
+@pytest.mark.parametrize("example", FAULTS, ids=lambda example: example.source)
+def test_the_fault_is_found_at_its_line_and_gone_in_the_twin(outcome, example):
+    (score,) = [score for score in outcome["examples"] if score["source"] == example.source]
+    assert score["error"] is None
+    assert score["found"], f"the top finding is {score['top_rule']}"
+    assert score["line_named"] or example.rule == "unsynced-timing", score["where"]
+    assert score["gone_in_twin"]

@@ -9,7 +9,7 @@ MAKEFLAGS += --no-print-directory
 # $(call build,FOLDER,CMAKE OPTIONS)
 build = cmake -S . -B $(1) --log-level=WARNING $(2) >/dev/null && cmake --build $(1) -j $(JOBS) -- -s
 
-.PHONY: all demo example test test-gpu test-sanitize peers bench-overhead bench-explain bench-reading lint format ptx clean with-tests
+.PHONY: all demo example test test-gpu test-sanitize peers bench-overhead bench-explain bench-reading bench-html lint format ptx clean with-tests
 
 all:
 	@scripts/setup.sh build
@@ -56,6 +56,10 @@ bench-explain: $(if $(PREBUILT),,all)
 # Needs 3 GB of disk, 12 GB of memory, and HolisticTraceAnalysis in python3 for that row.
 bench-reading: with-tests
 	@python3 benchmarks/reading.py --build $(BUILD)
+
+# Needs 3 GB of disk, and Chromium.
+bench-html: with-tests
+	@PYTHONPATH=tests python3 benchmarks/timeline.py --build $(BUILD)
 
 lint: with-tests
 	@scripts/setup.sh lint

@@ -13,6 +13,9 @@ need() { # PACKAGE, then a command that succeeds when it is there
 }
 has_header() { echo "#include <$1>" | cc -E - ; }
 has_library() { PATH=$PATH:/sbin:/usr/sbin ldconfig -p | grep -q "$1"; }
+has_browser() { # any that tests/browser.py looks for
+    command -v chromium-headless-shell || command -v chromium || command -v google-chrome
+}
 
 install_packages() {
     [ -n "$packages" ] || return 0
@@ -80,6 +83,10 @@ need libopenblas0 has_library libopenblas.so.0
 if [ "$job" != build ]; then
     need libcmocka-dev has_header cmocka.h
     need g++ command -v c++
+fi
+# Ubuntu has Chromium only as a snap. With no browser, the tests of pages are skipped and say so.
+if [ "$job" = test ] && grep -qsx ID=debian /etc/os-release; then
+    need chromium-headless-shell has_browser
 fi
 if [ "$job" = lint ]; then
     need git command -v git

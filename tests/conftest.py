@@ -4,6 +4,7 @@ on the real one, which keeps the fake honest. tests/python loads the library int
 import os
 
 import pytest
+from browser import CHROMIUM, Browser
 from programs import FAKE_GPU, ROOT, Machine, Profiler, needs_plain_build
 from trace_events import Reader
 
@@ -54,6 +55,24 @@ def fake_profiler(tmp_path):
 @pytest.fixture
 def profiler(request, gpu, fake_profiler, tmp_path):
     return Profiler(gpu, tmp_path) if request.config.getoption("--gpu") else fake_profiler
+
+
+@pytest.fixture(scope="session")
+def chromium(tmp_path_factory):
+    if not CHROMIUM:
+        pytest.skip("the tests of pages need Chromium or Chrome")
+    browser = Browser(tmp_path_factory.mktemp("browser"))
+    yield browser
+    browser.close()
+
+
+@pytest.fixture
+def browser(chromium):
+    """No page may log anything, or fetch anything but itself."""
+    yield chromium
+    assert chromium.problems == []
+    assert [url for url in chromium.requests if not url.startswith(("file:", "data:"))] == []
+    assert sum(url.startswith("file:") for url in chromium.requests) == 1
 
 
 @pytest.fixture

@@ -129,7 +129,8 @@ typedef enum tkn_format {
     TKN_FORMAT_JSON = 1,
     TKN_FORMAT_CSV = 2,
     TKN_FORMAT_MARKDOWN = 3,
-    TKN_FORMAT_GBENCH = 4 /**< Google Benchmark's JSON. */
+    TKN_FORMAT_GBENCH = 4, /**< Google Benchmark's JSON. */
+    TKN_FORMAT_HTML = 5    /**< A page of charts, which needs no network. */
 } tkn_format;
 
 TKN_API tkn_status tkn_results_create(tkn_results **results);

@@ -16,8 +16,8 @@ from . import _native
 
 Document = dict[str, Any]
 
-_FORMATS = {"text": 0, "json": 1, "csv": 2, "markdown": 3, "gbench": 4}
-_SUFFIXES = {".txt": "text", ".json": "json", ".csv": "csv", ".md": "markdown"}
+_FORMATS = {"text": 0, "json": 1, "csv": 2, "markdown": 3, "gbench": 4, "html": 5}
+_SUFFIXES = {".txt": "text", ".json": "json", ".csv": "csv", ".md": "markdown", ".html": "html"}
 
 
 # Whoever reads only the number must hear of these.
@@ -203,16 +203,16 @@ class Results(_Fields, Sequence[Result]):
         return native_results("tkn_results_parse", json.dumps(document).encode())
 
     def format(self, format: str = "text") -> str:
-        """As "text", "json", "csv", "markdown" or "gbench"."""
+        """As "text", "json", "csv", "markdown", "gbench" or "html"."""
         if format not in _FORMATS:
             raise _native.InputError(
                 f"unknown format {format!r}; choose from {', '.join(_FORMATS)}"
             )
-        with self._parsed(for_people=format in ("text", "markdown")) as handle:
+        with self._parsed(for_people=format in ("text", "markdown", "html")) as handle:
             return _native.call_for_text("tkn_results_format", handle, _FORMATS[format])
 
     def save(self, path: str | os.PathLike[str], format: str | None = None) -> None:
-        """The format follows the suffix, and is JSON for any but .csv, .md and .txt."""
+        """The format follows the suffix, and is JSON for any but .csv, .html, .md and .txt."""
         text = self.format(format or _SUFFIXES.get(Path(path).suffix.lower(), "json"))
         Path(path).write_text(text, encoding="utf-8", newline="")
 

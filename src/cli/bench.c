@@ -45,6 +45,7 @@ static const tkn_option options[] = {
     {"csv", TKN_OPTION_OUTPUT, AT(csv), "FILE", "write CSV"},
     {"markdown", TKN_OPTION_OUTPUT, AT(markdown), "FILE", "write Markdown"},
     {"gbench", TKN_OPTION_OUTPUT, AT(gbench), "FILE", "write Google Benchmark's JSON"},
+    {"html", TKN_OPTION_OUTPUT, AT(html), "FILE", "write a page of curves, distributions and a roofline"},
     {"verbose", TKN_OPTION_FLAG, AT(verbose), NULL, "details of every case, and compilers' whole logs", .letter = 'v'},
     {"quiet", TKN_OPTION_FLAG, AT(quiet), NULL, "no progress", .letter = 'q'},
     {"kernel", TKN_OPTION_TEXT, AT(kernel.name), "NAME", "the kernel in FILE, if it has several"},

@@ -28,7 +28,7 @@ typedef struct tkn_bench_settings {
     int64_t budget_ns, sustain_ns, timeout_ns;
     tkn_count samples, warmup, loop, seed;
     bool sustain, no_cupti, no_ceilings, verbose, quiet;
-    const char *json, *csv, *markdown, *gbench;
+    const char *json, *csv, *markdown, *gbench, *html;
     tkn_user_kernel kernel;
     tkn_config_settings config;
 } tkn_bench_settings;

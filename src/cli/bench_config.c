@@ -65,7 +65,8 @@ static tkn_status read_config(command *self)
 {
     const tkn_bench_settings *settings = self->settings;
     const char *path = settings->config.path;
-    const char *outputs[] = {settings->json, settings->csv, settings->markdown, settings->gbench};
+    const char *outputs[] = {settings->json, settings->csv, settings->markdown, settings->gbench,
+                             settings->html};
     for (size_t i = 0; i < TKN_COUNT(outputs); i++) {
         if (outputs[i] && tkn_file_same(outputs[i], path))
             return TKN_FAIL(TKN_ERROR_INPUT, "the output would replace the config, %s", path);

@@ -28,7 +28,7 @@ typedef struct output {
 } output;
 
 typedef struct outputs {
-    output items[5];
+    output items[6];
     size_t count;
 } outputs;
 
@@ -38,7 +38,8 @@ static tkn_status list_outputs(const tkn_bench_settings *self, outputs *list)
     const output asked[] = {{self->json, TKN_FORMAT_JSON},
                             {self->csv, TKN_FORMAT_CSV},
                             {self->markdown, TKN_FORMAT_MARKDOWN},
-                            {self->gbench, TKN_FORMAT_GBENCH}};
+                            {self->gbench, TKN_FORMAT_GBENCH},
+                            {self->html, TKN_FORMAT_HTML}};
     output screen = {"-", TKN_FORMAT_TEXT};
     for (size_t i = 0; i < TKN_COUNT(asked); i++) {
         if (!asked[i].path)

@@ -4,13 +4,14 @@
 #include "analyze/summary.h"
 #include "base/file.h"
 #include "base/units.h"
+#include "cli/html.h"
 #include "cli/summary.h"
 #include "cli/traces.h"
 #include "render/table.h"
 #include "trace/formats/formats.h"
 
 typedef struct settings {
-    const char *json, *csv, *sqlite, *perfetto;
+    const char *json, *csv, *html, *sqlite, *perfetto;
     tkn_words by;
     tkn_count top, rank, device;
     const char *from, *to;
@@ -36,6 +37,12 @@ static tkn_status write_csv(const void *made, const char *path)
     return tkn_cli_write(path, &out);
 }
 
+static tkn_status write_html(const void *made, const char *path)
+{
+    const report *self = made;
+    return tkn_cli_write_html(&self->trace, self->summary, NULL, path);
+}
+
 static tkn_status build_sqlite(const void *trace, const char *path)
 {
     return tkn_write_sqlite(trace, path);
@@ -59,6 +66,7 @@ static tkn_status write_perfetto(const void *made, const char *path)
 static const tkn_export exports[] = {
     {"--json", offsetof(settings, json), write_json},
     {"--csv", offsetof(settings, csv), write_csv},
+    {"--html", offsetof(settings, html), write_html},
     {"--sqlite", offsetof(settings, sqlite), write_sqlite},
     {"--perfetto", offsetof(settings, perfetto), write_perfetto},
     {0},
@@ -169,6 +177,7 @@ static const tkn_option options[] = {
     {"device", TKN_OPTION_COUNT, AT(device), "N", "keep only this GPU's work"},
     TKN_JSON_OPTION(settings),
     {"csv", TKN_OPTION_OUTPUT, AT(csv), "FILE", "write every row of the tables as CSV"},
+    {"html", TKN_OPTION_OUTPUT, AT(html), "FILE", "write a page with a timeline and the tables"},
     {"sqlite", TKN_OPTION_OUTPUT, AT(sqlite), "FILE", "write the events as an SQLite database"},
     {"perfetto", TKN_OPTION_OUTPUT, AT(perfetto), "FILE", "write a timeline for ui.perfetto.dev"},
     {0},

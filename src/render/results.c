@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/units.h"
+#include "render/html.h"
 #include "render/render.h"
 #include "results/formats.h"
 #include "stats/stopping.h"
@@ -255,7 +256,7 @@ void tkn_render_results(const tkn_results *results, tkn_style style, bool detail
 tkn_status tkn_render_results_as(const tkn_results *results, tkn_format format, bool detailed,
                                  tkn_text *out)
 {
-    if ((unsigned)format > TKN_FORMAT_GBENCH)
+    if ((unsigned)format > TKN_FORMAT_HTML)
         return TKN_FAIL(TKN_ERROR_INPUT, "format %d is unknown to truekern %s", format,
                         TKN_VERSION);
     const locale_t previous = tkn_locale_use_plain();
@@ -266,6 +267,8 @@ tkn_status tkn_render_results_as(const tkn_results *results, tkn_format format, 
         tkn_results_write_csv(results, out);
     else if (format == TKN_FORMAT_GBENCH)
         tkn_results_write_gbench(results, out);
+    else if (format == TKN_FORMAT_HTML)
+        tkn_render_results_html(results, out);
     else
         tkn_render_results(results, format == TKN_FORMAT_TEXT ? TKN_STYLE_TEXT : TKN_STYLE_MARKDOWN,
                            detailed, out);

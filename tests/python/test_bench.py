@@ -76,6 +76,8 @@ def test_results_are_saved_and_come_back_whole(tmp_path):
     results = bench(int, name="=a|b <i>\0\udc80", params={"mode": float("nan")}, mode="all")
     results.save(tmp_path / "a.json")
     results.save(tmp_path / "a.csv")
+    results.save(tmp_path / "a.html")
+    assert (tmp_path / "a.html").read_text().startswith("<!DOCTYPE html>")
     document = results.to_dict()
     assert json.loads((tmp_path / "a.json").read_text()) == document
     assert truekern.Results.load(tmp_path / "a.json").to_dict() == document

@@ -28,8 +28,7 @@ static json_t *gather_threads(const json_t *document)
     return rows;
 }
 
-/* The caller releases them. NULL without memory. */
-static json_t *rows_of(const json_t *document, const char *key)
+json_t *tkn_summary_rows_of(const json_t *document, const char *key)
 {
     if (strcmp(key, "threads") == 0)
         return gather_threads(document);
@@ -76,7 +75,7 @@ static void add_table(const tkn_summary_table *table, const json_t *document,
 {
     const bool asked = view->tables != 0;
     const size_t top = view->top ? view->top : asked ? ASKED_TOP : table->top;
-    json_t *rows = rows_of(document, table->key);
+    json_t *rows = tkn_summary_rows_of(document, table->key);
     const size_t count = json_array_size(rows);
     const bool too_many = count > top;
     const bool extremes = too_many && strcmp(table->key, "devices") == 0;
@@ -145,7 +144,7 @@ void tkn_render_summary_csv(const json_t *document, const tkn_summary_view *view
     for (i = 0; (key = tkn_summary_tables[i].key); i++) {
         if (view->tables && !(view->tables >> i & 1))
             continue;
-        out->failed |= json_object_set_new(tables, key, rows_of(document, key)) != 0;
+        out->failed |= json_object_set_new(tables, key, tkn_summary_rows_of(document, key)) != 0;
         row = json_array_get(json_object_get(tables, key), 0);
         out->failed |= !columns || (row && json_object_update_missing(columns, row) != 0);
     }

@@ -53,6 +53,9 @@ typedef struct tkn_summary_table {
 /* In the order of tkn_summary_table_words, and ended by a NULL key. */
 extern const tkn_summary_table tkn_summary_tables[];
 
+/* A new array of the rows of the table `key`, which the caller releases. NULL without memory. */
+json_t *tkn_summary_rows_of(const json_t *document, const char *key);
+
 /* Adds the first `top` rows, and a line for the rest. */
 void tkn_summary_add_rows(const tkn_summary_table *table, const json_t *document,
                           const json_t *rows, size_t top, size_t width, tkn_text *out);

@@ -1,0 +1,109 @@
+#include "render/html/bands.h"
+
+/* When each line comes free: leaves from `leaves` on, and above them the earlier of each pair. It
+ * finds the highest free line quickly, though thousands of ranges may be open at once. */
+typedef struct tournament {
+    int64_t *free_ns;
+    size_t leaves;
+} tournament;
+
+static uint32_t take_line(tournament tree, int64_t start_ns, int64_t end_ns)
+{
+    size_t at = 1;
+    while (at < tree.leaves)
+        at = 2 * at + (tree.free_ns[2 * at] > start_ns);
+    const uint32_t line = (uint32_t)(at - tree.leaves);
+    for (tree.free_ns[at] = end_ns; at > 1; at /= 2) {
+        const int64_t own_ns = tree.free_ns[at], other_ns = tree.free_ns[at ^ 1];
+        tree.free_ns[at / 2] = own_ns < other_ns ? own_ns : other_ns;
+    }
+    return line;
+}
+
+/* Of spans that start together the longest is outermost, and then the first in the table. */
+static tkn_status sort_outermost_first(tkn_band_source events, tkn_rows rows)
+{
+    tkn_rows_reverse(rows);
+    TKN_TRY(tkn_rows_sort(rows, events.end_ns));
+    tkn_rows_reverse(rows);
+    return tkn_rows_sort(rows, events.start_ns);
+}
+
+static tkn_status fill_band(tkn_band_source events, tkn_rows rows, tkn_band *band,
+                            uint32_t *line_of)
+{
+    TKN_TRY(sort_outermost_first(events, rows));
+    tournament tree = {.leaves = 1};
+    while (tree.leaves < rows.count)
+        tree.leaves *= 2;
+    tree.free_ns = calloc(2 * tree.leaves, sizeof *tree.free_ns);
+    if (!tree.free_ns)
+        return TKN_NO_MEMORY();
+    for (size_t i = 0; i < rows.count; i++) {
+        const uint32_t row = rows.items[i];
+        const uint32_t line = take_line(tree, events.start_ns[row], events.end_ns[row]);
+        band->lines = line < band->lines ? band->lines : line + 1;
+        line_of[row] = band->first_line + line;
+    }
+    free(tree.free_ns);
+    return TKN_OK;
+}
+
+static tkn_status find_bands(tkn_band_source events, const tkn_html_window *window,
+                             tkn_bands *bands, uint32_t *band_of)
+{
+    tkn_keys ids = {0};
+    tkn_status status = TKN_OK;
+    for (size_t row = 0; status == TKN_OK && row < events.count; row++) {
+        const tkn_band band = {.track = events.track[row],
+                               .process = events.process[row],
+                               .device = events.device ? events.device[row] : 0};
+        band_of[row] = TKN_NO_ROW;
+        if (!tkn_html_window_holds(window, band.process, events.start_ns[row], events.end_ns[row]))
+            continue;
+        status =
+            tkn_keys_id(&ids, tkn_key_pair((uint32_t)band.process << 8 | band.device, band.track),
+                        &band_of[row]);
+        if (status == TKN_OK && band_of[row] == bands->list.count)
+            status = TKN_VEC_PUSH(&bands->list, band);
+    }
+    tkn_keys_free(&ids);
+    return status;
+}
+
+/* `place_of` has each event's band at first, and then its line. */
+static tkn_status lay_out(tkn_band_source events, const tkn_html_window *window, tkn_bands *bands,
+                          uint32_t *place_of, tkn_groups *by_band)
+{
+    TKN_TRY(find_bands(events, window, bands, place_of));
+    TKN_TRY(tkn_groups_make(by_band, place_of, events.count, bands->list.count));
+    uint32_t lines = 0;
+    for (size_t i = 0; i < bands->list.count; i++) {
+        tkn_band *band = &bands->list.items[i];
+        band->first_line = lines;
+        TKN_TRY(fill_band(events, tkn_groups_get(by_band, i), band, place_of));
+        lines += band->lines;
+    }
+    TKN_TRY(tkn_groups_make(&bands->lines, place_of, events.count, lines));
+    for (size_t line = 0; line < lines; line++)
+        TKN_TRY(tkn_rows_sort(tkn_groups_get(&bands->lines, line), events.start_ns));
+    return TKN_OK;
+}
+
+tkn_status tkn_bands_make(tkn_band_source events, const tkn_html_window *window, tkn_bands *bands)
+{
+    *bands = (tkn_bands){0};
+    tkn_groups by_band = {0};
+    uint32_t *place_of = tkn_array_make(events.count, sizeof *place_of);
+    const tkn_status status =
+        place_of ? lay_out(events, window, bands, place_of, &by_band) : TKN_NO_MEMORY();
+    tkn_groups_free(&by_band);
+    free(place_of);
+    return status;
+}
+
+void tkn_bands_free(tkn_bands *bands)
+{
+    TKN_VEC_FREE(&bands->list);
+    tkn_groups_free(&bands->lines);
+}

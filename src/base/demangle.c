@@ -55,3 +55,20 @@ void tkn_name_add_bare(tkn_text *text, const char *demangled)
     }
     tkn_text_add_bytes(text, demangled, length);
 }
+
+void tkn_name_add_function(tkn_text *text, const char *demangled)
+{
+    const char *first = tkn_name_skip_return_type(demangled), *at = first;
+    size_t length = 0;
+    /* Brackets that :: follows belong to a scope, as in "(anonymous namespace)::". */
+    for (int depth = 0; *at; at++) {
+        depth += (*at == '<' || *at == '(') - (depth > 0 && (*at == '>' || *at == ')'));
+        if (depth == 0 && at[0] == ':' && at[1] == ':') {
+            first = ++at + 1;
+            length = 0;
+        } else if (depth == 0 && at == first + length) {
+            length++;
+        }
+    }
+    tkn_text_add_bytes(text, length ? first : demangled, length ? length : strlen(demangled));
+}

@@ -10,3 +10,6 @@ const char *tkn_name_skip_return_type(const char *demangled);
 
 /* Adds a demangled name without its return type and parameters: "ns::scale<float>". */
 void tkn_name_add_bare(tkn_text *text, const char *demangled);
+
+/* Adds only the function's own name, with no namespace or template arguments: "scale". */
+void tkn_name_add_function(tkn_text *text, const char *demangled);

@@ -3,7 +3,6 @@
 #include "analyze/filter.h"
 #include "analyze/summary.h"
 #include "base/file.h"
-#include "base/units.h"
 #include "cli/html.h"
 #include "cli/summary.h"
 #include "cli/traces.h"
@@ -72,17 +71,6 @@ static const tkn_export exports[] = {
     {0},
 };
 
-static tkn_status parse_time(const char *option, const char *text, bool may_be_zero, int64_t *ns)
-{
-    if (!text)
-        return TKN_OK;
-    const char *unit = text + strspn(text, "0.");
-    if (may_be_zero && *text == '0' && strspn(unit, "numsi") == strlen(unit))
-        return TKN_OK;
-    const tkn_status status = tkn_parse_duration(text, ns);
-    return status == TKN_OK ? TKN_OK : TKN_FAIL(status, "%s: %s", option, tkn_error_message());
-}
-
 static tkn_status settle(settings *self, tkn_summary_view *view)
 {
     tkn_filter *filter = &self->filter;
@@ -93,10 +81,7 @@ static tkn_status settle(settings *self, tkn_summary_view *view)
     filter->rank = (int64_t)self->rank.value;
     filter->by_device = self->device.given;
     filter->device = (int64_t)self->device.value;
-    TKN_TRY(parse_time("--from", self->from, true, &filter->from_ns));
-    TKN_TRY(parse_time("--to", self->to, false, &filter->to_ns));
-    if (filter->to_ns > 0 && filter->to_ns <= filter->from_ns)
-        return TKN_FAIL(TKN_ERROR_INPUT, "--to %s is not after --from %s", self->to, self->from);
+    TKN_TRY(tkn_cli_parse_window(self->from, self->to, filter));
     if (filter->same_thread && filter->ranges.count == 0)
         return TKN_FAIL(TKN_ERROR_INPUT, "--same-thread needs --range");
     return TKN_OK;

@@ -2,8 +2,10 @@
 
 #include <string.h>
 
+#include "analyze/explain.h"
 #include "analyze/summary.h"
 #include "cli/traces.h"
+#include "render/explain.h"
 
 tkn_status tkn_cli_print_summary(const json_t *document, tkn_summary_view view, FILE *text)
 {
@@ -13,13 +15,33 @@ tkn_status tkn_cli_print_summary(const json_t *document, tkn_summary_view view, 
     return tkn_cli_print(&out, "summary", text);
 }
 
+static tkn_status print_findings(const tkn_trace *trace, const json_t *summary)
+{
+    json_t *document;
+    TKN_TRY(tkn_trace_explain(trace, NULL, &document));
+    tkn_text out = {0};
+    tkn_text_add(&out, "\n");
+    /* The summary has shown the trace's own warnings. */
+    const json_t *shown = json_object_get(summary, "warnings");
+    json_t *warnings = json_object_get(document, "warnings");
+    for (size_t i = 0; i < json_array_size(shown); i++)
+        if (json_equal(json_array_get(shown, i), json_array_get(warnings, 0)))
+            json_array_remove(warnings, 0);
+    tkn_render_explanation(document, &(tkn_explain_view){tkn_cli_width(stdout), .brief = true},
+                           &out);
+    json_decref(document);
+    return tkn_cli_print(&out, "summary", stdout);
+}
+
 tkn_status tkn_cli_summarize(const tkn_trace *trace, const char *json_path)
 {
     json_t *document;
     TKN_TRY(tkn_trace_summarize(trace, (tkn_summary_opts){0}, &document));
     tkn_status status = json_path ? tkn_cli_write_json(document, json_path) : TKN_OK;
     if (!json_path || strcmp(json_path, "-") != 0) {
-        const tkn_status printed = tkn_cli_print_summary(document, (tkn_summary_view){0}, stdout);
+        tkn_status printed = tkn_cli_print_summary(document, (tkn_summary_view){0}, stdout);
+        if (printed == TKN_OK && trace->activities.count > 0)
+            printed = print_findings(trace, document);
         status = printed == TKN_OK ? status : printed;
     }
     json_decref(document);

@@ -6,8 +6,8 @@
 #include "render/summary.h"
 #include "trace/trace.h"
 
-/* Writes it as JSON to `json_path`, if given, and prints the default tables on standard output
- * unless the JSON is there. */
+/* Writes it as JSON to `json_path`, if given, and prints the default tables and the top findings on
+ * standard output unless the JSON is there. */
 tkn_status tkn_cli_summarize(const tkn_trace *trace, const char *json_path);
 
 /* Prints a summary that is made already, to the width of the terminal. */

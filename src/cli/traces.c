@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "base/file.h"
+#include "base/units.h"
 #include "trace/load.h"
 
 enum { PIPE_WIDTH = 100, LEAST_WIDTH = 60 };
@@ -81,6 +82,26 @@ tkn_status tkn_cli_load(const tkn_export *exports, const void *settings, const t
     /* Only now is it known which files of a folder are traces. */
     TKN_EACH (process, &trace->processes)
         TKN_TRY(check_spared(exports, settings, tkn_trace_name(trace, process->file)));
+    return TKN_OK;
+}
+
+static tkn_status parse_time(const char *option, const char *text, bool may_be_zero, int64_t *ns)
+{
+    if (!text)
+        return TKN_OK;
+    const char *unit = text + strspn(text, "0.");
+    if (may_be_zero && *text == '0' && strspn(unit, "numsi") == strlen(unit))
+        return TKN_OK;
+    const tkn_status status = tkn_parse_duration(text, ns);
+    return status == TKN_OK ? TKN_OK : TKN_FAIL(status, "%s: %s", option, tkn_error_message());
+}
+
+tkn_status tkn_cli_parse_window(const char *from, const char *to, tkn_filter *filter)
+{
+    TKN_TRY(parse_time("--from", from, true, &filter->from_ns));
+    TKN_TRY(parse_time("--to", to, false, &filter->to_ns));
+    if (filter->to_ns > 0 && filter->to_ns <= filter->from_ns)
+        return TKN_FAIL(TKN_ERROR_INPUT, "--to %s is not after --from %s", to, from);
     return TKN_OK;
 }
 

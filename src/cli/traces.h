@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "analyze/filter.h"
 #include "cli/command.h"
 #include "trace/trace.h"
 
@@ -16,6 +17,9 @@ typedef struct tkn_export {
 /* Checks the outputs against each other and against the traces, and loads those. */
 tkn_status tkn_cli_load(const tkn_export *exports, const void *settings, const tkn_words *paths,
                         tkn_trace *trace);
+
+/* The values of --from and --to, either of which may be NULL. */
+tkn_status tkn_cli_parse_window(const char *from, const char *to, tkn_filter *filter);
 
 /* Writes each output that was asked for; one's failure does not cost the others. `shown` becomes
  * the one that took standard output, or NULL. Returns the exit status. */

@@ -1,0 +1,22 @@
+/* Why a trace was slow and what would help, as the JSON document that docs/explain.md describes. */
+#pragma once
+
+#include "base/json.h"
+#include "trace/trace.h"
+
+typedef enum tkn_serving { TKN_SERVING_GUESS, TKN_SERVING_YES, TKN_SERVING_NO } tkn_serving;
+
+typedef struct tkn_explain_opts {
+    bool by_rank, by_device; /* these narrow the choice of the GPU that is explained */
+    int64_t rank, device;
+    bool whole;          /* look for no steps, and set nothing apart */
+    tkn_serving serving; /* whether long waits between steps are for requests */
+    tkn_words what_ifs;
+} tkn_explain_opts;
+
+/* Refuses a what-if that no trace could answer, before one is read. */
+tkn_status tkn_what_if_check(const char *question);
+
+/* `opts` may be NULL. The caller releases the document. */
+tkn_status tkn_trace_explain(const tkn_trace *trace, const tkn_explain_opts *opts,
+                             json_t **document);

@@ -1,0 +1,300 @@
+/* Gives every nanosecond of the span one cause.
+ *
+ * Busy time goes to the work that ran. A gap goes to whatever held up the work that ended it: if
+ * that was its launch, the gap is laid over what the host did just before the launch returned. */
+#include "analyze/explain/scene.h"
+
+#define LONGEST_LATENCY_NS (20 * TKN_US) /* between two pieces of work that were both queued */
+#define SLOW_LAUNCH_NS TKN_MS            /* only loading a kernel takes a launch so long */
+#define STAGING_NS (50 * TKN_US)         /* a copy's call that takes longer is moving the bytes */
+
+/* The launches that it takes to fill the queue again after a sync. */
+enum { REFILL_TASKS = 8 };
+
+typedef struct accounting {
+    tkn_scene *scene;
+    int64_t *totals;
+    uint32_t task; /* that ends the gap in hand */
+    uint32_t sync; /* the move that emptied the queue before that task, or TKN_NO_ROW */
+    uint32_t credited;
+    int64_t credit_ns; /* how far ahead the host would be, had the move `credited` not waited */
+    uint8_t *launched; /* for each name */
+} accounting;
+
+static void account_work(tkn_scene *self)
+{
+    uint32_t current[TKN_CAUSE_COPIES + 1] = {TKN_NO_ROW, TKN_NO_ROW, TKN_NO_ROW};
+    int64_t now_ns = self->from_ns;
+    for (size_t i = 0; i <= self->by_start.count; i++) {
+        const uint32_t next = i < self->by_start.count ? self->by_start.items[i] : TKN_NO_ROW;
+        const int64_t until_ns =
+            next == TKN_NO_ROW ? self->to_ns : tkn_least(self->start_ns[next], self->to_ns);
+        for (size_t cause = 0; cause < TKN_COUNT(current); cause++) {
+            if (current[cause] == TKN_NO_ROW)
+                continue;
+            const int64_t ns =
+                tkn_most(0, tkn_least(self->end_ns[current[cause]], until_ns) - now_ns);
+            self->tasks.items[current[cause]].own_ns += ns;
+            self->breakdown[cause] += ns;
+            now_ns += ns;
+            if (next != TKN_NO_ROW && self->end_ns[current[cause]] > self->start_ns[next]) {
+                self->tasks.items[current[cause]].flags |= TKN_TASK_SHARED;
+                self->tasks.items[next].flags |= TKN_TASK_SHARED;
+            }
+        }
+        if (next == TKN_NO_ROW)
+            break;
+        now_ns = tkn_most(now_ns, until_ns);
+        uint32_t *own = &current[self->tasks.items[next].cause];
+        *own = *own == TKN_NO_ROW || self->end_ns[next] > self->end_ns[*own] ? next : *own;
+    }
+}
+
+static tkn_status charge(accounting *self, tkn_cause cause, int64_t start_ns, int64_t length_ns,
+                         uint32_t move, bool in_code)
+{
+    tkn_scene *scene = self->scene;
+    if (length_ns <= 0)
+        return TKN_OK;
+    self->totals[cause] += length_ns;
+    if (self->totals != scene->breakdown && cause != TKN_CAUSE_LOADING)
+        return TKN_OK;
+    tkn_task *task = &scene->tasks.items[self->task];
+    tkn_piece *last = scene->pieces.count > scene->first_piece
+                          ? &scene->pieces.items[scene->pieces.count - 1]
+                          : NULL;
+    /* A launch and the short code before it are one piece, since most gaps are no more. */
+    if (last && last->task == self->task && last->cause == cause && last->move == move &&
+        start_ns + length_ns == last->start_ns) {
+        last->start_ns = start_ns;
+        last->length_ns += length_ns;
+        return TKN_OK;
+    }
+    if (task->pieces == TKN_NO_ROW && self->totals == scene->breakdown)
+        task->pieces = (uint32_t)scene->pieces.count;
+    return TKN_VEC_PUSH(&scene->pieces, (tkn_piece){start_ns, length_ns, self->task, move, cause,
+                                                    .in_code = in_code});
+}
+
+/* Takes the profiler's part and the loading of code off first. */
+static tkn_status charge_rest(accounting *self, tkn_cause cause, int64_t from_ns, int64_t to_ns,
+                              uint32_t move, bool in_code)
+{
+    const int64_t profiler_ns = tkn_cover_within(&self->scene->profiler, from_ns, to_ns);
+    const int64_t unasked_ns = tkn_cover_within(&self->scene->unasked, from_ns, to_ns);
+    TKN_TRY(charge(self, TKN_CAUSE_PROFILER, from_ns, profiler_ns, move, in_code));
+    TKN_TRY(charge(self, TKN_CAUSE_LOADING, from_ns, unasked_ns - profiler_ns, move, in_code));
+    return charge(self, cause, from_ns + unasked_ns, to_ns - from_ns - unasked_ns, move, in_code);
+}
+
+/* The gap after a free that waited is that free's. */
+static tkn_cause cause_of_sync(const accounting *self)
+{
+    return self->scene->moves.items[self->sync].api == TKN_API_ALLOC ? TKN_CAUSE_ALLOCATIONS
+                                                                     : TKN_CAUSE_SYNCS;
+}
+
+static tkn_status charge_launching(accounting *self, int64_t from_ns, int64_t to_ns, bool in_code)
+{
+    const tkn_move *moves = self->scene->moves.items;
+    if (self->sync != TKN_NO_ROW && to_ns > moves[self->sync].start_ns)
+        return charge_rest(self, cause_of_sync(self), from_ns, to_ns, self->sync, false);
+    return charge_rest(self, TKN_CAUSE_LAUNCHES, from_ns, to_ns,
+                       self->scene->tasks.items[self->task].move, in_code);
+}
+
+/* A stretch that nothing names is a sync's when the sync alone kept it from overlapping GPU work.
+ */
+static tkn_status charge_code(accounting *self, uint32_t move, int64_t from_ns, int64_t to_ns)
+{
+    const uint32_t index = self->scene->moves.items[move].stretch;
+    if (index == TKN_NO_ROW)
+        return charge_launching(self, from_ns, to_ns, true);
+    const tkn_stretch *stretch = &self->scene->stretches.items[index];
+    if (stretch->doing == TKN_DOING_UNKNOWN && self->sync != TKN_NO_ROW && self->sync < move &&
+        self->credit_ns >= stretch->end_ns - stretch->start_ns)
+        return charge_launching(self, from_ns, to_ns, true);
+    return charge_rest(self,
+                       stretch->doing == TKN_DOING_WAITING ? TKN_CAUSE_REQUESTS : TKN_CAUSE_HOST,
+                       from_ns, to_ns, move, true);
+}
+
+static bool loads_kernel(const accounting *self, const tkn_move *move)
+{
+    return move->end_ns - move->start_ns >= SLOW_LAUNCH_NS && move->flags & TKN_MOVE_LAUNCHES &&
+           !(move->flags & TKN_MOVE_BLOCKED) &&
+           !self->launched[tkn_task_name(self->scene, move->task)];
+}
+
+static tkn_status charge_call(accounting *self, uint32_t index, int64_t from_ns, int64_t to_ns)
+{
+    const tkn_scene *scene = self->scene;
+    const tkn_move *move = &scene->moves.items[index];
+    const bool stages = move->end_ns - move->start_ns >= STAGING_NS &&
+                        move->flags & TKN_MOVE_LAUNCHES && !tkn_task_is_read(scene, move->task);
+    tkn_cause cause = TKN_CAUSE_LAUNCHES;
+    if (move->api == TKN_API_SYNC) {
+        const int64_t others_ns = tkn_cover_within(&scene->others, from_ns, to_ns);
+        TKN_TRY(charge(self, TKN_CAUSE_OTHER_GPUS, from_ns, others_ns, index, false));
+        return charge_rest(self, TKN_CAUSE_SYNCS, from_ns + others_ns, to_ns, index, false);
+    }
+    if (move->api == TKN_API_ALLOC)
+        cause = TKN_CAUSE_ALLOCATIONS;
+    else if (move->api == TKN_API_QUERY)
+        cause = TKN_CAUSE_QUERIES;
+    else if (move->api == TKN_API_SWITCH)
+        cause = TKN_CAUSE_SWITCHES;
+    else if (move->api == TKN_API_SETUP)
+        cause = tkn_mentions(tkn_move_name(scene, index), "Load|Link|Instantiate")
+                    ? TKN_CAUSE_LOADING
+                    : TKN_CAUSE_ALLOCATIONS;
+    else if (move->api == TKN_API_COPY && stages && move->flags & TKN_MOVE_DRAINS)
+        cause = TKN_CAUSE_COPIES;
+    else if (move->api == TKN_API_LAUNCH && loads_kernel(self, move))
+        cause = TKN_CAUSE_LOADING;
+    return cause == TKN_CAUSE_LAUNCHES ? charge_launching(self, from_ns, to_ns, false)
+                                       : charge_rest(self, cause, from_ns, to_ns, index, false);
+}
+
+/* Walks back from the launch until the window is used up. */
+static tkn_status charge_host(accounting *self, int64_t from_ns, int64_t to_ns)
+{
+    const tkn_move *moves = self->scene->moves.items;
+    for (uint32_t at = self->scene->tasks.items[self->task].move; to_ns > from_ns;
+         at = moves[at].before) {
+        const int64_t call_ns = tkn_most(from_ns, moves[at].start_ns);
+        if (to_ns > call_ns)
+            TKN_TRY(charge_call(self, at, call_ns, to_ns));
+        to_ns = tkn_least(to_ns, call_ns);
+        if (moves[at].before == TKN_NO_ROW)
+            return charge_rest(self, TKN_CAUSE_UNKNOWN, from_ns, to_ns, TKN_NO_ROW, true);
+        const int64_t code_ns = tkn_most(from_ns, moves[moves[at].before].end_ns);
+        if (to_ns > code_ns)
+            TKN_TRY(charge_code(self, at, code_ns, to_ns));
+        to_ns = tkn_least(to_ns, code_ns);
+    }
+    return TKN_OK;
+}
+
+/* The last sync before the task, if it emptied the queue, and no more than a refill lies between.
+ */
+static uint32_t find_sync(const tkn_scene *scene, uint32_t task)
+{
+    const tkn_move *moves = scene->moves.items;
+    for (uint32_t at = moves[scene->tasks.items[task].move].before; at != TKN_NO_ROW;
+         at = moves[at].before) {
+        if (moves[at].task + REFILL_TASKS < task)
+            break;
+        const size_t issued = moves[at].task + !!(moves[at].flags & TKN_MOVE_LAUNCHES);
+        if (moves[at].flags & TKN_MOVE_DRAINS && moves[at].awaits != TKN_NO_ROW && issued > 0 &&
+            scene->end_ns[issued - 1] <= moves[at].end_ns + scene->slowest_launch_ns)
+            return at;
+    }
+    return TKN_NO_ROW;
+}
+
+static bool reads_soon(const tkn_scene *scene, size_t first)
+{
+    for (size_t task = first; task < scene->tasks.count && task < first + REFILL_TASKS; task++)
+        if (tkn_task_is_read(scene, task))
+            return true;
+    return false;
+}
+
+/* A sync has the first gap after it. It has the next few while the time that it waited would have
+ * hidden them, or if it reads a value and so does another soon. */
+static void blame_sync(accounting *self, int64_t gap_ns)
+{
+    const tkn_scene *scene = self->scene;
+    const tkn_move *moves = scene->moves.items;
+    self->sync = find_sync(scene, self->task);
+    if (self->sync == TKN_NO_ROW)
+        return;
+    const tkn_move *sync = &moves[self->sync];
+    const size_t first = sync->task + !!(sync->flags & TKN_MOVE_LAUNCHES);
+    if (self->sync != self->credited) {
+        self->credited = self->sync;
+        self->credit_ns = 0;
+        /* A read is a copy that waits, and then a sync that finds nothing left to wait for. */
+        for (uint32_t at = self->sync;
+             at != TKN_NO_ROW && moves[at].flags & TKN_MOVE_DRAINS && moves[at].task + 1 >= first;
+             at = moves[at].before)
+            if (moves[at].flags & TKN_MOVE_BLOCKED)
+                self->credit_ns += tkn_least(moves[at].end_ns, scene->end_ns[moves[at].awaits]) -
+                                   moves[at].start_ns;
+    }
+    if (self->task > first && self->credit_ns < gap_ns &&
+        !(tkn_task_is_read(scene, first - 1) && reads_soon(scene, first)))
+        self->sync = TKN_NO_ROW;
+}
+
+/* The work had been launched, or the trace does not say when it was. */
+static tkn_status charge_queued(accounting *self, int64_t from_ns, int64_t to_ns)
+{
+    const uint32_t move = self->scene->tasks.items[self->task].move;
+    if (to_ns - from_ns <= (move == TKN_NO_ROW ? LONGEST_LATENCY_NS / 4 : LONGEST_LATENCY_NS))
+        return charge(self, TKN_CAUSE_LATENCY, from_ns, to_ns - from_ns, move, false);
+    const int64_t others_ns = tkn_cover_within(&self->scene->others, from_ns, to_ns);
+    TKN_TRY(charge(self, TKN_CAUSE_OTHER_GPUS, from_ns, others_ns, move, false));
+    return charge_rest(self, TKN_CAUSE_UNKNOWN, from_ns + others_ns, to_ns, move, false);
+}
+
+static tkn_status charge_gap(accounting *self, int64_t from_ns, int64_t to_ns)
+{
+    const tkn_scene *scene = self->scene;
+    const tkn_task *task = &scene->tasks.items[self->task];
+    const int64_t migrating_ns = tkn_cover_within(&scene->migrations, from_ns, to_ns);
+    TKN_TRY(charge(self, TKN_CAUSE_COPIES, from_ns, migrating_ns, TKN_NO_ROW, false));
+    from_ns += migrating_ns;
+    if (!(task->flags & TKN_TASK_LATE))
+        return charge_queued(self, from_ns, to_ns);
+    const tkn_move *launch = &scene->moves.items[task->move];
+    const int64_t start_ns = scene->start_ns[self->task];
+    const int64_t arrived_ns =
+        tkn_most(from_ns, tkn_least(to_ns, launch->end_ns + scene->slowest_launch_ns));
+    const int64_t shift_ns = start_ns < launch->start_ns ? start_ns - launch->end_ns
+                                                         : tkn_most(0, arrived_ns - launch->end_ns);
+    blame_sync(self, to_ns - from_ns);
+    TKN_TRY(charge_host(self, from_ns - shift_ns, arrived_ns - shift_ns));
+    self->credit_ns -= self->sync == TKN_NO_ROW ? 0 : tkn_least(self->credit_ns, to_ns - from_ns);
+    return charge_queued(self, arrived_ns, to_ns);
+}
+
+static tkn_status account_idle(accounting *self)
+{
+    tkn_scene *scene = self->scene;
+    int64_t covered_ns = scene->from_ns - scene->startup_ns;
+    for (size_t i = 0; i < scene->by_start.count && covered_ns < scene->to_ns; i++) {
+        self->task = scene->by_start.items[i];
+        const int64_t start_ns = tkn_least(scene->start_ns[self->task], scene->to_ns);
+        if (covered_ns < tkn_least(start_ns, scene->from_ns)) {
+            TKN_TRY(charge_gap(self, covered_ns, tkn_least(start_ns, scene->from_ns)));
+            covered_ns = tkn_least(start_ns, scene->from_ns);
+        }
+        if (covered_ns >= scene->from_ns && self->totals != scene->breakdown) {
+            self->totals = scene->breakdown;
+            scene->first_piece = scene->pieces.count;
+        }
+        if (covered_ns < start_ns)
+            TKN_TRY(charge_gap(self, covered_ns, start_ns));
+        covered_ns = tkn_most(covered_ns, scene->end_ns[self->task]);
+        self->launched[tkn_task_name(scene, self->task)] = true;
+    }
+    if (self->totals != scene->breakdown)
+        scene->first_piece = scene->pieces.count;
+    return TKN_OK;
+}
+
+tkn_status tkn_scene_account(tkn_scene *self)
+{
+    const int64_t first_ns = self->start_ns[self->by_start.items[0]];
+    self->startup_ns =
+        self->from_ns -
+        tkn_least(first_ns, self->moves.count ? self->moves.items[0].start_ns : first_ns);
+    account_work(self);
+    accounting all = {self, self->startup, .credited = TKN_NO_ROW,
+                      .launched = tkn_array_make(self->trace->names.entries.count + 1, 1)};
+    const tkn_status status = all.launched ? account_idle(&all) : TKN_NO_MEMORY();
+    free(all.launched);
+    return status;
+}

@@ -1,0 +1,298 @@
+/* Steps that nobody marked. A beat is the places where one thing happens: a kernel runs, or runs
+ * after a certain other, or the host syncs. The step is the rarest beat that keeps time through
+ * most of the work, since a layer's kernels come more often than the step's own. */
+#include <string.h>
+
+#include "analyze/explain/steps.h"
+#include "stats/summary.h"
+
+enum {
+    SURE_REPEATS = 8, /* fewer might be alike by chance, so they must be the very same */
+    TINY_STEP = 16,   /* tasks; so short a loop may be part of a longer one */
+    FULL_STEP = 32,
+    MOST_TRIALS = 6,
+    MOST_SAMPLES = 255,
+};
+
+/* Beats of the host, which come first among them all. */
+enum { BEAT_GRAPH, BEAT_SYNC, BEAT_REST, HOST_BEATS };
+
+typedef struct beat {
+    tkn_rows places;
+    size_t length;     /* the usual, in tasks */
+    size_t first, end; /* of `places`: those from the first regular step to the last */
+    size_t regular;    /* steps of about the usual length */
+    double share;      /* of the tasks or of their time, whichever is more, that those hold */
+    bool weak;         /* it may be no more than logging, so it only lengthens a tiny step */
+} beat;
+
+typedef struct listening {
+    const tkn_scene *scene;
+    size_t count;
+    uint32_t *group_of;
+    double *busy_ns;  /* before each task */
+    uint32_t *hashes; /* likewise, the sum of its names' */
+    uint32_t *syncs;  /* likewise, the tasks that follow a sync */
+    tkn_groups groups[HOST_BEATS + 2];
+    TKN_VEC(beat) beats;
+} listening;
+
+static size_t usual_length(tkn_rows places)
+{
+    double lengths[MOST_SAMPLES];
+    const size_t stride = (places.count - 1) / MOST_SAMPLES + 1;
+    size_t count = 0;
+    for (size_t i = 0; i + 1 < places.count; i += stride)
+        lengths[count++] = places.items[i + 1] - places.items[i];
+    tkn_median(lengths, count);
+    return (size_t)lengths[count / 2];
+}
+
+/* The last step has no beat after it, and counts if there is room for it. */
+static size_t step_end(const listening *self, const beat *own, size_t i)
+{
+    const size_t whole = own->places.items[i] + own->length;
+    return i + 1 < own->places.count ? own->places.items[i + 1]
+           : whole < self->count     ? whole
+                                     : self->count;
+}
+
+static beat measure(const listening *self, tkn_rows places, bool weak)
+{
+    beat own = {places, usual_length(places), .weak = weak};
+    const bool exact = places.count < SURE_REPEATS;
+    const size_t middle = (places.count - 1) / 2, slack = own.length / 8;
+    const uint32_t hash =
+        self->hashes[places.items[middle + 1]] - self->hashes[places.items[middle]];
+    double tasks = 0, busy_ns = 0;
+    for (size_t i = 0; i < places.count; i++) {
+        const size_t first = places.items[i], end = step_end(self, &own, i);
+        const bool same = self->hashes[end] - self->hashes[first] == hash;
+        if (end - first + slack < own.length || end - first > own.length + slack ||
+            ((exact || i + 1 == places.count) && !same))
+            continue;
+        own.first = own.regular++ ? own.first : i;
+        own.end = i + 1;
+        tasks += (double)(end - first);
+        busy_ns += self->busy_ns[end] - self->busy_ns[first];
+    }
+    const double by_time = busy_ns / (self->busy_ns[self->count] + 1),
+                 by_count = tasks / (double)self->count;
+    own.share = by_time > by_count ? by_time : by_count;
+    return own;
+}
+
+static bool keeps_time(const beat *own)
+{
+    return own->regular >= 2 && own->share >= 0.5 &&
+           10 * own->regular >= 6 * (own->end - own->first);
+}
+
+static bool is_weak(const listening *self, size_t task)
+{
+    return tkn_task_copies(self->scene, task, "DtoH");
+}
+
+/* What repeats within one launch of a graph is a layer. */
+static bool within_graph(const listening *self, tkn_rows places)
+{
+    const tkn_task *tasks = self->scene->tasks.items;
+    size_t inner = 0;
+    for (size_t i = 1; i < places.count; i++)
+        inner += tasks[places.items[i]].flags & TKN_TASK_INNER &&
+                 tasks[places.items[i]].move == tasks[places.items[i - 1]].move;
+    return 4 * inner > places.count;
+}
+
+static tkn_status add_beats(listening *self, size_t list, size_t group_count)
+{
+    tkn_groups *groups = &self->groups[list];
+    TKN_TRY(tkn_groups_make(groups, self->group_of, self->count, group_count));
+    for (size_t group = 0; group < groups->count; group++) {
+        const tkn_rows places = tkn_groups_get(groups, group);
+        if (places.count < 2 || within_graph(self, places))
+            continue;
+        const bool weak = list < HOST_BEATS || is_weak(self, places.items[0]) ||
+                          (list > HOST_BEATS && is_weak(self, places.items[0] - 1));
+        TKN_TRY(TKN_VEC_PUSH(&self->beats, measure(self, places, weak)));
+    }
+    return TKN_OK;
+}
+
+static tkn_status add_name_beats(listening *self, bool pairs)
+{
+    tkn_keys ids = {0};
+    tkn_status status = TKN_OK;
+    self->group_of[0] = TKN_NO_ROW;
+    for (size_t i = pairs; status == TKN_OK && i < self->count; i++) {
+        const uint32_t previous = pairs ? tkn_task_name(self->scene, i - 1) : 0;
+        status = tkn_keys_id(&ids, tkn_key_pair(previous, tkn_task_name(self->scene, i)),
+                             &self->group_of[i]);
+    }
+    if (status == TKN_OK)
+        status = add_beats(self, HOST_BEATS + pairs, ids.list.count);
+    tkn_keys_free(&ids);
+    return status;
+}
+
+static tkn_status gather_beats(listening *self)
+{
+    static const uint8_t masks[HOST_BEATS] = {TKN_TASK_GRAPHED | TKN_TASK_INNER, TKN_TASK_SYNCED,
+                                              TKN_TASK_RESTED};
+    const tkn_task *tasks = self->scene->tasks.items;
+    for (size_t i = 0; i < self->count; i++) {
+        const uint32_t mixed = (tkn_task_name(self->scene, i) + 1) * 0x9E3779B1U;
+        self->busy_ns[i + 1] = self->busy_ns[i] + (double)tkn_task_ns(self->scene, i);
+        self->hashes[i + 1] = self->hashes[i] + (mixed ^ mixed >> 15) * 0x85EBCA6BU;
+        self->syncs[i + 1] = self->syncs[i] + !!(tasks[i].flags & TKN_TASK_SYNCED);
+    }
+    for (size_t list = 0; list < HOST_BEATS; list++) {
+        const uint8_t wanted = masks[list] & ~TKN_TASK_INNER;
+        for (size_t i = 0; i < self->count; i++)
+            self->group_of[i] = (tasks[i].flags & masks[list]) == wanted ? 0 : TKN_NO_ROW;
+        TKN_TRY(add_beats(self, list, 1));
+    }
+    TKN_TRY(add_name_beats(self, false));
+    return add_name_beats(self, true);
+}
+
+/* The longest steps first; of those, the beat that holds most and starts first. */
+static int by_rarity(const void *a, const void *b)
+{
+    const beat *left = a, *right = b;
+    if (left->length != right->length)
+        return left->length > right->length ? -1 : 1;
+    if (left->regular != right->regular)
+        return left->regular > right->regular ? -1 : 1;
+    return (left->places.items[0] > right->places.items[0]) -
+           (left->places.items[0] < right->places.items[0]);
+}
+
+/* How much the place before a task looks like the seam between two steps. */
+static double seam_score(const listening *self, size_t task)
+{
+    const tkn_scene *scene = self->scene;
+    const tkn_task *own = &scene->tasks.items[task];
+    if (task == 0 || own->flags & TKN_TASK_INNER || own->move == TKN_NO_ROW)
+        return 0;
+    return 2 * !!(own->flags & TKN_TASK_RESTED) + !!(own->flags & TKN_TASK_SYNCED) + 0.1;
+}
+
+/* A beat may fall anywhere in the step. This is how many tasks before it the step begins. */
+static size_t find_lead(const listening *self, const beat *own)
+{
+    const size_t stride = (own->end - own->first) / TINY_STEP + 1;
+    size_t best = 0;
+    double most = 0;
+    for (size_t lead = 0; lead < own->length; lead++) {
+        double score = 0, count = 0;
+        for (size_t i = own->first + 1; i < own->end; i += stride, count++)
+            score +=
+                own->places.items[i] >= lead ? seam_score(self, own->places.items[i] - lead) : 0;
+        if (score > most + count / 20 || lead == 0) {
+            most = score;
+            best = lead;
+        }
+    }
+    return best;
+}
+
+static tkn_status cut(const listening *self, const beat *own, tkn_steps *steps)
+{
+    const size_t lead = find_lead(self, own);
+    /* The tasks after the last regular step may be one more, cut at the beat's place in it. */
+    size_t last = step_end(self, own, own->end - 1);
+    for (size_t i = own->first; i <= own->end; i++) {
+        const size_t place = i < own->end ? own->places.items[i] : last;
+        if (place >= lead &&
+            (steps->cuts.count == 0 || place - lead > steps->cuts.items[steps->cuts.count - 1]))
+            TKN_TRY(TKN_VEC_PUSH(&steps->cuts, (uint32_t)(place - lead)));
+    }
+    if (steps->cuts.count < 2)
+        return TKN_OK;
+    const size_t previous = steps->cuts.items[steps->cuts.count - 2];
+    last -= lead;
+    const size_t further = last + (last - previous);
+    if (further <= self->count &&
+        self->hashes[further] - self->hashes[last] == self->hashes[last] - self->hashes[previous])
+        TKN_TRY(TKN_VEC_PUSH(&steps->cuts, (uint32_t)further));
+    return TKN_OK;
+}
+
+static bool syncs_each_step(const listening *self, const beat *own)
+{
+    size_t synced = 0;
+    for (size_t i = 0; i + 1 < own->places.count; i++)
+        synced += self->syncs[own->places.items[i + 1] + 1] > self->syncs[own->places.items[i] + 1];
+    return 10 * synced >= 9 * (own->places.count - 1);
+}
+
+/* What repeats may be a request or an epoch. The steps within those each end in a sync. */
+static tkn_status refine(const listening *self, const beat *coarse, tkn_steps *steps)
+{
+    size_t trials = 0, tried = 0;
+    TKN_EACH (own, &self->beats) {
+        const size_t spanned = own->places.items[own->places.count - 1] - own->places.items[0];
+        if (own->places.count < SURE_REPEATS || (coarse && 2 * own->length > coarse->length) ||
+            own->places.count == tried || 2 * spanned < self->count || !syncs_each_step(self, own))
+            continue;
+        beat whole = *own;
+        whole.first = 0;
+        whole.end = own->places.count;
+        TKN_TRY(cut(self, &whole, steps));
+        TKN_TRY(tkn_steps_classify(self->scene, steps));
+        if (steps->like_serving ||
+            (own->length >= FULL_STEP && keeps_time(own) && own->share >= 0.9))
+            return TKN_OK;
+        tkn_steps_free(steps);
+        tried = own->places.count;
+        if (++trials == MOST_TRIALS)
+            break;
+    }
+    return TKN_OK;
+}
+
+static const beat *choose(const listening *self)
+{
+    const beat *strong = NULL, *any = NULL;
+    TKN_EACH (own, &self->beats) {
+        any = !any && keeps_time(own) ? own : any;
+        strong = !strong && keeps_time(own) && !own->weak ? own : strong;
+    }
+    return strong && (strong->length > TINY_STEP || strong->length == any->length) ? strong : any;
+}
+
+static tkn_status listen(listening *self, tkn_steps *steps)
+{
+    self->group_of = tkn_array_make(self->count, sizeof *self->group_of);
+    self->busy_ns = tkn_array_make(self->count + 1, sizeof *self->busy_ns);
+    self->hashes = tkn_array_make(self->count + 1, sizeof *self->hashes);
+    self->syncs = tkn_array_make(self->count + 1, sizeof *self->syncs);
+    if (!self->group_of || !self->busy_ns || !self->hashes || !self->syncs)
+        return TKN_NO_MEMORY();
+    TKN_TRY(gather_beats(self));
+    if (self->beats.count == 0)
+        return TKN_OK;
+    qsort(self->beats.items, self->beats.count, sizeof *self->beats.items, by_rarity);
+    const beat *chosen = choose(self);
+    TKN_TRY(refine(self, chosen, steps));
+    if (steps->cuts.count == 0 && chosen)
+        TKN_TRY(cut(self, chosen, steps));
+    return TKN_OK;
+}
+
+tkn_status tkn_steps_by_cadence(const tkn_scene *scene, size_t end, tkn_steps *steps)
+{
+    listening self = {scene, end};
+    const tkn_status status = end > 1 ? listen(&self, steps) : TKN_OK;
+    if (tkn_steps_count(steps) == 0)
+        tkn_steps_free(steps);
+    free(self.group_of);
+    free(self.busy_ns);
+    free(self.hashes);
+    free(self.syncs);
+    for (size_t i = 0; i < TKN_COUNT(self.groups); i++)
+        tkn_groups_free(&self.groups[i]);
+    TKN_VEC_FREE(&self.beats);
+    return status;
+}

@@ -1,0 +1,371 @@
+/* What waited for what. Recorded events and syncs say so outright; where a trace lacks them, a wait
+ * is inferred from what ended just before it did. */
+#include <string.h>
+
+#include "analyze/explain/scene.h"
+#include "stats/summary.h"
+
+#define SKEW_NS (3 * TKN_US)        /* between the host's clock and the GPU's */
+#define WAKE_NS (25 * TKN_US)       /* within which a wait ends after its cause */
+#define QUEUED_GAP_NS INT64_C(2500) /* that work leaves even when it was launched long before */
+#define LONGEST_LAG_NS (50 * TKN_US)
+
+enum { FULL_QUEUE = 16, LOOK_BACK = 8, MOST_SAMPLES = 1024 };
+
+/* Values for each stream or event are a task plus one. */
+typedef struct connecting {
+    tkn_scene *scene;
+    tkn_rows by_end;
+    uint32_t *edge_of; /* for each move, a row of `edges` plus one; NULL when there are none */
+    uint32_t *last, *awaited;
+    tkn_keys events;
+    TKN_VEC(uint32_t) recorded;
+    bool unresolved; /* a stream was made to wait, and the trace does not say for what */
+    size_t hint;
+} connecting;
+
+static tkn_status index_edges(connecting *self)
+{
+    const tkn_scene *scene = self->scene;
+    const tkn_edge_table *edges = &scene->trace->edges;
+    if (edges->count == 0)
+        return TKN_OK;
+    self->edge_of = tkn_array_make(scene->moves.count, sizeof *self->edge_of);
+    if (!self->edge_of)
+        return TKN_NO_MEMORY();
+    for (size_t row = 0; row < edges->count; row++) {
+        if (edges->process[row] != scene->process)
+            continue;
+        const uint32_t call = tkn_links_find_call(&scene->study->links, scene->process,
+                                                  edges->correlation[row], TKN_LATEST_NS);
+        if (call != TKN_NO_ROW && scene->move_of[call])
+            self->edge_of[scene->move_of[call] - 1] = (uint32_t)row + 1;
+    }
+    return TKN_OK;
+}
+
+static size_t ended_by(connecting *self, int64_t time_ns)
+{
+    return self->hint = tkn_rows_below(self->by_end, self->scene->end_ns, time_ns + 1, self->hint);
+}
+
+/* Of the tasks below `end` and off the lane `avoided`, the last to end by a time. */
+static uint32_t last_to_end(connecting *self, int64_t time_ns, size_t end, uint32_t avoided)
+{
+    const size_t ended = ended_by(self, time_ns);
+    for (size_t i = ended; i-- > 0 && ended - i <= LOOK_BACK;) {
+        const uint32_t task = self->by_end.items[i];
+        if (task < end && self->scene->tasks.items[task].lane != avoided)
+            return task;
+    }
+    return TKN_NO_ROW;
+}
+
+static uint32_t later_of(const tkn_scene *scene, uint32_t a, uint32_t b)
+{
+    return a == TKN_NO_ROW || (b != TKN_NO_ROW && scene->end_ns[b] > scene->end_ns[a]) ? b : a;
+}
+
+/* Sets `known` when the edge tells all that the move waits for. */
+static tkn_status follow_edge(connecting *self, tkn_move *move, size_t row, bool *known)
+{
+    const tkn_edge_table *edges = &self->scene->trace->edges;
+    uint32_t lane, event;
+    const bool has_lane = tkn_keys_find(&self->scene->streams, edges->stream[row], &lane);
+    const uint32_t tail = has_lane
+                              ? later_of(self->scene, self->last[lane] - 1, self->awaited[lane] - 1)
+                              : TKN_NO_ROW;
+    if (edges->kind[row] == TKN_EDGE_RECORD) {
+        TKN_TRY(tkn_keys_id(&self->events, edges->event[row], &event));
+        if (event >= self->recorded.count)
+            return TKN_VEC_PUSH(&self->recorded, tail);
+        self->recorded.items[event] = tail;
+        return TKN_OK;
+    }
+    const bool has_event =
+        tkn_keys_find(&self->events, edges->event[row], &event) && event < self->recorded.count;
+    const uint32_t marked = has_event ? self->recorded.items[event] : TKN_NO_ROW;
+    if (edges->kind[row] == TKN_EDGE_STREAM_WAIT && has_lane)
+        self->awaited[lane] = later_of(self->scene, self->awaited[lane] - 1, marked) + 1;
+    else if (edges->kind[row] == TKN_EDGE_HOST_WAIT)
+        move->awaits = marked;
+    else if (edges->kind[row] == TKN_EDGE_STREAM_SYNC)
+        move->awaits = tail;
+    *known = edges->kind[row] == TKN_EDGE_STREAM_SYNC ? has_lane : marked != TKN_NO_ROW;
+    return TKN_OK;
+}
+
+static bool frees_at_once(const char *name)
+{
+    return strstr(name, "Free") && !strstr(name, "Async");
+}
+
+/* A copy holds its caller if it is synchronous, or if the driver has to stage it. */
+static bool holds_caller(const tkn_scene *scene, size_t index)
+{
+    const tkn_move *move = &scene->moves.items[index];
+    if (!(move->flags & TKN_MOVE_LAUNCHES) || tkn_task_kind(scene, move->task) != TKN_ACTIVITY_COPY)
+        return false;
+    const tkn_shape *shape = tkn_task_shape(scene, move->task);
+    const bool staged = shape->from == TKN_STORAGE_PAGEABLE || shape->to == TKN_STORAGE_PAGEABLE;
+    if (!staged && (strstr(tkn_move_name(scene, index), "Async") ||
+                    tkn_task_copies(scene, move->task, "DtoD")))
+        return false;
+    const int64_t early_ns =
+        tkn_task_copies(scene, move->task, "DtoH") ? SKEW_NS : tkn_task_ns(scene, move->task) / 2;
+    return move->end_ns >= scene->end_ns[move->task] - early_ns;
+}
+
+static void infer_wait(connecting *self, size_t index, size_t issued)
+{
+    const tkn_scene *scene = self->scene;
+    tkn_move *move = &scene->moves.items[index];
+    const bool slow = move->end_ns - move->start_ns > WAKE_NS;
+    if (move->api == TKN_API_COPY && holds_caller(scene, index)) {
+        move->awaits = move->task;
+        move->flags |= TKN_MOVE_DRAINS;
+        return;
+    }
+    const bool frees = move->api == TKN_API_ALLOC && frees_at_once(tkn_move_name(scene, index));
+    if (move->api != TKN_API_SYNC && !frees && !slow)
+        return;
+    const uint32_t task = last_to_end(self, move->end_ns + SKEW_NS, issued, TKN_NO_ROW);
+    if (task == TKN_NO_ROW)
+        return;
+    const size_t queued = issued > self->hint ? issued - self->hint : 0;
+    const bool woken = slow && scene->end_ns[task] > move->start_ns;
+    if (move->api == TKN_API_SYNC) {
+        const char *name = tkn_move_name(scene, index);
+        move->flags |= !strstr(name, "Stream") && !strstr(name, "Event") ? TKN_MOVE_ALL : 0;
+        move->awaits = queued == 0 || woken ? task : TKN_NO_ROW;
+    } else if (frees && queued == 0) {
+        move->flags |= TKN_MOVE_DRAINS | TKN_MOVE_ALL;
+        move->awaits = task;
+    } else if (woken && queued >= FULL_QUEUE) {
+        move->awaits = task;
+    }
+}
+
+static tkn_status connect_move(connecting *self, size_t index, size_t issued)
+{
+    const tkn_scene *scene = self->scene;
+    tkn_move *move = &scene->moves.items[index];
+    bool known = false;
+    if (self->edge_of && self->edge_of[index])
+        TKN_TRY(follow_edge(self, move, self->edge_of[index] - 1, &known));
+    /* An edge that the times contradict is of another stream with the same number. */
+    if (move->awaits != TKN_NO_ROW && scene->end_ns[move->awaits] > move->end_ns + WAKE_NS) {
+        move->awaits = TKN_NO_ROW;
+        known = false;
+    }
+    if (move->api == TKN_API_EVENT)
+        self->unresolved |= !known && strstr(tkn_move_name(scene, index), "Wait");
+    else if (!known)
+        infer_wait(self, index, issued);
+    if (move->api == TKN_API_SYNC)
+        move->flags |= TKN_MOVE_DRAINS;
+    if (move->awaits != TKN_NO_ROW && scene->end_ns[move->awaits] > move->start_ns)
+        move->flags |= TKN_MOVE_BLOCKED;
+    return TKN_OK;
+}
+
+/* Work that ran alone is taken to need what ran before it, since nothing shows that it does not. */
+static void infer_after(connecting *self, size_t index, uint32_t previous)
+{
+    const tkn_scene *scene = self->scene;
+    tkn_task *task = &scene->tasks.items[index];
+    const int64_t start_ns = scene->start_ns[index];
+    const uint32_t other = last_to_end(self, start_ns, index, task->lane);
+    if (other == TKN_NO_ROW)
+        return;
+    const size_t started = tkn_rows_below(scene->by_start, scene->start_ns, start_ns, self->hint);
+    const int64_t launched_ns =
+        task->move == TKN_NO_ROW ? 0 : scene->moves.items[task->move].end_ns;
+    const int64_t free_ns =
+        tkn_most(launched_ns, previous == TKN_NO_ROW ? 0 : scene->end_ns[previous]);
+    const bool released =
+        start_ns - scene->end_ns[other] <= WAKE_NS && start_ns - free_ns > WAKE_NS;
+    if (self->unresolved || released || started <= self->hint)
+        task->after = other;
+    task->flags |= self->unresolved ? TKN_TASK_BY_EVENT : 0;
+}
+
+static void connect_task(connecting *self, size_t index)
+{
+    const tkn_scene *scene = self->scene;
+    tkn_task *task = &scene->tasks.items[index];
+    const uint32_t awaited = self->awaited[task->lane] - 1;
+    if (awaited != TKN_NO_ROW && scene->tasks.items[awaited].lane != task->lane &&
+        scene->end_ns[awaited] <= scene->start_ns[index] + SKEW_NS) {
+        task->after = awaited;
+        task->flags |= TKN_TASK_BY_EVENT;
+    } else if (scene->streams.list.count > 1) {
+        infer_after(self, index, self->last[task->lane] - 1);
+    }
+    self->unresolved = false;
+    self->awaited[task->lane] = 0;
+    self->last[task->lane] = (uint32_t)index + 1;
+}
+
+static tkn_status connect_all(connecting *self)
+{
+    tkn_scene *scene = self->scene;
+    size_t move = 0;
+    for (size_t task = 0; task <= scene->tasks.count; task++) {
+        bool synced = false;
+        for (; move < scene->moves.count && scene->moves.items[move].task <= task; move++) {
+            /* A copy that holds its caller does so after its own launch. */
+            const tkn_move *previous = move ? &scene->moves.items[move - 1] : NULL;
+            synced |= previous && previous->flags & TKN_MOVE_DRAINS;
+            TKN_TRY(connect_move(self, move, task));
+        }
+        if (task == scene->tasks.count)
+            break;
+        scene->tasks.items[task].flags |= synced ? TKN_TASK_SYNCED : 0;
+        connect_task(self, task);
+    }
+    return TKN_OK;
+}
+
+/* Where the clocks are apart, or a sandbox is slow, every launch takes longer to arrive. */
+static void measure_slowest_launch(tkn_scene *scene)
+{
+    double delays[MOST_SAMPLES];
+    size_t count = 0;
+    const size_t stride = scene->tasks.count / MOST_SAMPLES + 1;
+    for (size_t i = 1; i < scene->tasks.count; i += stride) {
+        const uint32_t task = scene->by_start.items[i], move = scene->tasks.items[task].move;
+        if (move != TKN_NO_ROW && !(scene->tasks.items[task].flags & TKN_TASK_INNER) &&
+            scene->start_ns[task] - scene->end_ns[scene->by_start.items[i - 1]] > 2 * QUEUED_GAP_NS)
+            delays[count++] = (double)(scene->start_ns[task] - scene->moves.items[move].end_ns);
+    }
+    const int64_t usual_ns = count ? (int64_t)tkn_median(delays, count) : 0;
+    scene->slowest_launch_ns = tkn_most(30 * TKN_US, tkn_least(2 * usual_ns, 200 * TKN_US));
+}
+
+/* Delays are averaged over work of one sort, so that a replay cannot just copy each one. */
+enum { SORTS = 16 };
+
+typedef struct average {
+    double sum, count;
+} average;
+
+typedef struct delays {
+    average lags[SORTS], latencies[SORTS / 4];
+} delays;
+
+static float mean_of(average all, float otherwise)
+{
+    return all.count > 0 ? (float)(all.sum / all.count) : otherwise;
+}
+
+/* Adds the task's delay to its sort's when `adds`, and else gives it that sort's mean. */
+static void weigh_delay(const tkn_scene *scene, size_t index, uint32_t previous, delays *all,
+                        bool adds)
+{
+    tkn_task *task = &scene->tasks.items[index];
+    const uint32_t last = later_of(scene, previous, task->after);
+    const int64_t start_ns = scene->start_ns[index];
+    const int64_t gap_ns = last == TKN_NO_ROW ? INT64_MAX : start_ns - scene->end_ns[last];
+    if (task->move == TKN_NO_ROW || gap_ns < 0) {
+        task->lag_ns = last == TKN_NO_ROW ? 0 : (float)gap_ns;
+        return;
+    }
+    const size_t own = task->flags & TKN_TASK_GRAPHED ? 2 + !!(task->flags & TKN_TASK_INNER)
+                                                      : task->cause == TKN_CAUSE_COPIES;
+    const bool after_copy =
+        last != TKN_NO_ROW && scene->tasks.items[last].cause == TKN_CAUSE_COPIES;
+    average *lag = &all->lags[own * 4 + (size_t)after_copy * 2 + (last != previous)];
+    if (!adds) {
+        task->lag_ns = mean_of(*lag, 1000);
+        task->latency_ns = mean_of(all->latencies[own], 0);
+        return;
+    }
+    const int64_t latency_ns = start_ns - scene->moves.items[task->move].end_ns;
+    const bool soon = latency_ns <= scene->slowest_launch_ns;
+    const bool late = task->flags & TKN_TASK_INNER ? latency_ns < 0 && gap_ns > QUEUED_GAP_NS
+                      : gap_ns > QUEUED_GAP_NS     ? soon || latency_ns < gap_ns
+                                                   : latency_ns >= 0 && latency_ns < gap_ns;
+    task->flags |= late ? TKN_TASK_LATE : 0;
+    if (late && soon && latency_ns >= 0)
+        all->latencies[own] =
+            (average){all->latencies[own].sum + (double)latency_ns, all->latencies[own].count + 1};
+    else if ((!late || task->flags & TKN_TASK_INNER) && gap_ns <= LONGEST_LAG_NS)
+        *lag = (average){lag->sum + (double)gap_ns, lag->count + 1};
+}
+
+static void measure_delays(connecting *self)
+{
+    const tkn_scene *scene = self->scene;
+    delays all = {0};
+    for (int pass = 0; pass < 2; pass++) {
+        memset(self->last, 0, scene->streams.list.count * sizeof *self->last);
+        for (size_t i = 0; i < scene->tasks.count; i++) {
+            uint32_t *last = &self->last[scene->tasks.items[i].lane];
+            weigh_delay(scene, i, *last - 1, &all, pass == 0);
+            *last = later_of(scene, *last - 1, (uint32_t)i) + 1;
+        }
+    }
+}
+
+static bool ends_stretch(const tkn_move *move)
+{
+    return move->flags & (TKN_MOVE_LAUNCHES | TKN_MOVE_DRAINS) || move->api == TKN_API_LAUNCH;
+}
+
+static tkn_status find_stretch(tkn_scene *scene, uint32_t last)
+{
+    tkn_move *moves = scene->moves.items;
+    int64_t quiet_ns = 0;
+    uint32_t first = last;
+    for (uint32_t at = last; moves[at].before != TKN_NO_ROW && moves[at].stretch == TKN_NO_ROW;) {
+        const int64_t from_ns = moves[moves[at].before].end_ns, to_ns = moves[at].start_ns;
+        quiet_ns += to_ns - from_ns - tkn_cover_within(&scene->unasked, from_ns, to_ns);
+        first = at;
+        at = moves[at].before;
+        if (ends_stretch(&moves[at]))
+            break;
+    }
+    if (quiet_ns < TKN_STRETCH_NS)
+        return TKN_OK;
+    for (uint32_t at = last; at != moves[first].before; at = moves[at].before)
+        moves[at].stretch = (uint32_t)scene->stretches.count;
+    if (moves[last].task < scene->tasks.count)
+        scene->tasks.items[moves[last].task].flags |= TKN_TASK_RESTED;
+    return TKN_VEC_PUSH(&scene->stretches, (tkn_stretch){moves[moves[first].before].end_ns,
+                                                         moves[last].start_ns, .move = last});
+}
+
+static tkn_status connect(connecting *self)
+{
+    tkn_scene *scene = self->scene;
+    self->by_end =
+        (tkn_rows){tkn_array_make(scene->tasks.count, sizeof(uint32_t)), scene->tasks.count};
+    self->last = tkn_array_make(scene->streams.list.count, sizeof *self->last);
+    self->awaited = tkn_array_make(scene->streams.list.count, sizeof *self->awaited);
+    if (!self->by_end.items || !self->last || !self->awaited)
+        return TKN_NO_MEMORY();
+    memcpy(self->by_end.items, scene->by_start.items, scene->tasks.count * sizeof(uint32_t));
+    TKN_TRY(tkn_rows_sort(self->by_end, scene->end_ns));
+    TKN_TRY(index_edges(self));
+    TKN_TRY(connect_all(self));
+    measure_slowest_launch(scene);
+    measure_delays(self);
+    for (size_t move = 0; move < scene->moves.count; move++)
+        if (ends_stretch(&scene->moves.items[move]))
+            TKN_TRY(find_stretch(scene, (uint32_t)move));
+    return TKN_OK;
+}
+
+tkn_status tkn_scene_connect(tkn_scene *self)
+{
+    connecting all = {self};
+    const tkn_status status = connect(&all);
+    free(all.by_end.items);
+    free(all.edge_of);
+    free(all.last);
+    free(all.awaited);
+    tkn_keys_free(&all.events);
+    TKN_VEC_FREE(&all.recorded);
+    return status;
+}

@@ -1,0 +1,35 @@
+/* A union of stretches of time, which tells how much of any other stretch it covers. */
+#pragma once
+
+#include "base/vec.h"
+
+typedef struct tkn_covered {
+    int64_t start_ns, end_ns;
+    int64_t earlier_ns; /* the length of those before it */
+} tkn_covered;
+
+/* All zeros is an empty one. Add in any order, and seal it before asking. */
+typedef TKN_VEC(tkn_covered) tkn_cover;
+
+tkn_status tkn_cover_add(tkn_cover *cover, int64_t start_ns, int64_t end_ns);
+
+/* Holes of up to `bridge_ns` count as covered. */
+void tkn_cover_seal(tkn_cover *cover, int64_t bridge_ns);
+
+int64_t tkn_cover_within(const tkn_cover *cover, int64_t start_ns, int64_t end_ns);
+
+static inline int64_t tkn_least(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline int64_t tkn_most(int64_t a, int64_t b)
+{
+    return a > b ? a : b;
+}
+
+static inline int64_t tkn_overlap_ns(int64_t start_ns, int64_t end_ns, int64_t other_start_ns,
+                                     int64_t other_end_ns)
+{
+    return tkn_most(0, tkn_least(end_ns, other_end_ns) - tkn_most(start_ns, other_start_ns));
+}

@@ -1,0 +1,16 @@
+/* The parts of the explanation's JSON. Each returns NULL without memory. */
+#pragma once
+
+#include "analyze/explain/finding.h"
+
+extern const char *const tkn_cause_names[TKN_CAUSES];
+
+const char *tkn_scene_verdict(const tkn_scene *scene);
+
+/* Which GPU it is, its verdict, its span and steps, and the breakdown. */
+json_t *tkn_describe_gpu(const tkn_scene *scene);
+
+/* The summary, the start-up, the kinds of step, and the work and calls of the steady span. */
+json_t *tkn_describe_work(const tkn_scene *scene);
+
+json_t *tkn_describe_finding(const tkn_finding *finding);

@@ -1,0 +1,250 @@
+/* Accounts for every GPU's time, and explains the one that has most to gain. */
+#include <math.h>
+#include <string.h>
+
+#include "analyze/explain/document.h"
+
+/* A replay that misses the recorded span by more has not understood what waits for what. */
+static const double largest_replay_error = 0.1;
+
+typedef struct explaining {
+    tkn_study study;
+    tkn_scene scene; /* the best so far */
+    tkn_diagnosis findings;
+    tkn_change change;
+    double base_ns; /* of a replay with no change; NaN when there are to be no predictions */
+    json_t *document, *devices, *warnings;
+} explaining;
+
+static tkn_status added(int failure)
+{
+    return failure ? TKN_NO_MEMORY() : TKN_OK;
+}
+
+#define WARN(self, ...) \
+    added(json_array_append_new((self)->warnings, tkn_json_stringf(__VA_ARGS__)))
+
+static int64_t work_ns(const tkn_scene *scene)
+{
+    return scene->breakdown[TKN_CAUSE_COMPUTE] + scene->breakdown[TKN_CAUSE_COMMUNICATION] +
+           scene->breakdown[TKN_CAUSE_COPIES];
+}
+
+/* A GPU that hardly works is no subject. Among ranks, the one that waits longest in collectives
+ * sees who is late. Otherwise it is the one that loses most. */
+static bool is_better(const tkn_scene *scene, const tkn_scene *best)
+{
+    if (best->tasks.count == 0 || work_ns(scene) > 10 * work_ns(best))
+        return true;
+    if (work_ns(best) > 10 * work_ns(scene))
+        return false;
+    const int64_t own_ns = scene->breakdown[TKN_CAUSE_COMMUNICATION],
+                  best_ns = best->breakdown[TKN_CAUSE_COMMUNICATION];
+    if (50 * tkn_most(own_ns, best_ns) > tkn_scene_program_ns(best))
+        return own_ns > best_ns;
+    return tkn_scene_program_ns(scene) - scene->breakdown[TKN_CAUSE_COMPUTE] -
+               scene->breakdown[TKN_CAUSE_OTHER_GPUS] >
+           tkn_scene_program_ns(best) - best->breakdown[TKN_CAUSE_COMPUTE] -
+               best->breakdown[TKN_CAUSE_OTHER_GPUS];
+}
+
+static tkn_status consider(explaining *self, uint16_t process, uint8_t device)
+{
+    const tkn_explain_opts *opts = &self->study.opts;
+    tkn_scene scene;
+    tkn_status status = tkn_scene_make(&self->study, process, device, &scene);
+    if (status == TKN_OK && scene.tasks.count > 0) {
+        status = added(json_array_append_new(self->devices, tkn_describe_gpu(&scene)));
+        const bool wanted =
+            (!opts->by_rank || self->study.trace->processes.items[process].rank == opts->rank) &&
+            (!opts->by_device || device == opts->device);
+        if (wanted && is_better(&scene, &self->scene)) {
+            const tkn_scene worse = self->scene;
+            self->scene = scene;
+            scene = worse;
+        }
+    }
+    tkn_scene_free(&scene);
+    return status;
+}
+
+static tkn_status consider_all(explaining *self)
+{
+    const tkn_trace *trace = self->study.trace;
+    for (size_t process = 0; process < trace->processes.count; process++) {
+        const tkn_rows rows = tkn_lanes_find(&self->study.work, (uint16_t)process, 0);
+        bool works[TKN_MOST_DEVICES] = {0};
+        for (size_t i = 0; i < rows.count; i++)
+            works[trace->activities.device[rows.items[i]]] = true;
+        for (int device = 0; device < TKN_MOST_DEVICES; device++)
+            if (works[device])
+                TKN_TRY(consider(self, (uint16_t)process, (uint8_t)device));
+    }
+    if (!tkn_json_sort(self->devices, "rank process device"))
+        return TKN_NO_MEMORY();
+    if (self->scene.tasks.count > 0 || json_array_size(self->devices) == 0)
+        return TKN_OK;
+    return TKN_FAIL(TKN_ERROR_INPUT,
+                    "no GPU work of the trace has that %s; `truekern report` lists its GPUs",
+                    !self->study.opts.by_device ? "rank"
+                    : self->study.opts.by_rank  ? "rank and device"
+                                                : "device");
+}
+
+static double launched_share(const tkn_scene *scene)
+{
+    size_t launched = 0;
+    for (size_t task = scene->first; task < scene->end; task++)
+        launched += scene->tasks.items[task].move != TKN_NO_ROW;
+    return (double)launched / (double)(scene->end - scene->first);
+}
+
+static tkn_status check_replay(explaining *self)
+{
+    const tkn_scene *scene = &self->scene;
+    const double span_ns = (double)(scene->to_ns - scene->from_ns);
+    TKN_TRY(tkn_change_make(scene, &self->change));
+    tkn_change_reset(&self->change, false);
+    const double error =
+        launched_share(scene) >= 0.5 ? tkn_change_replay(&self->change) / span_ns - 1 : NAN;
+    TKN_TRY(added(json_object_set_new(self->document, "replay_error",
+                                      isfinite(error) ? json_real(round(error * 1e5) / 1e5 + 0.0)
+                                                      : json_null())));
+    if (launched_share(scene) < 0.5)
+        return WARN(self,
+                    "%s of the GPU work has no launch call in the trace, so its gaps have no known "
+                    "cause and there are no predictions",
+                    tkn_label_percent(1 - launched_share(scene)).text);
+    if (fabs(error) > largest_replay_error)
+        return WARN(self,
+                    "there are no predictions: a replay misses the recorded time by %s, so the GPU "
+                    "waited for something that the trace "
+                    "does not show, such as another process",
+                    tkn_label_percent(fabs(error)).text);
+    if (5 * scene->breakdown[TKN_CAUSE_OTHER_GPUS] > tkn_scene_program_ns(scene))
+        return WARN(
+            self,
+            "there are no predictions, since this GPU's time depends on the process's other GPUs");
+    tkn_change_reset(&self->change, true);
+    self->base_ns = tkn_change_replay(&self->change);
+    return TKN_OK;
+}
+
+static double speedup(explaining *self)
+{
+    const double ratio = self->base_ns / tkn_change_replay(&self->change);
+    return isfinite(ratio) && ratio > 0 ? ratio : NAN;
+}
+
+static tkn_status add_findings(explaining *self)
+{
+    json_t *table = json_object_get(self->document, "findings");
+    TKN_EACH (finding, &self->findings) {
+        if (isnan(finding->speedup) && !isnan(self->base_ns) && finding->rule->apply &&
+            !finding->unpredictable) {
+            tkn_change_reset(&self->change, true);
+            finding->rule->apply(finding, &self->change);
+            const double gain = speedup(self);
+            finding->speedup = gain < 1 ? 1 : gain;
+        }
+        TKN_TRY(added(json_array_append_new(table, tkn_describe_finding(finding))));
+    }
+    return TKN_OK;
+}
+
+static tkn_status add_what_ifs(explaining *self)
+{
+    json_t *table = json_object_get(self->document, "what_if");
+    TKN_EACH (question, &self->study.opts.what_ifs) {
+        double gain = NAN;
+        if (self->scene.tasks.count > 0) {
+            tkn_change_reset(&self->change, true);
+            TKN_TRY(tkn_change_ask(&self->change, *question));
+            gain = speedup(self);
+        }
+        TKN_TRY(added(json_array_append_new(
+            table, json_pack("{so so}", "change", tkn_json_string(*question), "predicted_speedup",
+                             isnan(gain) ? json_null() : json_real(round(gain * 1000) / 1000)))));
+    }
+    return TKN_OK;
+}
+
+static tkn_status add_cautions(explaining *self)
+{
+    const tkn_scene *scene = &self->scene;
+    const tkn_trace *trace = scene->trace;
+    double apart_ns = 0, all_ns = 0;
+    for (size_t task = 0; task < scene->tasks.count; task++) {
+        all_ns += (double)tkn_task_ns(scene, task);
+        apart_ns +=
+            task < scene->first || task >= scene->end ? (double)tkn_task_ns(scene, task) : 0;
+    }
+    if (apart_ns > 0.6 * all_ns)
+        TKN_TRY(WARN(self,
+                     "%s of the GPU's work lies outside the steady steps; --whole explains it all",
+                     tkn_label_percent(apart_ns / all_ns).text));
+    const double unknown =
+        (double)scene->breakdown[TKN_CAUSE_UNKNOWN] / (double)tkn_scene_program_ns(scene);
+    if (unknown > 0.1 && launched_share(scene) >= 0.5)
+        TKN_TRY(WARN(self,
+                     "for %s of the time the GPU left launched work waiting, for no cause that the "
+                     "trace shows; another process may be using the card",
+                     tkn_label_percent(unknown).text));
+    if (trace->operators.count + trace->functions.count > 0 &&
+        10 * scene->breakdown[TKN_CAUSE_LAUNCHES] > tkn_scene_program_ns(scene))
+        TKN_TRY(WARN(self, "tracing operators slows the host's launches, so without it they lose "
+                           "less and their fixes gain less"));
+    return TKN_OK;
+}
+
+static tkn_status explain(explaining *self)
+{
+    const tkn_trace *trace = self->study.trace;
+    /* Nothing here is about the peak of memory. */
+    TKN_EACH (warning, &trace->warnings)
+        if (!strstr(tkn_trace_name(trace, *warning), "peak of tensors"))
+            TKN_TRY(WARN(self, "%s", tkn_trace_name(trace, *warning)));
+    if (trace->lost_events > 0)
+        TKN_TRY(WARN(self, "%llu events were lost, so some gaps may not have been idle",
+                     (unsigned long long)trace->lost_events));
+    TKN_TRY(consider_all(self));
+    if (self->scene.tasks.count == 0)
+        return add_what_ifs(self);
+    TKN_TRY(added(json_object_update_new(self->document, tkn_describe_gpu(&self->scene))));
+    TKN_TRY(added(json_object_update_new(self->document, tkn_describe_work(&self->scene))));
+    TKN_TRY(tkn_diagnosis_make(&self->scene, &self->findings));
+    TKN_TRY(check_replay(self));
+    TKN_TRY(add_findings(self));
+    TKN_TRY(add_what_ifs(self));
+    return add_cautions(self);
+}
+
+/* What a trace with no GPU work gets, which also sets the order of the members. */
+static json_t *make_blank(void)
+{
+    return json_pack(
+        "{si ss ss sn sn sn sn sn sn sn sn sn s{} s[] s[] sn s[] sn s[] sn sn s[] s[] s[]}",
+        "schema", TKN_SCHEMA, "verdict", "no-gpu-work", "summary", "The trace has no GPU work.",
+        "process", "rank", "device", "device_name", "start_ns", "span_ns", "step_ns", "steps",
+        "steps_found_by", "breakdown", "findings", "what_if", "replay_error", "step_kinds",
+        "startup", "families", "ncu", "calls", "activities", "devices", "warnings");
+}
+
+tkn_status tkn_trace_explain(const tkn_trace *trace, const tkn_explain_opts *opts,
+                             json_t **document)
+{
+    explaining self = {.base_ns = NAN, .document = make_blank()};
+    self.devices = json_object_get(self.document, "devices");
+    self.warnings = json_object_get(self.document, "warnings");
+    tkn_status status = tkn_study_make(trace, opts, &self.study);
+    if (status == TKN_OK)
+        status = self.document ? explain(&self) : TKN_NO_MEMORY();
+    tkn_change_free(&self.change);
+    tkn_diagnosis_free(&self.findings);
+    tkn_scene_free(&self.scene);
+    tkn_study_free(&self.study);
+    *document = status == TKN_OK ? self.document : NULL;
+    if (status != TKN_OK)
+        json_decref(self.document);
+    return status;
+}

@@ -1,0 +1,74 @@
+/* A rule looks at a scene and claims the time that its fault lost. Time can be claimed once, and
+ * the more specific rules look first. A claim that comes to too little is given back. */
+#pragma once
+
+#include "analyze/explain/replay.h"
+#include "base/units.h"
+
+typedef TKN_VEC(struct tkn_finding) tkn_diagnosis;
+
+typedef struct tkn_finding {
+    tkn_scene *scene;
+    const struct tkn_rule *rule;
+    const tkn_diagnosis *earlier; /* while its rule looks */
+    uint8_t claim;                /* its mark on tasks, moves and pieces */
+    int64_t lost_ns;
+    int64_t startup_ns; /* lost before the steady span */
+    bool stands;        /* it is worth telling whatever it lost */
+    bool unpredictable; /* this trace lacks what a prediction would need */
+    int64_t rank;       /* to blame */
+    double speedup;     /* NaN when there is no prediction */
+    tkn_text where;     /* left empty, it is found from the claims */
+    uint32_t within;    /* the name of the range or operator, if the rule knows it */
+    tkn_text evidence, fix;
+    int64_t start_ns, end_ns, worst_ns; /* of its largest instance */
+} tkn_finding;
+
+typedef struct tkn_rule {
+    const char *id;
+    double least_share; /* of the span, for the finding to be told */
+    tkn_status (*find)(tkn_finding *finding);
+    /* Makes the fix, for a replay. NULL when no trace could say what it gains. */
+    void (*apply)(const tkn_finding *finding, tkn_change *change);
+    bool repeats; /* it finds one place at a time, the worst first */
+} tkn_rule;
+
+/* In the order in which they look, and ended by NULL. */
+extern const tkn_rule *const tkn_rules[];
+
+/* Largest loss first, with their places. Free them even after a failure. */
+tkn_status tkn_diagnosis_make(tkn_scene *scene, tkn_diagnosis *findings);
+void tkn_diagnosis_free(tkn_diagnosis *findings);
+
+tkn_status tkn_finding_locate(tkn_finding *self);
+
+/* Claims `lost_ns` of the task's own time, unless another finding has the task. */
+void tkn_claim_task(tkn_finding *self, size_t task, double lost_ns);
+void tkn_claim_piece(tkn_finding *self, tkn_piece *piece);
+
+#define TKN_CAUSE_BIT(name) (1U << TKN_CAUSE_##name)
+#define TKN_CAUSES_OF_A_LAUNCH (TKN_CAUSE_BIT(LAUNCHES) | TKN_CAUSE_BIT(LATENCY))
+
+/* Claims the idle time just before a task that has one of these causes. */
+void tkn_claim_gap(tkn_finding *self, size_t task, unsigned causes);
+
+/* Claims the idle time with a cause, and the calls to blame, if there are enough of those to make a
+ * loop. Returns how many there are; `chief` becomes one with the name that lost most. */
+size_t tkn_claim_calls(tkn_finding *self, tkn_cause cause, uint32_t *chief);
+
+/* Offers a stretch of time as the evidence to look at. The heaviest is kept. */
+void tkn_finding_point_at(tkn_finding *self, int64_t start_ns, int64_t end_ns, int64_t weight_ns);
+
+/* "12 a step", or "37 in all" where there are no steps or fewer things than steps. */
+tkn_label tkn_scene_rate(const tkn_scene *scene, size_t count);
+
+/* A task's name, short enough for a sentence. */
+tkn_label tkn_task_label(const tkn_scene *scene, size_t task);
+
+/* Adds a range's name without the numbers that PyTorch gives each instance. */
+void tkn_text_add_unnumbered(tkn_text *text, const char *name);
+
+#define TKN_EACH_STEADY_PIECE(piece, scene)                                                      \
+    for (tkn_piece *piece = (scene)->pieces.items ? (scene)->pieces.items + (scene)->first_piece \
+                                                  : NULL;                                        \
+         (piece) && (piece) < (scene)->pieces.items + (scene)->pieces.count; (piece)++)

@@ -1,0 +1,289 @@
+/* Where in the program a finding's time was lost: the source line, else the range or operator, else
+ * the API call. Each is chosen by a vote in which lost time is the weight. */
+#include <string.h>
+
+#include "analyze/explain/finding.h"
+#include "analyze/place.h"
+
+/* Moments drawn evenly from the lost time, at which to ask what was open. */
+enum { SPOTS = 64 };
+
+enum { BY_FUNCTION, BY_RANGE, BY_OPERATOR, SPAN_VOTES, BY_CALL = SPAN_VOTES };
+
+typedef struct spot {
+    int64_t time_ns;
+    uint32_t thread, call;
+    bool in_stretch; /* before that call */
+    uint32_t names[SPAN_VOTES];
+    int64_t lengths_ns[SPAN_VOTES]; /* of the spans with those names */
+} spot;
+
+typedef struct locating {
+    tkn_finding *finding;
+    const tkn_scene *scene;
+    spot spots[SPOTS];
+    size_t spot_count;
+    double total_ns, passed_ns;
+    double *blamed_ns; /* for each move; NULL when the trace has no samples */
+    tkn_cover idle;    /* the pieces, if the trace has samples */
+    uint32_t task;     /* one of the finding's, for when there is nothing else to name */
+} locating;
+
+typedef struct poll {
+    tkn_interner choices;
+    TKN_VEC(double) votes;
+    double total;
+} poll;
+
+static tkn_status vote(poll *self, const char *choice, double weight)
+{
+    uint32_t id;
+    TKN_TRY(tkn_intern_string(&self->choices, choice, &id));
+    if (id >= self->votes.count)
+        TKN_TRY(TKN_VEC_PUSH(&self->votes, 0));
+    self->votes.items[id] += weight;
+    self->total += weight;
+    return TKN_OK;
+}
+
+/* Adds the winner, with its share if it has no clear majority, and frees the poll. */
+static void declare(poll *self, const char *separator, tkn_text *out)
+{
+    uint32_t best = 0;
+    for (uint32_t id = 1; id < self->votes.count; id++)
+        best = self->votes.items[id] > self->votes.items[best] ? id : best;
+    if (out && self->votes.count > 0) {
+        tkn_text_join(out, separator, tkn_interner_get(&self->choices, best));
+        if (self->votes.items[best] < 0.6 * self->total)
+            tkn_text_addf(out, " (%s of it)",
+                          tkn_label_percent(self->votes.items[best] / self->total).text);
+    }
+    tkn_interner_free(&self->choices);
+    TKN_VEC_FREE(&self->votes);
+}
+
+/* Before `total_ns` is known it only sums. */
+static void pass(locating *self, uint32_t move, int64_t time_ns, int64_t weight_ns)
+{
+    self->passed_ns += (double)weight_ns + 1;
+    if (self->total_ns == 0)
+        return;
+    const uint32_t call = self->scene->moves.items[move].call;
+    if (self->blamed_ns)
+        self->blamed_ns[move] += (double)weight_ns + 1;
+    while (self->spot_count < SPOTS &&
+           ((double)self->spot_count + 0.5) * self->total_ns <= SPOTS * self->passed_ns)
+        self->spots[self->spot_count++] =
+            (spot){time_ns, self->scene->trace->calls.thread[call], call,
+                   time_ns != self->scene->moves.items[move].start_ns};
+}
+
+static tkn_status pass_claims(locating *self)
+{
+    const tkn_scene *scene = self->scene;
+    const tkn_move *moves = scene->moves.items;
+    self->passed_ns = 0;
+    TKN_EACH (piece, &scene->pieces) {
+        if (piece->claim != self->finding->claim)
+            continue;
+        self->task = piece->task;
+        if (piece->move == TKN_NO_ROW)
+            continue;
+        const bool in_stretch = piece->in_code && moves[piece->move].stretch != TKN_NO_ROW;
+        pass(self, piece->move,
+             in_stretch ? piece->start_ns + piece->length_ns / 2 : moves[piece->move].start_ns,
+             piece->length_ns);
+        if (self->blamed_ns && in_stretch)
+            self->blamed_ns[piece->move] = 0;
+        if (self->blamed_ns && self->total_ns > 0)
+            TKN_TRY(
+                tkn_cover_add(&self->idle, piece->start_ns, piece->start_ns + piece->length_ns));
+    }
+    for (size_t i = 0; i < scene->tasks.count; i++) {
+        const tkn_task *task = &scene->tasks.items[i];
+        self->task = task->claim == self->finding->claim ? (uint32_t)i : self->task;
+        if (task->claim == self->finding->claim && task->move != TKN_NO_ROW)
+            pass(self, task->move, moves[task->move].start_ns, task->own_ns);
+    }
+    return TKN_OK;
+}
+
+static tkn_status vote_for_stacks(const tkn_trace *trace, const double *weights, poll *places)
+{
+    tkn_text text = {0};
+    tkn_status status = TKN_OK;
+    for (uint32_t stack = 0; status == TKN_OK && stack < trace->stacks.entries.count; stack++) {
+        const tkn_frame *frame = weights[stack] > 0 ? tkn_place_of(trace, stack) : NULL;
+        if (!frame)
+            continue;
+        tkn_text_clear(&text);
+        tkn_place_add(&text, trace, frame);
+        status = text.failed ? TKN_NO_MEMORY() : vote(places, tkn_text_get(&text), weights[stack]);
+    }
+    tkn_text_free(&text);
+    return status;
+}
+
+/* The sites of the calls to blame are exact. Samples in time serve when those cover too little. */
+static tkn_status add_sampled_line(locating *self)
+{
+    const tkn_scene *scene = self->scene;
+    const tkn_sample_table *samples = &scene->trace->samples;
+    const size_t stacks = scene->trace->stacks.entries.count;
+    double *weights = tkn_array_make(2 * stacks, sizeof *weights), sums[2] = {0};
+    if (!weights)
+        return TKN_NO_MEMORY();
+    tkn_cover_seal(&self->idle, 0);
+    for (size_t row = 0; row < samples->count; row++) {
+        if (samples->process[row] != scene->process || samples->kind[row] == TKN_SAMPLE_CPU)
+            continue;
+        const bool timed = samples->kind[row] != TKN_SAMPLE_CALL;
+        const int64_t time_ns = samples->time_ns[row];
+        const uint32_t call = timed ? TKN_NO_ROW
+                                    : tkn_links_find_call(&scene->study->links, scene->process,
+                                                          samples->correlation[row], time_ns);
+        double weight = call != TKN_NO_ROW && scene->move_of[call]
+                            ? self->blamed_ns[scene->move_of[call] - 1]
+                            : 0;
+        if (timed && tkn_scene_watches(scene, samples->process[row], samples->thread[row]))
+            weight = (double)tkn_cover_within(&self->idle, time_ns, time_ns + 1);
+        weights[timed * stacks + samples->stack[row]] += weight * samples->weight[row];
+        sums[timed] += weight * samples->weight[row];
+    }
+    poll places = {0};
+    const bool timed = sums[0] < sums[1] / 2;
+    const tkn_status status = sums[timed] >= self->total_ns / 5
+                                  ? vote_for_stacks(scene->trace, weights + timed * stacks, &places)
+                                  : TKN_OK;
+    declare(&places, "", &self->finding->where);
+    free(weights);
+    return status;
+}
+
+static int by_time(const void *a, const void *b)
+{
+    const int64_t left = ((const spot *)a)->time_ns, right = ((const spot *)b)->time_ns;
+    return (left > right) - (left < right);
+}
+
+/* PyTorch names a Python function "file.py(12): name", with the path from its package on. */
+static bool is_users_function(const char *name)
+{
+    static const char *const others[] = {
+        "torch/",           "triton/",       "numpy/",   "<",        "nn.Module",   "threading.py",
+        "multiprocessing/", "contextlib.py", "runpy.py", "queue.py", "selectors.py"};
+    for (size_t i = 0; i < TKN_COUNT(others); i++)
+        if (strncmp(name, others[i], strlen(others[i])) == 0)
+            return false;
+    return strstr(name, ".py(") && !tkn_place_is_vendors(name);
+}
+
+/* The innermost function and range, and the outermost operator, which is the one that was called. A
+ * range of another thread counts too, as `backward` does for the thread that works for it. */
+static void offer(spot *own, const tkn_trace *trace, const tkn_span_table *spans, size_t row,
+                  size_t by)
+{
+    const bool elsewhere = spans->thread[row] != own->thread;
+    int64_t length_ns = spans->end_ns[row] - spans->start_ns[row];
+    length_ns = by == BY_OPERATOR ? -length_ns : elsewhere ? length_ns + TKN_LATEST_NS : length_ns;
+    if ((elsewhere && by != BY_RANGE) || (own->names[by] && own->lengths_ns[by] <= length_ns))
+        return;
+    const char *name = tkn_trace_name(trace, spans->name[row]);
+    if (by == BY_FUNCTION ? !is_users_function(name)
+        : by == BY_RANGE  ? strncmp(name, "ProfilerStep", strlen("ProfilerStep")) == 0
+                          : strncmp(name, "autograd::engine", strlen("autograd::engine")) == 0)
+        return;
+    own->names[by] = spans->name[row];
+    own->lengths_ns[by] = length_ns;
+}
+
+static void find_open(locating *self, const tkn_span_table *spans, size_t by)
+{
+    size_t at = 0;
+    for (size_t row = 0; row < spans->count; row++) {
+        while (at > 0 && self->spots[at - 1].time_ns >= spans->start_ns[row])
+            at--;
+        while (at < self->spot_count && self->spots[at].time_ns < spans->start_ns[row])
+            at++;
+        for (size_t i = at; i < self->spot_count && self->spots[i].time_ns < spans->end_ns[row];
+             i++)
+            if (spans->process[row] == self->scene->process)
+                offer(&self->spots[i], self->scene->trace, spans, row, by);
+    }
+}
+
+/* A function's line is written as ours are. */
+static void add_name(tkn_text *text, const char *name, size_t by)
+{
+    const char *line = by == BY_FUNCTION ? strstr(name, ".py(") : NULL,
+               *function = line ? strstr(line, "): ") : NULL;
+    if (function)
+        tkn_text_addf(text, "%.*s.py:%.*s (%s)", (int)(line - name), name,
+                      (int)(function - line - 4), line + 4, function + 3);
+    else
+        tkn_text_add_unnumbered(text, name);
+}
+
+/* Spots with no such span abstain, and there is no result if most do. */
+static tkn_status add_open(locating *self, size_t by)
+{
+    const tkn_trace *trace = self->scene->trace;
+    poll names = {0};
+    tkn_text text = {0};
+    tkn_status status = TKN_OK;
+    for (size_t i = 0; status == TKN_OK && i < self->spot_count; i++) {
+        const uint32_t name =
+            by < SPAN_VOTES ? self->spots[i].names[by] : trace->calls.name[self->spots[i].call];
+        tkn_text_clear(&text);
+        tkn_text_add(&text, by == BY_CALL && self->spots[i].in_stretch ? "before " : "");
+        add_name(&text, tkn_trace_name(trace, name), by);
+        status = name ? vote(&names, tkn_text_get(&text), 1) : TKN_OK;
+    }
+    const bool quorum = 2 * names.total >= (double)self->spot_count;
+    names.total = (double)self->spot_count;
+    declare(&names, ", in ", quorum ? &self->finding->where : NULL);
+    tkn_text_free(&text);
+    return status;
+}
+
+static tkn_status locate(locating *self)
+{
+    const tkn_trace *trace = self->scene->trace;
+    tkn_text *where = &self->finding->where;
+    TKN_TRY(pass_claims(self));
+    self->total_ns = self->passed_ns;
+    if (trace->samples.count > 0 &&
+        !(self->blamed_ns = tkn_array_make(self->scene->moves.count, sizeof(double))))
+        return TKN_NO_MEMORY();
+    TKN_TRY(pass_claims(self));
+    if (self->blamed_ns && self->spot_count > 0)
+        TKN_TRY(add_sampled_line(self));
+    qsort(self->spots, self->spot_count, sizeof *self->spots, by_time);
+    if (where->length == 0) {
+        find_open(self, &trace->functions, BY_FUNCTION);
+        TKN_TRY(add_open(self, BY_FUNCTION));
+    }
+    const size_t length = where->length;
+    if (self->finding->within) {
+        tkn_text_add(where, length ? ", in " : "");
+        tkn_text_add_unnumbered(where, tkn_trace_name(trace, self->finding->within));
+    }
+    for (size_t by = BY_RANGE; by < SPAN_VOTES && where->length == length; by++) {
+        find_open(self, by == BY_RANGE ? &trace->ranges : &trace->operators, by);
+        TKN_TRY(add_open(self, by));
+    }
+    if (where->length == 0)
+        TKN_TRY(add_open(self, BY_CALL));
+    if (where->length == 0)
+        tkn_text_add(where, tkn_task_label(self->scene, self->task).text);
+    return TKN_OK;
+}
+
+tkn_status tkn_finding_locate(tkn_finding *self)
+{
+    locating all = {self, self->scene};
+    const tkn_status status = locate(&all);
+    free(all.blamed_ns);
+    TKN_VEC_FREE(&all.idle);
+    return status;
+}

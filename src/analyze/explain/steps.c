@@ -1,0 +1,178 @@
+/* Chooses the steps, and the steady span among them.
+ *
+ * A step lasts from the end of the previous step's work to the end of its own, so it holds the wait
+ * for its first launch. The first step has no such start, and is set apart unless it is the only
+ * one. */
+#include "analyze/explain/steps.h"
+
+#include <string.h>
+
+#include "stats/summary.h"
+
+enum { LOOP_STEPS = 10 };
+
+void tkn_steps_free(tkn_steps *steps)
+{
+    TKN_VEC_FREE(&steps->cuts);
+    TKN_VEC_FREE(&steps->kind_of);
+    *steps = (tkn_steps){0};
+}
+
+static int64_t last_end_ns(const tkn_scene *self, size_t first, size_t end)
+{
+    int64_t last_ns = self->start_ns[self->by_start.items[0]];
+    for (size_t task = first; task < end; task++)
+        last_ns = tkn_most(last_ns, self->end_ns[task]);
+    return last_ns;
+}
+
+static tkn_status time_cuts(tkn_scene *self)
+{
+    int64_t edge_ns = 0;
+    size_t done = 0;
+    self->edges_ns.count = 0;
+    TKN_EACH (cut, &self->steps.cuts) {
+        edge_ns = tkn_most(edge_ns, last_end_ns(self, done, *cut));
+        done = *cut;
+        TKN_TRY(TKN_VEC_PUSH(&self->edges_ns, edge_ns));
+    }
+    return TKN_OK;
+}
+
+/* How many times as long as its kind's median each step took. */
+static void rate_steps(const tkn_scene *self, double *rates)
+{
+    const size_t count = tkn_steps_count(&self->steps);
+    const int64_t *edges_ns = self->edges_ns.items;
+    const uint8_t *kind_of = self->steps.kind_of.items;
+    double usual_ns[TKN_MOST_KINDS] = {0};
+    for (size_t kind = 0; kind < self->steps.kind_count; kind++) {
+        size_t used = 0;
+        for (size_t step = 0; step < count; step++)
+            if (kind_of[step] == kind)
+                rates[used++] = (double)(edges_ns[step + 1] - edges_ns[step]);
+        usual_ns[kind] = tkn_median(rates, used);
+    }
+    for (size_t step = 0; step < count; step++) {
+        const size_t kind =
+            self->steps.kinds[kind_of[step]].steps > 1 ? kind_of[step] : self->steps.commonest;
+        rates[step] = (double)(edges_ns[step + 1] - edges_ns[step]) / (usual_ns[kind] + 1);
+    }
+}
+
+/* The slow steps at the start, and up to any very slow one in the first quarter, such as one that
+ * captures a graph, unless the like comes again. */
+static size_t count_warm_up(const double *rates, size_t count)
+{
+    double worst_later = 0;
+    size_t skipped = 1;
+    for (size_t step = count / 4 + 1; step < count; step++)
+        worst_later = rates[step] > worst_later ? rates[step] : worst_later;
+    for (size_t step = 1; step <= count / 4; step++)
+        skipped = rates[step] > 3 && rates[step] > 3 * worst_later ? step + 1 : skipped;
+    while (skipped < count / 2 && rates[skipped] > 1.5 && rates[skipped] > worst_later / 2)
+        skipped++;
+    return skipped;
+}
+
+static tkn_status set_warm_up_apart(tkn_scene *self)
+{
+    tkn_steps *steps = &self->steps;
+    const size_t count = tkn_steps_count(steps);
+    TKN_TRY(tkn_steps_classify(self, steps));
+    TKN_TRY(time_cuts(self));
+    if (count < 2)
+        return TKN_OK;
+    double *rates = tkn_array_make(count, sizeof *rates);
+    if (!rates)
+        return TKN_NO_MEMORY();
+    rate_steps(self, rates);
+    const size_t skipped = count_warm_up(rates, count);
+    free(rates);
+    steps->cuts.count -= skipped;
+    memmove(steps->cuts.items, steps->cuts.items + skipped,
+            steps->cuts.count * sizeof *steps->cuts.items);
+    const bool served = steps->like_serving;
+    TKN_TRY(tkn_steps_classify(self, steps));
+    steps->like_serving |= served;
+    return time_cuts(self);
+}
+
+static bool is_much(const tkn_scene *self, size_t first, size_t end)
+{
+    double part_ns = 0, all_ns = 0;
+    for (size_t task = 0; task < self->tasks.count; task++) {
+        all_ns += (double)tkn_task_ns(self, task);
+        part_ns += task >= first && task < end ? (double)tkn_task_ns(self, task) : 0;
+    }
+    return 4 * (end - first) >= self->tasks.count || 4 * part_ns > all_ns;
+}
+
+/* A program with several loops has no one step, and none of its loops is start-up. */
+static tkn_status drop_if_one_of_several(tkn_scene *self)
+{
+    const size_t first = self->steps.cuts.items[0],
+                 end = self->steps.cuts.items[self->steps.cuts.count - 1];
+    const size_t usual = (end - first) / tkn_steps_count(&self->steps);
+    tkn_steps earlier = {0};
+    const tkn_status status =
+        is_much(self, 0, first) ? tkn_steps_by_cadence(self, first, &earlier) : TKN_OK;
+    const size_t count = tkn_steps_count(&earlier);
+    /* Filling the weights takes a kernel or a copy for each, which is a loop of a sort. */
+    const bool loops =
+        count >= LOOP_STEPS && earlier.cuts.items[count] - earlier.cuts.items[0] > 2 * count;
+    if (loops || (self->tasks.count - end > usual && is_much(self, end, self->tasks.count))) {
+        self->first = loops ? earlier.cuts.items[1] : self->steps.cuts.items[1];
+        tkn_steps_free(&self->steps);
+    }
+    tkn_steps_free(&earlier);
+    return status;
+}
+
+static tkn_status choose_steps(tkn_scene *self)
+{
+    TKN_TRY(tkn_steps_by_markers(self, &self->steps));
+    if (self->steps.cuts.count == 0) {
+        TKN_TRY(tkn_steps_by_cadence(self, self->tasks.count, &self->steps));
+        if (self->steps.cuts.count > 0)
+            TKN_TRY(drop_if_one_of_several(self));
+    }
+    if (self->steps.cuts.count == 0)
+        return TKN_OK;
+    TKN_TRY(set_warm_up_apart(self));
+    /* Work from before that outlasts the steps, such as a kernel that never ends, hides their
+     * edges. */
+    const size_t count = tkn_steps_count(&self->steps);
+    if (self->edges_ns.items[count / 2] == self->edges_ns.items[count] ||
+        (count > 1 && self->edges_ns.items[0] == self->edges_ns.items[count / 2]))
+        tkn_steps_free(&self->steps);
+    return TKN_OK;
+}
+
+/* With only one step, what came long before its first launch is no part of it. */
+static void trim_single_step(tkn_scene *self)
+{
+    int64_t first_ns = INT64_MAX;
+    for (size_t task = self->first; task < self->end; task++)
+        first_ns = tkn_least(first_ns, self->start_ns[task]);
+    if (first_ns - self->from_ns > self->to_ns - first_ns)
+        self->edges_ns.items[0] = self->from_ns = first_ns;
+}
+
+tkn_status tkn_scene_find_steps(tkn_scene *self)
+{
+    if (!self->study->opts.whole)
+        TKN_TRY(choose_steps(self));
+    const size_t count = tkn_steps_count(&self->steps);
+    self->first = count ? self->steps.cuts.items[0] : self->first;
+    self->end = count ? self->steps.cuts.items[count] : self->tasks.count;
+    self->from_ns = last_end_ns(self, 0, self->first);
+    self->to_ns = last_end_ns(self, 0, self->end);
+    if (count == 1)
+        trim_single_step(self);
+    for (size_t move = 0; move < self->moves.count; move++) {
+        self->first_move += self->moves.items[move].task < self->first;
+        self->end_move += self->moves.items[move].task < self->end;
+    }
+    return TKN_OK;
+}

@@ -1,0 +1,78 @@
+#include "analyze/explain/study.h"
+
+#include <string.h>
+#include <strings.h>
+
+#include "base/demangle.h"
+#include "base/jobs.h"
+
+enum { WORTH_THREADS = 10000 }; /* events */
+
+bool tkn_mentions(const char *text, const char *words)
+{
+    for (const char *end;; words = end + 1) {
+        char word[64] = "";
+        end = strchrnul(words, '|');
+        strncat(word, words, end - words < 63 ? (size_t)(end - words) : 63);
+        if (strcasestr(text, word))
+            return true;
+        if (!*end)
+            return false;
+    }
+}
+
+static tkn_status learn_names(tkn_study *self)
+{
+    const tkn_trace *trace = self->trace;
+    self->meanings = tkn_array_make(trace->names.entries.count + 1, sizeof *self->meanings);
+    if (!self->meanings)
+        return TKN_NO_MEMORY();
+    for (size_t row = 0; row < trace->activities.count; row++) {
+        tkn_meaning *meaning = &self->meanings[trace->activities.name[row]];
+        if (meaning->demangled)
+            continue;
+        meaning->demangled = tkn_demangle(tkn_trace_name(trace, trace->activities.name[row]));
+        if (!meaning->demangled)
+            return TKN_NO_MEMORY();
+        meaning->family = trace->activities.kind[row] == TKN_ACTIVITY_KERNEL
+                              ? tkn_family_of(meaning->demangled)
+                              : TKN_FAMILY_COPY;
+    }
+    for (size_t row = 0; row < trace->calls.count; row++) {
+        tkn_meaning *meaning = &self->meanings[trace->calls.name[row]];
+        if (meaning->is_call)
+            continue;
+        const char *name = tkn_trace_name(trace, trace->calls.name[row]);
+        meaning->is_call = true;
+        meaning->api = tkn_api_classify(name);
+        meaning->asks = meaning->api == TKN_API_TRIVIAL && tkn_mentions(name, "Get|Occupancy");
+    }
+    return TKN_OK;
+}
+
+static tkn_status make_part(void *context, size_t index)
+{
+    tkn_study *self = context;
+    const tkn_activity_table *work = &self->trace->activities;
+    if (index == 0)
+        return tkn_links_make(self->trace, &self->links);
+    int64_t end_ns;
+    tkn_trace_extent(self->trace, &self->origin_ns, &end_ns);
+    TKN_TRY(learn_names(self));
+    return tkn_lanes_make(&self->work, work->count, work->process, NULL, work->start_ns);
+}
+
+tkn_status tkn_study_make(const tkn_trace *trace, const tkn_explain_opts *opts, tkn_study *study)
+{
+    *study = (tkn_study){.trace = trace, .opts = opts ? *opts : (tkn_explain_opts){0}};
+    return tkn_jobs_run(2, tkn_trace_event_count(trace) > WORTH_THREADS, make_part, study);
+}
+
+void tkn_study_free(tkn_study *study)
+{
+    for (size_t name = 0; study->meanings && name <= study->trace->names.entries.count; name++)
+        free(study->meanings[name].demangled);
+    free(study->meanings);
+    tkn_links_free(&study->links);
+    tkn_lanes_free(&study->work);
+}

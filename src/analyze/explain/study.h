@@ -1,0 +1,32 @@
+/* What is worked out once for a whole trace, whichever GPU is then explained. */
+#pragma once
+
+#include "analyze/explain.h"
+#include "analyze/family.h"
+#include "analyze/links.h"
+#include "trace/api.h"
+
+/* What a name tells, for those of GPU work and of calls. */
+typedef struct tkn_meaning {
+    char *demangled; /* NULL unless it names GPU work */
+    uint8_t family;  /* tkn_family */
+    uint8_t api;     /* tkn_api_class */
+    bool is_call;
+    bool asks; /* a trivial call that asks something, and is a query if it is slow */
+} tkn_meaning;
+
+typedef struct tkn_study {
+    const tkn_trace *trace;
+    tkn_explain_opts opts;
+    tkn_links links;
+    tkn_lanes work;        /* each process's activities, in order of start */
+    tkn_meaning *meanings; /* for each name */
+    int64_t origin_ns;     /* of the trace, on the common clock */
+} tkn_study;
+
+/* Free it even after a failure. */
+tkn_status tkn_study_make(const tkn_trace *trace, const tkn_explain_opts *opts, tkn_study *study);
+void tkn_study_free(tkn_study *study);
+
+/* Whether the text has one of the `words`, which stand between bars, in either case. */
+bool tkn_mentions(const char *text, const char *words);

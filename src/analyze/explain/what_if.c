@@ -1,0 +1,139 @@
+/* Users' own questions, such as "no-syncs,kernel:gemm=2": changes between commas, made together. */
+#include <math.h>
+#include <string.h>
+
+#include "analyze/explain/replay.h"
+#include "base/units.h"
+
+typedef enum subject {
+    NO_SYNCS,
+    NO_ALLOCATIONS,
+    GRAPHS,
+    PINNED,
+    HOST,
+    KERNELS,
+    KERNEL,
+    FAMILY
+} subject;
+
+static const char *const subjects[] = {"no-syncs", "no-allocations", "graphs", "pinned", "host",
+                                       "kernels",  "kernel",         "family", NULL};
+
+typedef struct term {
+    subject about;
+    const char *which; /* part of a kernel's name */
+    int family;
+    double factor;
+} term;
+
+static tkn_status parse_factor(char *text, double *factor)
+{
+    const size_t length = strlen(text);
+    if (length > 0 && text[length - 1] == 'x')
+        text[length - 1] = '\0';
+    if (tkn_parse_real(text, factor) != TKN_OK || !(*factor >= 1e-3) || !isfinite(*factor))
+        return TKN_FAIL(TKN_ERROR_INPUT, "after = comes how many times as fast, such as 2 or 0.5");
+    return TKN_OK;
+}
+
+static tkn_status parse_family(term *own)
+{
+    const char *names[TKN_FAMILIES + 1] = {NULL};
+    memcpy(names, tkn_family_names, sizeof tkn_family_names);
+    return tkn_string_choose(own->which, names, "family", &own->family);
+}
+
+/* Spoils the text. */
+static tkn_status parse(char *text, term *own)
+{
+    char *factor = strrchr(text, '='), *which = strchr(text, ':');
+    if (factor)
+        *factor++ = '\0';
+    if (which && (!factor || which < factor))
+        *which++ = '\0';
+    else
+        which = NULL;
+    int about;
+    TKN_TRY(tkn_string_choose(text, subjects, "change", &about));
+    *own = (term){about, which};
+    if ((about >= KERNEL) != (which && *which) || (about >= HOST) != (factor != NULL) ||
+        (which && !*which))
+        return TKN_FAIL(TKN_ERROR_INPUT, "write it as %s%s%s", subjects[about],
+                        about >= KERNEL ? ":NAME" : "", about >= HOST ? "=TIMES_AS_FAST" : "");
+    if (factor)
+        TKN_TRY(parse_factor(factor, &own->factor));
+    return about == FAMILY ? parse_family(own) : TKN_OK;
+}
+
+static bool change_task(tkn_change *change, const term *own, size_t task)
+{
+    const tkn_scene *scene = change->scene;
+    const tkn_meaning *meaning = tkn_task_meaning(scene, task);
+    const tkn_shape *shape = tkn_task_shape(scene, task);
+    if (own->about == PINNED) {
+        const bool pageable =
+            shape->from == TKN_STORAGE_PAGEABLE || shape->to == TKN_STORAGE_PAGEABLE;
+        if (pageable)
+            tkn_change_pin(change, task);
+        return pageable;
+    }
+    const bool chosen = own->about == KERNELS ? scene->tasks.items[task].cause == TKN_CAUSE_COMPUTE
+                        : own->about == KERNEL
+                            ? strcasestr(meaning->demangled, own->which) != NULL
+                            : own->about == FAMILY && meaning->family == own->family;
+    change->task_ns[task] /= chosen ? own->factor : 1;
+    return chosen;
+}
+
+static bool change_move(tkn_change *change, const term *own, size_t index)
+{
+    const tkn_move *move = &change->scene->moves.items[index];
+    if (own->about == NO_SYNCS && move->flags & TKN_MOVE_DRAINS && move->api != TKN_API_ALLOC)
+        tkn_change_drop_sync(change, index);
+    else if (own->about == NO_ALLOCATIONS && move->api == TKN_API_ALLOC)
+        tkn_change_drop_call(change, index);
+    else if (own->about == HOST)
+        change->code_ns[index] /= own->factor;
+    else
+        return own->about == GRAPHS;
+    return true;
+}
+
+static tkn_status apply(tkn_change *change, const term *own)
+{
+    const tkn_scene *scene = change->scene;
+    bool any = false;
+    if (own->about == GRAPHS)
+        tkn_change_graph(change);
+    for (size_t move = scene->first_move; move < scene->end_move; move++)
+        any |= change_move(change, own, move);
+    for (size_t task = scene->first; task < scene->end; task++)
+        any |= change_task(change, own, task);
+    /* Only a name can be mistyped. That there is no sync to remove is an answer. */
+    return any || !own->which
+               ? TKN_OK
+               : TKN_FAIL(TKN_ERROR_INPUT,
+                          "no %s %s ran in the steady span; `truekern report` lists what did",
+                          own->about == KERNEL ? "kernel with a name like" : "kernel of the family",
+                          own->which);
+}
+
+tkn_status tkn_change_ask(tkn_change *change, const char *question)
+{
+    char *copy = strdup(question), *rest = copy;
+    tkn_status status = copy ? TKN_OK : TKN_NO_MEMORY();
+    for (char *text; status == TKN_OK && (text = strsep(&rest, ","));) {
+        term own;
+        status = parse(text + strspn(text, " "), &own);
+        if (status == TKN_OK && change)
+            status = apply(change, &own);
+    }
+    free(copy);
+    return status == TKN_OK ? TKN_OK
+                            : TKN_FAIL(status, "what if %s: %s", question, tkn_error_message());
+}
+
+tkn_status tkn_what_if_check(const char *question)
+{
+    return tkn_change_ask(NULL, question);
+}

@@ -1,0 +1,26 @@
+#include "analyze/rules/rules.h"
+
+static tkn_status find(tkn_finding *self)
+{
+    const tkn_scene *scene = self->scene;
+    uint32_t chief;
+    if (tkn_claim_calls(self, TKN_CAUSE_ALLOCATIONS, &chief) == 0)
+        return TKN_OK;
+    const bool memory = scene->moves.items[chief].api == TKN_API_ALLOC;
+    double total_ns;
+    const size_t calls = tkn_rule_count_calls(scene, scene->moves.items[chief].api, &total_ns);
+    tkn_text_addf(&self->evidence,
+                  "The GPU idles in and after %s. Calls that %s, %s, take %s each.",
+                  tkn_move_name(scene, chief),
+                  memory ? "allocate or free" : "make or destroy streams, graphs and the like",
+                  tkn_scene_rate(scene, calls).text,
+                  tkn_label_time(total_ns / (double)(calls ? calls : 1)).text);
+    tkn_text_add(&self->fix, memory ? "Allocate once and reuse the memory, or use a pool "
+                                      "(cudaMallocAsync). In PyTorch, leave out "
+                                      "empty_cache() and reuse pinned buffers."
+                                    : "Make them once, before the loop.");
+    return TKN_OK;
+}
+
+const tkn_rule tkn_rule_alloc_in_loop = {"alloc-in-loop", TKN_IDLE_SHARE, find,
+                                         tkn_rule_drop_calls};

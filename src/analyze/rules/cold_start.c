@@ -1,0 +1,64 @@
+#include "analyze/rules/rules.h"
+
+static const double least_of_run = 0.25;
+
+/* Allocations that are still unclaimed are too few for a loop, so they are first ones. */
+static bool is_first_use(const tkn_scene *scene, const tkn_piece *piece)
+{
+    return piece->cause == TKN_CAUSE_LOADING ||
+           (piece->cause == TKN_CAUSE_ALLOCATIONS && scene->steps.cuts.count == 0);
+}
+
+static tkn_status find(tkn_finding *self)
+{
+    const tkn_scene *scene = self->scene;
+    const int64_t loading_ns = scene->startup[TKN_CAUSE_LOADING];
+    const double run_ns = (double)(scene->startup_ns - scene->startup[TKN_CAUSE_PROFILER] +
+                                   tkn_scene_program_ns(scene));
+    self->stands = loading_ns >= 10 * TKN_MS && (double)loading_ns >= least_of_run * run_ns;
+    for (size_t i = 0; self->stands && i < scene->first_piece; i++)
+        tkn_claim_piece(self, &scene->pieces.items[i]);
+    self->startup_ns = self->lost_ns;
+    self->lost_ns = 0;
+    int64_t allocating_ns = 0;
+    TKN_EACH_STEADY_PIECE(piece, scene)
+    {
+        if (!piece->claim && is_first_use(scene, piece)) {
+            allocating_ns += piece->cause == TKN_CAUSE_ALLOCATIONS ? piece->length_ns : 0;
+            tkn_claim_piece(self, piece);
+        }
+    }
+    if (self->stands) {
+        self->speedup = run_ns / (run_ns - (double)(self->startup_ns + self->lost_ns) + 1);
+        tkn_text_addf(&self->evidence,
+                      "Loading and compiling GPU code takes %s of the start-up, which is %s of the "
+                      "whole run. "
+                      "It happens once, and the speed-up is the whole run's.",
+                      tkn_label_time((double)loading_ns).text,
+                      tkn_label_percent((double)loading_ns / run_ns).text);
+    } else {
+        tkn_text_addf(&self->evidence, "The GPU idles for %s while %s for the first time.",
+                      tkn_label_time((double)self->lost_ns).text,
+                      2 * allocating_ns > self->lost_ns ? "memory is allocated"
+                                                        : "code is loaded or compiled");
+    }
+    tkn_text_add(&self->fix, !self->stands && 2 * allocating_ns > self->lost_ns
+                                 ? "Run a step or two before the part that you time or serve."
+                                 : "Build for this GPU (-arch=native), so that no PTX is compiled "
+                                   "at run time, or keep the JIT cache "
+                                   "(CUDA_CACHE_PATH). Warm up before you time or serve.");
+    return TKN_OK;
+}
+
+static void apply(const tkn_finding *finding, tkn_change *change)
+{
+    TKN_EACH_STEADY_PIECE(piece, finding->scene)
+    {
+        if (piece->claim != finding->claim || piece->move == TKN_NO_ROW)
+            continue;
+        double *ns = piece->in_code ? &change->code_ns[piece->move] : &change->call_ns[piece->move];
+        *ns = *ns > (double)piece->length_ns ? *ns - (double)piece->length_ns : 0;
+    }
+}
+
+const tkn_rule tkn_rule_cold_start = {"cold-start", TKN_IDLE_SHARE, find, apply};

@@ -1,0 +1,62 @@
+/* Elementwise kernels in a row, each of which reads and writes the whole tensor. One kernel for the
+ * chain would take about as long as its longest member. The gaps between them are launch-bound's.
+ */
+#include <string.h>
+
+#include "analyze/rules/rules.h"
+
+enum { SHORTEST_CHAIN = 3 };
+
+static bool goes_with(const tkn_scene *scene, size_t first, size_t next)
+{
+    if (tkn_task_meaning(scene, next)->family != TKN_FAMILY_ELEMENTWISE ||
+        scene->tasks.items[next].lane != scene->tasks.items[first].lane)
+        return false;
+    /* Kernels that take more or fewer elements for each thread still cover the same tensor. */
+    const double own = tkn_task_blocks(scene, next), leading = tkn_task_blocks(scene, first);
+    return own <= 8 * leading && leading <= 8 * own &&
+           (next == first || !(scene->tasks.items[next].flags & TKN_TASK_SYNCED));
+}
+
+/* A user's one kernel again and again is a loop, and a compiler's kernels are fused already. */
+static bool is_chain(const tkn_scene *scene, size_t first, size_t end)
+{
+    const char *name = tkn_task_meaning(scene, first)->demangled;
+    bool varied = false;
+    for (size_t task = first; task < end; task++)
+        varied |= tkn_task_name(scene, task) != tkn_task_name(scene, first);
+    return end - first >= SHORTEST_CHAIN && !strstr(name, "triton_") && !strstr(name, "fusion") &&
+           (varied || (strstr(name, "elementwise") && end - first < scene->end - scene->first));
+}
+
+static tkn_status find(tkn_finding *self)
+{
+    const tkn_scene *scene = self->scene;
+    size_t chains = 0, members = 0;
+    for (size_t first = scene->first, end; first<scene->end; first = end> first ? end : first + 1) {
+        end = tkn_rule_run_end(scene, first, false, goes_with);
+        if (!is_chain(scene, first, end))
+            continue;
+        size_t longest = first;
+        for (size_t task = first; task < end; task++)
+            longest = tkn_task_ns(scene, task) > tkn_task_ns(scene, longest) ? task : longest;
+        for (size_t task = first; task < end; task++)
+            if (task != longest)
+                tkn_claim_task(self, task, (double)tkn_task_ns(scene, task));
+        tkn_finding_point_at(self, scene->start_ns[first], scene->end_ns[end - 1],
+                             (int64_t)(end - first) * TKN_SECOND);
+        chains++;
+        members += end - first;
+    }
+    if (chains == 0)
+        return TKN_OK;
+    tkn_text_addf(&self->evidence,
+                  "Chains of about %zu elementwise kernels, %s, each pass over their data once for "
+                  "every kernel.",
+                  (members + chains / 2) / chains, tkn_scene_rate(scene, chains).text);
+    tkn_text_add(&self->fix, "Make each chain one kernel: torch.compile, a fused operator "
+                             "(fused=True for an optimizer), or a kernel of your own.");
+    return TKN_OK;
+}
+
+const tkn_rule tkn_rule_fusable = {"fusable", 2 * TKN_BUSY_SHARE, find, tkn_rule_drop_tasks};

@@ -1,0 +1,53 @@
+#include "analyze/rules/rules.h"
+
+static bool is_large_and_pageable(const tkn_scene *scene, size_t task)
+{
+    const tkn_shape *shape = tkn_task_shape(scene, task);
+    return (shape->from == TKN_STORAGE_PAGEABLE || shape->to == TKN_STORAGE_PAGEABLE) &&
+           (shape->flags & TKN_SHAPE_BYTES ? shape->bytes > TKN_SMALL_COPY_BYTES
+                                           : tkn_task_ns(scene, task) > 20 * TKN_US);
+}
+
+static tkn_status find(tkn_finding *self)
+{
+    const tkn_scene *scene = self->scene;
+    const unsigned held = TKN_CAUSE_BIT(COPIES) | TKN_CAUSE_BIT(SYNCS);
+    size_t count = 0, uploads = 0;
+    double bytes = 0, total_ns = 0;
+    for (size_t task = scene->first; task < scene->end; task++) {
+        if (scene->tasks.items[task].cause != TKN_CAUSE_COPIES || scene->tasks.items[task].claim ||
+            !is_large_and_pageable(scene, task))
+            continue;
+        tkn_claim_task(self, task, (double)tkn_task_ns(scene, task));
+        tkn_claim_gap(self, task, TKN_CAUSE_BIT(COPIES));
+        if (task + 1 < scene->end)
+            tkn_claim_gap(self, task + 1, held);
+        count++;
+        uploads += tkn_task_copies(scene, task, "HtoD");
+        bytes += (double)tkn_task_shape(scene, task)->bytes;
+        total_ns += (double)tkn_task_ns(scene, task);
+    }
+    if (count == 0)
+        return TKN_OK;
+    tkn_text_addf(
+        &self->evidence,
+        "Copies %s pageable memory, %s, hold up the host, and no kernel runs beside them.",
+        2 * uploads >= count ? "from" : "to", tkn_scene_rate(scene, count).text);
+    if (bytes > 0 && total_ns > 0)
+        tkn_text_addf(&self->evidence, " They move %s each at %s.",
+                      tkn_label_bytes(bytes / (double)count).text,
+                      tkn_label_rate(1e9 * bytes / total_ns, "B/s").text);
+    tkn_text_add(&self->fix,
+                 "Keep the host's buffer in pinned memory (pin_memory=True, cudaMallocHost), and "
+                 "copy with non_blocking=True or cudaMemcpyAsync.");
+    return TKN_OK;
+}
+
+static void apply(const tkn_finding *finding, tkn_change *change)
+{
+    for (size_t task = finding->scene->first; task < finding->scene->end; task++)
+        if (finding->scene->tasks.items[task].claim == finding->claim)
+            tkn_change_pin(change, task);
+}
+
+const tkn_rule tkn_rule_pageable_copy = {"pageable-copy", TKN_IDLE_SHARE, find, apply};

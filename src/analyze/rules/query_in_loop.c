@@ -1,0 +1,19 @@
+#include "analyze/rules/rules.h"
+
+static tkn_status find(tkn_finding *self)
+{
+    uint32_t chief;
+    if (tkn_claim_calls(self, TKN_CAUSE_QUERIES, &chief) == 0)
+        return TKN_OK;
+    double total_ns;
+    const size_t calls = tkn_rule_count_calls(self->scene, TKN_API_QUERY, &total_ns);
+    tkn_text_addf(&self->evidence,
+                  "The GPU idles while the host asks %s. Such questions, %s, take %s each.",
+                  tkn_move_name(self->scene, chief), tkn_scene_rate(self->scene, calls).text,
+                  tkn_label_time(total_ns / (double)(calls ? calls : 1)).text);
+    tkn_text_add(&self->fix, "Ask once, before the loop, and keep the answer.");
+    return TKN_OK;
+}
+
+const tkn_rule tkn_rule_query_in_loop = {"query-in-loop", TKN_IDLE_SHARE, find,
+                                         tkn_rule_drop_calls};

@@ -1,0 +1,30 @@
+/* docs/rules.md has an entry for each. A new one is a file here and a line in rules.c. */
+#pragma once
+
+#include "analyze/explain/finding.h"
+
+extern const tkn_rule tkn_rule_alloc_in_loop, tkn_rule_cold_start, tkn_rule_device_switch,
+    tkn_rule_exposed_comm, tkn_rule_fusable, tkn_rule_host_gap, tkn_rule_launch_bound,
+    tkn_rule_layout_shuffle, tkn_rule_pageable_copy, tkn_rule_query_in_loop, tkn_rule_retuning,
+    tkn_rule_serial_streams, tkn_rule_small_copies, tkn_rule_small_grid, tkn_rule_straggler,
+    tkn_rule_sync_in_loop, tkn_rule_unbatched, tkn_rule_unified_faults, tkn_rule_unsynced_timing;
+
+/* The usual least shares: for idle time, which is surely lost, and for busy time, which may not be.
+ */
+#define TKN_IDLE_SHARE 0.03
+#define TKN_BUSY_SHARE 0.05
+
+/* Copies up to this size cost more to start than to run. */
+enum { TKN_SMALL_COPY_BYTES = 64 << 10 };
+
+/* Fixes that several rules share: the claimed tasks go, or the claimed calls do. */
+void tkn_rule_drop_tasks(const tkn_finding *finding, tkn_change *change);
+void tkn_rule_drop_calls(const tkn_finding *finding, tkn_change *change);
+
+/* The end of the run of unclaimed tasks from `first` in which each `goes_with` the first. A run
+ * stays within its step, unless `across_steps`. */
+size_t tkn_rule_run_end(const tkn_scene *scene, size_t first, bool across_steps,
+                        bool (*goes_with)(const tkn_scene *scene, size_t first, size_t next));
+
+/* How many calls of a class the steady span has, and the time within them. */
+size_t tkn_rule_count_calls(const tkn_scene *scene, tkn_api_class api, double *total_ns);

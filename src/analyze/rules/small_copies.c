@@ -1,0 +1,89 @@
+#include "analyze/rules/rules.h"
+
+enum { SHORTEST_RUN = 8 };
+
+/* A value that the host waits for is a sync, not a transfer. */
+static bool is_small_copy(const tkn_scene *scene, size_t task)
+{
+    if (tkn_task_kind(scene, task) != TKN_ACTIVITY_COPY ||
+        scene->tasks.items[task].flags & TKN_TASK_GRAPHED)
+        return false;
+    const tkn_shape *shape = tkn_task_shape(scene, task);
+    const bool awaited =
+        task + 1 < scene->tasks.count && scene->tasks.items[task + 1].flags & TKN_TASK_SYNCED;
+    return (shape->flags & TKN_SHAPE_BYTES ? shape->bytes <= TKN_SMALL_COPY_BYTES
+                                           : tkn_task_ns(scene, task) < 10 * TKN_US) &&
+           !(awaited && tkn_task_is_read(scene, task));
+}
+
+/* One kernel may stand between two uploads, as when each sample is uploaded and then used. */
+static bool goes_with(const tkn_scene *scene, size_t first, size_t next)
+{
+    if (is_small_copy(scene, next))
+        return tkn_task_name(scene, next) == tkn_task_name(scene, first);
+    return next > first && next + 1 < scene->end &&
+           tkn_task_kind(scene, next) == TKN_ACTIVITY_KERNEL &&
+           tkn_task_copies(scene, first, "HtoD") &&
+           tkn_task_name(scene, next + 1) == tkn_task_name(scene, first) &&
+           is_small_copy(scene, next + 1);
+}
+
+/* The first copy of a run stays, and would carry them all. */
+static tkn_status find(tkn_finding *self)
+{
+    const tkn_scene *scene = self->scene;
+    size_t count = 0, example = 0;
+    double bytes = 0;
+    for (size_t first = scene->first, end; first<scene->end; first = end> first ? end : first + 1) {
+        end = tkn_rule_run_end(scene, first, true, goes_with);
+        size_t copies = 0;
+        for (size_t task = first; task < end; task++)
+            copies += scene->tasks.items[task].cause == TKN_CAUSE_COPIES;
+        for (size_t task = first + 1; copies >= SHORTEST_RUN && task < end; task++) {
+            const bool copy = scene->tasks.items[task].cause == TKN_CAUSE_COPIES;
+            tkn_claim_gap(self, task,
+                          TKN_CAUSE_BIT(SYNCS) | TKN_CAUSE_BIT(COPIES) |
+                              (copy ? TKN_CAUSES_OF_A_LAUNCH : 0));
+            if (copy)
+                tkn_claim_task(self, task, (double)tkn_task_ns(scene, task));
+            bytes += copy ? (double)tkn_task_shape(scene, task)->bytes / (double)(copies - 1) *
+                                (double)copies
+                          : 0;
+            example = first;
+        }
+        count += copies >= SHORTEST_RUN ? copies : 0;
+    }
+    if (count == 0)
+        return TKN_OK;
+    tkn_text_addf(&self->evidence, "Small copies come in runs, %s: %s",
+                  tkn_scene_rate(scene, count).text, tkn_task_label(scene, example).text);
+    if (bytes > 0)
+        tkn_text_addf(&self->evidence, " of %s", tkn_label_bytes(bytes / (double)count).text);
+    tkn_text_addf(&self->evidence, ", costing %s each.",
+                  tkn_label_time((double)self->lost_ns / (double)count).text);
+    tkn_text_add(&self->fix,
+                 "Gather the pieces in one buffer (torch.stack, torch.cat) and copy that once.");
+    return TKN_OK;
+}
+
+static void apply(const tkn_finding *finding, tkn_change *change)
+{
+    static const double bytes_per_ns = 10; /* of one large copy from pageable memory */
+    const tkn_scene *scene = finding->scene;
+    size_t carrier = scene->first;
+    for (size_t task = scene->first; task < scene->end; task++) {
+        const tkn_task *own = &scene->tasks.items[task];
+        if (own->claim != finding->claim) {
+            carrier = own->cause == TKN_CAUSE_COPIES ? task : carrier;
+            continue;
+        }
+        tkn_change_drop_task(change, task);
+        change->task_ns[carrier] += (double)tkn_task_shape(scene, task)->bytes / bytes_per_ns;
+        if (own->move != TKN_NO_ROW && own->move + 1 < scene->moves.count &&
+            scene->moves.items[own->move + 1].api == TKN_API_SYNC && task + 2 < scene->end &&
+            scene->tasks.items[task + 2].claim == finding->claim)
+            tkn_change_drop_call(change, own->move + 1);
+    }
+}
+
+const tkn_rule tkn_rule_small_copies = {"small-copies", TKN_IDLE_SHARE, find, apply};

@@ -1,0 +1,59 @@
+#include "analyze/rules/rules.h"
+
+static bool follows_read(const tkn_scene *scene, const tkn_move *move)
+{
+    const size_t issued = move->task + !!(move->flags & TKN_MOVE_LAUNCHES);
+    return issued > 0 && tkn_task_is_read(scene, issued - 1);
+}
+
+static tkn_status find(tkn_finding *self)
+{
+    const tkn_scene *scene = self->scene;
+    uint32_t chief;
+    const size_t count = tkn_claim_calls(self, TKN_CAUSE_SYNCS, &chief);
+    if (count == 0)
+        return TKN_OK;
+    const tkn_move *move = &scene->moves.items[chief];
+    const bool reads = follows_read(scene, move);
+    const bool uploads =
+        move->task > 0 &&
+        tkn_task_copies(scene, move->task - !(move->flags & TKN_MOVE_LAUNCHES), "HtoD");
+    size_t syncs = 0;
+    for (size_t task = scene->first; task < scene->end; task++) {
+        syncs += !!(scene->tasks.items[task].flags & TKN_TASK_SYNCED);
+        if (reads && tkn_task_is_read(scene, task)) {
+            tkn_claim_task(self, task, (double)tkn_task_ns(scene, task));
+            tkn_claim_gap(self, task, TKN_CAUSES_OF_A_LAUNCH);
+        }
+    }
+    syncs = syncs ? syncs : count;
+    tkn_text_addf(&self->evidence,
+                  "The host waits for the GPU in %s%s, %s. The queue is then empty, and the GPU "
+                  "idles for %s each time.",
+                  tkn_move_name(scene, chief),
+                  reads     ? " to read a value"
+                  : uploads ? " after an upload"
+                            : "",
+                  tkn_scene_rate(scene, syncs).text,
+                  tkn_label_time((double)self->lost_ns / (double)syncs).text);
+    tkn_text_add(
+        &self->fix,
+        reads ? "Keep the value on the GPU (no .item(), float(), print or `if` on a tensor), and "
+                "read it once after many steps."
+        : uploads
+            ? "Make the tensor on the GPU, or upload it from pinned memory with non_blocking=True."
+            : "Remove the sync, since a stream already runs its work in order. Sync once, where "
+              "the host needs a result.");
+    return TKN_OK;
+}
+
+static void apply(const tkn_finding *finding, tkn_change *change)
+{
+    const tkn_scene *scene = finding->scene;
+    for (size_t i = scene->first_move; i < scene->end_move; i++)
+        if (scene->moves.items[i].flags & TKN_MOVE_DRAINS &&
+            scene->moves.items[i].api != TKN_API_ALLOC)
+            tkn_change_drop_sync(change, i);
+}
+
+const tkn_rule tkn_rule_sync_in_loop = {"sync-in-loop", TKN_IDLE_SHARE, find, apply};

@@ -1,0 +1,107 @@
+/* Managed memory that moves on demand. A kernel is stalled for as long as its fault groups took or,
+ * where the trace has only the migrations, while those went on beneath it. */
+#include <string.h>
+
+#include "analyze/rules/rules.h"
+
+/* How long each task was stalled; NULL without memory. The caller frees it. */
+static double *measure_stalls(const tkn_scene *scene)
+{
+    const tkn_counter_table *counters = &scene->trace->counters;
+    double *stalls_ns = tkn_array_make(scene->tasks.count, sizeof *stalls_ns);
+    size_t started = 0;
+    for (size_t row = 0; stalls_ns && row < counters->count; row++) {
+        if (counters->process[row] != scene->process || counters->device[row] != scene->device ||
+            strcmp(tkn_trace_name(scene->trace, counters->name[row]), TKN_COUNTER_GPU_FAULT_NS) !=
+                0)
+            continue;
+        started =
+            tkn_rows_below(scene->by_start, scene->start_ns, counters->time_ns[row] + 1, started);
+        if (started > 0 &&
+            scene->end_ns[scene->by_start.items[started - 1]] >= counters->time_ns[row])
+            stalls_ns[scene->by_start.items[started - 1]] += (double)counters->change[row];
+    }
+    for (size_t task = scene->first; stalls_ns && task < scene->end; task++) {
+        const double moving_ns = (double)tkn_cover_within(&scene->migrations, scene->start_ns[task],
+                                                          scene->end_ns[task]);
+        stalls_ns[task] = stalls_ns[task] > moving_ns ? stalls_ns[task] : moving_ns;
+    }
+    return stalls_ns;
+}
+
+static bool prefetches(const tkn_scene *scene)
+{
+    for (size_t move = scene->first_move; move < scene->end_move; move++)
+        if (scene->moves.items[move].api == TKN_API_COPY &&
+            strstr(tkn_move_name(scene, move), "Prefetch"))
+            return true;
+    return false;
+}
+
+static bool counts_faults(const tkn_scene *scene)
+{
+    uint32_t name;
+    return tkn_interner_find(&scene->trace->names, TKN_COUNTER_GPU_FAULT_NS,
+                             strlen(TKN_COUNTER_GPU_FAULT_NS), &name);
+}
+
+static tkn_status find(tkn_finding *self)
+{
+    const tkn_scene *scene = self->scene;
+    const bool asked_for = prefetches(scene);
+    if (!counts_faults(scene) && (scene->migrations.count == 0 || asked_for))
+        return TKN_OK;
+    double *stalls_ns = measure_stalls(scene);
+    if (!stalls_ns)
+        return TKN_NO_MEMORY();
+    size_t count = 0, worst = scene->first;
+    for (size_t task = scene->first; task < scene->end; task++) {
+        if (stalls_ns[task] <= 0 || scene->tasks.items[task].cause != TKN_CAUSE_COMPUTE)
+            continue;
+        tkn_claim_task(self, task, stalls_ns[task]);
+        worst = count++ == 0 || stalls_ns[task] > stalls_ns[worst] ? task : worst;
+    }
+    free(stalls_ns);
+    const int64_t stalled_ns = self->lost_ns;
+    TKN_EACH_STEADY_PIECE(piece, scene)
+    if (piece->cause == TKN_CAUSE_COPIES && piece->move == TKN_NO_ROW && !asked_for)
+        tkn_claim_piece(self, piece);
+    if (count > 0)
+        tkn_text_addf(
+            &self->evidence,
+            "Kernels such as %s, %s, stall for %s each while managed memory is faulted in.",
+            tkn_task_label(scene, worst).text, tkn_scene_rate(scene, count).text,
+            tkn_label_time((double)stalled_ns / (double)count).text);
+    if (self->lost_ns > stalled_ns)
+        tkn_text_addf(&self->evidence, "%sThe GPU idles for %s while pages migrate.",
+                      count ? " " : "", tkn_label_time((double)(self->lost_ns - stalled_ns)).text);
+    tkn_text_add(&self->fix, "Keep the data on the GPU between kernels, or move it in bulk with "
+                             "cudaMemPrefetchAsync before each side touches it.");
+    return TKN_OK;
+}
+
+/* As if the data stayed on the GPU. */
+static void apply(const tkn_finding *finding, tkn_change *change)
+{
+    const tkn_scene *scene = finding->scene;
+    double *stalls_ns = measure_stalls(scene);
+    for (size_t task = scene->first; stalls_ns && task < scene->end; task++) {
+        const double left_ns = change->task_ns[task] - stalls_ns[task],
+                     least_ns = change->task_ns[task] / 100;
+        if (scene->tasks.items[task].claim == finding->claim)
+            change->task_ns[task] = left_ns > least_ns ? left_ns : least_ns;
+    }
+    for (size_t move = scene->first_move; move < scene->end_move; move++) {
+        const tkn_move *own = &scene->moves.items[move];
+        const double moving_ns =
+            own->before == TKN_NO_ROW
+                ? 0
+                : (double)tkn_cover_within(&scene->migrations,
+                                           scene->moves.items[own->before].end_ns, own->start_ns);
+        change->code_ns[move] -=
+            moving_ns < change->code_ns[move] ? moving_ns : change->code_ns[move];
+    }
+    free(stalls_ns);
+}
+
+const tkn_rule tkn_rule_unified_faults = {"unified-faults", TKN_IDLE_SHARE, find, apply};

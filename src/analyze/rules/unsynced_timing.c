@@ -1,0 +1,103 @@
+/* Any range may end before its GPU work does, and rightly. It is a fault only in one that is there
+ * to time that work, which only its name can tell. It loses no time: it gives a wrong one. */
+#include <string.h>
+
+#include "analyze/rules/rules.h"
+
+static const char timing_words[] =
+    "timed|timer|timing|timeit|bench|measur|latency|elapsed|stopwatch|fps|throughput";
+
+typedef struct tally {
+    uint32_t name;
+    size_t count;
+    double host_ns, true_ns;
+} tally;
+
+static bool is_timed(const char *name)
+{
+    const size_t length = strlen(name);
+    const bool ends_in_time = length >= 4 && strcasecmp(name + length - 4, "time") == 0 &&
+                              !tkn_mentions(name, "runtime|lifetime");
+    return ends_in_time || strncasecmp(name, "time", 4) == 0 || tkn_mentions(name, timing_words);
+}
+
+static size_t moves_before(const tkn_scene *scene, int64_t time_ns)
+{
+    size_t low = 0, high = scene->moves.count;
+    while (low < high) {
+        const size_t middle = low + (high - low) / 2;
+        if (scene->moves.items[middle].start_ns < time_ns)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static size_t tasks_before(const tkn_scene *scene, int64_t time_ns)
+{
+    const size_t move = moves_before(scene, time_ns);
+    return move < scene->moves.count ? scene->moves.items[move].task : scene->tasks.count;
+}
+
+static void weigh(tkn_finding *self, size_t row, tally *own)
+{
+    const tkn_scene *scene = self->scene;
+    const tkn_span_table *ranges = &scene->trace->ranges;
+    const size_t first = tasks_before(scene, ranges->start_ns[row]),
+                 end = tasks_before(scene, ranges->end_ns[row]);
+    if (first == end)
+        return;
+    /* What the work took, without any wait for earlier work. */
+    const int64_t host_ns = ranges->end_ns[row] - ranges->start_ns[row],
+                  done_ns = scene->end_ns[end - 1];
+    const int64_t true_ns = done_ns - scene->start_ns[first];
+    if (done_ns - ranges->end_ns[row] < tkn_most(20 * TKN_US, host_ns / 4) ||
+        true_ns < host_ns + host_ns / 4)
+        return;
+    *own = (tally){own->count ? own->name : ranges->name[row], own->count + 1,
+                   own->host_ns + (double)host_ns, own->true_ns + (double)true_ns};
+    tkn_finding_point_at(self, ranges->start_ns[row], done_ns, true_ns - host_ns);
+}
+
+static tkn_status find(tkn_finding *self)
+{
+    const tkn_trace *trace = self->scene->trace;
+    enum { UNSEEN, TIMED, OTHER };
+    uint8_t *verdicts = tkn_array_make(trace->names.entries.count + 1, sizeof *verdicts);
+    if (!verdicts)
+        return TKN_NO_MEMORY();
+    tally all = {0};
+    for (size_t row = 0; row < trace->ranges.count; row++) {
+        uint8_t *verdict = &verdicts[trace->ranges.name[row]];
+        if (trace->ranges.process[row] != self->scene->process ||
+            trace->ranges.flags[row] & TKN_SPAN_OPEN)
+            continue;
+        const char *name = tkn_trace_name(trace, trace->ranges.name[row]);
+        *verdict = *verdict != UNSEEN ? *verdict
+                   : is_timed(name) && !strstr(name, "timestep") && !strstr(name, "time_embed")
+                       ? TIMED
+                       : OTHER;
+        const char *chosen = tkn_trace_name(trace, all.name);
+        if (*verdict == TIMED &&
+            (all.count == 0 || strncmp(name, chosen, strcspn(chosen, "0123456789")) == 0))
+            weigh(self, row, &all);
+    }
+    free(verdicts);
+    if (all.count == 0)
+        return TKN_OK;
+    self->stands = true;
+    tkn_text_add(&self->where, tkn_trace_name(trace, all.name));
+    tkn_text_addf(&self->evidence,
+                  "This range ends before its GPU work does, %s. A clock round it reads %s for "
+                  "work that takes %s.",
+                  tkn_scene_rate(self->scene, all.count).text,
+                  tkn_label_time(all.host_ns / (double)all.count).text,
+                  tkn_label_time(all.true_ns / (double)all.count).text);
+    tkn_text_add(
+        &self->fix,
+        "Synchronize before reading the clock, at both ends, or time it with truekern.bench.");
+    return TKN_OK;
+}
+
+const tkn_rule tkn_rule_unsynced_timing = {"unsynced-timing", 0, find};

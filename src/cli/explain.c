@@ -1,0 +1,111 @@
+#include "analyze/explain.h"
+
+#include "cli/traces.h"
+#include "render/explain.h"
+
+typedef struct settings {
+    const char *json, *from, *to;
+    tkn_count rank, device;
+    int server;
+    bool all;
+    tkn_explain_opts opts;
+} settings;
+
+typedef struct explained {
+    tkn_trace trace;
+    json_t *document;
+} explained;
+
+static tkn_status write_json(const void *made, const char *path)
+{
+    return tkn_cli_write_json(((const explained *)made)->document, path);
+}
+
+static const tkn_export exports[] = {
+    {"--json", offsetof(settings, json), write_json},
+    {0},
+};
+
+static tkn_status make(settings *self, const tkn_words *paths, explained *made)
+{
+    tkn_filter filter = {0};
+    json_t *account;
+    self->opts.by_rank = self->rank.given;
+    self->opts.rank = (int64_t)self->rank.value;
+    self->opts.by_device = self->device.given;
+    self->opts.device = (int64_t)self->device.value;
+    self->opts.serving = self->server - 1;
+    TKN_EACH (question, &self->opts.what_ifs)
+        TKN_TRY(tkn_what_if_check(*question));
+    TKN_TRY(tkn_cli_parse_window(self->from, self->to, &filter));
+    TKN_TRY(tkn_cli_load(exports, self, paths, &made->trace));
+    TKN_TRY(tkn_filter_apply(&filter, &made->trace, &account));
+    json_decref(account);
+    return tkn_trace_explain(&made->trace, &self->opts, &made->document);
+}
+
+/* Returns the exit status. */
+static int deliver(const settings *self, const explained *made)
+{
+    const tkn_export *shown;
+    const int outcome = tkn_cli_export(exports, self, made, &shown);
+    if (shown && shown->write == write_json)
+        return outcome;
+    FILE *stream = shown ? stderr : stdout;
+    const tkn_explain_view view = {tkn_cli_width(stream), self->all,
+                                   .cautions_only = shown != NULL};
+    tkn_text out = {0};
+    tkn_render_explanation(made->document, &view, &out);
+    const tkn_status status = tkn_cli_print(&out, "explanation", stream);
+    return status == TKN_OK ? outcome : tkn_cli_fail(status);
+}
+
+static int run(void *chosen, const tkn_words *words)
+{
+    explained made = {0};
+    const tkn_status status = make(chosen, words, &made);
+    const int outcome = status == TKN_OK ? deliver(chosen, &made) : tkn_cli_fail(status);
+    json_decref(made.document);
+    tkn_trace_free(&made.trace);
+    return outcome;
+}
+
+static void add_help(tkn_text *out)
+{
+    tkn_text_add(out, "\nchanges, for --what-if; several between commas are made together:\n"
+                      "  no-syncs, no-allocations, graphs, pinned\n"
+                      "  host=2, kernels=2, kernel:TEXT=2, family:NAME=2    twice as fast\n"
+                      "\nA TRACE is anything that `truekern report` reads.\n");
+}
+
+/* In the order of tkn_serving. */
+static const char *const servers[] = {"guess", "yes", "no", NULL};
+
+#define AT(member) offsetof(settings, member)
+
+static const tkn_option options[] = {
+    {"all", TKN_OPTION_FLAG, AT(all), NULL, "tell of every finding and every GPU"},
+    {"what-if", TKN_OPTION_LIST, AT(opts.what_ifs), "CHANGE", "predict the speed-up from a change"},
+    {"rank", TKN_OPTION_COUNT, AT(rank), "N", "explain this rank's GPU"},
+    {"device", TKN_OPTION_COUNT, AT(device), "N", "explain this GPU"},
+    {"from", TKN_OPTION_TEXT, AT(from), "TIME",
+     "look only at what starts this long after the first event, or later"},
+    {"to", TKN_OPTION_TEXT, AT(to), "TIME", "look only at what starts before this"},
+    {"whole", TKN_OPTION_FLAG, AT(opts.whole), NULL,
+     "look for no steps, and set no start-up apart"},
+    {"server", TKN_OPTION_CHOICE, AT(server), "ANSWER",
+     "whether long waits between steps are for requests, and so no loss", "guess", servers},
+    TKN_JSON_OPTION(settings),
+    {0},
+};
+
+const tkn_command tkn_command_explain = {
+    .name = "explain",
+    .summary = "say why a trace is slow, what to change, and what that would gain",
+    .usage = "truekern explain TRACE... [OPTION]...",
+    .options = options,
+    .settings_bytes = sizeof(settings),
+    .takes_words = true,
+    .add_help = add_help,
+    .run = run,
+};

@@ -1,0 +1,287 @@
+#include "render/explain.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/units.h"
+#include "render/names.h"
+#include "render/table.h"
+
+enum { USUAL_FINDINGS = 3, BRIEF_FINDINGS = 2, USUAL_ROWS = 3, LABEL_COLUMNS = 12 };
+
+typedef struct page {
+    const json_t *document;
+    const tkn_explain_view *view;
+    tkn_text *out;
+    tkn_text line;
+    double program_ns; /* the span, less what is not the program's */
+} page;
+
+static double number(const json_t *object, const char *key)
+{
+    return tkn_json_get_number(object, key);
+}
+
+static const char *text(const json_t *object, const char *key)
+{
+    const char *string = tkn_json_get_string(object, key);
+    return string ? string : "";
+}
+
+/* Ends the line in hand as an item, unless it is empty. */
+static void finish(page *self, const char *label)
+{
+    if (self->line.length > 0)
+        tkn_render_item_within(self->out, label, tkn_text_get(&self->line), self->view->width);
+    self->out->failed |= self->line.failed;
+    tkn_text_clear(&self->line);
+}
+
+static void add_gpu(tkn_text *line, const json_t *gpu, bool with_process)
+{
+    if (!isnan(number(gpu, "rank")))
+        tkn_text_addf(line, "rank %.0f, ", number(gpu, "rank"));
+    else if (with_process)
+        tkn_text_addf(line, "process %.0f, ", number(gpu, "process"));
+    tkn_text_addf(line, "GPU %.0f", number(gpu, "device"));
+}
+
+static void add_subject(page *self)
+{
+    const json_t *devices = json_object_get(self->document, "devices");
+    const size_t count = json_array_size(devices);
+    add_gpu(&self->line, self->document, count > 1);
+    if (*text(self->document, "device_name"))
+        tkn_text_addf(&self->line, ", %s", text(self->document, "device_name"));
+    size_t alike = 0;
+    for (size_t i = 0; i < count; i++)
+        alike += strcmp(text(json_array_get(devices, i), "verdict"),
+                        text(self->document, "verdict")) == 0;
+    if (count > 1)
+        tkn_text_addf(&self->line, ". Of %zu GPUs, %zu %s %s; --rank and --device choose another.",
+                      count, alike, alike == 1 ? "is" : "are", text(self->document, "verdict"));
+    finish(self, "Subject");
+    for (size_t i = 0; self->view->all && count > 1 && i < count; i++) {
+        const json_t *gpu = json_array_get(devices, i);
+        add_gpu(&self->line, gpu, true);
+        tkn_text_addf(&self->line, ": %s, computing for %s of %s", text(gpu, "verdict"),
+                      tkn_label_time(number(json_object_get(gpu, "breakdown"), "compute")).text,
+                      tkn_label_time(number(gpu, "span_ns")).text);
+        finish(self, " ");
+    }
+}
+
+static void add_steps(page *self)
+{
+    const json_t *kinds = json_object_get(self->document, "step_kinds"),
+                 *startup = json_object_get(self->document, "startup");
+    const size_t count = json_array_size(kinds);
+    if (count == 0)
+        tkn_text_addf(&self->line, "none that repeat, so this is about all %s",
+                      tkn_label_time(number(self->document, "span_ns")).text);
+    for (size_t i = 0; i < count && (self->view->all || i < USUAL_ROWS); i++) {
+        const json_t *kind = json_array_get(kinds, i);
+        tkn_text_addf(&self->line, "%s%.0f ", i ? "; " : "", number(kind, "steps"));
+        if (count == 1)
+            tkn_text_addf(&self->line, "of %s",
+                          tkn_label_time(number(self->document, "step_ns")).text);
+        else
+            tkn_text_add(&self->line, text(kind, "name"));
+        if (count > 1 || number(kind, "steps") > 1)
+            tkn_text_addf(&self->line, " (p50 %s, p99 %s)",
+                          tkn_label_time(number(kind, "p50_ns")).text,
+                          tkn_label_time(number(kind, "p99_ns")).text);
+    }
+    if (count > 0)
+        tkn_text_addf(&self->line, ", told by their %s", text(self->document, "steps_found_by"));
+    finish(self, "Steps");
+    const double startup_ns = number(startup, "total_ns");
+    if (startup_ns < number(self->document, "span_ns") / 20)
+        return;
+    tkn_text_addf(&self->line, "%s, set apart", tkn_label_time(startup_ns).text);
+    if (number(startup, "profiler_ns") > startup_ns / 20)
+        tkn_text_addf(&self->line, "; %s of it is the profiler's own overhead",
+                      tkn_label_time(number(startup, "profiler_ns")).text);
+    finish(self, "Start-up");
+}
+
+/* Largest first, down to a hundredth. */
+static void add_time(page *self)
+{
+    static const char *const excused[][2] = {{"profiler", "of the profiler's overhead"},
+                                             {"requests", "of waiting for requests"}};
+    json_t *parts = json_deep_copy(json_object_get(self->document, "breakdown"));
+    for (size_t i = 0; i < TKN_COUNT(excused); i++)
+        json_object_del(parts, excused[i][0]);
+    for (const char *best = ""; best;) {
+        const char *key;
+        const json_t *value;
+        double most_ns = self->program_ns / (self->view->all ? 2000 : 100);
+        best = NULL;
+        json_object_foreach (parts, key, value) {
+            best = json_number_value(value) > most_ns ? key : best;
+            most_ns = fmax(most_ns, json_number_value(value));
+        }
+        if (!best)
+            break;
+        tkn_text_join(&self->line, ", ", strcmp(best, "other_gpus") == 0 ? "other GPUs" : best);
+        tkn_text_addf(&self->line, " %s", tkn_label_percent(most_ns / self->program_ns).text);
+        json_object_del(parts, best);
+    }
+    json_decref(parts);
+    for (size_t i = 0; i < TKN_COUNT(excused); i++) {
+        const double ns = number(json_object_get(self->document, "breakdown"), excused[i][0]);
+        if (ns > self->program_ns / 100)
+            tkn_text_addf(&self->line, "; not counting %s %s", tkn_label_time(ns).text,
+                          excused[i][1]);
+    }
+    finish(self, "Time");
+}
+
+static void add_kernels(page *self)
+{
+    const json_t *families = json_object_get(self->document, "families");
+    double all_ns = 0;
+    for (size_t i = 0; i < json_array_size(families); i++)
+        all_ns += number(json_array_get(families, i), "total_ns");
+    for (size_t i = 0; i < json_array_size(families); i++) {
+        const double share = number(json_array_get(families, i), "total_ns") / all_ns;
+        if (share >= 0.01)
+            tkn_text_addf(&self->line, "%s%s %s", i ? ", " : "",
+                          text(json_array_get(families, i), "name"), tkn_label_percent(share).text);
+    }
+    finish(self, "Families");
+    const json_t *activities = json_object_get(self->document, "activities");
+    for (size_t i = 0; i < json_array_size(activities); i++) {
+        const json_t *top = json_array_get(activities, i);
+        if (strcmp(text(top, "kind"), "kernel") != 0 ||
+            strcmp(text(top, "family"), "communication") == 0)
+            continue;
+        tkn_text name = {0};
+        tkn_names_shorten((const char *const[]){text(top, "name")}, 1,
+                          self->view->width - LABEL_COLUMNS - 8, &name);
+        tkn_text_addf(&self->line, "%s: %s",
+                      tkn_label_percent(number(top, "total_ns") / all_ns).text,
+                      tkn_text_get(&name));
+        tkn_text_free(&name);
+        finish(self, "Top kernel");
+        break;
+    }
+    /* On one line, so that it can be pasted. */
+    if (*text(self->document, "ncu"))
+        tkn_render_item_within(self->out, "Look inside", text(self->document, "ncu"), SIZE_MAX / 2);
+}
+
+static void add_gain(tkn_text *line, double speedup)
+{
+    tkn_text_addf(line, speedup < 10 ? "%.2f×" : "%.0f×", speedup);
+}
+
+static void add_finding(page *self, size_t index, const json_t *finding)
+{
+    const double lost_ns = number(finding, "lost_ns"), steps = number(self->document, "steps"),
+                 speedup = number(finding, "predicted_speedup");
+    tkn_text_addf(self->out, "\n%zu. %s", index + 1, text(finding, "rule"));
+    if (number(finding, "startup_ns") > 0)
+        tkn_text_addf(self->out, ": %s, once",
+                      tkn_label_time(number(finding, "startup_ns") + lost_ns).text);
+    else if (lost_ns > 0)
+        tkn_text_addf(self->out, ": loses %s, %s%s",
+                      tkn_label_percent(lost_ns / self->program_ns).text,
+                      tkn_label_time(isnan(steps) ? lost_ns : lost_ns / steps).text,
+                      isnan(steps) ? "" : " a step");
+    if (speedup >= 1.005) {
+        tkn_text_add(self->out, "; fixed, about ");
+        add_gain(self->out, speedup);
+        tkn_text_add(self->out, " as fast");
+    } else if (!isnan(speedup)) {
+        tkn_text_add(self->out, "; fixing only this gains nothing");
+    }
+    tkn_text_add(self->out, "\n");
+    tkn_name_add_path(&self->line, text(finding, "where"),
+                      (self->view->all ? 10 : 2) * (self->view->width - LABEL_COLUMNS) - 20);
+    finish(self, "   where");
+    tkn_text_add(&self->line, text(finding, "evidence"));
+    finish(self, "   why");
+    tkn_text_add(&self->line, text(finding, "fix"));
+    finish(self, "   fix");
+}
+
+static void add_findings(page *self, size_t most)
+{
+    const json_t *findings = json_object_get(self->document, "findings");
+    const size_t count = json_array_size(findings);
+    for (size_t i = 0; i < count && i < most; i++)
+        add_finding(self, i, json_array_get(findings, i));
+    if (count <= most)
+        return;
+    for (size_t i = most; i < count; i++) {
+        const json_t *finding = json_array_get(findings, i);
+        tkn_text_join(&self->line, ", ", text(finding, "rule"));
+        if (number(finding, "lost_ns") > 0)
+            tkn_text_addf(&self->line, " %s",
+                          tkn_label_percent(number(finding, "lost_ns") / self->program_ns).text);
+    }
+    tkn_text_add(&self->line, self->view->brief ? "; `truekern explain --all` tells of each"
+                                                : "; --all tells of each");
+    tkn_text_add(self->out, "\n");
+    finish(self, "Also");
+}
+
+static void add_what_ifs(page *self)
+{
+    const json_t *answers = json_object_get(self->document, "what_if");
+    for (size_t i = 0; i < json_array_size(answers); i++) {
+        const double speedup = number(json_array_get(answers, i), "predicted_speedup"),
+                     step_ns = number(self->document, "step_ns");
+        tkn_text_addf(&self->line, "%s: ", text(json_array_get(answers, i), "change"));
+        if (isnan(speedup)) {
+            tkn_text_add(&self->line, "this trace cannot tell");
+        } else {
+            add_gain(&self->line, speedup);
+            tkn_text_addf(
+                &self->line, " as fast, %s%s",
+                tkn_label_time((isnan(step_ns) ? self->program_ns : step_ns) / speedup).text,
+                isnan(step_ns) ? "" : " a step");
+        }
+        finish(self, "What if");
+    }
+}
+
+static void add_warnings(page *self)
+{
+    const json_t *warnings = json_object_get(self->document, "warnings");
+    for (size_t i = 0; i < json_array_size(warnings); i++) {
+        tkn_text_add(&self->line, json_string_value(json_array_get(warnings, i)));
+        finish(self, "Warning");
+    }
+}
+
+void tkn_render_explanation(const json_t *document, const tkn_explain_view *view, tkn_text *out)
+{
+    const json_t *parts = json_object_get(document, "breakdown");
+    page self = {document, view, out,
+                 .program_ns = number(document, "span_ns") - number(parts, "profiler") -
+                               number(parts, "requests")};
+    const bool works = !isnan(self.program_ns),
+               healthy = strcmp(text(document, "verdict"), "gpu-bound") == 0;
+    if (!view->cautions_only) {
+        tkn_text_addf(&self.line, "%s. %s", text(document, "verdict"), text(document, "summary"));
+        finish(&self, "Verdict");
+    }
+    if (works && !view->cautions_only) {
+        if (!view->brief || json_array_size(json_object_get(document, "devices")) > 1)
+            add_subject(&self);
+        add_steps(&self);
+        add_time(&self);
+        if ((healthy && !view->brief) || view->all)
+            add_kernels(&self);
+        add_what_ifs(&self);
+    }
+    add_warnings(&self);
+    if (works && !view->cautions_only)
+        add_findings(&self, view->all                ? SIZE_MAX
+                            : view->brief || healthy ? BRIEF_FINDINGS
+                                                     : USUAL_FINDINGS);
+    tkn_text_free(&self.line);
+}

@@ -6,6 +6,7 @@ import os
 import pytest
 from browser import CHROMIUM, Browser
 from programs import FAKE_GPU, ROOT, Machine, Profiler, needs_plain_build
+from simulation import Explainer
 from trace_events import Reader
 
 # Child processes import the checkout's package, as the tests do.
@@ -78,3 +79,8 @@ def browser(chromium):
 @pytest.fixture
 def reader(cpu, tmp_path):
     return Reader(cpu, tmp_path)
+
+
+@pytest.fixture
+def explain(cpu, tmp_path):
+    return Explainer(cpu, tmp_path)

@@ -136,3 +136,36 @@ def model(sim, us=200, layers=4, **launch):
         for name in (GEMM, SOFTMAX, NORM):
             sim.launch(name, us, **launch)
     sim.launch(REDUCE, us / 4, **launch)
+
+
+class Explainer:
+    """Runs `truekern explain`, and checks what must hold of every explanation."""
+
+    def __init__(self, machine, folder):
+        self.machine, self.folder = machine, folder
+
+    def paths(self, sources):
+        return " ".join(
+            str(one.write(self.folder / f"{index}.json") if isinstance(one, Simulation) else one)
+            for index, one in enumerate(sources)
+        )
+
+    def __call__(self, *sources, options=""):
+        found = self.machine.json(f"explain {self.paths(sources)} {options}")
+        for gpu in found["devices"]:
+            assert sum(gpu["breakdown"].values()) == gpu["span_ns"]
+            assert min(gpu["breakdown"].values()) >= 0
+        losses = [finding["lost_ns"] for finding in found["findings"]]
+        assert losses == sorted(losses, reverse=True)
+        assert min(losses, default=0) >= 0
+        assert sum(losses) <= (found["span_ns"] or 0)
+        for finding in found["findings"]:
+            assert finding["where"] and finding["evidence"] and finding["fix"]
+            assert 0 <= finding["start_ns"] <= finding["end_ns"]
+        return found
+
+    def rules(self, *sources, options=""):
+        return [finding["rule"] for finding in self(*sources, options=options)["findings"]]
+
+    def text(self, *sources, options=""):
+        return self.machine.run(f"explain {self.paths(sources)} {options}").stdout

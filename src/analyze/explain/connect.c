@@ -21,6 +21,7 @@ typedef struct connecting {
     tkn_keys events;
     TKN_VEC(uint32_t) recorded;
     bool unresolved; /* a stream was made to wait, and the trace does not say for what */
+    size_t synced;   /* the last task that followed a sync */
     size_t hint;
 } connecting;
 
@@ -169,7 +170,8 @@ static tkn_status connect_move(connecting *self, size_t index, size_t issued)
     return TKN_OK;
 }
 
-/* Work that ran alone is taken to need what ran before it, since nothing shows that it does not. */
+/* Work that ran alone is taken to need what ran before it, if a sync or a graph may have seen to
+ * that: nothing shows that it does not. */
 static void infer_after(connecting *self, size_t index, uint32_t previous)
 {
     const tkn_scene *scene = self->scene;
@@ -185,7 +187,9 @@ static void infer_after(connecting *self, size_t index, uint32_t previous)
         tkn_most(launched_ns, previous == TKN_NO_ROW ? 0 : scene->end_ns[previous]);
     const bool released =
         start_ns - scene->end_ns[other] <= WAKE_NS && start_ns - free_ns > WAKE_NS;
-    if (self->unresolved || released || started <= self->hint)
+    const bool ordered =
+        other < self->synced || task->flags & TKN_TASK_INNER || task->move == TKN_NO_ROW;
+    if (self->unresolved || released || (ordered && started <= self->hint))
         task->after = other;
     task->flags |= self->unresolved ? TKN_TASK_BY_EVENT : 0;
 }
@@ -222,6 +226,7 @@ static tkn_status connect_all(connecting *self)
         if (task == scene->tasks.count)
             break;
         scene->tasks.items[task].flags |= synced ? TKN_TASK_SYNCED : 0;
+        self->synced = synced ? task : self->synced;
         connect_task(self, task);
     }
     return TKN_OK;

@@ -79,6 +79,7 @@ typedef struct replaying {
     double all_end_ns;
     double card_ns; /* until when the unordered kernels so far would keep the whole card full */
     double launched_ns;
+    double opens_ns; /* until when the GPU ran work from before the trace */
 } replaying;
 
 /* Times count from the span's start. */
@@ -108,7 +109,7 @@ static void run_task(replaying *self, size_t index)
             ready_ns +
             (flags & TKN_CHANGE_GRAPHED && task->lag_ns > node_gap_ns ? node_gap_ns : task->lag_ns);
         if (task->move != TKN_NO_ROW)
-            start_ns = later(start_ns, self->launched_ns);
+            start_ns = later(start_ns, later(self->launched_ns, self->opens_ns));
         else if (ready_ns == -INFINITY)
             start_ns = recorded_ns(self, scene->start_ns[index]);
         end_ns = start_ns + own_ns;
@@ -153,6 +154,11 @@ static void run(replaying *self)
 {
     const tkn_scene *scene = self->scene;
     tkn_change *change = self->change;
+    const uint32_t first = scene->by_start.items[0], launch = scene->tasks.items[first].move;
+    const bool held =
+        launch != TKN_NO_ROW &&
+        scene->start_ns[first] - scene->moves.items[launch].end_ns > scene->slowest_launch_ns;
+    self->opens_ns = held ? recorded_ns(self, scene->start_ns[first]) : -INFINITY;
     size_t task = 0;
     for (size_t i = 0; i < scene->moves.count; i++) {
         const tkn_move *move = &scene->moves.items[i];

@@ -62,6 +62,12 @@ static tkn_status take_part(search *self, size_t first, size_t end, burst *own)
     const tkn_scene *scene = self->scene;
     const tkn_activity_table *work = &scene->trace->activities;
     size_t chief = SIZE_MAX;
+    /* The first trial may follow other work with no sync between. */
+    if (end - first > LONGEST_TRIAL && is_candidate(scene, end - 1) &&
+        waits_for_event(scene, end)) {
+        close_burst(self, own);
+        first = end - 1;
+    }
     for (size_t task = first; end - first <= LONGEST_TRIAL && task < end; task++)
         chief = is_candidate(scene, task) &&
                         (chief == SIZE_MAX || tkn_task_ns(scene, task) > tkn_task_ns(scene, chief))

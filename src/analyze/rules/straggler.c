@@ -145,30 +145,47 @@ static const char *filler_of(const tkn_trace *trace, uint16_t process, int64_t f
     return best;
 }
 
-static int64_t busy_ns(const tkn_scene *scene, uint16_t process, int64_t from_ns, int64_t to_ns)
+typedef struct stint {
+    int64_t busy_ns;
+    int64_t gap_from_ns, gap_to_ns; /* the longest */
+} stint;
+
+/* What a GPU did from `lead_ns` before a collective's end until it joined in. */
+static stint stint_before(const tkn_scene *scene, uint32_t collective, int64_t lead_ns)
 {
     const tkn_activity_table *work = &scene->trace->activities;
-    const tkn_rows rows = tkn_lanes_find(&scene->study->work, process, 0);
-    int64_t total_ns = 0;
-    for (size_t i = 0; i < rows.count && work->start_ns[rows.items[i]] < to_ns; i++) {
-        total_ns += tkn_overlap_ns(work->start_ns[rows.items[i]], work->end_ns[rows.items[i]],
-                                   from_ns, to_ns);
-        from_ns = tkn_most(from_ns, work->end_ns[rows.items[i]]);
+    const tkn_rows rows = tkn_lanes_find(&scene->study->work, work->process[collective], 0);
+    const int64_t to_ns = work->start_ns[collective];
+    int64_t from_ns = work->end_ns[collective] - lead_ns;
+    stint own = {0};
+    for (size_t i = 0; i < rows.count && work->start_ns[rows.items[i]] <= to_ns; i++) {
+        const int64_t start_ns = work->start_ns[rows.items[i]],
+                      end_ns = work->end_ns[rows.items[i]];
+        if (start_ns - from_ns > own.gap_to_ns - own.gap_from_ns)
+            own = (stint){own.busy_ns, from_ns, start_ns};
+        own.busy_ns += tkn_overlap_ns(start_ns, end_ns, from_ns, to_ns);
+        from_ns = tkn_most(from_ns, end_ns);
     }
-    return total_ns;
+    return own;
 }
 
-static void describe_delay(tkn_finding *self, const match *worst)
+/* The ranks left the last collective together, so the delay arose since. */
+static void describe_delay(tkn_finding *self, const match *worst, const match *previous)
 {
     const tkn_scene *scene = self->scene;
-    const uint16_t process = scene->trace->activities.process[worst->row];
-    const int64_t wait_ns = tkn_task_ns(scene, worst->task) - length_of(scene->trace, worst->row),
-                  to_ns = scene->trace->activities.start_ns[worst->row];
-    const int64_t own_lead_ns = step_lead_ns(scene, scene->tasks.items[worst->task].row),
-                  lead_ns = step_lead_ns(scene, worst->row);
-    const char *filler = filler_of(scene->trace, process, to_ns - wait_ns, to_ns);
-    if (busy_ns(scene, process, to_ns - wait_ns, to_ns) > wait_ns - wait_ns / 4) {
-        tkn_text_add(&self->evidence, " Its GPU was still busy meanwhile.");
+    const uint32_t row = scene->tasks.items[worst->task].row;
+    const int64_t wait_ns = tkn_task_ns(scene, worst->task) - length_of(scene->trace, worst->row);
+    const int64_t since_ns =
+        scene->end_ns[worst->task] - (previous ? scene->end_ns[previous->task] : scene->from_ns);
+    const stint own = stint_before(scene, row, since_ns),
+                late = stint_before(scene, worst->row, since_ns);
+    const int64_t own_lead_ns = step_lead_ns(scene, row), lead_ns = step_lead_ns(scene, worst->row);
+    const char *filler = filler_of(scene->trace, scene->trace->activities.process[worst->row],
+                                   late.gap_from_ns, late.gap_to_ns);
+    if (late.busy_ns - own.busy_ns > wait_ns / 2) {
+        tkn_text_addf(&self->evidence, " Its GPU works for %s where this one's does for %s.",
+                      tkn_label_time((double)late.busy_ns).text,
+                      tkn_label_time((double)own.busy_ns).text);
         tkn_text_add(&self->where, ", in its GPU work");
         tkn_text_add(&self->fix, "Even out the work among the ranks, such as the lengths in a "
                                  "batch, and check that this card is not throttled.");
@@ -178,9 +195,11 @@ static void describe_delay(tkn_finding *self, const match *worst)
         tkn_text_addf(&self->evidence, " It enters the step %s late.",
                       tkn_label_time((double)(own_lead_ns - lead_ns)).text);
         tkn_text_add(&self->where, ", before the step");
+        tkn_text_add(&self->where, filler ? ", in " : "");
+        tkn_text_add_unnumbered(&self->where, filler ? filler : "");
     } else {
-        tkn_text_add(&self->evidence, " Its GPU was mostly idle meanwhile");
-        tkn_text_add(&self->evidence, filler ? ", and its host in " : "");
+        tkn_text_add(&self->evidence, " Its GPU idles meanwhile");
+        tkn_text_add(&self->evidence, filler ? ", while its host is in " : "");
         tkn_text_add_unnumbered(&self->evidence, filler ? filler : "");
         tkn_text_add(&self->evidence, ".");
         tkn_text_add(&self->where, filler ? ", in " : ", on its host");
@@ -224,7 +243,7 @@ static void blame(tkn_finding *self, const matches *all, int64_t *waits_ns)
                   "of this wait.",
                   tkn_text_get(&self->where), lasts, count,
                   tkn_label_percent((double)waits_ns[late] / (double)self->lost_ns).text);
-    describe_delay(self, worst);
+    describe_delay(self, worst, worst > all->items ? worst - 1 : NULL);
 }
 
 static tkn_status find(tkn_finding *self)

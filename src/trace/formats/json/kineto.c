@@ -160,6 +160,13 @@ static bool is_annotation(const char *name)
     return false;
 }
 
+/* The program would wait for these with no profiler too. */
+static bool is_drivers_work(const char *name)
+{
+    return strstr(name, " Loading") || strstr(name, "Compiler") ||
+           strstr(name, "Command Buffer Full");
+}
+
 static tkn_status describe_ours(tkn_json_reader *reader, const tkn_fields *fields,
                                 tkn_json_event *event)
 {
@@ -176,6 +183,9 @@ tkn_status tkn_kineto_describe(tkn_json_reader *reader, const tkn_fields *fields
         return describe_activity(reader, fields, event);
     if (reader->exported)
         return describe_ours(reader, fields, event);
+    if (event->role == TKN_ROLE_OVERHEAD &&
+        is_drivers_work(tkn_trace_name(reader->trace, event->name)))
+        event->role = TKN_ROLE_PAUSE;
     event->external = (uint64_t)tkn_token_natural(tkn_field(fields, TKN_F_EXTERNAL), INT64_MAX, 0);
     if (event->role == TKN_ROLE_CALL)
         return describe_call(reader, fields, event);

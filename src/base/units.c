@@ -82,6 +82,16 @@ tkn_label tkn_label_whole(double value, const char *unit)
     return label;
 }
 
+tkn_label tkn_label_mean(double count)
+{
+    tkn_label label = {"-"};
+    if (count > 0 && count < 0.01)
+        snprintf(label.text, sizeof label.text, "<0.01");
+    else if (!isnan(count))
+        snprintf(label.text, sizeof label.text, fabs(count) < 99.95 ? "%.3g" : "%.0f", count);
+    return label;
+}
+
 /* Decimal only: strtold alone would also take "inf", "nan", hexadecimal and leading spaces. */
 static bool parse_number(const char *text, long double *value, const char **rest)
 {

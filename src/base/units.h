@@ -16,6 +16,9 @@ tkn_label tkn_label_rate(double per_second, const char *unit);
 tkn_label tkn_label_percent(double share);
 tkn_label tkn_label_whole(double value, const char *unit);
 
+/* A count that may be a mean: "1", "0.25", "1462", "<0.01". */
+tkn_label tkn_label_mean(double count);
+
 /* 4096, 1e6, 4K (thousands: K, M, G, T) or 16Mi (1024s: Ki, Mi, Gi, Ti); a B may follow. */
 tkn_status tkn_parse_integer(const char *text, int64_t *value);
 tkn_status tkn_parse_real(const char *text, double *value);

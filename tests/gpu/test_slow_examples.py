@@ -36,3 +36,10 @@ def test_the_fault_is_found_at_its_line_and_gone_in_the_twin(outcome, example):
     assert score["found"], f"the top finding is {score['top_rule']}"
     assert score["line_named"] or example.rule == "unsynced-timing", score["where"]
     assert score["gone_in_twin"]
+
+
+def test_c_with_a_sync_against_pytorch_without(outcome):
+    diff = outcome["diff"]
+    assert diff["summary"].startswith("same kernels"), diff["activities"]
+    (syncs,) = [part for part in diff["parts"] if part["name"] == "syncs"]
+    assert syncs["before_calls"] - syncs["after_calls"] == pytest.approx(1, abs=0.01)

@@ -1,0 +1,13 @@
+/* What changed between two runs, as the JSON document that docs/diff.md describes. */
+#pragma once
+
+#include "analyze/explain.h"
+
+/* All that a diff needs of a trace, so that two are never in memory at once. With `before`, the
+ * other side's, it is of the same rank and GPU where the trace has those. Either may be NULL. The
+ * caller releases `side`. */
+tkn_status tkn_diff_side(const tkn_trace *trace, const tkn_explain_opts *opts, const json_t *before,
+                         json_t **side);
+
+/* The caller releases the document. */
+tkn_status tkn_diff_sides(const json_t *before, const json_t *after, json_t **document);

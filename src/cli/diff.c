@@ -1,0 +1,99 @@
+#include <string.h>
+
+#include "analyze/diff.h"
+#include "cli/traces.h"
+#include "render/diff.h"
+
+typedef struct settings {
+    const char *json;
+    tkn_count top, rank, device;
+    bool whole;
+    int server;
+} settings;
+
+static tkn_status write_json(const void *document, const char *path)
+{
+    return tkn_cli_write_json((json_t *)document, path);
+}
+
+static const tkn_export exports[] = {{"--json", offsetof(settings, json), write_json}, {0}};
+
+static tkn_status read_side(const settings *self, const char *path, const json_t *before,
+                            json_t **side)
+{
+    const tkn_explain_opts opts = {.by_rank = self->rank.given,
+                                   .rank = (int64_t)self->rank.value,
+                                   .by_device = self->device.given,
+                                   .device = (int64_t)self->device.value,
+                                   .whole = self->whole,
+                                   .serving = (tkn_serving)(self->server - 1)};
+    tkn_trace trace = {0};
+    tkn_status status = tkn_cli_load(exports, self, &(tkn_words){&path, 1}, &trace);
+    if (status == TKN_OK && (status = tkn_diff_side(&trace, &opts, before, side)) != TKN_OK)
+        tkn_error_set("%s: %s", path, tkn_error_message());
+    tkn_trace_free(&trace);
+    return status;
+}
+
+static tkn_status compare(const settings *self, const tkn_words *paths, json_t **document)
+{
+    if (paths->count != 2)
+        return TKN_FAIL(TKN_ERROR_INPUT,
+                        "diff needs two traces, BEFORE and AFTER, not %zu; each may be a folder",
+                        paths->count);
+    if (strcmp(paths->items[0], "-") == 0 && strcmp(paths->items[1], "-") == 0)
+        return TKN_FAIL(TKN_ERROR_INPUT, "only one of the traces can come from standard input");
+    json_t *before = NULL, *after = NULL;
+    tkn_status status = read_side(self, paths->items[0], NULL, &before);
+    if (status == TKN_OK)
+        status = read_side(self, paths->items[1], before, &after);
+    if (status == TKN_OK)
+        status = tkn_diff_sides(before, after, document);
+    json_decref(before);
+    json_decref(after);
+    return status;
+}
+
+static int run(void *chosen, const tkn_words *words)
+{
+    const settings *self = chosen;
+    json_t *document = NULL;
+    tkn_status status = compare(self, words, &document);
+    if (status != TKN_OK)
+        return tkn_cli_fail(status);
+    const tkn_export *shown;
+    const int outcome = tkn_cli_export(exports, self, document, &shown);
+    if (!shown) {
+        const size_t top = self->top.given && self->top.value == 0 ? SIZE_MAX : self->top.value;
+        tkn_text out = {0};
+        tkn_render_diff(document, top, tkn_cli_width(stdout), &out);
+        status = tkn_cli_print(&out, "difference", stdout);
+    }
+    json_decref(document);
+    return status == TKN_OK ? outcome : tkn_cli_fail(status);
+}
+
+/* In the order of tkn_serving. */
+static const char *const servers[] = {"guess", "yes", "no", NULL};
+
+static const tkn_option options[] = {
+    {"top", TKN_OPTION_COUNT, offsetof(settings, top), "N", "rows of kernels; 0 is all"},
+    {"rank", TKN_OPTION_COUNT, offsetof(settings, rank), "N", "compare this rank of each"},
+    {"device", TKN_OPTION_COUNT, offsetof(settings, device), "N", "compare this GPU of each"},
+    {"whole", TKN_OPTION_FLAG, offsetof(settings, whole), NULL,
+     "look for no steps, and keep the start-up in"},
+    {"server", TKN_OPTION_CHOICE, offsetof(settings, server), "ANSWER",
+     "whether long waits between steps are for requests, and so left out", "guess", servers},
+    TKN_JSON_OPTION(settings),
+    {0},
+};
+
+const tkn_command tkn_command_diff = {
+    .name = "diff",
+    .summary = "say what changed between two traces, even of different tools",
+    .usage = "truekern diff BEFORE AFTER [OPTION]...",
+    .options = options,
+    .settings_bytes = sizeof(settings),
+    .takes_words = true,
+    .run = run,
+};

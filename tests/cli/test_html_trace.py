@@ -1,5 +1,6 @@
 """A trace's page, used as a person would use it."""
 
+import json
 import random
 from collections import Counter
 
@@ -48,8 +49,8 @@ def memory(ts, change, total):
 
 @pytest.mark.parametrize("path", RUNS, ids=lambda path: path.name)
 def test_a_real_trace_is_all_there(browser, cpu, tmp_path, path):
-    TracePage(browser, cpu, f"report {path}", tmp_path / "page.html")
-    summary, totals = cpu.json(f"report {path}"), browser.js(TOTALS)
+    page = TracePage(browser, cpu, f"report {path} --json -", tmp_path / "page.html")
+    summary, totals = json.loads(page.done.stdout), browser.js(TOTALS)
     tables = {"work": ["activities"], "calls": ["api"], "ranges": ["ranges", "marks"]}
     for kind in ("work", "calls", "ranges", "operators", "functions", "pauses", "overheads"):
         rows = [row for table in tables.get(kind, [kind]) for row in summary[table]]

@@ -21,7 +21,7 @@ TKN_EMBED(tkn_html_trace, "render/html/assets/trace.js");
 #define LIMIT_VARIABLE "TRUEKERN_HTML_EVENTS"
 
 /* A browser's tab holds this many events in some 200 MB, and opens them in two seconds. */
-enum { USUAL_MOST_EVENTS = 5000000, MOST_ROWS = 20000, SHORT_NAME = 72, ENDLESS_LINE = 1 << 28 };
+enum { USUAL_MOST_EVENTS = 5000000, MOST_ROWS = 20000, SHORT_NAME = 96, ENDLESS_LINE = 1 << 28 };
 
 static const char *const cell_names[] = {
     [TKN_CELL_TIME] = "time",     [TKN_CELL_COUNT] = "count", [TKN_CELL_ID] = "id",

@@ -274,7 +274,7 @@ class Painter {
     const { events, timeline: { endNs } } = this;
     const work = events.lines.filter((line) => line.band.kind === "work");
     const density = new Float32Array(width), step = endNs / width;
-    for (const line of work.length ? work : events.lines) {
+    for (const line of work.length ? work : events.bands.map((band) => band.lines[0])) {
       for (let x = 0, first = line.first; x < width; x++) {
         first = firstAtLeast(events.end, first, line.end, x * step);
         if (first === line.end) break;

@@ -22,6 +22,11 @@ def call(name, ts, correlation, args=None, **row):
     return span("cuda_runtime", name, ts, 2, {"correlation": correlation} | (args or {}), **row)
 
 
+def memory(ts, change, total=None, kind=1):
+    args = {"Device Type": kind, "Device Id": 0, "Bytes": change, "Total Allocated": total}
+    return {"ph": "i", "name": "[memory]", "pid": HOST, "tid": HOST, "ts": ts, "args": args}
+
+
 def naming(kind, name, pid, tid=0):
     return {"ph": "M", "name": f"{kind}_name", "pid": pid, "tid": tid, "args": {"name": name}}
 

@@ -1,10 +1,12 @@
 #include "analyze/explain.h"
 
+#include "analyze/summary.h"
+#include "cli/html.h"
 #include "cli/traces.h"
 #include "render/explain.h"
 
 typedef struct settings {
-    const char *json, *from, *to;
+    const char *json, *html, *from, *to;
     tkn_count rank, device;
     int server;
     bool all;
@@ -14,6 +16,7 @@ typedef struct settings {
 typedef struct explained {
     tkn_trace trace;
     json_t *document;
+    json_t *account; /* of what --from and --to left out */
 } explained;
 
 static tkn_status write_json(const void *made, const char *path)
@@ -21,15 +24,27 @@ static tkn_status write_json(const void *made, const char *path)
     return tkn_cli_write_json(((const explained *)made)->document, path);
 }
 
+static tkn_status write_html(const void *made, const char *path)
+{
+    const explained *self = made;
+    json_t *summary;
+    TKN_TRY(tkn_trace_summarize(&self->trace, (tkn_summary_opts){0}, &summary));
+    const tkn_status status = json_object_set(summary, "filter", self->account) == 0
+                                  ? tkn_cli_write_html(&self->trace, summary, self->document, path)
+                                  : TKN_NO_MEMORY();
+    json_decref(summary);
+    return status;
+}
+
 static const tkn_export exports[] = {
     {"--json", offsetof(settings, json), write_json},
+    {"--html", offsetof(settings, html), write_html},
     {0},
 };
 
 static tkn_status make(settings *self, const tkn_words *paths, explained *made)
 {
     tkn_filter filter = {0};
-    json_t *account;
     self->opts.by_rank = self->rank.given;
     self->opts.rank = (int64_t)self->rank.value;
     self->opts.by_device = self->device.given;
@@ -39,8 +54,7 @@ static tkn_status make(settings *self, const tkn_words *paths, explained *made)
         TKN_TRY(tkn_what_if_check(*question));
     TKN_TRY(tkn_cli_parse_window(self->from, self->to, &filter));
     TKN_TRY(tkn_cli_load(exports, self, paths, &made->trace));
-    TKN_TRY(tkn_filter_apply(&filter, &made->trace, &account));
-    json_decref(account);
+    TKN_TRY(tkn_filter_apply(&filter, &made->trace, &made->account));
     return tkn_trace_explain(&made->trace, &self->opts, &made->document);
 }
 
@@ -66,6 +80,7 @@ static int run(void *chosen, const tkn_words *words)
     const tkn_status status = make(chosen, words, &made);
     const int outcome = status == TKN_OK ? deliver(chosen, &made) : tkn_cli_fail(status);
     json_decref(made.document);
+    json_decref(made.account);
     tkn_trace_free(&made.trace);
     return outcome;
 }
@@ -96,6 +111,7 @@ static const tkn_option options[] = {
     {"server", TKN_OPTION_CHOICE, AT(server), "ANSWER",
      "whether long waits between steps are for requests, and so no loss", "guess", servers},
     TKN_JSON_OPTION(settings),
+    {"html", TKN_OPTION_OUTPUT, AT(html), "FILE", "write a page with the findings on a timeline"},
     {0},
 };
 

@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "analyze/explain.h"
 #include "analyze/filter.h"
 #include "analyze/summary.h"
 #include "base/file.h"
@@ -21,6 +22,7 @@ typedef struct report {
     tkn_trace trace;
     tkn_summary_view view;
     json_t *summary;
+    bool work_hidden;
 } report;
 
 static tkn_status write_json(const void *made, const char *path)
@@ -36,10 +38,16 @@ static tkn_status write_csv(const void *made, const char *path)
     return tkn_cli_write(path, &out);
 }
 
+/* With work filtered from among the rest, an explanation would blame gaps that never were. */
 static tkn_status write_html(const void *made, const char *path)
 {
     const report *self = made;
-    return tkn_cli_write_html(&self->trace, self->summary, NULL, path);
+    json_t *explanation = NULL;
+    if (!self->work_hidden)
+        TKN_TRY(tkn_trace_explain(&self->trace, NULL, &explanation));
+    const tkn_status status = tkn_cli_write_html(&self->trace, self->summary, explanation, path);
+    json_decref(explanation);
+    return status;
 }
 
 static tkn_status build_sqlite(const void *trace, const char *path)
@@ -89,8 +97,9 @@ static tkn_status settle(settings *self, tkn_summary_view *view)
 
 static tkn_status summarize(const settings *self, report *made)
 {
+    made->work_hidden = tkn_filter_hides_work(&self->filter);
     const tkn_summary_opts opts = {.shapes = tkn_summary_view_has(&made->view, "operator_shapes"),
-                                   .work_hidden = tkn_filter_hides_work(&self->filter)};
+                                   .work_hidden = made->work_hidden};
     json_t *account;
     TKN_TRY(tkn_filter_apply(&self->filter, &made->trace, &account));
     tkn_status status = tkn_trace_summarize(&made->trace, opts, &made->summary);
@@ -162,7 +171,8 @@ static const tkn_option options[] = {
     {"device", TKN_OPTION_COUNT, AT(device), "N", "keep only this GPU's work"},
     TKN_JSON_OPTION(settings),
     {"csv", TKN_OPTION_OUTPUT, AT(csv), "FILE", "write every row of the tables as CSV"},
-    {"html", TKN_OPTION_OUTPUT, AT(html), "FILE", "write a page with a timeline and the tables"},
+    {"html", TKN_OPTION_OUTPUT, AT(html), "FILE",
+     "write a page with findings, a timeline and tables"},
     {"sqlite", TKN_OPTION_OUTPUT, AT(sqlite), "FILE", "write the events as an SQLite database"},
     {"perfetto", TKN_OPTION_OUTPUT, AT(perfetto), "FILE", "write a timeline for ui.perfetto.dev"},
     {0},

@@ -9,7 +9,7 @@ from browser import CTRL, SHIFT
 from databases import PUBLIC, needs_public
 from pages import HOSTILE, SEARCH, TracePage, column, is_unharmed
 from programs import DATA
-from trace_events import HOST, STEP, call, document, naming, span, work
+from trace_events import HOST, STEP, call, document, memory, naming, span, work
 
 KERNEL = "größe<float>"
 PUBLIC_RUNS = [*sorted(PUBLIC.glob("*.gz")), PUBLIC / "param_dlrm_8rank"]
@@ -37,14 +37,13 @@ TOTALS = """{
 def show(browser, reader, tmp_path):
     def show(events, options="", machine=reader.machine, **screen):
         line = f"report {reader.write(events)} {options}"
-        return TracePage(browser, machine, line, tmp_path / "page.html", **screen)
+        page = TracePage(browser, machine, line, tmp_path / "page.html", **screen)
+        # It opens on the steady span.
+        if events:
+            browser.click("#timeline button", "All")
+        return page
 
     return show
-
-
-def memory(ts, change, total):
-    args = {"Device Type": 1, "Device Id": 0, "Bytes": change, "Total Allocated": total}
-    return {"ph": "i", "name": "[memory]", "pid": HOST, "tid": HOST, "ts": ts, "args": args}
 
 
 @pytest.mark.parametrize("path", RUNS, ids=lambda path: path.name)
@@ -62,6 +61,9 @@ def test_a_real_trace_is_all_there(browser, cpu, tmp_path, path):
     peaks = browser.js("shown.events.series.filter((one) => one.isMemory).map((one) => one.peak)")
     assert sorted(peaks) == sorted(row["peak_bytes"] for row in summary["memory"])
     assert {f"Warning{text}" for text in summary["warnings"]} <= set(browser.texts(".notices li"))
+    assert len(browser.texts(".verdict")) == 1
+    assert len(browser.texts(".finding")) == len(browser.texts(".finding button"))
+    browser.js("document.querySelectorAll('.finding').forEach((finding) => finding.click())")
     browser.js("document.querySelectorAll('[data-table]').forEach((tab) => tab.click())")
     assert not {"undefined", "NaN", "null"} & set(browser.texts("main")[0].split())
 
@@ -244,11 +246,12 @@ def test_names_stay_text(browser, show):
 
 
 def test_a_trace_past_the_limit_says_what_its_timeline_holds(browser, cpu, show):
-    events = [*(work("k", 10 * i, 5) for i in range(1000)), memory(9000, 64, 64)]
+    events = [*(span("cpu_op", "op", 10 * i, 5) for i in range(1000)), memory(9000, 64, 64)]
     page = show(events, machine=cpu.but(TRUEKERN_HTML_EVENTS=100))
     assert [event["start"] for event in page.events()] == [10000 * i for i in range(100)]
     assert "timeline holds 100 of 1001 events" in page.done.stderr
     assert "It holds 100 of 1,001 events, from 0 ns to 99" in browser.texts(".notices")[0]
+    browser.click("[data-table=operators]")
     assert column(browser, "#tables", "calls") == ["1,000"]
 
 

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from trace_events import HOST, STEP, call, document, figures, naming, span, work
+from trace_events import HOST, STEP, call, document, figures, memory, naming, span, work
 
 
 def test_a_step_fills_every_table(reader):
@@ -146,11 +146,6 @@ def test_syncs_become_edges_and_queries_do_not(reader):
         ("stream sync", 4, 20, None),
         ("device sync", 5, None, None),
     ]
-
-
-def memory(ts, change, total=None, kind=1):
-    args = {"Device Type": kind, "Device Id": 0, "Bytes": change, "Total Allocated": total}
-    return {"ph": "i", "name": "[memory]", "pid": HOST, "tid": HOST, "ts": ts, "args": args}
 
 
 def test_memory_starts_from_what_was_held(reader):

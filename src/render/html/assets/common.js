@@ -49,7 +49,7 @@ function button(label, click, traits = {}) {
 }
 
 function card(id, title, controls, ...children) {
-  return el("section.card", { id, "data-title": title },
+  return el("section.card", { id },
     el("div.bar", {}, el("h2", {}, title), controls), children);
 }
 
@@ -150,8 +150,8 @@ async function unpack(id) {
 
 function showPage(data, title, ...sections) {
   const main = fill(document.querySelector("main"), sections);
-  const links = [...main.querySelectorAll("[data-title]")].map((section) =>
-    el("a", { href: `#${section.id}` }, section.dataset.title));
+  const links = [...main.querySelectorAll(":scope > [id]")].map(({ id }) =>
+    el("a", { href: `#${id}` }, id));
   const flip = () => setTheme(document.documentElement.dataset.theme !== "dark");
   main.prepend(el("header", {},
     el("b", { title: `version ${data.version}` }, "truekern"), el("h1", {}, clip(title, 400)),

@@ -13,10 +13,22 @@ const PARTS = new Map([
   ["loading", ["#a9805a", "the GPU waited for code to load"]],
   ["host", ["#e8823a", "the host was at other work"]],
   ["latency", ["#1fa5b8", "launched work had yet to start"]],
+  ["other_gpus", ["#6f8fb8", "the GPU waited for another"]],
   ["profiler", ["#7b879e", "the profiler's own overhead"]],
-  ["requests", ["#a9c4e8", "waiting for requests, which is no loss"]],
+  ["requests", ["#a9c4e8", "waiting for requests"]],
   ["unknown", ["#b4bbc8", "the trace does not say"]],
 ]);
+
+// These are not the program's doing, so no share counts them.
+const EXCUSED = ["profiler", "requests"];
+
+function programNs({ span_ns: spanNs, breakdown }) {
+  return spanNs - sum(EXCUSED.map((name) => breakdown[name] ?? 0));
+}
+
+function sayGain(speedup) {
+  return `${speedup.toFixed(speedup < 10 ? 2 : 0)}× as fast`;
+}
 
 // `parts` have a `name`, `ns` and a `colour`, and perhaps `words`.
 function shareChart(parts) {
@@ -40,75 +52,105 @@ function familiesCard(families) {
   return chart && card("families", "GPU time by family", [], chart);
 }
 
-function breakdownCard({ breakdown, span_ns: spanNs }) {
-  const chart = shareChart(Object.entries(breakdown ?? {}).map(([name, ns], i) => {
-    const [colour, words] = PARTS.get(name) ?? [seriesColour(i)];
-    return { name, ns, colour, words };
-  }));
-  const whole = el("span.small.muted", {}, `of ${say.time(spanNs)}`);
-  return chart && card("breakdown", "Where the time went", whole, chart);
+function breakdownCard(explanation) {
+  const parts = Object.entries(explanation.breakdown).map(([key, ns], i) => {
+    const [colour, words] = PARTS.get(key) ?? [seriesColour(i)];
+    return { name: key.replaceAll("_", " "), excused: EXCUSED.includes(key), ns, colour, words };
+  });
+  const chart = shareChart(parts.filter((part) => !part.excused));
+  const excused = parts.filter((part) => part.excused && part.ns > 0)
+    .map((part) => `${say.time(part.ns)} of ${part.words}`);
+  const whole = el("span.small.muted", {}, `of ${say.time(programNs(explanation))}`);
+  return chart && card("breakdown", "Where the time went", whole, chart,
+    excused.length > 0 && el("p.small.muted", {}, `Not counting ${excused.join(", or ")}.`));
 }
 
 function verdictCard(explanation, processes) {
-  const { verdict, summary, process, device } = explanation;
-  const { span_ns: spanNs, step_ns: stepNs, steps } = explanation;
+  const { verdict, summary, process, device, device_name: deviceName } = explanation;
+  const { span_ns: spanNs, step_ns: stepNs, steps, startup } = explanation;
   const mood = { "gpu-bound": ".healthy", "no-gpu-work": ".idle" }[verdict] ?? "";
-  const owner = processes.length > 1 ? `of ${processName(processes, process)}` : "explained";
+  const owner = processes.length > 1 ? `${processName(processes, process)}, ` : "";
   const figures = [
     spanNs > 0 && [say.time(spanNs), "steady span"],
     stepNs > 0 && [say.time(stepNs), "a step"],
     steps > 0 && [say.count(steps), steps === 1 ? "step" : "steps"],
-    Number.isFinite(device) && [`GPU ${device}`, owner],
+    startup?.total_ns > 0 && [say.time(startup.total_ns), "start-up, set apart"],
   ].filter(Boolean);
   const figure = ([value, words]) =>
     el("div", {}, el("b", {}, value), el("span.small.muted", {}, words));
-  return el("section.card", { id: "verdict" }, el(`h2.verdict${mood}`, {}, verdict),
+  const subject = device !== null &&
+    el("span.small.muted", {}, `${owner}GPU ${device}`, deviceName && `, ${deviceName}`);
+  return el("section.card", { id: "verdict" },
+    el("div.bar", {}, el(`h2.verdict${mood}`, {}, verdict), subject),
     el("p", {}, summary), figures.length > 0 && el("div.figures", {}, figures.map(figure)));
 }
 
-function findingItem(finding, spanNs, timeline) {
-  const { rule, rank, lost_ns: lostNs, predicted_speedup: speedup, where, evidence, fix } = finding;
-  const share = lostNs / spanNs, linked = timeline?.stretchOf(finding);
-  const jump = () => {
+// What a finding costs: once at start-up, or in each step.
+function findingLoss({ lost_ns: lostNs, startup_ns: startupNs }, explanation) {
+  if (startupNs > 0) return el("span.muted", {}, `${say.time(startupNs + lostNs)}, once`);
+  const share = lostNs / programNs(explanation), { steps } = explanation;
+  const time = steps > 0 ? `${say.time(lostNs / steps)} a step` : say.time(lostNs);
+  return lostNs > 0 && [el("span.muted", {}, `loses ${say.percent(share)}, ${time}`),
+    el("div.meter", {}, el("span", { style: `width: ${100 * clamp(share, 0, 1)}%` }))];
+}
+
+function findingItem(finding, explanation, timeline) {
+  const { rule, rank, predicted_speedup: speedup, where, evidence, fix } = finding;
+  const linked = timeline?.stretchOf(finding);
+  const jump = (click) => {
     // Dragging over the text to copy it ends in a click too.
-    if (!linked || !getSelection().isCollapsed) return;
+    if (!linked || !(getSelection().isCollapsed || click.target.matches("button"))) return;
     timeline.showEvidence(finding, () => item.classList.remove("chosen"));
     item.classList.add("chosen");
   };
+  const gain = speedup >= 1.005 ? el("b.gain", { title: "predicted by replay" }, sayGain(speedup))
+    : speedup !== null && el("span.small.muted", {}, "no gain by itself");
+  const whose = explanation.devices.length > 1 && rank !== null &&
+    el("span.small.muted", {}, ` rank ${rank}`);
   const item = el(linked ? "li.finding.linked" : "li.finding", { click: jump },
-    el("div.stack", {}, el("h3", {}, rule),
-      el("span.muted", {}, `${say.time(lostNs)} lost`, share <= 1 && `, ${say.percent(share)}`,
-        Number.isFinite(rank) && `, rank ${rank}`),
-      el("div.meter", {}, el("span", { style: `width: ${100 * clamp(share || 0, 0, 1)}%` }))),
+    el("div.stack", {}, el("h3", {}, rule, whose), findingLoss(finding, explanation)),
     el("div.stack", {}, el("p.where.mono", {}, where), el("p", {}, evidence),
       el("p.fix", {}, el("b", {}, "Fix "), fix)),
-    el("div.stack", {},
-      Number.isFinite(speedup) &&
-        el("b.gain", { title: "predicted" }, `${speedup.toFixed(2)}× faster`),
+    el("div.stack", {}, gain,
       linked ? el("button", { type: "button" }, "Show evidence")
         : timeline?.missing.length > 0 && el("span.small.muted", {}, "outside the timeline")));
   return item;
 }
 
-function findingsCard({ findings, span_ns: spanNs, verdict }, timeline) {
-  if (verdict === "no-gpu-work" && findings.length === 0) return null;
-  const items = findings.map((finding) => findingItem(finding, spanNs, timeline));
-  return card("findings", "Findings", [], items.length > 0 ? el("ol.findings", {}, items)
-    : el("p.muted", {}, "No rule found time worth winning back."));
+function findingsCard(explanation, timeline) {
+  const { findings, verdict, what_if: answers } = explanation;
+  if (verdict === "no-gpu-work") return null;
+  const items = findings.map((finding) => findingItem(finding, explanation, timeline));
+  const answer = ({ change, predicted_speedup: speedup }) =>
+    ["What if", `${change}: ${speedup === null ? "this trace cannot tell" : sayGain(speedup)}`];
+  return card("findings", "Findings", [],
+    items.length > 0 ? el("ol.findings", {}, items)
+      : el("p.muted", {}, "No rule found time worth winning back."),
+    answers.length > 0 && facts(answers.map(answer)));
 }
 
 function stepsCard({ step_kinds: kinds }) {
-  if (!(kinds?.length > 1)) return null;
-  const time = (heading, key) =>
-    ({ heading, value: (kind) => kind[key], text: (kind) => say.time(kind[key]) });
   const columns = [
     { heading: "kind", style: "name", value: (kind) => kind.name },
-    { heading: "steps", value: (kind) => kind.steps }, time("p50", "p50_ns"), time("p99", "p99_ns"),
+    { heading: "steps", value: (kind) => kind.steps },
+    timeColumn("p50", "p50_ns"), timeColumn("p99", "p99_ns"),
   ];
-  return card("steps", "Kinds of step", [], new Table(columns, kinds).element);
+  return kinds.length > 0 && card("steps", "Steps", [], new Table(columns, kinds).element);
+}
+
+function devicesCard({ devices }, processes) {
+  const share = (gpu) => gpu.breakdown.compute / programNs(gpu);
+  const name = (gpu) => `${processName(processes, gpu.process)}, GPU ${gpu.device}`;
+  const columns = [
+    { heading: "GPU", style: "name", value: name },
+    { heading: "verdict", style: "text", value: (gpu) => gpu.verdict },
+    timeColumn("span", "span_ns"), timeColumn("step", "step_ns"),
+    { heading: "compute", value: share, share, text: (gpu) => say.percent(share(gpu)) },
+  ];
+  return devices.length > 1 && card("GPUs", "Each GPU", [], new Table(columns, devices).element);
 }
 
 function ncuCard({ ncu }) {
-  return ncu && card("ncu", "Next", [],
-    el("p.small.muted", {}, "Nsight Compute can look inside the top kernel:"), el("pre", {}, ncu));
+  return ncu && card("ncu", "Top kernel", [],
+    el("p.small.muted", {}, "Nsight Compute can look inside it:"), el("pre", {}, ncu));
 }

@@ -248,7 +248,8 @@ class Painter {
       const x = Math.round(timeline.toX(tick));
       box(pen, theme.line, x, 6, 1, RULER_HEIGHT);
       pen.fillStyle = theme.muted;
-      pen.fillText(preciseTime(tick - base, Math.min(round / 1000, to - base)), x + 4, 12);
+      const label = preciseTime(tick - base, Math.min(round / 1000, to - base));
+      if (x + 4 + pen.measureText(label).width < width) pen.fillText(label, x + 4, 12);
     }
     pen.fillStyle = theme.text;
     pen.textAlign = "right";

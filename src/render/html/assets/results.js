@@ -81,10 +81,6 @@ function distributionsCard(results, choose) {
 }
 
 function resultColumns(results) {
-  const time = (heading, key) => ({
-    heading, value: (result) => result[key], text: (result) => say.time(result[key]),
-    hint: (result) => say.exact(result[key]),
-  });
   const rate = (heading, what) => ({
     heading, value: (result) => result[`${what}_per_s`],
     text: (result) => rateWithShare(result, what),
@@ -103,11 +99,12 @@ function resultColumns(results) {
   return [
     ...(traits.length ? traits.map(ofTrait)
       : [{ heading: "case", style: "text", value: label, hint: label }]),
-    time("time", "median_ns"),
+    timeColumn("time", "median_ns"),
     { heading: "±95%", value: precision, text: (result) => say.percent(precision(result)) },
-    results.some((result) => result.mode !== "kernel") && time("device", "device_ns"),
-    results.some((result) => result.device !== "cpu") && time("submit", "submit_ns"),
-    time("wall", "wall_ns"), time("burst", "burst_ns"), time("sustained", "sustained_ns"),
+    results.some((result) => result.mode !== "kernel") && timeColumn("device", "device_ns"),
+    results.some((result) => result.device !== "cpu") && timeColumn("submit", "submit_ns"),
+    timeColumn("wall", "wall_ns"),
+    timeColumn("burst", "burst_ns"), timeColumn("sustained", "sustained_ns"),
     rate("FLOP/s", "flops"), rate("bytes/s", "bytes"),
     { heading: "check", style: "text", value: check,
       text: (one) => marked(check(one), one.check === "fail") },
@@ -193,7 +190,7 @@ function drawResults(data) {
     ...rooflineCards(results, choose)];
   const names = byName.map(([name]) => name).join(", ");
   showPage(data, `bench ${names}`, notices(resultCautions(results)),
-    charts.some(Boolean) && el("div.pair.charts", { id: "charts", "data-title": "Charts" }, charts),
+    charts.some(Boolean) && el("div.pair.charts", { id: "charts" }, charts),
     card("results", "Results", results.length > FIRST_ROWS && table.filter,
       el("p.small.muted", {}, sharedSetting(results)),
       results.length > 0 ? table.element : el("p.muted", {}, "There are no results."), panel),

@@ -10,6 +10,12 @@ function compareValues(a, b, direction) {
   return (a < b ? -1 : a > b ? 1 : 0) * direction;
 }
 
+function timeColumn(heading, key) {
+  const value = (row) => row[key];
+  const hint = (row) => say.exact(value(row));
+  return { heading, value, hint, text: (row) => say.time(value(row)) };
+}
+
 // A column has a `heading` and the `value` of a row. It may have a row's `text`, `hint` and
 // `share`, a `note`, and a `style`: "text" or "name" for words, which the filter reads.
 class Table {

@@ -142,7 +142,8 @@ async function drawTrace(data) {
     explanation && findingsCard(explanation, timeline),
     timeline?.element,
     memoryCard(events, about, processes),
-    explanation && [pair(stepsCard(explanation), ncuCard(explanation)), overall],
+    explanation && [pair(stepsCard(explanation), ncuCard(explanation)),
+      devicesCard(explanation, processes), overall],
     tablesCard(data.tables, kernels, timeline));
   const steady = explanation?.span_ns > 0 &&
     timeline?.stretchOf({ ...explanation, end_ns: explanation.start_ns + explanation.span_ns });

@@ -133,6 +133,7 @@ def main() -> None:
             truth = write_trace(trace, size_mb * MB)
             commands: dict[str, Command] = {
                 OURS: checked_report(options.build / "truekern", trace, truth),
+                "truekern explain": [options.build / "truekern", "explain", trace],
                 "json.load": [sys.executable, "-c", JSON_LOAD, trace],
                 "json.load, gc off": [sys.executable, "-c", NO_GC + JSON_LOAD, trace],
             }

@@ -1,5 +1,6 @@
 #!/bin/sh
-# Benchmarks real operators on the GPU, or smaller ones on the CPU where there is none.
+# Benchmarks real operators on the GPU, or smaller ones on the CPU where there is none. Then explains
+# a recording of a PyTorch program.
 set -eu
 cd "$(dirname "$0")/.."
 truekern=$1
@@ -21,3 +22,7 @@ else
     show conv2d n=1 c=64 h=56 k=64 r=3 pad=1 --device cpu
     show bmm batch=100 m=10 n=10 k=10 --mode all --device cpu
 fi
+
+recording=tests/data/recordings/pytorch-1.tkn
+printf '\n$ truekern explain %s\n\n' "$recording"
+"$truekern" explain "$recording"

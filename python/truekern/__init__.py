@@ -1,6 +1,7 @@
 """The true time of GPU work. docs/python.md is the guide."""
 
 from ._bench import bench
+from ._explain import Explanation, explain
 from ._native import Error, FaultError, InputError, MeasurementWarning, UnavailableError
 from ._profile import Profile, profile
 from ._results import Result, Results
@@ -8,6 +9,7 @@ from ._triton import do_bench, do_bench_cudagraph
 
 __all__ = [
     "Error",
+    "Explanation",
     "FaultError",
     "InputError",
     "MeasurementWarning",
@@ -18,5 +20,6 @@ __all__ = [
     "bench",
     "do_bench",
     "do_bench_cudagraph",
+    "explain",
     "profile",
 ]

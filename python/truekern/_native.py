@@ -77,6 +77,39 @@ def call_for_text(name: str, *arguments: Any) -> str:
         function("tkn_string_free", None, ctypes.c_char_p)(text)
 
 
+class _ReportOpts(ctypes.Structure):
+    _fields_ = [
+        ("size", ctypes.c_size_t),
+        ("tables", ctypes.c_char_p),
+        ("top", ctypes.c_uint64),
+        ("width", ctypes.c_uint64),
+    ]
+
+
+def encode_path(path: str | os.PathLike[str]) -> bytes:
+    """Absolute, since the folder may change before it is used."""
+    if "\0" in os.fspath(path):
+        raise InputError(f"the path {path!r} has a NUL in it")
+    return os.fsencode(Path(path).absolute())
+
+
+def _count(name: str, value: int | None) -> int:
+    if value is not None and (not isinstance(value, int) or not 0 < value < 1 << 31):
+        raise InputError(f"{name} must be a positive whole number, not {value!r}")
+    return value or 0
+
+
+def report_opts(
+    tables: bytes | None = None, top: int | None = None, width: int | None = None
+) -> _ReportOpts:
+    """As wide as the terminal, unless told."""
+    import shutil
+
+    columns = min(max(shutil.get_terminal_size((100, 0)).columns, 60), 10_000)
+    chosen = _count("top", top), _count("width", width) or columns
+    return _ReportOpts(ctypes.sizeof(_ReportOpts), tables, *chosen)
+
+
 def version() -> str:
     found: bytes = function("tkn_version", ctypes.c_char_p)()
     return found.decode()

@@ -8,43 +8,21 @@ import os
 import sys
 import warnings
 import weakref
+from collections.abc import Iterable
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 from . import _native, _rivals
+from ._explain import Explanation, StrPath, ask
 from ._native import InputError, MeasurementWarning, UnavailableError
 
 _NO_STACKS, _ALL_CALLS, _TORCH, _SHARE_CUPTI = 1, 2, 4, 8
 _TEXT, _JSON = 0, 1
-_LEAST_WIDTH = 60
 _NVTX_TOOL = "NVTX_INJECTION64_PATH"
 
 
 class _ProfileOpts(ctypes.Structure):
     _fields_ = [("size", ctypes.c_size_t), ("flags", ctypes.c_uint64), ("output", ctypes.c_char_p)]
-
-
-class _ReportOpts(ctypes.Structure):
-    _fields_ = [
-        ("size", ctypes.c_size_t),
-        ("tables", ctypes.c_char_p),
-        ("top", ctypes.c_uint64),
-        ("width", ctypes.c_uint64),
-    ]
-
-
-def _encode_path(path: str | os.PathLike[str]) -> bytes:
-    """Absolute, since the region may change the folder."""
-    if "\0" in os.fspath(path):
-        raise InputError(f"the path {path!r} has a NUL in it")
-    return os.fsencode(Path(path).absolute())
-
-
-def _count(name: str, value: int | None) -> int:
-    if value is not None and (not isinstance(value, int) or not 0 < value < 1 << 31):
-        raise InputError(f"{name} must be a positive whole number, not {value!r}")
-    return value or 0
 
 
 def _started_torch() -> Any:
@@ -161,11 +139,13 @@ class Profile:
             raise InputError("a profile has its results after its `with` block has ended")
         return self._handle
 
-    def _format(self, form: int, by: str | None, top: int = 0, width: int = 0) -> str:
+    def _format(
+        self, form: int, by: str | None, top: int | None = None, width: int | None = None
+    ) -> str:
         if by is not None and not isinstance(by, str):
             raise InputError(f'by takes names between commas, as in "kernel,range", not {by!r}')
         tables = None if by is None else by.encode(errors="replace").replace(b"\0", b"?")
-        opts = _ReportOpts(ctypes.sizeof(_ReportOpts), tables, top, width)
+        opts = _native.report_opts(tables, top, width)
         arguments = self._recorded(), ctypes.c_int(form), ctypes.byref(opts)
         return _native.call_for_text("tkn_profile_format", *arguments)
 
@@ -173,11 +153,20 @@ class Profile:
         self, by: str | None = None, *, top: int | None = None, width: int | None = None
     ) -> str:
         """The text of `truekern report --by BY --top TOP`, as wide as the terminal."""
-        import shutil
+        return self._format(_TEXT, by, top, width).rstrip("\n")
 
-        columns = max(shutil.get_terminal_size((100, 0)).columns, _LEAST_WIDTH)
-        text = self._format(_TEXT, by, _count("top", top), _count("width", width) or columns)
-        return text.rstrip("\n")
+    def explain(
+        self,
+        *,
+        what_if: str | Iterable[str] = (),
+        html: StrPath | None = None,
+        whole: bool = False,
+        server: bool | None = None,
+        device: int | None = None,
+    ) -> Explanation:
+        """Why the region was slow; `truekern.explain` tells of the arguments."""
+        recorded = self._recorded()
+        return ask("tkn_profile_explain", recorded, what_if, html, whole, server, None, device)
 
     def to_dict(self) -> dict[str, Any]:
         """The document of `truekern report --json`; with torch=True it has operators by shape."""
@@ -202,7 +191,7 @@ class Profile:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a .tkn file, for `truekern report`. It replaces only a recording."""
-        _native.call("tkn_profile_save", self._recorded(), _encode_path(path))
+        _native.call("tkn_profile_save", self._recorded(), _native.encode_path(path))
 
     def __repr__(self) -> str:
         if self._ended:
@@ -237,7 +226,7 @@ def profile(
     """
     chosen = {_TORCH: torch, _NO_STACKS: not stacks, _ALL_CALLS: all_calls}
     flags = sum(flag for flag, on in chosen.items() if on)
-    made = Profile(flags, None if output is None else _encode_path(output), detach)
+    made = Profile(flags, None if output is None else _native.encode_path(output), detach)
     # It stays set, since a library that finds no tool at its first range never looks again.
     tool = os.environ.get(_NVTX_TOOL, "")
     if not tool or "libtruekern_record" in tool:

@@ -252,7 +252,7 @@ static void add_warnings(page *self)
 {
     const json_t *warnings = json_object_get(self->document, "warnings");
     for (size_t i = 0; i < json_array_size(warnings); i++) {
-        tkn_text_add(&self->line, json_string_value(json_array_get(warnings, i)));
+        tkn_json_add_plain(&self->line, json_array_get(warnings, i));
         finish(self, "Warning");
     }
 }

@@ -2,20 +2,15 @@
 #include "record/profile.h"
 
 #include "analyze/summary.h"
-#include "base/opts.h"
+#include "base/units.h"
+#include "render/public.h"
 #include "render/summary.h"
-
-enum { USUAL_WIDTH = 100, LEAST_WIDTH = 60, MOST_WIDTH = 10000 };
 
 static tkn_status choose_view(const tkn_report_opts *opts, tkn_summary_view *view)
 {
     tkn_report_opts chosen;
-    TKN_TRY(TKN_OPTS_READ(tkn_report_opts, opts, &chosen));
-    *view =
-        (tkn_summary_view){.top = chosen.top, .width = chosen.width ? chosen.width : USUAL_WIDTH};
-    if (view->width < LEAST_WIDTH || view->width > MOST_WIDTH)
-        return TKN_FAIL(TKN_ERROR_INPUT, "the width must be from %d to %d columns", LEAST_WIDTH,
-                        MOST_WIDTH);
+    TKN_TRY(tkn_report_opts_read(opts, &chosen));
+    *view = (tkn_summary_view){.top = chosen.top, .width = chosen.width};
     return chosen.tables ? tkn_summary_view_choose(view, chosen.tables) : TKN_OK;
 }
 
@@ -35,16 +30,14 @@ tkn_status tkn_profile_format(const tkn_profile *profile, tkn_format format,
     const tkn_summary_opts wanted = {.shapes = tkn_summary_view_has(&view, "operator_shapes")};
     TKN_TRY(tkn_trace_summarize(trace, wanted, &document));
     tkn_text out = {0};
+    const locale_t previous = tkn_locale_use_plain();
     if (format == TKN_FORMAT_JSON)
         tkn_json_add_document(&out, json_incref(document));
     else if (format == TKN_FORMAT_CSV)
         tkn_render_summary_csv(document, &view, &out);
     else
         tkn_render_summary(document, &view, &out);
+    uselocale(previous);
     json_decref(document);
-    const tkn_status status = tkn_text_status(&out);
-    if (status != TKN_OK)
-        tkn_text_free(&out);
-    *text = out.data;
-    return status;
+    return tkn_text_hand_over(&out, text);
 }

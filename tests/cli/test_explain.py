@@ -69,7 +69,7 @@ def on_two_threads(sim):
 )
 def test_the_step_is_found_with_no_markers(explain, step):
     sim = Simulation()
-    for index in range(40):
+    for _ in range(40):
         sim.launch(elementwise("Fill"), 2, before=300)
     sim.host(1e6)
     found = explain(sim.loop(step, 30))

@@ -95,3 +95,17 @@ def test_importing_loads_no_framework_and_not_the_library():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert not {"torch", "numpy", "pandas", "pytest"} & set(loaded.split())
     assert "libtruekern" not in loaded
+
+
+def test_a_region_is_explained():
+    program = """
+import time
+with truekern.profile() as p:
+    for _ in range(12):
+        spin()
+        cuda.cuCtxSynchronize()
+        time.sleep(0.02)
+"""
+    expression = f"exec({program!r}, globals()) or p.explain().findings[0]"
+    top, _ = evaluate(expression, FAKE_CLOCK="real", LD_PRELOAD="")
+    assert (top["rule"], top["where"]) == ("host-gap", "<string>:7 (<module>)")

@@ -1,4 +1,5 @@
 /* The header compiles and links as C++, and takes a lambda. */
+#include "truekern/explain.h"
 #include "truekern/truekern.h"
 
 int main()

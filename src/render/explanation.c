@@ -1,0 +1,128 @@
+/* Explanations, for the public interface. */
+#include <truekern/explain.h>
+
+#include "analyze/explain.h"
+#include "analyze/summary.h"
+#include "base/file.h"
+#include "base/opts.h"
+#include "base/units.h"
+#include "record/profile.h"
+#include "render/explain.h"
+#include "render/html.h"
+#include "render/public.h"
+#include "trace/load.h"
+
+typedef struct asking {
+    tkn_explain_opts opts;
+    const char *html;
+    const tkn_trace *trace;
+    json_t *document, *summary;
+} asking;
+
+static tkn_status read_opts(const tkn_explanation_opts *opts, asking *self, char **explanation)
+{
+    tkn_explanation_opts chosen;
+    if (!explanation)
+        return TKN_FAIL(TKN_ERROR_INPUT, "there is no place for the explanation");
+    *explanation = NULL;
+    TKN_TRY(TKN_OPTS_READ(tkn_explanation_opts, opts, &chosen));
+    const bool serves = chosen.flags & TKN_EXPLAIN_SERVER,
+               does_not = chosen.flags & TKN_EXPLAIN_NO_SERVER;
+    if (chosen.flags >= (uint64_t)2 * TKN_EXPLAIN_DEVICE || (serves && does_not))
+        return TKN_FAIL(TKN_ERROR_INPUT,
+                        "the flags are unknown to truekern %s, or contradict each other",
+                        TKN_VERSION);
+    self->opts = (tkn_explain_opts){chosen.flags & TKN_EXPLAIN_RANK,
+                                    chosen.flags & TKN_EXPLAIN_DEVICE,
+                                    chosen.rank,
+                                    chosen.device,
+                                    chosen.flags & TKN_EXPLAIN_WHOLE,
+                                    serves     ? TKN_SERVING_YES
+                                    : does_not ? TKN_SERVING_NO
+                                               : TKN_SERVING_GUESS};
+    for (const char *const *question = chosen.what_ifs; question && *question; question++) {
+        TKN_TRY(tkn_what_if_check(*question));
+        TKN_TRY(TKN_VEC_PUSH(&self->opts.what_ifs, *question));
+    }
+    self->html = chosen.html;
+    return self->html ? tkn_file_check_writable(self->html) : TKN_OK;
+}
+
+static tkn_status fill_page(const void *context, FILE *file)
+{
+    const asking *self = context;
+    return tkn_write_html(self->trace, self->summary, self->document, file);
+}
+
+static tkn_status answer(asking *self, char **explanation)
+{
+    TKN_TRY(tkn_trace_explain(self->trace, &self->opts, &self->document));
+    if (self->html) {
+        TKN_EACH (process, &self->trace->processes)
+            if (tkn_file_same(self->html, tkn_trace_name(self->trace, process->file)))
+                return TKN_FAIL(TKN_ERROR_INPUT, "the page would overwrite the trace %s",
+                                self->html);
+        TKN_TRY(tkn_trace_summarize(self->trace, (tkn_summary_opts){0}, &self->summary));
+        TKN_TRY(tkn_file_stream(self->html, fill_page, self));
+    }
+    tkn_text out = {0};
+    tkn_json_add_document(&out, json_incref(self->document));
+    return tkn_text_hand_over(&out, explanation);
+}
+
+/* Answers, if all is well so far. */
+static tkn_status finish(asking *self, tkn_status status, char **explanation)
+{
+    const locale_t previous = tkn_locale_use_plain();
+    if (status == TKN_OK)
+        status = answer(self, explanation);
+    uselocale(previous);
+    TKN_VEC_FREE(&self->opts.what_ifs);
+    json_decref(self->document);
+    json_decref(self->summary);
+    return status;
+}
+
+tkn_status tkn_traces_explain(const char *const *paths, const tkn_explanation_opts *opts,
+                              char **explanation)
+{
+    tkn_trace trace = {0};
+    asking self = {.trace = &trace};
+    tkn_status status = read_opts(opts, &self, explanation);
+    if (status == TKN_OK && (!paths || !*paths))
+        status = TKN_FAIL(TKN_ERROR_INPUT, "name a trace to explain: a file, or a folder of them");
+    for (; status == TKN_OK && *paths; paths++)
+        status = tkn_trace_load(&trace, *paths);
+    status = finish(&self, status, explanation);
+    tkn_trace_free(&trace);
+    return status;
+}
+
+tkn_status tkn_profile_explain(const tkn_profile *profile, const tkn_explanation_opts *opts,
+                               char **explanation)
+{
+    asking self = {0};
+    const tkn_status status = read_opts(opts, &self, explanation);
+    return finish(&self, status == TKN_OK ? tkn_profile_trace(profile, &self.trace) : status,
+                  explanation);
+}
+
+tkn_status tkn_explanation_format(const char *explanation, const tkn_report_opts *opts, char **text)
+{
+    tkn_report_opts chosen;
+    if (!explanation || !text)
+        return TKN_FAIL(TKN_ERROR_INPUT, "an argument of tkn_explanation_format is NULL");
+    *text = NULL;
+    TKN_TRY(tkn_report_opts_read(opts, &chosen));
+    json_t *document = json_loads(explanation, 0, NULL);
+    if (!tkn_json_get_string(document, "verdict")) {
+        json_decref(document);
+        return TKN_FAIL(TKN_ERROR_INPUT, "this is not the JSON of an explanation");
+    }
+    tkn_text out = {0};
+    const locale_t previous = tkn_locale_use_plain();
+    tkn_render_explanation(document, &(tkn_explain_view){chosen.width, chosen.top > 0}, &out);
+    uselocale(previous);
+    json_decref(document);
+    return tkn_text_hand_over(&out, text);
+}

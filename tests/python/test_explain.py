@@ -25,9 +25,10 @@ def test_it_is_what_the_command_gives(cpu, trace):
     assert truekern.explain(trace, whole=True, server=False, device=0).steps is None
 
 
-def test_it_writes_a_page(trace, tmp_path):
-    truekern.explain(trace, html=tmp_path / "page.html")
-    assert "launch-bound" in (tmp_path / "page.html").read_text()
+def test_it_writes_the_page_that_the_command_does(cpu, trace, tmp_path):
+    truekern.explain(trace, html=tmp_path / "ours.html")
+    cpu.run(f"explain '{trace}' --html {tmp_path}/theirs.html")
+    assert (tmp_path / "ours.html").read_text() == (tmp_path / "theirs.html").read_text()
 
 
 @pytest.mark.parametrize(

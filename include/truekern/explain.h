@@ -39,6 +39,21 @@ TKN_API tkn_status tkn_profile_explain(const tkn_profile *profile, const tkn_exp
 TKN_API tkn_status tkn_explanation_format(const char *explanation, const tkn_report_opts *opts,
                                           char **text);
 
+/** One side of a diff: a file or folder, or else a stopped profile. The other member is NULL. */
+typedef struct tkn_diff_input {
+    const char *path;
+    const tkn_profile *profile;
+} tkn_diff_input;
+
+/** Gives the JSON of `truekern diff`; see docs/diff.md. `opts` may be NULL, and can have neither
+ *  what-ifs nor a page. */
+TKN_API tkn_status tkn_traces_diff(const tkn_diff_input *before, const tkn_diff_input *after,
+                                   const tkn_explanation_opts *opts, char **difference);
+
+/** The text of `truekern diff`, with the `top` and `width` of `opts`, which may be NULL. */
+TKN_API tkn_status tkn_difference_format(const char *difference, const tkn_report_opts *opts,
+                                         char **text);
+
 #ifdef __cplusplus
 }
 #endif

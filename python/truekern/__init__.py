@@ -1,6 +1,7 @@
 """The true time of GPU work. docs/python.md is the guide."""
 
 from ._bench import bench
+from ._diff import Difference, diff
 from ._explain import Explanation, explain
 from ._native import Error, FaultError, InputError, MeasurementWarning, UnavailableError
 from ._profile import Profile, profile
@@ -8,6 +9,7 @@ from ._results import Result, Results
 from ._triton import do_bench, do_bench_cudagraph
 
 __all__ = [
+    "Difference",
     "Error",
     "Explanation",
     "FaultError",
@@ -18,6 +20,7 @@ __all__ = [
     "Results",
     "UnavailableError",
     "bench",
+    "diff",
     "do_bench",
     "do_bench_cudagraph",
     "explain",

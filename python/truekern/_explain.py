@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any
 
@@ -30,8 +31,8 @@ def _listed(items: list[bytes]) -> ctypes.Array[ctypes.c_char_p]:
     return (ctypes.c_char_p * (len(items) + 1))(*items)
 
 
-class Explanation:
-    """The fields of `truekern explain --json` are its attributes, such as `findings`."""
+class Document(ABC):
+    """The library's JSON, whose fields are its attributes."""
 
     def __init__(self, text: str) -> None:
         self._text = text
@@ -39,7 +40,7 @@ class Explanation:
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name not in self._document:
-            raise AttributeError(f"an explanation has no field {name!r}")
+            raise AttributeError(f"this {type(self).__name__} has no field {name!r}")
         return self._document[name]
 
     def __dir__(self) -> list[str]:
@@ -50,6 +51,21 @@ class Explanation:
 
         document: dict[str, Any] = json.loads(self._text)
         return document
+
+    @abstractmethod
+    def text(self, *, width: int | None = None) -> str: ...
+
+    def __repr__(self) -> str:
+        return self.text()
+
+    def _repr_html_(self) -> str:
+        import html
+
+        return f"<pre>{html.escape(self.text(width=120))}</pre>"
+
+
+class Explanation(Document):
+    """The fields of `truekern explain --json` are its attributes, such as `findings`."""
 
     def to_pandas(self) -> Any:
         """The findings, as a DataFrame."""
@@ -63,25 +79,15 @@ class Explanation:
         arguments = self._text.encode(), ctypes.byref(opts)
         return _native.call_for_text("tkn_explanation_format", *arguments).rstrip("\n")
 
-    def __repr__(self) -> str:
-        return self.text()
 
-    def _repr_html_(self) -> str:
-        import html
-
-        return f"<pre>{html.escape(self.text(width=120))}</pre>"
-
-
-def ask(
-    function: str,
-    subject: Any,
+def options(
     what_if: str | Iterable[str],
     html: StrPath | None,
     whole: bool,
     server: bool | None,
     rank: int | None,
     device: int | None,
-) -> Explanation:
+) -> ctypes.Structure:
     questions = [what_if] if isinstance(what_if, str) else list(what_if)
     if not all(isinstance(question, str) and "\0" not in question for question in questions):
         raise InputError(f'what_if takes text such as "no-syncs", not {what_if!r}')
@@ -95,7 +101,7 @@ def ask(
         _RANK: rank is not None,
         _DEVICE: device is not None,
     }
-    opts = _Opts(
+    return _Opts(
         ctypes.sizeof(_Opts),
         sum(flag for flag, on in chosen.items() if on),
         rank or 0,
@@ -103,6 +109,9 @@ def ask(
         _listed([question.encode(errors="replace") for question in questions]),
         None if html is None else _native.encode_path(html),
     )
+
+
+def ask(function: str, subject: Any, opts: ctypes.Structure) -> Explanation:
     return Explanation(_native.call_for_text(function, subject, ctypes.byref(opts)))
 
 
@@ -124,4 +133,4 @@ def explain(
     rank, device: which GPU to explain, of several.
     """
     paths = _listed([_native.encode_path(trace) for trace in traces])
-    return ask("tkn_traces_explain", paths, what_if, html, whole, server, rank, device)
+    return ask("tkn_traces_explain", paths, options(what_if, html, whole, server, rank, device))

@@ -13,7 +13,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from . import _native, _rivals
-from ._explain import Explanation, StrPath, ask
+from ._explain import Explanation, StrPath, ask, options
 from ._native import InputError, MeasurementWarning, UnavailableError
 
 _NO_STACKS, _ALL_CALLS, _TORCH, _SHARE_CUPTI = 1, 2, 4, 8
@@ -166,7 +166,9 @@ class Profile:
     ) -> Explanation:
         """Why the region was slow; `truekern.explain` tells of the arguments."""
         recorded = self._recorded()
-        return ask("tkn_profile_explain", recorded, what_if, html, whole, server, None, device)
+        return ask(
+            "tkn_profile_explain", recorded, options(what_if, html, whole, server, None, device)
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """The document of `truekern report --json`; with torch=True it has operators by shape."""

@@ -207,7 +207,8 @@ static void add_closing(const json_t *document, size_t width, tkn_text *out)
     if (apart.length || apart.failed)
         add_item(out, "Left out", &apart, width);
     json_array_foreach (warnings, i, row)
-        tkn_render_item_within(out, "Warning", json_string_value(row), width);
+        if (json_is_string(row))
+            tkn_render_item_within(out, "Warning", json_string_value(row), width);
 }
 
 void tkn_render_diff(const json_t *document, size_t top, size_t width, tkn_text *out)

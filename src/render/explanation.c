@@ -1,12 +1,14 @@
-/* Explanations, for the public interface. */
+/* Explanations and their differences, for the public interface. */
 #include <truekern/explain.h>
 
+#include "analyze/diff.h"
 #include "analyze/explain.h"
 #include "analyze/summary.h"
 #include "base/file.h"
 #include "base/opts.h"
 #include "base/units.h"
 #include "record/profile.h"
+#include "render/diff.h"
 #include "render/explain.h"
 #include "render/html.h"
 #include "render/public.h"
@@ -107,22 +109,80 @@ tkn_status tkn_profile_explain(const tkn_profile *profile, const tkn_explanation
                   explanation);
 }
 
-tkn_status tkn_explanation_format(const char *explanation, const tkn_report_opts *opts, char **text)
+static tkn_status read_side(const tkn_diff_input *input, const tkn_explain_opts *opts,
+                            const json_t *before, json_t **side)
+{
+    if (!input || !input->path == !input->profile)
+        return TKN_FAIL(TKN_ERROR_INPUT, "each side of a diff is either a path or a profile");
+    tkn_trace loaded = {0};
+    const tkn_trace *trace = &loaded;
+    tkn_status status = input->path ? tkn_trace_load(&loaded, input->path)
+                                    : tkn_profile_trace(input->profile, &trace);
+    if (status == TKN_OK)
+        status = tkn_diff_side(trace, opts, before, side);
+    tkn_trace_free(&loaded);
+    return status;
+}
+
+tkn_status tkn_traces_diff(const tkn_diff_input *before, const tkn_diff_input *after,
+                           const tkn_explanation_opts *opts, char **difference)
+{
+    asking self = {0};
+    json_t *first = NULL, *second = NULL;
+    tkn_status status = read_opts(opts, &self, difference);
+    if (status == TKN_OK && (self.html || self.opts.what_ifs.count > 0))
+        status = TKN_FAIL(TKN_ERROR_INPUT, "a diff has no what-ifs and no page");
+    const locale_t previous = tkn_locale_use_plain();
+    if (status == TKN_OK)
+        status = read_side(before, &self.opts, NULL, &first);
+    if (status == TKN_OK)
+        status = read_side(after, &self.opts, first, &second);
+    if (status == TKN_OK)
+        status = tkn_diff_sides(first, second, &self.document);
+    if (status == TKN_OK) {
+        tkn_text out = {0};
+        tkn_json_add_document(&out, self.document);
+        status = tkn_text_hand_over(&out, difference);
+    }
+    uselocale(previous);
+    TKN_VEC_FREE(&self.opts.what_ifs);
+    json_decref(first);
+    json_decref(second);
+    return status;
+}
+
+static tkn_status format(const char *json, bool is_diff, const tkn_report_opts *opts, char **text)
 {
     tkn_report_opts chosen;
-    if (!explanation || !text)
-        return TKN_FAIL(TKN_ERROR_INPUT, "an argument of tkn_explanation_format is NULL");
+    if (!json || !text)
+        return TKN_FAIL(TKN_ERROR_INPUT, "an argument of tkn_%s_format is NULL",
+                        is_diff ? "difference" : "explanation");
     *text = NULL;
     TKN_TRY(tkn_report_opts_read(opts, &chosen));
-    json_t *document = json_loads(explanation, 0, NULL);
-    if (!tkn_json_get_string(document, "verdict")) {
+    json_t *document = json_loads(json, 0, NULL);
+    if (!tkn_json_get_string(document, "verdict") ||
+        json_is_array(json_object_get(document, "parts")) != is_diff) {
         json_decref(document);
-        return TKN_FAIL(TKN_ERROR_INPUT, "this is not the JSON of an explanation");
+        return TKN_FAIL(TKN_ERROR_INPUT, "this is not the JSON of %s",
+                        is_diff ? "a diff" : "an explanation");
     }
     tkn_text out = {0};
     const locale_t previous = tkn_locale_use_plain();
-    tkn_render_explanation(document, &(tkn_explain_view){chosen.width, chosen.top > 0}, &out);
+    if (is_diff)
+        tkn_render_diff(document, chosen.top, chosen.width, &out);
+    else
+        tkn_render_explanation(document, &(tkn_explain_view){chosen.width, chosen.top > 0}, &out);
     uselocale(previous);
     json_decref(document);
     return tkn_text_hand_over(&out, text);
+}
+
+tkn_status tkn_explanation_format(const char *explanation, const tkn_report_opts *opts, char **text)
+{
+    return format(explanation, false, opts, text);
+}
+
+tkn_status tkn_difference_format(const char *difference, const tkn_report_opts *opts, char **text)
+{
+    return format(difference, true, opts, text);
 }

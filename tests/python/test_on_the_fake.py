@@ -109,3 +109,20 @@ with truekern.profile() as p:
     expression = f"exec({program!r}, globals()) or p.explain().findings[0]"
     top, _ = evaluate(expression, FAKE_CLOCK="real", LD_PRELOAD="")
     assert (top["rule"], top["where"]) == ("host-gap", "<string>:7 (<module>)")
+
+
+def test_two_regions_are_compared():
+    program = """
+import time
+def record(pause_s):
+    with truekern.profile() as p:
+        for _ in range(12):
+            spin()
+            cuda.cuCtxSynchronize()
+            time.sleep(pause_s)
+    return p
+"""
+    expression = f"exec({program!r}, globals()) or truekern.diff(record(0.05), record(0)).to_dict()"
+    found, _ = evaluate(expression, FAKE_CLOCK="real", LD_PRELOAD="")
+    assert found["summary"].startswith("same kernels") and found["verdict"] == "faster"
+    assert found["finding"]["rule"] == "host-gap"

@@ -466,3 +466,12 @@ def test_any_events_in_any_order_add_up(explain, reader, seed):
     chance.shuffle(events)
     again = explain(reader.write(document(events)))
     assert (again["span_ns"], again["verdict"]) == (found["span_ns"], found["verdict"])
+
+
+def test_two_stalls_do_not_make_a_step(explain):
+    def step(sim):
+        sim.host(20_000 if len(sim.steps) in (20, 30) else 0)
+        sim.launch(GEMM, 500)
+
+    found = explain(Simulation().loop(step, 40))
+    assert (found["steps"], found["findings"][0]["rule"]) == (39, "host-gap")

@@ -90,3 +90,8 @@ def test_nonsense_with_a_good_checksum_crashes_nothing(file):
         line = [BUILD / "truekern", "report", path, "--perfetto", path.with_suffix(".json")]
         statuses.add(subprocess.run(line, capture_output=True, timeout=60).returncode)
     assert statuses == {0, 2}
+
+
+def test_a_thread_that_the_profiler_held_up_is_not_charged_for_it(cpu):
+    """All of that recording's samples in cudaMallocManaged fall in the set-up of tracing it."""
+    assert [row["place"] for row in cpu.json(f"report {SAMPLE}")["idle_places"]] == [None]

@@ -84,7 +84,7 @@ static beat measure(const listening *self, tkn_rows places, bool weak)
 
 static bool keeps_time(const beat *own)
 {
-    return own->regular >= 2 && own->share >= 0.5 &&
+    return own->regular >= (own->weak ? 3 : 2) && own->share >= (own->weak ? 0.7 : 0.5) &&
            10 * own->regular >= 6 * (own->end - own->first);
 }
 
@@ -259,7 +259,8 @@ static const beat *choose(const listening *self)
         any = !any && keeps_time(own) ? own : any;
         strong = !strong && keeps_time(own) && !own->weak ? own : strong;
     }
-    return strong && (strong->length > TINY_STEP || strong->length == any->length) ? strong : any;
+    return strong && any && (strong->length > TINY_STEP || strong->length == any->length) ? strong
+                                                                                          : any;
 }
 
 static tkn_status listen(listening *self, tkn_steps *steps)

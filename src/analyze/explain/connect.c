@@ -3,14 +3,11 @@
 #include <string.h>
 
 #include "analyze/explain/scene.h"
-#include "stats/summary.h"
 
-#define SKEW_NS (3 * TKN_US)        /* between the host's clock and the GPU's */
-#define WAKE_NS (25 * TKN_US)       /* within which a wait ends after its cause */
-#define QUEUED_GAP_NS INT64_C(2500) /* that work leaves even when it was launched long before */
-#define LONGEST_LAG_NS (50 * TKN_US)
+#define SKEW_NS (3 * TKN_US)  /* between the host's clock and the GPU's */
+#define WAKE_NS (25 * TKN_US) /* within which a wait ends after its cause */
 
-enum { FULL_QUEUE = 16, LOOK_BACK = 8, MOST_SAMPLES = 1024 };
+enum { FULL_QUEUE = 16, LOOK_BACK = 8 };
 
 /* Values for each stream or event are a task plus one. */
 typedef struct connecting {
@@ -62,20 +59,15 @@ static uint32_t last_to_end(connecting *self, int64_t time_ns, size_t end, uint3
     return TKN_NO_ROW;
 }
 
-static uint32_t later_of(const tkn_scene *scene, uint32_t a, uint32_t b)
-{
-    return a == TKN_NO_ROW || (b != TKN_NO_ROW && scene->end_ns[b] > scene->end_ns[a]) ? b : a;
-}
-
 /* Sets `known` when the edge tells all that the move waits for. */
 static tkn_status follow_edge(connecting *self, tkn_move *move, size_t row, bool *known)
 {
     const tkn_edge_table *edges = &self->scene->trace->edges;
     uint32_t lane, event;
     const bool has_lane = tkn_keys_find(&self->scene->streams, edges->stream[row], &lane);
-    const uint32_t tail = has_lane
-                              ? later_of(self->scene, self->last[lane] - 1, self->awaited[lane] - 1)
-                              : TKN_NO_ROW;
+    const uint32_t tail =
+        has_lane ? tkn_task_later(self->scene, self->last[lane] - 1, self->awaited[lane] - 1)
+                 : TKN_NO_ROW;
     if (edges->kind[row] == TKN_EDGE_RECORD) {
         TKN_TRY(tkn_keys_id(&self->events, edges->event[row], &event));
         if (event >= self->recorded.count)
@@ -87,7 +79,7 @@ static tkn_status follow_edge(connecting *self, tkn_move *move, size_t row, bool
         tkn_keys_find(&self->events, edges->event[row], &event) && event < self->recorded.count;
     const uint32_t marked = has_event ? self->recorded.items[event] : TKN_NO_ROW;
     if (edges->kind[row] == TKN_EDGE_STREAM_WAIT && has_lane)
-        self->awaited[lane] = later_of(self->scene, self->awaited[lane] - 1, marked) + 1;
+        self->awaited[lane] = tkn_task_later(self->scene, self->awaited[lane] - 1, marked) + 1;
     else if (edges->kind[row] == TKN_EDGE_HOST_WAIT)
         move->awaits = marked;
     else if (edges->kind[row] == TKN_EDGE_STREAM_SYNC)
@@ -232,115 +224,6 @@ static tkn_status connect_all(connecting *self)
     return TKN_OK;
 }
 
-/* Where the clocks are apart, or a sandbox is slow, every launch takes longer to arrive. */
-static void measure_slowest_launch(tkn_scene *scene)
-{
-    double delays[MOST_SAMPLES];
-    size_t count = 0;
-    const size_t stride = scene->tasks.count / MOST_SAMPLES + 1;
-    for (size_t i = 1; i < scene->tasks.count; i += stride) {
-        const uint32_t task = scene->by_start.items[i], move = scene->tasks.items[task].move;
-        if (move != TKN_NO_ROW && !(scene->tasks.items[task].flags & TKN_TASK_INNER) &&
-            scene->start_ns[task] - scene->end_ns[scene->by_start.items[i - 1]] > 2 * QUEUED_GAP_NS)
-            delays[count++] = (double)(scene->start_ns[task] - scene->moves.items[move].end_ns);
-    }
-    const int64_t usual_ns = count ? (int64_t)tkn_median(delays, count) : 0;
-    scene->slowest_launch_ns = tkn_most(30 * TKN_US, tkn_least(2 * usual_ns, 200 * TKN_US));
-}
-
-/* Delays are averaged over work of one sort, so that a replay cannot just copy each one. */
-enum { SORTS = 16 };
-
-typedef struct average {
-    double sum, count;
-} average;
-
-typedef struct delays {
-    average lags[SORTS], latencies[SORTS / 4];
-} delays;
-
-static float mean_of(average all, float otherwise)
-{
-    return all.count > 0 ? (float)(all.sum / all.count) : otherwise;
-}
-
-/* Adds the task's delay to its sort's when `adds`, and else gives it that sort's mean. */
-static void weigh_delay(const tkn_scene *scene, size_t index, uint32_t previous, delays *all,
-                        bool adds)
-{
-    tkn_task *task = &scene->tasks.items[index];
-    const uint32_t last = later_of(scene, previous, task->after);
-    const int64_t start_ns = scene->start_ns[index];
-    const int64_t gap_ns = last == TKN_NO_ROW ? INT64_MAX : start_ns - scene->end_ns[last];
-    if (task->move == TKN_NO_ROW || gap_ns < 0) {
-        task->lag_ns = last == TKN_NO_ROW ? 0 : (float)gap_ns;
-        return;
-    }
-    const size_t own = task->flags & TKN_TASK_GRAPHED ? 2 + !!(task->flags & TKN_TASK_INNER)
-                                                      : task->cause == TKN_CAUSE_COPIES;
-    const bool after_copy =
-        last != TKN_NO_ROW && scene->tasks.items[last].cause == TKN_CAUSE_COPIES;
-    average *lag = &all->lags[own * 4 + (size_t)after_copy * 2 + (last != previous)];
-    if (!adds) {
-        task->lag_ns = mean_of(*lag, 1000);
-        task->latency_ns = mean_of(all->latencies[own], 0);
-        return;
-    }
-    const int64_t latency_ns = start_ns - scene->moves.items[task->move].end_ns;
-    const bool soon = latency_ns <= scene->slowest_launch_ns;
-    const bool late = task->flags & TKN_TASK_INNER ? latency_ns < 0 && gap_ns > QUEUED_GAP_NS
-                      : gap_ns > QUEUED_GAP_NS     ? soon || latency_ns < gap_ns
-                                                   : latency_ns >= 0 && latency_ns < gap_ns;
-    task->flags |= late ? TKN_TASK_LATE : 0;
-    if (late && soon && latency_ns >= 0)
-        all->latencies[own] =
-            (average){all->latencies[own].sum + (double)latency_ns, all->latencies[own].count + 1};
-    else if ((!late || task->flags & TKN_TASK_INNER) && gap_ns <= LONGEST_LAG_NS)
-        *lag = (average){lag->sum + (double)gap_ns, lag->count + 1};
-}
-
-static void measure_delays(connecting *self)
-{
-    const tkn_scene *scene = self->scene;
-    delays all = {0};
-    for (int pass = 0; pass < 2; pass++) {
-        memset(self->last, 0, scene->streams.list.count * sizeof *self->last);
-        for (size_t i = 0; i < scene->tasks.count; i++) {
-            uint32_t *last = &self->last[scene->tasks.items[i].lane];
-            weigh_delay(scene, i, *last - 1, &all, pass == 0);
-            *last = later_of(scene, *last - 1, (uint32_t)i) + 1;
-        }
-    }
-}
-
-static bool ends_stretch(const tkn_move *move)
-{
-    return move->flags & (TKN_MOVE_LAUNCHES | TKN_MOVE_DRAINS) || move->api == TKN_API_LAUNCH;
-}
-
-static tkn_status find_stretch(tkn_scene *scene, uint32_t last)
-{
-    tkn_move *moves = scene->moves.items;
-    int64_t quiet_ns = 0;
-    uint32_t first = last;
-    for (uint32_t at = last; moves[at].before != TKN_NO_ROW && moves[at].stretch == TKN_NO_ROW;) {
-        const int64_t from_ns = moves[moves[at].before].end_ns, to_ns = moves[at].start_ns;
-        quiet_ns += to_ns - from_ns - tkn_cover_within(&scene->unasked, from_ns, to_ns);
-        first = at;
-        at = moves[at].before;
-        if (ends_stretch(&moves[at]))
-            break;
-    }
-    if (quiet_ns < TKN_STRETCH_NS)
-        return TKN_OK;
-    for (uint32_t at = last; at != moves[first].before; at = moves[at].before)
-        moves[at].stretch = (uint32_t)scene->stretches.count;
-    if (moves[last].task < scene->tasks.count)
-        scene->tasks.items[moves[last].task].flags |= TKN_TASK_RESTED;
-    return TKN_VEC_PUSH(&scene->stretches, (tkn_stretch){moves[moves[first].before].end_ns,
-                                                         moves[last].start_ns, .move = last});
-}
-
 static tkn_status connect(connecting *self)
 {
     tkn_scene *scene = self->scene;
@@ -353,13 +236,7 @@ static tkn_status connect(connecting *self)
     memcpy(self->by_end.items, scene->by_start.items, scene->tasks.count * sizeof(uint32_t));
     TKN_TRY(tkn_rows_sort(self->by_end, scene->end_ns));
     TKN_TRY(index_edges(self));
-    TKN_TRY(connect_all(self));
-    measure_slowest_launch(scene);
-    measure_delays(self);
-    for (size_t move = 0; move < scene->moves.count; move++)
-        if (ends_stretch(&scene->moves.items[move]))
-            TKN_TRY(find_stretch(scene, (uint32_t)move));
-    return TKN_OK;
+    return connect_all(self);
 }
 
 tkn_status tkn_scene_connect(tkn_scene *self)

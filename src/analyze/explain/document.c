@@ -108,35 +108,30 @@ static double *time_steps(const tkn_scene *scene)
     return steps_ns;
 }
 
-static bool runs_in(const tkn_scene *scene, size_t step, uint32_t name)
-{
-    for (size_t task = scene->steps.cuts.items[step]; task < scene->steps.cuts.items[step + 1];
-         task++)
-        if (tkn_task_name(scene, task) == name)
-            return true;
-    return false;
-}
-
 /* By its longest kernel that the kind it is told from lacks, or else by its longest. */
 static json_t *name_kind(const tkn_scene *scene, size_t kind)
 {
-    enum { MOST_LOOKED_AT = 2000 };
+
     const tkn_steps *steps = &scene->steps;
     if (steps->kind_count == 1 || kind == TKN_MOST_KINDS - 1)
         return json_string(kind ? "others" : "step");
     const size_t step = steps->kinds[kind].example,
                  other = steps->kinds[kind == steps->commonest ? !kind : steps->commonest].example;
+    bool *shared = tkn_array_make(scene->trace->names.entries.count + 1, sizeof *shared);
+    if (!shared)
+        return NULL;
+    for (size_t task = steps->cuts.items[other]; task < steps->cuts.items[other + 1]; task++)
+        shared[tkn_task_name(scene, task)] = true;
     size_t best = steps->cuts.items[step];
     bool own = false;
-    for (size_t task = best;
-         task < steps->cuts.items[step + 1] && task < steps->cuts.items[step] + MOST_LOOKED_AT;
-         task++) {
-        const bool lacked = !runs_in(scene, other, tkn_task_name(scene, task));
+    for (size_t task = best; task < steps->cuts.items[step + 1]; task++) {
+        const bool lacked = !shared[tkn_task_name(scene, task)];
         if (lacked != own ? lacked : tkn_task_ns(scene, task) > tkn_task_ns(scene, best)) {
             best = task;
             own = lacked;
         }
     }
+    free(shared);
     return tkn_json_stringf("with %s", tkn_task_label(scene, best).text);
 }
 

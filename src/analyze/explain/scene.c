@@ -16,6 +16,8 @@ tkn_status tkn_scene_make(const tkn_study *study, uint16_t process, uint8_t devi
     if (scene->tasks.count == 0)
         return TKN_OK;
     TKN_TRY(tkn_scene_connect(scene));
+    TKN_TRY(tkn_scene_measure_delays(scene));
+    TKN_TRY(tkn_scene_find_stretches(scene));
     TKN_TRY(tkn_scene_find_steps(scene));
     TKN_TRY(tkn_scene_name_stretches(scene));
     return tkn_scene_account(scene);

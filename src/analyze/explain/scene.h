@@ -135,7 +135,7 @@ typedef struct tkn_scene {
     tkn_cover migrations; /* of unified memory */
     tkn_cover others;     /* work on the process's other GPUs */
 
-    /* tkn_scene_connect */
+    /* tkn_scene_measure_delays, tkn_scene_find_stretches */
     int64_t slowest_launch_ns; /* work that starts later after its launch waited for something */
     TKN_VEC(tkn_stretch) stretches;
 
@@ -160,6 +160,8 @@ void tkn_scene_free(tkn_scene *scene);
 
 tkn_status tkn_scene_gather(tkn_scene *self);
 tkn_status tkn_scene_connect(tkn_scene *self);
+tkn_status tkn_scene_measure_delays(tkn_scene *self);
+tkn_status tkn_scene_find_stretches(tkn_scene *self);
 tkn_status tkn_scene_find_steps(tkn_scene *self);
 tkn_status tkn_scene_name_stretches(tkn_scene *self);
 tkn_status tkn_scene_account(tkn_scene *self);
@@ -167,6 +169,12 @@ tkn_status tkn_scene_account(tkn_scene *self);
 static inline int64_t tkn_task_ns(const tkn_scene *self, size_t task)
 {
     return self->end_ns[task] - self->start_ns[task];
+}
+
+/* The one that ends later. Either may be TKN_NO_ROW. */
+static inline uint32_t tkn_task_later(const tkn_scene *self, uint32_t a, uint32_t b)
+{
+    return a == TKN_NO_ROW || (b != TKN_NO_ROW && self->end_ns[b] > self->end_ns[a]) ? b : a;
 }
 
 static inline uint32_t tkn_task_name(const tkn_scene *self, size_t task)

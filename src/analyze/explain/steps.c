@@ -113,7 +113,7 @@ static tkn_status drop_if_one_of_several(tkn_scene *self)
 {
     const size_t first = self->steps.cuts.items[0],
                  end = self->steps.cuts.items[self->steps.cuts.count - 1];
-    const size_t usual = (end - first) / tkn_steps_count(&self->steps);
+    const size_t usual = self->steps.cuts.items[1] - first;
     tkn_steps earlier = {0};
     const tkn_status status =
         is_much(self, 0, first) ? tkn_steps_by_cadence(self, first, &earlier) : TKN_OK;

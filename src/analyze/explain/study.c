@@ -21,6 +21,17 @@ bool tkn_mentions(const char *text, const char *words)
     }
 }
 
+/* PyTorch copies with its plain elementwise kernel only when the strides differ. */
+static bool is_shuffle(const tkn_meaning *meaning)
+{
+    if (meaning->family == TKN_FAMILY_ELEMENTWISE)
+        return strstr(meaning->demangled, "direct_copy") &&
+               strstr(meaning->demangled, "::elementwise_kernel<");
+    return meaning->family == TKN_FAMILY_LAYOUT &&
+           tkn_mentions(meaning->demangled,
+                        "nchw|nhwc|transpose|permute|transformTensor|tensorTransform");
+}
+
 static tkn_status learn_names(tkn_study *self)
 {
     const tkn_trace *trace = self->trace;
@@ -37,6 +48,7 @@ static tkn_status learn_names(tkn_study *self)
         meaning->family = trace->activities.kind[row] == TKN_ACTIVITY_KERNEL
                               ? tkn_family_of(meaning->demangled)
                               : TKN_FAMILY_COPY;
+meaning->shuffles = is_shuffle(meaning);
     }
     for (size_t row = 0; row < trace->calls.count; row++) {
         tkn_meaning *meaning = &self->meanings[trace->calls.name[row]];

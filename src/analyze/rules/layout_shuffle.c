@@ -1,38 +1,17 @@
-#include <string.h>
-
 #include "analyze/rules/rules.h"
-
-/* PyTorch copies with its plain elementwise kernel only when the strides differ. */
-static bool is_shuffle(const tkn_meaning *meaning)
-{
-    if (meaning->family == TKN_FAMILY_ELEMENTWISE)
-        return strstr(meaning->demangled, "direct_copy") &&
-               strstr(meaning->demangled, "::elementwise_kernel<");
-    return meaning->family == TKN_FAMILY_LAYOUT &&
-           tkn_mentions(meaning->demangled,
-                        "nchw|nhwc|transpose|permute|transformTensor|tensorTransform");
-}
 
 static tkn_status find(tkn_finding *self)
 {
     const tkn_scene *scene = self->scene;
-    enum { UNSEEN, SHUFFLE, OTHER };
-    uint8_t *verdicts = tkn_array_make(scene->trace->names.entries.count + 1, sizeof *verdicts);
-    if (!verdicts)
-        return TKN_NO_MEMORY();
     size_t count = 0, kernels = 0, worst = 0;
     for (size_t task = scene->first; task < scene->end; task++) {
-        uint8_t *verdict = &verdicts[tkn_task_name(scene, task)];
-        *verdict = *verdict != UNSEEN                          ? *verdict
-                   : is_shuffle(tkn_task_meaning(scene, task)) ? SHUFFLE
-                                                               : OTHER;
         kernels += scene->tasks.items[task].cause == TKN_CAUSE_COMPUTE;
-        if (*verdict != SHUFFLE || scene->tasks.items[task].claim)
+        if (!tkn_task_meaning(scene, task)->shuffles || scene->tasks.items[task].claim)
             continue;
         tkn_claim_task(self, task, (double)tkn_task_ns(scene, task));
         worst = count++ == 0 || tkn_task_ns(scene, task) > tkn_task_ns(scene, worst) ? task : worst;
     }
-    free(verdicts);
+    
     /* A program that does nothing else is there to transpose. */
     if (count == 0 || count == kernels)
         return TKN_OK;

@@ -122,8 +122,7 @@ static tkn_status find(tkn_finding *self)
     const double floor_ns = all.card_ns > all.lane_ns ? all.card_ns : all.lane_ns;
     const double saved = why == FULL ? 0 : (all.busy_ns - floor_ns) / all.busy_ns;
     for (size_t task = scene->first; task < scene->end; task++) {
-        if (task > scene->first &&
-            scene->tasks.items[task].lane != scene->tasks.items[task - 1].lane && why == SYNC)
+        if (why == SYNC)
             tkn_claim_gap(self, task, TKN_CAUSE_BIT(SYNCS));
         if (scene->tasks.items[task].cause != TKN_CAUSE_COMMUNICATION &&
             (why != FULL || task + 1 == all.examples[why]))
@@ -142,12 +141,13 @@ static void apply(const tkn_finding *finding, tkn_change *change)
     const tkn_scene *scene = finding->scene;
     for (size_t task = scene->first; task < scene->end; task++)
         change->task_flags[task] |= TKN_CHANGE_UNORDERED;
-    for (size_t i = scene->first_move; i < scene->end_move; i++) {
-        const tkn_move *move = &scene->moves.items[i];
-        if (move->api == TKN_API_SYNC && move->task > 0 &&
-            scene->tasks.items[move->task].lane != scene->tasks.items[move->task - 1].lane)
-            tkn_change_drop_call(change, i);
-    }
+    /* The syncs go if they are the reason, which is when the gaps after them were claimed. */
+bool synced = false;
+TKN_EACH_STEADY_PIECE (piece, scene)
+synced |= piece->claim == finding->claim;
+for (size_t i = scene->first_move; synced && i < scene->end_move; i++)
+if (scene->moves.items[i].api == TKN_API_SYNC)
+tkn_change_drop_call(change, i);
 }
 
 const tkn_rule tkn_rule_serial_streams = {"serial-streams", TKN_BUSY_SHARE, find, apply};

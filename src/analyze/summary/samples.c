@@ -26,7 +26,7 @@ typedef struct sampling {
     ledger sites;                      /* by place and the call's name */
     ledger idle;                       /* by place, or by TKN_NO_ROW and a pause's name */
     ledger modules;
-    tkn_lanes samples, pauses;
+    tkn_lanes samples, pauses, overheads;
     int64_t idle_ns;
 } sampling;
 
@@ -92,6 +92,21 @@ static tkn_status charge_module(sampling *self, size_t row)
     return TKN_OK;
 }
 
+/* A thread that the profiler holds up is not at work on its own line. Overheads nest a few deep. */
+static bool is_in_overhead(const sampling *self, uint32_t row)
+{
+    enum { DEEPEST = 8 };
+    const tkn_sample_table *samples = &self->trace->samples;
+    const tkn_span_table *overheads = &self->trace->overheads;
+    const tkn_rows rows =
+        tkn_lanes_find(&self->overheads, samples->process[row], samples->thread[row]);
+    const size_t started = tkn_rows_below(rows, overheads->start_ns, samples->time_ns[row] + 1, 0);
+    for (size_t i = started; i-- > 0 && started - i <= DEEPEST;)
+        if (overheads->end_ns[rows.items[i]] > samples->time_ns[row])
+            return true;
+    return false;
+}
+
 /* Takes the samples before `to_ns` off the front of `left`, and charges those from `from_ns` on. */
 static tkn_status charge_threads(sampling *self, tkn_rows *left, int64_t from_ns, int64_t to_ns)
 {
@@ -101,7 +116,7 @@ static tkn_status charge_threads(sampling *self, tkn_rows *left, int64_t from_ns
         const uint32_t row = *left->items;
         const bool waiting = samples->kind[row] == TKN_SAMPLE_WAITING;
         if (samples->time_ns[row] < from_ns ||
-            (!waiting && samples->kind[row] != TKN_SAMPLE_RUNNING))
+            (!waiting && samples->kind[row] != TKN_SAMPLE_RUNNING) || is_in_overhead(self, row))
             continue;
         uint32_t place;
         account *own;
@@ -180,6 +195,9 @@ static tkn_status charge_all(sampling *self)
     TKN_TRY(
         tkn_lanes_make(&self->samples, samples->count, samples->process, NULL, samples->time_ns));
     TKN_TRY(tkn_lanes_make(&self->pauses, pauses->count, pauses->process, NULL, pauses->start_ns));
+    const tkn_span_table *overheads = &self->trace->overheads;
+    TKN_TRY(tkn_lanes_make(&self->overheads, overheads->count, overheads->process,
+                           overheads->thread, overheads->start_ns));
     for (size_t lane = 0; lane < self->summing->work.groups.count; lane++)
         TKN_TRY(charge_gaps(self, tkn_groups_get(&self->summing->work.groups, lane)));
     return TKN_OK;
@@ -277,5 +295,6 @@ tkn_status tkn_summing_add_samples(tkn_summing *self)
     TKN_VEC_FREE(&all.frames);
     tkn_lanes_free(&all.samples);
     tkn_lanes_free(&all.pauses);
+    tkn_lanes_free(&all.overheads);
     return status;
 }

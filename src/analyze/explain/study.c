@@ -48,7 +48,7 @@ static tkn_status learn_names(tkn_study *self)
         meaning->family = trace->activities.kind[row] == TKN_ACTIVITY_KERNEL
                               ? tkn_family_of(meaning->demangled)
                               : TKN_FAMILY_COPY;
-meaning->shuffles = is_shuffle(meaning);
+        meaning->shuffles = is_shuffle(meaning);
     }
     for (size_t row = 0; row < trace->calls.count; row++) {
         tkn_meaning *meaning = &self->meanings[trace->calls.name[row]];

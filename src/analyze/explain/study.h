@@ -11,8 +11,8 @@ typedef struct tkn_meaning {
     char *demangled; /* NULL unless it names GPU work */
     uint8_t family;  /* tkn_family */
     uint8_t api;     /* tkn_api_class */
-    bool shuffles; /* a kernel that only rearranges data */
-bool is_call;
+    bool shuffles;   /* a kernel that only rearranges data */
+    bool is_call;
     bool asks; /* a trivial call that asks something, and is a query if it is slow */
 } tkn_meaning;
 

@@ -9,7 +9,8 @@ enum { SHORTEST_CHAIN = 3 };
 
 static bool goes_with(const tkn_scene *scene, size_t first, size_t next)
 {
-    if (tkn_task_meaning(scene, next)->family != TKN_FAMILY_ELEMENTWISE || tkn_task_meaning(scene, next)->shuffles ||
+    if (tkn_task_meaning(scene, next)->family != TKN_FAMILY_ELEMENTWISE ||
+        tkn_task_meaning(scene, next)->shuffles ||
         scene->tasks.items[next].lane != scene->tasks.items[first].lane)
         return false;
     /* Kernels that take more or fewer elements for each thread still cover the same tensor. */

@@ -11,7 +11,7 @@ static tkn_status find(tkn_finding *self)
         tkn_claim_task(self, task, (double)tkn_task_ns(scene, task));
         worst = count++ == 0 || tkn_task_ns(scene, task) > tkn_task_ns(scene, worst) ? task : worst;
     }
-    
+
     /* A program that does nothing else is there to transpose. */
     if (count == 0 || count == kernels)
         return TKN_OK;

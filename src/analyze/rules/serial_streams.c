@@ -84,8 +84,8 @@ static void describe(tkn_finding *self, reason why, size_t task, size_t count)
                   tkn_scene_rate(scene, count).text);
     if (why == SYNC) {
         tkn_text_add(&self->evidence, "the host syncs between their launches.");
-        tkn_text_add(&self->fix, "Launch on all the streams first and sync once after. Where one "
-                                 "needs another's result, use an event.");
+        tkn_text_add(&self->fix, "Leave out the syncs, so that each stream has work queued. Where "
+                                 "one needs another's result, use an event.");
     } else if (why == LEGACY) {
         tkn_text_add(
             &self->evidence,
@@ -142,12 +142,12 @@ static void apply(const tkn_finding *finding, tkn_change *change)
     for (size_t task = scene->first; task < scene->end; task++)
         change->task_flags[task] |= TKN_CHANGE_UNORDERED;
     /* The syncs go if they are the reason, which is when the gaps after them were claimed. */
-bool synced = false;
-TKN_EACH_STEADY_PIECE (piece, scene)
-synced |= piece->claim == finding->claim;
-for (size_t i = scene->first_move; synced && i < scene->end_move; i++)
-if (scene->moves.items[i].api == TKN_API_SYNC)
-tkn_change_drop_call(change, i);
+    bool synced = false;
+    TKN_EACH_STEADY_PIECE(piece, scene)
+    synced |= piece->claim == finding->claim;
+    for (size_t i = scene->first_move; synced && i < scene->end_move; i++)
+        if (scene->moves.items[i].api == TKN_API_SYNC)
+            tkn_change_drop_call(change, i);
 }
 
 const tkn_rule tkn_rule_serial_streams = {"serial-streams", TKN_BUSY_SHARE, find, apply};

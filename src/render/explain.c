@@ -194,10 +194,6 @@ static void add_finding(page *self, size_t index, const json_t *finding)
         tkn_text_add(self->out, "; fixed, about ");
         add_gain(self->out, speedup);
         tkn_text_add(self->out, " as fast");
-        /* A host that gets ahead hides other waits too. */
-        if (lost_ns > 0 && !(number(finding, "startup_ns") > 0) &&
-            speedup * (1 - lost_ns / self->program_ns) > 1.2)
-            tkn_text_add(self->out, ", as other losses shrink too");
     } else if (!isnan(speedup)) {
         tkn_text_add(self->out, "; fixing only this gains nothing");
     }

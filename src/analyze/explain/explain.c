@@ -146,6 +146,10 @@ static tkn_status add_findings(explaining *self)
             finding->rule->apply(finding, &self->change);
             const double gain = speedup(self);
             finding->speedup = gain < 1 ? 1 : gain;
+            const double left =
+                1 - (double)finding->lost_ns / (double)tkn_scene_program_ns(&self->scene);
+            if (gain * left > 1.2)
+                tkn_text_add(&finding->fix, " That would shrink other losses too.");
         }
         TKN_TRY(added(json_array_append_new(table, tkn_describe_finding(finding))));
     }

@@ -94,6 +94,8 @@ def options(
     for name, value in [("rank", rank), ("device", device)]:
         if value is not None and not (isinstance(value, int) and 0 <= value < 1 << 63):
             raise InputError(f"{name} must be a whole number from 0 up, not {value!r}")
+    if server is not None and not isinstance(server, bool):
+        raise InputError(f"server must be True, False or None, not {server!r}")
     chosen = {
         _WHOLE: whole,
         _SERVER: server,

@@ -183,6 +183,11 @@ def test_steps_with_nothing_in_common_are_doubted(diff):
     assert found["summary"].startswith("no kernel in common") and warned(found, "mark the steps")
 
 
+def test_many_calls_of_one_kernel_against_a_few_of_another_give_no_ratio(diff):
+    found = diff(run(product, 1000), run(lambda sim: product(sim, 100, NORM), 10))
+    assert (found["verdict"], found["speedup"]) == ("unknown", None)
+
+
 def test_equal_windows_hold_unequal_work(diff):
     """The faster program has more kernel time in its window, which is no slowdown."""
     slow, fast = run(synced_product, 400), run(product, 510)

@@ -144,17 +144,16 @@ def test_a_server_has_kinds_of_step_and_waits_at_no_loss(explain, tokens):
     assert prefill["steps"] == 11
     assert decode["p50_ns"] == pytest.approx(2.06e6, rel=0.03)
     assert prefill["p50_ns"] <= prefill["p99_ns"] == pytest.approx(15.4e6, rel=0.04)
-    assert "p99" in explain.text(sim)
+    assert "p99" in explain.text(sim) and "--server no" in found["warnings"][0]
     assert explain.rules(sim, options="--server no") == ["host-gap"]
 
 
-@pytest.mark.parametrize("tokens", [None, 16])
-def test_a_server_that_never_syncs_waits_at_no_loss_too(explain, tokens):
-    sim = serve(lambda sim: sim.host(sim.random.expovariate(1e-5)), False, tokens)
+def test_a_server_that_never_syncs_waits_at_no_loss_too(explain):
+    sim = serve(lambda sim: sim.host(sim.random.expovariate(1e-5)), syncs=False)
     assert explain.rules(sim) == []
 
 
-def test_waits_are_told_from_work_by_name_or_by_chance(explain):
+def test_waits_are_told_from_work_by_name(explain):
     def program(name, wait):
         def step(sim):
             if name:
@@ -174,7 +173,9 @@ def test_waits_are_told_from_work_by_name_or_by_chance(explain):
         return 2000 + sim.random.expovariate(2e-5)
 
     assert explain.rules(program("wait_for_request", steady)) == []
-    assert explain.rules(program(None, random_arrival)) == []
+    assert "--server yes" in explain(program(None, random_arrival))["findings"][0]["fix"]
+    assert explain.rules(program("accept_draft_tokens", steady)) == ["host-gap"]
+    assert explain.rules(program("build_next_request_batch", steady)) == ["host-gap"]
     assert explain.rules(program(None, steady)) == ["host-gap"]
     assert explain.rules(program(None, steady), options="--server yes") == []
     assert explain.rules(program("tokenize", random_arrival)) == ["host-gap"]

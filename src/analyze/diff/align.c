@@ -99,6 +99,15 @@ static bool is_marked(const tkn_diffing *self, int side)
     return found_by && strcmp(found_by, "ranges") == 0;
 }
 
+/* One kernel over and over has a "step" of one call, whatever the program's own was. */
+static bool is_bare_loop(const tkn_diffing *self, int side)
+{
+    double calls = 0;
+    TKN_EACH (match, &self->matches)
+        calls += match->calls[side];
+    return !is_marked(self, side) && calls <= tkn_diffing_steps(self, side);
+}
+
 static void take_steps(tkn_diffing *self, vote plain, vote best)
 {
     self->basis = TKN_BASIS_STEPS;
@@ -169,7 +178,10 @@ void tkn_diffing_align(tkn_diffing *self)
     const bool marked = is_marked(self, TKN_BEFORE) && is_marked(self, TKN_AFTER);
 
     self->units[TKN_BEFORE] = self->units[TKN_AFTER] = 1;
-    if (both && (marked || plain.weight >= some || best.weight < decisive)) {
+    /* As many steps on each side are most likely the same loop. */
+    const bool trusted = fabs(after - before) <= 1 ||
+                         !(is_bare_loop(self, TKN_BEFORE) || is_bare_loop(self, TKN_AFTER));
+    if (both && (marked || plain.weight >= some || (best.weight < decisive && trusted))) {
         take_steps(self, plain, best);
     } else if (before == 0 && after == 0 && plain.weight >= decisive) {
         self->basis = TKN_BASIS_SPANS;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "analyze/diff/parts.h"
+#include "analyze/family.h"
 
 /* Below these a kernel's time moves with the cache, the clock and the tool that timed it. */
 static const double least_stretch = 0.05, least_stretch_ns = 500;
@@ -65,9 +66,11 @@ static void sort_by_change(tkn_diffing *self, json_t *rows)
 static void add_parts(tkn_diffing *self)
 {
     double program_ns[TKN_SIDES] = {0}, kernels[TKN_SIDES] = {0};
+    /* A collective lasts as long as the other ranks make it, and has a part of its own. */
     TKN_EACH (match, &self->matches)
         for (int side = 0; side < TKN_SIDES && strcmp(match->kind, "kernel") == 0; side++)
-            kernels[side] += match->total_ns[side];
+            if (match->name[side] && tkn_family_of(match->name[side]) != TKN_FAMILY_COMMUNICATION)
+                kernels[side] += match->total_ns[side];
     const char *key;
     json_t *value, *causes = json_object_get(self->sides[TKN_BEFORE], "breakdown");
     if (json_object_size(causes) == 0)

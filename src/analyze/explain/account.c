@@ -18,6 +18,7 @@ typedef struct accounting {
     uint32_t sync; /* the move that emptied the queue before that task, or TKN_NO_ROW */
     uint32_t credited;
     int64_t credit_ns; /* how far ahead the host would be, had the move `credited` not waited */
+    bool syncs_hide;   /* most stretches after syncs are shorter than those waited */
     uint8_t *launched; /* for each name */
 } accounting;
 
@@ -112,7 +113,8 @@ static tkn_status charge_code(accounting *self, uint32_t move, int64_t from_ns, 
         return charge_launching(self, from_ns, to_ns, true);
     const tkn_stretch *stretch = &self->scene->stretches.items[index];
     if (stretch->doing == TKN_DOING_UNKNOWN && self->sync != TKN_NO_ROW && self->sync < move &&
-        self->credit_ns >= stretch->end_ns - stretch->start_ns)
+        (double)self->credit_ns >=
+            (self->syncs_hide ? 0.7 : 1.4) * (double)(stretch->end_ns - stretch->start_ns))
         return charge_launching(self, from_ns, to_ns, true);
     return charge_rest(self,
                        stretch->doing == TKN_DOING_WAITING ? TKN_CAUSE_REQUESTS : TKN_CAUSE_HOST,
@@ -201,6 +203,36 @@ static bool reads_soon(const tkn_scene *scene, size_t first)
     return false;
 }
 
+/* A read is a copy that waits, and then a sync that finds nothing left to wait for. */
+static int64_t waited_ns(const tkn_scene *scene, uint32_t sync)
+{
+    const tkn_move *moves = scene->moves.items;
+    const size_t issued = moves[sync].task + !!(moves[sync].flags & TKN_MOVE_LAUNCHES);
+    int64_t total_ns = 0;
+    for (uint32_t at = sync;
+         at != TKN_NO_ROW && moves[at].flags & TKN_MOVE_DRAINS && moves[at].task + 1 >= issued;
+         at = moves[at].before)
+        if (moves[at].flags & TKN_MOVE_BLOCKED)
+            total_ns +=
+                tkn_least(moves[at].end_ns, scene->end_ns[moves[at].awaits]) - moves[at].start_ns;
+    return total_ns;
+}
+
+/* Steps that differ only by noise should not split one fault between two causes. */
+static bool syncs_mostly_hide(const tkn_scene *scene)
+{
+    int64_t lead = 0;
+    TKN_EACH (stretch, &scene->stretches) {
+        const tkn_move *move = &scene->moves.items[stretch->move];
+        const uint32_t sync = stretch->doing == TKN_DOING_UNKNOWN && move->flags & TKN_MOVE_LAUNCHES
+                                  ? find_sync(scene, move->task)
+                                  : TKN_NO_ROW;
+        if (sync != TKN_NO_ROW)
+            lead += waited_ns(scene, sync) >= stretch->end_ns - stretch->start_ns ? 1 : -1;
+    }
+    return lead > 0;
+}
+
 /* A sync has the first gap after it. It has the next few while the time that it waited would have
  * hidden them, or if it reads a value and so does another soon. */
 static void blame_sync(accounting *self, int64_t gap_ns)
@@ -214,14 +246,7 @@ static void blame_sync(accounting *self, int64_t gap_ns)
     const size_t first = sync->task + !!(sync->flags & TKN_MOVE_LAUNCHES);
     if (self->sync != self->credited) {
         self->credited = self->sync;
-        self->credit_ns = 0;
-        /* A read is a copy that waits, and then a sync that finds nothing left to wait for. */
-        for (uint32_t at = self->sync;
-             at != TKN_NO_ROW && moves[at].flags & TKN_MOVE_DRAINS && moves[at].task + 1 >= first;
-             at = moves[at].before)
-            if (moves[at].flags & TKN_MOVE_BLOCKED)
-                self->credit_ns += tkn_least(moves[at].end_ns, scene->end_ns[moves[at].awaits]) -
-                                   moves[at].start_ns;
+        self->credit_ns = waited_ns(scene, self->sync);
     }
     if (self->task > first && self->credit_ns < gap_ns &&
         !(tkn_task_is_read(scene, first - 1) && reads_soon(scene, first)))
@@ -293,6 +318,7 @@ tkn_status tkn_scene_account(tkn_scene *self)
         tkn_least(first_ns, self->moves.count ? self->moves.items[0].start_ns : first_ns);
     account_work(self);
     accounting all = {self, self->startup, .credited = TKN_NO_ROW,
+                      .syncs_hide = syncs_mostly_hide(self),
                       .launched = tkn_array_make(self->trace->names.entries.count + 1, 1)};
     const tkn_status status = all.launched ? account_idle(&all) : TKN_NO_MEMORY();
     free(all.launched);

@@ -29,6 +29,7 @@ typedef struct beat {
 typedef struct listening {
     const tkn_scene *scene;
     size_t count;
+    size_t begin; /* the first kernel: copies before it, such as of weights, are no loop */
     uint32_t *group_of;
     double *busy_ns;  /* before each task */
     uint32_t *hashes; /* likewise, the sum of its names' */
@@ -76,8 +77,8 @@ static beat measure(const listening *self, tkn_rows places, bool weak)
         tasks += (double)(end - first);
         busy_ns += self->busy_ns[end] - self->busy_ns[first];
     }
-    const double by_time = busy_ns / (self->busy_ns[self->count] + 1),
-                 by_count = tasks / (double)self->count;
+    const double by_time = busy_ns / (self->busy_ns[self->count] - self->busy_ns[self->begin] + 1),
+                 by_count = tasks / (double)(self->count - self->begin);
     own.share = by_time > by_count ? by_time : by_count;
     return own;
 }
@@ -107,6 +108,7 @@ static bool within_graph(const listening *self, tkn_rows places)
 static tkn_status add_beats(listening *self, size_t list, size_t group_count)
 {
     tkn_groups *groups = &self->groups[list];
+    memset(self->group_of, 0xFF, self->begin * sizeof *self->group_of);
     TKN_TRY(tkn_groups_make(groups, self->group_of, self->count, group_count));
     for (size_t group = 0; group < groups->count; group++) {
         const tkn_rows places = tkn_groups_get(groups, group);
@@ -234,7 +236,8 @@ static tkn_status refine(const listening *self, const beat *coarse, tkn_steps *s
     TKN_EACH (own, &self->beats) {
         const size_t spanned = own->places.items[own->places.count - 1] - own->places.items[0];
         if (own->places.count < SURE_REPEATS || (coarse && 2 * own->length > coarse->length) ||
-            own->places.count == tried || 2 * spanned < self->count || !syncs_each_step(self, own))
+            own->places.count == tried || 2 * spanned < self->count - self->begin ||
+            !syncs_each_step(self, own))
             continue;
         beat whole = *own;
         whole.first = 0;
@@ -271,6 +274,10 @@ static tkn_status listen(listening *self, tkn_steps *steps)
     self->syncs = tkn_array_make(self->count + 1, sizeof *self->syncs);
     if (!self->group_of || !self->busy_ns || !self->hashes || !self->syncs)
         return TKN_NO_MEMORY();
+    while (self->begin < self->count &&
+           tkn_task_kind(self->scene, self->begin) != TKN_ACTIVITY_KERNEL)
+        self->begin++;
+    self->begin %= self->count;
     TKN_TRY(gather_beats(self));
     if (self->beats.count == 0)
         return TKN_OK;

@@ -31,7 +31,7 @@ void tkn_change_drop_task(tkn_change *change, size_t task)
 }
 
 /* A value that stays on the GPU needs no copy either. */
-void tkn_change_drop_sync(tkn_change *change, size_t move)
+static void drop_sync(tkn_change *change, size_t move)
 {
     const tkn_move *own = &change->scene->moves.items[move];
     if (own->flags & TKN_MOVE_LAUNCHES && !tkn_task_is_read(change->scene, own->task)) {
@@ -41,6 +41,16 @@ void tkn_change_drop_sync(tkn_change *change, size_t move)
     tkn_change_drop_call(change, move);
     if (own->flags & TKN_MOVE_LAUNCHES)
         change->task_flags[own->task] |= TKN_CHANGE_GONE;
+}
+
+/* Those of the warm-up go too, since its last would still hold up the first steady step. */
+void tkn_change_drop_syncs(tkn_change *change)
+{
+    const tkn_scene *scene = change->scene;
+    for (size_t i = scene->warm_up_steps ? 0 : scene->first_move; i < scene->end_move; i++)
+        if (scene->moves.items[i].flags & TKN_MOVE_DRAINS &&
+            scene->moves.items[i].api != TKN_API_ALLOC)
+            drop_sync(change, i);
 }
 
 /* What a graph cannot hold stays: syncs and the code after them, stretches, allocations, queries.
@@ -66,11 +76,11 @@ void tkn_change_graph(tkn_change *change)
         change->task_flags[task] |= TKN_CHANGE_GRAPHED;
 }
 
-/* What the PCIe link of the card's generation carries, in bytes a nanosecond; 0 when unknown. */
+/* What the PCIe link of the card's generation carries, in bytes a nanosecond. */
 static double pinned_rate(const tkn_scene *scene)
 {
     const tkn_traced_card *card = tkn_trace_find_card(scene->trace, scene->process, scene->device);
-    return !card || card->major <= 0 ? 0 : card->major >= 9 ? 50 : card->major == 8 ? 24 : 12;
+    return !card || card->major < 8 ? 12 : card->major == 8 ? 24 : 50;
 }
 
 /* The host goes on at once after an upload. A download it still waits for, since it needs the data.
@@ -80,7 +90,7 @@ void tkn_change_pin(tkn_change *change, size_t task)
     const tkn_scene *scene = change->scene;
     const uint32_t move = scene->tasks.items[task].move;
     const tkn_shape *shape = tkn_task_shape(scene, task);
-    if (pinned_rate(scene) > 0 && shape->flags & TKN_SHAPE_BYTES)
+    if (shape->flags & TKN_SHAPE_BYTES)
         shorten(&change->task_ns[task], 2000 + (double)shape->bytes / pinned_rate(scene));
     if (move == TKN_NO_ROW)
         return;

@@ -78,6 +78,11 @@ static json_t *describe_summary(const tkn_scene *scene)
                                 "less, or on a stream beside the kernels.",
                                 compute.text,
                                 tkn_label_percent((double)parts[TKN_CAUSE_COPIES] / whole_ns).text);
+    if (parts[TKN_CAUSE_OTHER_GPUS] > parts[TKN_CAUSE_COMMUNICATION])
+        return tkn_json_stringf(
+            "Kernels run for %s of the time, and for %s this GPU waits while another works: launch "
+            "on all before any sync, or pipeline smaller batches.",
+            compute.text, tkn_label_percent((double)parts[TKN_CAUSE_OTHER_GPUS] / whole_ns).text);
     return tkn_json_stringf(
         "Compute kernels run for %s of the time; %s goes to collectives or to waiting for other "
         "GPUs.",
@@ -212,7 +217,9 @@ static json_t *describe_uses(const tkn_scene *scene, const use *uses)
         const tkn_meaning *meaning = &scene->study->meanings[name];
         families_ns[meaning->family] += uses[name].total_ns;
         if (scene->tasks.items[uses[name].first].cause == TKN_CAUSE_COMPUTE &&
-            (top == SIZE_MAX || uses[name].total_ns > uses[top].total_ns))
+            (top == SIZE_MAX || uses[name].total_ns > uses[top].total_ns ||
+             (uses[name].total_ns == uses[top].total_ns &&
+              strcmp(meaning->demangled, scene->study->meanings[top].demangled) < 0)))
             top = name;
         whole &=
             json_array_append_new(

@@ -7,10 +7,9 @@
 static const char loader_words[] =
     "DataLoader|data_loader|data loader|load_batch|next_batch|IteratorGetNext";
 static const char waiting_words[] =
-    "idle|recv|receive|accept|epoll|selectors.py|zmq|serve_forever|base_events.py";
-static const char training_words[] = "backward|dgrad|wgrad|bwd|_bw_|adam|multi_tensor_apply";
-
-enum { FEWEST_ARRIVALS = 5 };
+    "idle|recv|sock_accept|epoll|selectors.py|zmq|serve_forever|base_events.py";
+static const char training_words[] =
+    "backward|dgrad|wgrad|bwd|_bw_|adam|multi_tensor_apply|eval|accuracy";
 
 /* What fills a stretch best so far: of the highest standing, and then the shortest. */
 typedef struct filler {
@@ -31,8 +30,13 @@ static tkn_doing doing_of(const char *name)
 {
     if (tkn_mentions(name, loader_words))
         return TKN_DOING_LOADER;
+    const char *last = name + strlen(name);
+    while (last > name && last[-1] != ' ')
+        last--;
     const bool awaits =
-        tkn_mentions(name, "wait|poll|next|get") && tkn_mentions(name, "request|req_|client");
+        (tkn_mentions(name, "wait|poll") && tkn_mentions(name, "request|req_|client")) ||
+        strcmp(last, "accept") == 0 || strcmp(last, "accept4") == 0 ||
+        strcmp(last, "get_request") == 0;
     return awaits || tkn_mentions(name, waiting_words) ? TKN_DOING_WAITING : TKN_DOING_NAMED;
 }
 
@@ -179,23 +183,6 @@ static bool could_await(const tkn_scene *scene, const tkn_stretch *stretch)
     return steps->kind_of.items[step] != steps->commonest;
 }
 
-/* Requests come when they will, where a loader takes about as long each time. */
-static bool come_at_random(const tkn_scene *scene)
-{
-    double count = 0, sum = 0, squares = 0;
-    TKN_EACH (stretch, &scene->stretches) {
-        if (!could_await(scene, stretch))
-            continue;
-        const double ns = (double)(stretch->end_ns - stretch->start_ns);
-        count++;
-        sum += ns;
-        squares += ns * ns;
-    }
-    const double steps = (double)tkn_steps_count(&scene->steps);
-    return count >= FEWEST_ARRIVALS && steps > 0 && count >= 0.3 * steps &&
-           squares / count > (1 + 0.45 * 0.45) * (sum / count) * (sum / count);
-}
-
 static void find_requests(tkn_scene *scene)
 {
     const tkn_serving told = scene->study->opts.serving;
@@ -204,8 +191,7 @@ static void find_requests(tkn_scene *scene)
         trains |= stretch->doing == TKN_DOING_LOADER;
     const bool may = told == TKN_SERVING_YES || (told == TKN_SERVING_GUESS && !trains);
     const bool serves = may && (told == TKN_SERVING_YES || scene->steps.like_serving ||
-                                (runs_one_of(scene, "prefill") && runs_one_of(scene, "decode")) ||
-                                come_at_random(scene));
+                                (runs_one_of(scene, "prefill") && runs_one_of(scene, "decode")));
     TKN_EACH (stretch, &scene->stretches) {
         if (stretch->doing == TKN_DOING_WAITING && !may)
             stretch->doing = stretch->name ? TKN_DOING_NAMED : TKN_DOING_UNKNOWN;

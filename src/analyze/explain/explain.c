@@ -104,6 +104,10 @@ static tkn_status check_replay(explaining *self)
     const tkn_scene *scene = &self->scene;
     const double span_ns = (double)(scene->to_ns - scene->from_ns);
     TKN_TRY(tkn_change_make(scene, &self->change));
+    if (5 * scene->breakdown[TKN_CAUSE_OTHER_GPUS] > tkn_scene_program_ns(scene))
+        return WARN(
+            self,
+            "there are no predictions, since this GPU's time depends on the process's other GPUs");
     tkn_change_reset(&self->change, false);
     const double error =
         launched_share(scene) >= 0.5 ? tkn_change_replay(&self->change) / span_ns - 1 : NAN;
@@ -121,10 +125,6 @@ static tkn_status check_replay(explaining *self)
                     "waited for something that the trace "
                     "does not show, such as another process",
                     tkn_label_percent(fabs(error)).text);
-    if (5 * scene->breakdown[TKN_CAUSE_OTHER_GPUS] > tkn_scene_program_ns(scene))
-        return WARN(
-            self,
-            "there are no predictions, since this GPU's time depends on the process's other GPUs");
     tkn_change_reset(&self->change, true);
     self->base_ns = tkn_change_replay(&self->change);
     return TKN_OK;
@@ -187,6 +187,15 @@ static tkn_status add_cautions(explaining *self)
         TKN_TRY(WARN(self,
                      "%s of the GPU's work lies outside the steady steps; --whole explains it all",
                      tkn_label_percent(apart_ns / all_ns).text));
+    if (scene->unseen_ns > TKN_STRETCH_NS && 5 * scene->unseen_ns > scene->to_ns - scene->from_ns)
+        TKN_TRY(WARN(self,
+                     "the only step began %s before its first GPU work, which is not counted; "
+                     "record three steps or more to see whether that is a loss",
+                     tkn_label_time((double)scene->unseen_ns).text));
+    if (scene->study->opts.serving == TKN_SERVING_GUESS &&
+        10 * scene->breakdown[TKN_CAUSE_REQUESTS] > tkn_scene_program_ns(scene))
+        TKN_TRY(WARN(self, "the long gaps look like a server's waits for requests, and are not "
+                           "counted as a loss; --server no counts them"));
     const double unknown =
         (double)scene->breakdown[TKN_CAUSE_UNKNOWN] / (double)tkn_scene_program_ns(scene);
     if (unknown > 0.1 && launched_share(scene) >= 0.5)

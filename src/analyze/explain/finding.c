@@ -6,7 +6,7 @@
 
 #include "base/demangle.h"
 
-enum { MOST_REPEATS = 3, FEWEST_IN_LOOP = 3 };
+enum { MOST_REPEATS = 3 };
 
 void tkn_finding_point_at(tkn_finding *self, int64_t start_ns, int64_t end_ns, int64_t weight_ns)
 {
@@ -71,8 +71,7 @@ size_t tkn_claim_calls(tkn_finding *self, tkn_cause cause, uint32_t *chief)
         *chief = lead_ns < 0 ? piece->move : *chief;
         lead_ns = lead_ns < 0 ? -lead_ns : lead_ns;
     }
-    const size_t steps = tkn_steps_count(&scene->steps);
-    if (count >= FEWEST_IN_LOOP || (steps > 1 && count >= steps))
+    if (tkn_scene_recurs(scene, count))
         return count;
     self->lost_ns = 0;
     return 0;

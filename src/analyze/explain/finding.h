@@ -16,6 +16,7 @@ typedef struct tkn_finding {
     int64_t startup_ns; /* lost before the steady span */
     bool stands;        /* it is worth telling whatever it lost */
     bool unpredictable; /* this trace lacks what a prediction would need */
+    int variant;        /* the rule's own note of which case it found */
     int64_t rank;       /* to blame */
     double speedup;     /* NaN when there is no prediction */
     tkn_text where;     /* left empty, it is found from the claims */

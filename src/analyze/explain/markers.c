@@ -68,13 +68,17 @@ static tkn_status cut_by(const marking *self, tkn_rows rows, tkn_steps *steps, s
     const tkn_span_table *ranges = &self->scene->trace->ranges;
     TKN_TRY(tkn_rows_sort(rows, ranges->start_ns));
     size_t end = 0;
+    int64_t closed_ns = -1;
     *held = 0;
     for (size_t i = 0; i < rows.count; i++) {
         const uint32_t row = rows.items[i];
         const size_t first = launched_before(self, ranges->start_ns[row]);
         const size_t last = launched_before(self, ranges->end_ns[row]);
-        if (first < end || last == first)
+        if (ranges->end_ns[row] <= closed_ns || last == first ||
+            (end > 0 && first <= steps->cuts.items[steps->cuts.count - 1]))
             continue;
+        closed_ns = ranges->end_ns[row];
+        steps->marked_ns = ranges->start_ns[row];
         TKN_TRY(TKN_VEC_PUSH(&steps->cuts, (uint32_t)first));
         steps->marker = ranges->name[row];
         *held += last - first;

@@ -10,6 +10,7 @@ tkn_status tkn_change_make(const tkn_scene *scene, tkn_change *change)
 {
     const size_t tasks = scene->tasks.count, moves = scene->moves.count;
     *change = (tkn_change){scene,
+                           false,
                            tkn_array_make(tasks, sizeof(double)),
                            tkn_array_make(moves, sizeof(double)),
                            tkn_array_make(moves, sizeof(double)),
@@ -51,6 +52,7 @@ void tkn_change_reset(tkn_change *change, bool bare)
 {
     const tkn_scene *scene = change->scene;
     const tkn_move *moves = scene->moves.items;
+    change->bare = bare;
     memset(change->task_flags, 0, scene->tasks.count);
     memset(change->move_flags, 0, scene->moves.count);
     for (size_t task = 0; task < scene->tasks.count; task++)
@@ -177,6 +179,17 @@ static void run(replaying *self)
         run_task(self, task++);
 }
 
+/* What the host does in the steady span, apart from waiting. */
+static double host_ns(const tkn_change *change)
+{
+    const tkn_scene *scene = change->scene;
+    double total_ns = 0;
+    for (uint32_t at = (uint32_t)scene->end_move - 1; at != TKN_NO_ROW && at >= scene->first_move;
+         at = scene->moves.items[at].before)
+        total_ns += change->code_ns[at] + change->call_ns[at];
+    return total_ns;
+}
+
 double tkn_change_replay(tkn_change *change)
 {
     const tkn_scene *scene = change->scene;
@@ -199,6 +212,7 @@ double tkn_change_replay(tkn_change *change)
             first_ns = -later(-first_ns, change->task_ns[task] - change->task_end_ns[task]);
         }
     }
-    return last_ns -
-           (scene->first > 0 && recorded_edge_ns == scene->from_ns ? earlier_ns : first_ns);
+    const bool follows = scene->first > 0 && recorded_edge_ns == scene->from_ns;
+    const double span_ns = last_ns - (follows ? earlier_ns : first_ns);
+    return change->bare && scene->warm_up_steps > 0 ? later(span_ns, host_ns(change)) : span_ns;
 }

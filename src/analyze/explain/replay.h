@@ -16,6 +16,7 @@ enum {
 
 typedef struct tkn_change {
     const tkn_scene *scene;
+    bool bare;
     double *task_ns;
     double *code_ns, *call_ns; /* before each move, and within it apart from any wait */
     uint8_t *task_flags, *move_flags;
@@ -29,7 +30,8 @@ void tkn_change_free(tkn_change *change);
 /* Goes back to no change. `bare` leaves out the profiler's time and the waits for requests. */
 void tkn_change_reset(tkn_change *change, bool bare);
 
-/* How long the steady span takes; NaN without memory. */
+/* How long the steady span takes; NaN without memory. A bare replay takes at least as long as the
+ * host does, since a lead that it had when the span began would not last. */
 double tkn_change_replay(tkn_change *change);
 
 /* The call costs nothing, and waits for nothing. */
@@ -39,7 +41,8 @@ void tkn_change_drop_call(tkn_change *change, size_t move);
 void tkn_change_drop_task(tkn_change *change, size_t task);
 
 /* These are the fixes that are also what-ifs. */
-void tkn_change_drop_sync(tkn_change *change, size_t move);
+void tkn_change_drop_syncs(tkn_change *change);
+
 void tkn_change_graph(tkn_change *change);
 void tkn_change_pin(tkn_change *change, size_t task);
 

@@ -4,7 +4,7 @@
 
 #include "analyze/explain/steps.h"
 
-enum { LARGEST_READ_BYTES = 64 };
+enum { LARGEST_READ_BYTES = 64, FEWEST_SMS = 16 };
 
 tkn_status tkn_scene_make(const tkn_study *study, uint16_t process, uint8_t device,
                           tkn_scene *scene)
@@ -15,6 +15,7 @@ tkn_status tkn_scene_make(const tkn_study *study, uint16_t process, uint8_t devi
     TKN_TRY(tkn_scene_gather(scene));
     if (scene->tasks.count == 0)
         return TKN_OK;
+    tkn_scene_align_clocks(scene);
     TKN_TRY(tkn_scene_connect(scene));
     TKN_TRY(tkn_scene_measure_delays(scene));
     TKN_TRY(tkn_scene_find_stretches(scene));
@@ -42,6 +43,11 @@ double tkn_task_blocks(const tkn_scene *self, size_t task)
 {
     const uint32_t *grid = tkn_task_shape(self, task)->grid;
     return (double)grid[0] * grid[1] * grid[2];
+}
+
+double tkn_task_fill(const tkn_scene *self, size_t task)
+{
+    return tkn_task_blocks(self, task) / (self->sms ? self->sms : FEWEST_SMS);
 }
 
 bool tkn_task_copies(const tkn_scene *self, size_t task, const char *direction)

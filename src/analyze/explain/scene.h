@@ -114,6 +114,7 @@ typedef struct tkn_steps {
     size_t kind_count, commonest;
     bool like_serving; /* runs of one light kind, opened by a heavy one */
     uint32_t marker;   /* the name of one of the ranges that mark them, or 0 */
+    int64_t marked_ns; /* the start of the last of those */
 } tkn_steps;
 
 typedef struct tkn_scene {
@@ -135,6 +136,9 @@ typedef struct tkn_scene {
     tkn_cover migrations; /* of unified memory */
     tkn_cover others;     /* work on the process's other GPUs */
 
+    /* tkn_scene_align_clocks */
+    int64_t skew_ns; /* added to the times of the GPU */
+
     /* tkn_scene_measure_delays, tkn_scene_find_stretches */
     int64_t slowest_launch_ns; /* work that starts later after its launch waited for something */
     TKN_VEC(tkn_stretch) stretches;
@@ -144,6 +148,8 @@ typedef struct tkn_scene {
     TKN_VEC(int64_t) edges_ns; /* the time of each cut */
     size_t first, end;         /* the tasks of the steady span */
     size_t first_move, end_move;
+    size_t warm_up_steps;
+    int64_t unseen_ns; /* of the only step, before the first GPU work of the trace */
     int64_t from_ns, to_ns;
 
     /* tkn_scene_account */
@@ -159,6 +165,7 @@ tkn_status tkn_scene_make(const tkn_study *study, uint16_t process, uint8_t devi
 void tkn_scene_free(tkn_scene *scene);
 
 tkn_status tkn_scene_gather(tkn_scene *self);
+void tkn_scene_align_clocks(tkn_scene *self);
 tkn_status tkn_scene_connect(tkn_scene *self);
 tkn_status tkn_scene_measure_delays(tkn_scene *self);
 tkn_status tkn_scene_find_stretches(tkn_scene *self);
@@ -213,6 +220,15 @@ static inline int64_t tkn_scene_program_ns(const tkn_scene *self)
     return self->to_ns - self->from_ns - self->breakdown[TKN_CAUSE_PROFILER] -
            self->breakdown[TKN_CAUSE_REQUESTS];
 }
+
+/* Whether something that the steady span has so many of is part of the loop. */
+static inline bool tkn_scene_recurs(const tkn_scene *self, size_t count)
+{
+    return count >= 3 || (self->warm_up_steps > 0 && count >= tkn_steps_count(&self->steps));
+}
+
+/* The task's blocks over the card's multiprocessors, of which any card has 16; 0 with no grid. */
+double tkn_task_fill(const tkn_scene *self, size_t task);
 
 /* 0 when its grid is unknown. */
 double tkn_task_blocks(const tkn_scene *self, size_t task);

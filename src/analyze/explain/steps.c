@@ -87,7 +87,7 @@ static tkn_status set_warm_up_apart(tkn_scene *self)
     if (!rates)
         return TKN_NO_MEMORY();
     rate_steps(self, rates);
-    const size_t skipped = count_warm_up(rates, count);
+    const size_t skipped = self->warm_up_steps = count_warm_up(rates, count);
     free(rates);
     steps->cuts.count -= skipped;
     memmove(steps->cuts.items, steps->cuts.items + skipped,
@@ -149,14 +149,12 @@ static tkn_status choose_steps(tkn_scene *self)
     return TKN_OK;
 }
 
-/* With only one step, what came long before its first launch is no part of it. */
-static void trim_single_step(tkn_scene *self)
+/* The only step of a trace began with its range: not before, and perhaps before any GPU work. */
+static void fit_single_step(tkn_scene *self)
 {
-    int64_t first_ns = INT64_MAX;
-    for (size_t task = self->first; task < self->end; task++)
-        first_ns = tkn_least(first_ns, self->start_ns[task]);
-    if (first_ns - self->from_ns > self->to_ns - first_ns)
-        self->edges_ns.items[0] = self->from_ns = first_ns;
+    const int64_t marked_ns = tkn_least(self->steps.marked_ns, self->start_ns[self->first]);
+    self->unseen_ns = tkn_most(0, self->start_ns[self->by_start.items[0]] - marked_ns);
+    self->edges_ns.items[0] = self->from_ns = tkn_most(self->from_ns, marked_ns);
 }
 
 tkn_status tkn_scene_find_steps(tkn_scene *self)
@@ -168,8 +166,9 @@ tkn_status tkn_scene_find_steps(tkn_scene *self)
     self->end = count ? self->steps.cuts.items[count] : self->tasks.count;
     self->from_ns = last_end_ns(self, 0, self->first);
     self->to_ns = last_end_ns(self, 0, self->end);
-    if (count == 1)
-        trim_single_step(self);
+    self->warm_up_steps = count ? self->warm_up_steps : 0;
+    if (count == 1 && self->steps.marker && self->warm_up_steps == 0)
+        fit_single_step(self);
     for (size_t move = 0; move < self->moves.count; move++) {
         self->first_move += self->moves.items[move].task < self->first;
         self->end_move += self->moves.items[move].task < self->end;

@@ -85,18 +85,13 @@ static bool change_task(tkn_change *change, const term *own, size_t task)
     return chosen;
 }
 
-static bool change_move(tkn_change *change, const term *own, size_t index)
+static void change_move(tkn_change *change, const term *own, size_t index)
 {
     const tkn_move *move = &change->scene->moves.items[index];
-    if (own->about == NO_SYNCS && move->flags & TKN_MOVE_DRAINS && move->api != TKN_API_ALLOC)
-        tkn_change_drop_sync(change, index);
-    else if (own->about == NO_ALLOCATIONS && move->api == TKN_API_ALLOC)
+    if (own->about == NO_ALLOCATIONS && move->api == TKN_API_ALLOC)
         tkn_change_drop_call(change, index);
     else if (own->about == HOST)
         change->code_ns[index] /= own->factor;
-    else
-        return own->about == GRAPHS;
-    return true;
 }
 
 static tkn_status apply(tkn_change *change, const term *own)
@@ -105,8 +100,10 @@ static tkn_status apply(tkn_change *change, const term *own)
     bool any = false;
     if (own->about == GRAPHS)
         tkn_change_graph(change);
+    if (own->about == NO_SYNCS)
+        tkn_change_drop_syncs(change);
     for (size_t move = scene->first_move; move < scene->end_move; move++)
-        any |= change_move(change, own, move);
+        change_move(change, own, move);
     for (size_t task = scene->first; task < scene->end; task++)
         any |= change_task(change, own, task);
     /* Only a name can be mistyped. That there is no sync to remove is an answer. */

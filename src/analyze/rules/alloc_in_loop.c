@@ -15,10 +15,12 @@ static tkn_status find(tkn_finding *self)
                   memory ? "allocate or free" : "make or destroy streams, graphs and the like",
                   tkn_scene_rate(scene, calls).text,
                   tkn_label_time(total_ns / (double)(calls ? calls : 1)).text);
-    tkn_text_add(&self->fix, memory ? "Allocate once and reuse the memory, or use a pool "
-                                      "(cudaMallocAsync). In PyTorch, leave out "
-                                      "empty_cache() and reuse pinned buffers."
-                                    : "Make them once, before the loop.");
+    const char *fix = "Allocate once and reuse the memory, or use a pool (cudaMallocAsync). In "
+                      "PyTorch, leave out empty_cache() and reuse pinned buffers.";
+    if (tkn_mentions(tkn_move_name(scene, chief), "Async"))
+        fix = "Allocate once, or raise the pool's cudaMemPoolAttrReleaseThreshold, so that it "
+              "keeps its memory at each sync.";
+    tkn_text_add(&self->fix, memory ? fix : "Make them once, before the loop.");
     return TKN_OK;
 }
 

@@ -21,12 +21,26 @@ static tkn_status find(tkn_finding *self)
     self->startup_ns = self->lost_ns;
     self->lost_ns = 0;
     int64_t allocating_ns = 0;
+    size_t steps = 0, last_step = SIZE_MAX;
     TKN_EACH_STEADY_PIECE(piece, scene)
     {
         if (!piece->claim && is_first_use(scene, piece)) {
             allocating_ns += piece->cause == TKN_CAUSE_ALLOCATIONS ? piece->length_ns : 0;
             tkn_claim_piece(self, piece);
+            const size_t step = tkn_scene_step_of(scene, piece->task);
+            steps += step != last_step;
+            last_step = step;
         }
+    }
+    if (steps > 1 && 2 * steps > tkn_steps_count(&scene->steps)) {
+        tkn_text_addf(&self->evidence,
+                      "GPU code is loaded or compiled anew in %zu of %zu steps, for %s each.",
+                      steps, tkn_steps_count(&scene->steps),
+                      tkn_label_time((double)self->lost_ns / (double)steps).text);
+        tkn_text_add(&self->fix, "Load or compile it once, and keep it. If new shapes cause it, "
+                                 "pad the inputs to a few.");
+        self->startup_ns = 0;
+        return TKN_OK;
     }
     if (self->stands) {
         self->speedup = run_ns / (run_ns - (double)(self->startup_ns + self->lost_ns) + 1);

@@ -66,7 +66,7 @@ static tkn_status find(tkn_finding *self)
     const tkn_stretch *last = NULL;
     uint64_t worst = 0;
     size_t count = 0;
-    double length_ns = 0, running_ns = 0, waiting_ns = 0;
+    double length_ns = 0, squares = 0, running_ns = 0, waiting_ns = 0;
     bool together;
     TKN_TRY(find_worst(scene, &worst, &together));
     TKN_EACH_STEADY_PIECE(piece, scene)
@@ -79,7 +79,9 @@ static tkn_status find(tkn_finding *self)
             continue;
         last = stretch;
         count++;
-        length_ns += (double)(stretch->end_ns - stretch->start_ns);
+        const double own_ns = (double)(stretch->end_ns - stretch->start_ns);
+        length_ns += own_ns;
+        squares += own_ns * own_ns;
         running_ns += (double)stretch->running_ns;
         waiting_ns += (double)stretch->waiting_ns;
     }
@@ -96,6 +98,11 @@ static tkn_status find(tkn_finding *self)
                   waiting_ns > running_ns ? ", mostly asleep or waiting" : "",
                   tkn_label_time((double)self->lost_ns / (double)count).text);
     tkn_text_add(&self->fix, fix_for(scene, &doing));
+    /* Requests come when they will, where a loader takes about as long each time. */
+    if (doing.doing == TKN_DOING_UNKNOWN && running_ns <= waiting_ns &&
+        squares * (double)count > 1.15 * length_ns * length_ns &&
+        scene->study->opts.serving == TKN_SERVING_GUESS)
+        tkn_text_add(&self->fix, " If these are a server's waits for requests, say --server yes.");
     self->within = doing.name;
     return TKN_OK;
 }
@@ -105,18 +112,19 @@ static void apply(const tkn_finding *finding, tkn_change *change)
 {
     const tkn_scene *scene = finding->scene;
     uint64_t key = 0;
+    uint32_t stretch = TKN_NO_ROW;
     TKN_EACH_STEADY_PIECE(piece, scene)
     {
-        if (piece->claim != finding->claim)
+        if (piece->claim != finding->claim || scene->moves.items[piece->move].stretch == stretch)
             continue;
         key = key_of(scene, stretch_of(scene, piece));
-        const uint32_t stretch = scene->moves.items[piece->move].stretch;
+        stretch = scene->moves.items[piece->move].stretch;
         for (uint32_t at = stretch_of(scene, piece)->move;
              scene->moves.items[at].stretch == stretch; at = scene->moves.items[at].before)
             change->code_ns[at] = 0;
     }
     for (size_t move = scene->first_move; move < scene->end_move; move++) {
-        const uint32_t stretch = scene->moves.items[move].stretch;
+        stretch = scene->moves.items[move].stretch;
         if (stretch != TKN_NO_ROW && key != TKN_DOING_UNKNOWN &&
             key_of(scene, &scene->stretches.items[stretch]) == key)
             change->code_ns[move] = 0;

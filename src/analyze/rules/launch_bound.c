@@ -6,11 +6,14 @@ static tkn_status find(tkn_finding *self)
     /* Queued kernels leave gaps too, which matter only when the kernels are hardly longer. */
     const bool latency_matters =
         100 * scene->breakdown[TKN_CAUSE_LATENCY] > 15 * tkn_scene_program_ns(scene);
+    const bool latency_rules =
+        100 * scene->breakdown[TKN_CAUSE_LATENCY] > 45 * tkn_scene_program_ns(scene);
     size_t gaps = 0, graphed = 0, launches = 0, last = SIZE_MAX;
     TKN_EACH_STEADY_PIECE(piece, scene)
     {
         const bool in_graph = scene->tasks.items[piece->task].flags & TKN_TASK_GRAPHED;
-        const bool queued = piece->cause == TKN_CAUSE_LATENCY && latency_matters && !in_graph;
+        const bool queued =
+            piece->cause == TKN_CAUSE_LATENCY && latency_matters && (!in_graph || latency_rules);
         if (piece->claim || (piece->cause != TKN_CAUSE_LAUNCHES && !queued))
             continue;
         tkn_claim_piece(self, piece);
@@ -32,12 +35,14 @@ static tkn_status find(tkn_finding *self)
                   tkn_label_time((double)self->lost_ns / (double)gaps).text,
                   tkn_scene_rate(scene, gaps).text, tkn_scene_rate(scene, launches).text,
                   tkn_label_time(busy_ns / (double)(launches ? launches : 1)).text);
-    tkn_text_add(
-        &self->fix,
-        2 * graphed > gaps
-            ? "Capture more work in each graph, such as several steps, or use a larger batch."
-            : "Capture the step in a CUDA graph (torch.cuda.graph, or torch.compile with "
-              "mode=\"reduce-overhead\"); or fuse operators, or use a larger batch.");
+    const char *fix = "Capture the step in a CUDA graph (torch.cuda.graph, or torch.compile with "
+                      "mode=\"reduce-overhead\"); or fuse operators, or use a larger batch.";
+    if (2 * graphed > gaps)
+        fix = host_limits
+                  ? "Capture more work in each graph, such as several steps, or use a larger batch."
+                  : "The kernels are too short even for a graph: fuse them, or use a larger batch.";
+    tkn_text_add(&self->fix, fix);
+    self->unpredictable = 2 * graphed > gaps && !host_limits;
     return TKN_OK;
 }
 

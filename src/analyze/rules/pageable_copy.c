@@ -23,6 +23,7 @@ static tkn_status find(tkn_finding *self)
         if (task + 1 < scene->end)
             tkn_claim_gap(self, task + 1, held);
         count++;
+        self->unpredictable |= !(tkn_task_shape(scene, task)->flags & TKN_SHAPE_BYTES);
         uploads += tkn_task_copies(scene, task, "HtoD");
         bytes += (double)tkn_task_shape(scene, task)->bytes;
         total_ns += (double)tkn_task_ns(scene, task);

@@ -1,6 +1,6 @@
 /* An autotuner runs one candidate after another and waits for each. What tells a burst of such
- * trials from a model that syncs after each layer is that its kernels are new, or that events time
- * them and other work lies between the bursts. */
+ * trials from a model that syncs after each layer is that its kernels are new, or that they are
+ * many convolutions that events time. */
 #include "analyze/rules/rules.h"
 
 enum { LONGEST_TRIAL = 12, FEWEST_TRIALS = 3, FEWEST_BURSTS = 2 };
@@ -14,7 +14,7 @@ typedef struct search {
 } search;
 
 typedef struct burst {
-    size_t first, end, trials, kinds, fresh;
+    size_t first, end, trials, kinds, fresh, products;
     uint64_t recent[FEWEST_TRIALS];
     bool by_events;
 } burst;
@@ -40,20 +40,33 @@ static void close_burst(search *self, burst *own)
 {
     const bool fresh = 2 * own->fresh >= own->kinds;
     if (own->kinds >= FEWEST_TRIALS && own->first >= self->scene->first &&
-        (fresh || own->by_events)) {
+        (fresh || (own->by_events && own->products == 0 && own->kinds > FEWEST_TRIALS))) {
         self->bursts++;
         self->trials += own->trials;
-        for (size_t task = own->first; self->finding && task < own->end; task++) {
+        for (size_t task = own->first; task < own->end; task++) {
             tkn_claim_task(self->finding, task, (double)tkn_task_ns(self->scene, task));
             tkn_claim_gap(self->finding, task + (task + 1 < self->scene->end),
                           TKN_CAUSES_OF_A_LAUNCH | TKN_CAUSE_BIT(SYNCS) |
                               TKN_CAUSE_BIT(ALLOCATIONS) | TKN_CAUSE_BIT(LOADING));
         }
-        if (self->finding)
-            tkn_finding_point_at(self->finding, self->scene->start_ns[own->first],
-                                 self->scene->end_ns[own->end - 1], INT64_MAX);
+        tkn_finding_point_at(self->finding, self->scene->start_ns[own->first],
+                             self->scene->end_ns[own->end - 1], INT64_MAX);
     }
     *own = (burst){0};
+}
+
+/* A trial starts with an event's record. What comes before that, since the last sync, is other
+ * work. */
+static size_t first_timed(const tkn_scene *scene, size_t first, size_t end)
+{
+    const uint32_t launch = scene->tasks.items[end - 1].move;
+    size_t timed = first;
+    for (uint32_t at = launch; at != TKN_NO_ROW && scene->moves.items[at].task >= first &&
+                               scene->moves.items[at].task + LONGEST_TRIAL >= end &&
+                               !(scene->moves.items[at].flags & TKN_MOVE_DRAINS);
+         at = scene->moves.items[at].before)
+        timed = scene->moves.items[at].api == TKN_API_EVENT ? scene->moves.items[at].task : timed;
+    return timed;
 }
 
 /* The tasks between two syncs. */
@@ -62,12 +75,10 @@ static tkn_status take_part(search *self, size_t first, size_t end, burst *own)
     const tkn_scene *scene = self->scene;
     const tkn_activity_table *work = &scene->trace->activities;
     size_t chief = SIZE_MAX;
-    /* The first trial may follow other work with no sync between. */
-    if (end - first > LONGEST_TRIAL && is_candidate(scene, end - 1) &&
-        waits_for_event(scene, end)) {
+    const size_t timed = first_timed(scene, first, end);
+    if (timed > first)
         close_burst(self, own);
-        first = end - 1;
-    }
+    first = timed;
     for (size_t task = first; end - first <= LONGEST_TRIAL && task < end; task++)
         chief = is_candidate(scene, task) &&
                         (chief == SIZE_MAX || tkn_task_ns(scene, task) > tkn_task_ns(scene, chief))
@@ -90,6 +101,7 @@ static tkn_status take_part(search *self, size_t first, size_t end, burst *own)
     own->first = own->trials++ ? own->first : first;
     own->end = end;
     own->fresh += id >= known;
+    own->products += tkn_task_meaning(scene, chief)->family == TKN_FAMILY_PRODUCT;
     own->by_events |= waits_for_event(scene, end);
     return TKN_OK;
 }
@@ -99,7 +111,7 @@ static tkn_status scan(search *self)
     const tkn_scene *scene = self->scene;
     burst own = {0};
     tkn_status status = TKN_OK;
-    self->bursts = self->trials = 0;
+
     for (size_t first = 0, end = 1; status == TKN_OK && end <= scene->end; end++) {
         if (end < scene->tasks.count && !(scene->tasks.items[end].flags & TKN_TASK_SYNCED))
             continue;
@@ -108,19 +120,16 @@ static tkn_status scan(search *self)
     }
     close_burst(self, &own);
     tkn_keys_free(&self->seen);
-    self->seen = (tkn_keys){0};
+
     return status;
 }
 
 static tkn_status find(tkn_finding *self)
 {
-    search all = {.scene = self->scene};
+    search all = {self, self->scene};
     TKN_TRY(scan(&all));
-    if (all.bursts < FEWEST_BURSTS)
-        return TKN_OK;
-    all.finding = self;
-    TKN_TRY(scan(&all));
-    if (all.bursts < FEWEST_BURSTS)
+    if (all.bursts == 0 ||
+        (all.bursts < FEWEST_BURSTS && !tkn_scene_recurs(self->scene, all.bursts)))
         return TKN_OK;
     tkn_text_addf(&self->evidence,
                   "An autotuner keeps trying kernels, waiting for each: bursts of about %zu "

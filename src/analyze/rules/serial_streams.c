@@ -128,6 +128,7 @@ static tkn_status find(tkn_finding *self)
             (why != FULL || task + 1 == all.examples[why]))
             tkn_claim_task(self, task, saved * (double)scene->tasks.items[task].own_ns);
     }
+    self->variant = (int)why;
     self->stands = why == FULL || others_ns > 0.2 * (double)tkn_scene_program_ns(scene);
     self->unpredictable = why == FULL || all.unshaped;
     tkn_finding_point_at(self, scene->start_ns[all.examples[why] - 1],
@@ -141,11 +142,7 @@ static void apply(const tkn_finding *finding, tkn_change *change)
     const tkn_scene *scene = finding->scene;
     for (size_t task = scene->first; task < scene->end; task++)
         change->task_flags[task] |= TKN_CHANGE_UNORDERED;
-    /* The syncs go if they are the reason, which is when the gaps after them were claimed. */
-    bool synced = false;
-    TKN_EACH_STEADY_PIECE(piece, scene)
-    synced |= piece->claim == finding->claim;
-    for (size_t i = scene->first_move; synced && i < scene->end_move; i++)
+    for (size_t i = scene->first_move; finding->variant == SYNC && i < scene->end_move; i++)
         if (scene->moves.items[i].api == TKN_API_SYNC)
             tkn_change_drop_call(change, i);
 }

@@ -2,14 +2,6 @@
 
 #define SHORTEST_NS (20 * TKN_US) /* a shorter kernel has too little work to spread */
 
-/* Where the trace does not name the card: any has at least this many multiprocessors. */
-enum { FEWEST_SMS = 16 };
-
-static double share_of(const tkn_scene *scene, size_t task)
-{
-    return tkn_task_blocks(scene, task) / (scene->sms ? scene->sms : FEWEST_SMS);
-}
-
 static tkn_status find(tkn_finding *self)
 {
     const tkn_scene *scene = self->scene;
@@ -17,10 +9,11 @@ static tkn_status find(tkn_finding *self)
     for (size_t task = scene->first; task < scene->end; task++) {
         const tkn_task *own = &scene->tasks.items[task];
         if (own->cause != TKN_CAUSE_COMPUTE || own->claim || own->flags & TKN_TASK_SHARED ||
-            tkn_task_ns(scene, task) < SHORTEST_NS || share_of(scene, task) == 0 ||
-            share_of(scene, task) > 1.0 / 3)
+            tkn_task_ns(scene, task) < SHORTEST_NS || tkn_task_fill(scene, task) == 0 ||
+            tkn_task_fill(scene, task) > 1.0 / 3)
             continue;
-        tkn_claim_task(self, task, (1 - share_of(scene, task)) * (double)tkn_task_ns(scene, task));
+        tkn_claim_task(self, task,
+                       (1 - tkn_task_fill(scene, task)) * (double)tkn_task_ns(scene, task));
         worst = count++ == 0 || tkn_task_ns(scene, task) > tkn_task_ns(scene, worst) ? task : worst;
     }
     if (count == 0)
@@ -45,7 +38,7 @@ static void apply(const tkn_finding *finding, tkn_change *change)
     for (size_t task = finding->scene->first; task < finding->scene->end; task++)
         if (finding->scene->tasks.items[task].claim == finding->claim)
             change->task_ns[task] =
-                fixed_ns + (change->task_ns[task] - fixed_ns) * share_of(finding->scene, task);
+                fixed_ns + (change->task_ns[task] - fixed_ns) * tkn_task_fill(finding->scene, task);
 }
 
 const tkn_rule tkn_rule_small_grid = {"small-grid", 2 * TKN_BUSY_SHARE, find, apply};

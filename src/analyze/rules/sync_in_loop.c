@@ -49,11 +49,7 @@ static tkn_status find(tkn_finding *self)
 
 static void apply(const tkn_finding *finding, tkn_change *change)
 {
-    const tkn_scene *scene = finding->scene;
-    for (size_t i = scene->first_move; i < scene->end_move; i++)
-        if (scene->moves.items[i].flags & TKN_MOVE_DRAINS &&
-            scene->moves.items[i].api != TKN_API_ALLOC)
-            tkn_change_drop_sync(change, i);
+    tkn_change_drop_syncs(change);
 }
 
 const tkn_rule tkn_rule_sync_in_loop = {"sync-in-loop", TKN_IDLE_SHARE, find, apply};

@@ -43,8 +43,8 @@ static void find_loops(tkn_finding *self)
         end = tkn_rule_run_end(scene, first, true, goes_with);
         if (end - first < shortest)
             continue;
-        const double share = scene->sms ? tkn_task_blocks(scene, first) / scene->sms : 0;
-        self->unpredictable |= share == 0;
+        const double share = tkn_task_fill(scene, first);
+        self->unpredictable |= share == 0 || scene->sms == 0;
         for (size_t task = first + 1; task < end; task++) {
             tkn_claim_task(self, task,
                            share > 0 ? (1 - share) * (double)tkn_task_ns(scene, task) : 0);
@@ -68,7 +68,7 @@ static void find_loops(tkn_finding *self)
 static size_t count_arrays(const tkn_scene *scene, size_t product)
 {
     size_t count = 0;
-    for (size_t task = product; task-- > scene->first && count < 3; count++) {
+    for (size_t task = product; task-- > 0 && count < 3; count++) {
         const uint64_t bytes = tkn_task_shape(scene, task)->bytes;
         if (!tkn_task_copies(scene, task, "HtoD") || bytes % sizeof(uint64_t) != 0 ||
             bytes < 2 * sizeof(uint64_t) || bytes > 1 << 20 ||
@@ -88,7 +88,9 @@ static void find_pointers(tkn_finding *self)
     const unsigned causes =
         TKN_CAUSE_BIT(SYNCS) | TKN_CAUSE_BIT(COPIES) | TKN_CAUSE_BIT(ALLOCATIONS);
     size_t count = 0, example = 0;
-    for (size_t product = scene->first; product < scene->end; product++) {
+    /* A step may be cut between the uploads and their product. */
+    for (size_t product = scene->first; product <= scene->end && product < scene->tasks.count;
+         product++) {
         const size_t arrays = is_product(scene, product) ? count_arrays(scene, product) : 0;
         for (size_t task = product - arrays; task < product; task++) {
             tkn_claim_task(self, task, (double)tkn_task_ns(scene, task));
@@ -98,7 +100,7 @@ static void find_pointers(tkn_finding *self)
         }
         count += arrays > 0;
     }
-    if (count < 3)
+    if (count == 0 || !tkn_scene_recurs(scene, count))
         return;
     tkn_text_addf(
         &self->evidence,

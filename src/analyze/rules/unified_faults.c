@@ -15,10 +15,9 @@ static double *measure_stalls(const tkn_scene *scene)
             strcmp(tkn_trace_name(scene->trace, counters->name[row]), TKN_COUNTER_GPU_FAULT_NS) !=
                 0)
             continue;
-        started =
-            tkn_rows_below(scene->by_start, scene->start_ns, counters->time_ns[row] + 1, started);
-        if (started > 0 &&
-            scene->end_ns[scene->by_start.items[started - 1]] >= counters->time_ns[row])
+        const int64_t time_ns = counters->time_ns[row] + scene->skew_ns;
+        started = tkn_rows_below(scene->by_start, scene->start_ns, time_ns + 1, started);
+        if (started > 0 && scene->end_ns[scene->by_start.items[started - 1]] >= time_ns)
             stalls_ns[scene->by_start.items[started - 1]] += (double)counters->change[row];
     }
     for (size_t task = scene->first; stalls_ns && task < scene->end; task++) {

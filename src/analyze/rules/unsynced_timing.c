@@ -1,11 +1,12 @@
 /* Any range may end before its GPU work does, and rightly. It is a fault only in one that is there
  * to time that work, which only its name can tell. It loses no time: it gives a wrong one. */
+#include <ctype.h>
 #include <string.h>
 
 #include "analyze/rules/rules.h"
 
-static const char timing_words[] =
-    "timed|timer|timing|timeit|bench|measur|latency|elapsed|stopwatch|fps|throughput";
+static const char timing_words[] = " timed timer timing timeit bench benchmark benchmarking "
+                                   "measure measured latency elapsed stopwatch fps throughput ";
 
 typedef struct tally {
     uint32_t name;
@@ -13,12 +14,25 @@ typedef struct tally {
     double host_ns, true_ns;
 } tally;
 
+/* By whole words, since layers have names such as time_mixing. "time" counts only as the last. */
 static bool is_timed(const char *name)
 {
-    const size_t length = strlen(name);
-    const bool ends_in_time = length >= 4 && strcasecmp(name + length - 4, "time") == 0 &&
-                              !tkn_mentions(name, "runtime|lifetime");
-    return ends_in_time || strncasecmp(name, "time", 4) == 0 || tkn_mentions(name, timing_words);
+    char word[16] = " ";
+    bool last_is_time = false;
+    for (size_t length = 1;; name++) {
+        const unsigned char c = (unsigned char)*name;
+        if (length > 1 && (!isalpha(c) || (isupper(c) && islower((unsigned char)name[-1])))) {
+            memcpy(word + length, " ", 2);
+            if (strstr(timing_words, word))
+                return true;
+            last_is_time = strcmp(word, " time ") == 0;
+            length = 1;
+        }
+        if (!c)
+            return last_is_time;
+        if (isalpha(c) && length + 2 < sizeof word)
+            word[length++] = (char)tolower(c);
+    }
 }
 
 static size_t moves_before(const tkn_scene *scene, int64_t time_ns)
@@ -46,7 +60,9 @@ static void weigh(tkn_finding *self, size_t row, tally *own)
     const tkn_span_table *ranges = &scene->trace->ranges;
     const size_t first = tasks_before(scene, ranges->start_ns[row]),
                  end = tasks_before(scene, ranges->end_ns[row]);
-    if (first == end)
+    /* An event after the last launch times the work rightly, without any wait. */
+    const size_t next = moves_before(scene, ranges->end_ns[row]);
+    if (first == end || next == 0 || scene->moves.items[next - 1].api == TKN_API_EVENT)
         return;
     /* What the work took, without any wait for earlier work. */
     const int64_t host_ns = ranges->end_ns[row] - ranges->start_ns[row],
@@ -74,10 +90,7 @@ static tkn_status find(tkn_finding *self)
             trace->ranges.flags[row] & TKN_SPAN_OPEN)
             continue;
         const char *name = tkn_trace_name(trace, trace->ranges.name[row]);
-        *verdict = *verdict != UNSEEN ? *verdict
-                   : is_timed(name) && !strstr(name, "timestep") && !strstr(name, "time_embed")
-                       ? TIMED
-                       : OTHER;
+        *verdict = *verdict != UNSEEN ? *verdict : is_timed(name) ? TIMED : OTHER;
         const char *chosen = tkn_trace_name(trace, all.name);
         if (*verdict == TIMED &&
             (all.count == 0 || strncmp(name, chosen, strcspn(chosen, "0123456789")) == 0))
@@ -88,12 +101,12 @@ static tkn_status find(tkn_finding *self)
         return TKN_OK;
     self->stands = true;
     tkn_text_add(&self->where, tkn_trace_name(trace, all.name));
-    tkn_text_addf(&self->evidence,
-                  "This range ends before its GPU work does, %s. A clock round it reads %s for "
-                  "work that takes %s.",
-                  tkn_scene_rate(self->scene, all.count).text,
-                  tkn_label_time(all.host_ns / (double)all.count).text,
-                  tkn_label_time(all.true_ns / (double)all.count).text);
+    tkn_text_addf(
+        &self->evidence,
+        "This range ends before its GPU work does, %zu time%s. A clock round it reads %s for "
+        "work that takes %s.",
+        all.count, all.count == 1 ? "" : "s", tkn_label_time(all.host_ns / (double)all.count).text,
+        tkn_label_time(all.true_ns / (double)all.count).text);
     tkn_text_add(
         &self->fix,
         "Synchronize before reading the clock, at both ends, or time it with truekern.bench.");

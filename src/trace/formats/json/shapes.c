@@ -95,6 +95,8 @@ tkn_status tkn_json_transfer_shape(tkn_json_reader *reader, const tkn_fields *fi
             tkn_field(fields, TKN_F_MIGRATION).type == TKN_TOKEN_TRUE ? TKN_SHAPE_MIGRATION : 0,
     };
     read_bytes(tkn_field(fields, TKN_F_BYTES), &shape);
+    if (strstr(tkn_trace_name(reader->trace, event->name), "Unified Memory"))
+        shape.flags |= TKN_SHAPE_MIGRATION;
     /* "Memcpy HtoD (Pageable -> Device)" and "Memset (Device)". */
     const char *from = strchr(tkn_trace_name(reader->trace, event->name), '(');
     const char *to = from ? strstr(from, "-> ") : NULL;

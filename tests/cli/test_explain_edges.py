@@ -1,0 +1,181 @@
+"""Traces that are short, skewed or sparing with detail, and programs that only look faulty."""
+
+import pytest
+from simulation import CONV, GEMM, NORM, SOFTMAX, Simulation, elementwise, model
+from trace_events import work
+
+
+def loads(sim):
+    with sim.range("enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"):
+        sim.host(10_000)
+    model(sim)
+    sim.sync()
+
+
+def allocates(sim):
+    sim.call("cudaMalloc", 10_000)
+    model(sim)
+    sim.sync()
+
+
+@pytest.mark.parametrize("marked", [False, True])
+@pytest.mark.parametrize(("step", "rule"), [(loads, "host-gap"), (allocates, "alloc-in-loop")])
+def test_two_steps_show_a_fault(explain, step, rule, marked):
+    sim = Simulation().loop(step, 2, marked)
+    found = explain(sim)
+    assert (found["verdict"], found["findings"][0]["rule"]) == ("host-bound", rule)
+    assert found["step_ns"] == pytest.approx(sim.step_us * 1000, rel=0.001)
+
+
+def test_one_step_says_what_it_cannot_show(explain):
+    (warning,) = explain(Simulation(jitter=0).loop(loads, 1, marked=True))["warnings"]
+    assert "began 10.01 ms before its first GPU work" in warning
+
+
+@pytest.mark.parametrize("change", ["no-syncs", "no-syncs,kernels=100"])
+def test_a_few_steps_predict_what_many_do(explain, change):
+    def step(sim):
+        model(sim)
+        sim.item()
+        sim.host(800)
+
+    few, many = (
+        explain(Simulation(jitter=0).loop(step, count), options=f"--what-if {change}")["what_if"][0]
+        for count in (3, 300)
+    )
+    assert few["predicted_speedup"] == pytest.approx(many["predicted_speedup"], rel=0.02)
+
+
+def test_loading_weights_is_start_up(explain):
+    sim = Simulation()
+    for _ in range(100):
+        sim.call("cudaMalloc", 500)
+        sim.copy("HtoD", 16 << 20, pinned=False, blocking=True)
+    found = explain(sim.loop(model, 5))
+    assert (found["verdict"], found["steps"], found["findings"]) == ("gpu-bound", 4, [])
+
+
+def test_markers_that_overlap_a_little_are_still_apart(explain):
+    sim = Simulation().loop(model, 20, marked=True)
+    for event in sim.events:
+        event["dur"] += 10 * event["name"].startswith("ProfilerStep")
+    assert explain(sim)["steps"] == 19
+
+
+@pytest.mark.parametrize("skew", [-3000, -50, 50, 3000])
+def test_clocks_that_are_apart_change_nothing(explain, skew):
+    def step(sim):
+        for name in (GEMM, NORM, SOFTMAX):
+            sim.launch(name, 60, before=45)
+            sim.sync()
+
+    sim = Simulation(start=10_000).loop(step)
+    (true,) = explain(sim)["findings"]
+    for event in sim.events:
+        event["ts"] += skew * (event["cat"] == "kernel")
+    (found,) = explain(sim)["findings"]
+    assert (found["rule"], true["rule"]) == ("sync-in-loop", "sync-in-loop")
+    assert found["predicted_speedup"] == pytest.approx(true["predicted_speedup"], rel=0.03)
+
+
+def test_noise_does_not_split_one_gap_between_two_rules(explain):
+    def step(sim):
+        model(sim)
+        sim.sync()
+        sim.host(2380)
+
+    assert len(explain.rules(Simulation().loop(step, 60))) == 1
+
+
+def test_a_trace_that_names_no_card(explain, tmp_path):
+    def uploads(sim):
+        sim.copy("HtoD", 64 << 20, pinned=False)
+        model(sim)
+
+    def products(sim):
+        for _ in range(100):
+            sim.launch(GEMM, 12, blocks=2)
+        sim.launch(NORM, 5)
+
+    path = tmp_path / "no card.json"
+    pinned, batched = (
+        explain(f"'{Simulation().loop(step).write(path, card=False)}'")["findings"][0]
+        for step in (uploads, products)
+    )
+    # 8 GB/s becomes the 12 of the oldest link.
+    assert pinned["predicted_speedup"] == pytest.approx((8390 + 2520) / (5590 + 2520), rel=0.02)
+    assert (batched["rule"], batched["predicted_speedup"]) == ("unbatched", None)
+
+
+def timed(sim, name, **launch):
+    sim.call("cudaEventRecord", 1)
+    sim.launch(name, 1000, **launch)
+    sim.call("cudaEventRecord", 1)
+    sim.sync(7, "cudaEventSynchronize")
+
+
+def test_tuning_in_every_step_is_told_from_timing_each_layer(explain):
+    def tunes(sim):
+        for trial in range(6):
+            timed(sim, f"{CONV}_{trial}", blocks=500 + len(sim.steps))
+        sim.launch(CONV, 300)
+        sim.launch(GEMM, 500)
+
+    def times(sim):
+        for name in (CONV, GEMM, NORM, "conv_dgrad", "conv_wgrad"):
+            timed(sim, name)
+
+    assert explain.rules(Simulation().loop(tunes))[0] == "retuning"
+    assert explain.rules(Simulation().loop(times)) == []
+
+
+@pytest.mark.parametrize("name", ["time_mixing", "TimeDistributed", "measurement_update"])
+def test_a_layer_is_no_stopwatch(explain, name):
+    def step(sim):
+        with sim.range(name):
+            model(sim)
+
+    assert explain.rules(Simulation().loop(step)) == []
+
+
+def test_events_time_a_range_rightly(explain):
+    def step(sim):
+        with sim.range("benchmark"):
+            sim.call("cudaEventRecord", 1)
+            model(sim)
+            sim.call("cudaEventRecord", 1)
+        sim.sync(7, "cudaEventSynchronize")
+
+    assert explain.rules(Simulation().loop(step)) == []
+
+
+def test_migrations_beneath_a_kernel(explain):
+    def step(sim):
+        sim.launch(elementwise("Add"), 5000)
+        for page in range(100):
+            name, start = "[CUDA Unified Memory memcpy HtoD]", sim.free[7] - 4900 + 45 * page
+            sim.add(work(name, start, 30, 0, {"bytes": 65536}, "gpu_memcpy", stream=0))
+        sim.sync()
+
+    found = explain(Simulation(jitter=0).loop(step))
+    (finding,) = found["findings"]
+    assert (finding["rule"], finding["lost_ns"]) == ("unified-faults", found["steps"] * 4485_000)
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [("cudaMallocAsync", "ReleaseThreshold"), ("cuModuleLoadData", "Load or compile it once")],
+)
+def test_the_fix_fits_the_call(explain, call, words):
+    def step(sim):
+        sim.call(call, 5000)
+        model(sim)
+
+    assert words in explain(Simulation().loop(step))["findings"][0]["fix"]
+
+
+def test_kernels_too_short_even_for_a_graph(explain):
+    sim = Simulation().loop(lambda sim: sim.graph([(GEMM, 0.7), (NORM, 0.7)] * 100))
+    (finding,) = explain(sim)["findings"]
+    assert (finding["rule"], finding["predicted_speedup"]) == ("launch-bound", None)
+    assert "fuse them" in finding["fix"]

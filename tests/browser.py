@@ -5,6 +5,7 @@ import json
 import os
 import select
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,11 @@ class Browser:
         self.log = profile / "log.txt"
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
-                [*shell, *flags], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log
+                [*shell, *flags],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                start_new_session=True,
             )
         self.unread, self.count, self.loaded = b"", 0, False
         self.session: dict[str, str] = {}
@@ -43,11 +48,10 @@ class Browser:
             self.send(f"{domain}.enable")
 
     def close(self) -> None:
-        """It ends when its pipe does."""
-        try:
-            self.process.communicate(timeout=20)
-        finally:
-            self.process.kill()
+        """With its helpers, which can outlast it and keep its pipes open."""
+        os.killpg(self.process.pid, signal.SIGKILL)
+        with self.process:
+            pass
 
     def receive(self) -> Any:
         assert self.process.stdout

@@ -133,7 +133,8 @@ static tkn_status start(launcher *self)
                                   .output = self->launch->stdout_to_stderr ? STDERR_FILENO : 0,
                                   .has_witness = true};
     self->run->start_ns = tkn_clock_now_ns();
-    self->start_time = time(NULL);
+    /* Not time(), whose coarse clock can be behind that of a file just written. */
+    self->start_time = tkn_clock_read_ns(CLOCK_REALTIME) / TKN_SECOND;
 
     const tkn_status status = tkn_program_start(&self->program);
     self->program.variables = NULL;

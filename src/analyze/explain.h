@@ -6,6 +6,8 @@
 
 typedef enum tkn_serving { TKN_SERVING_GUESS, TKN_SERVING_YES, TKN_SERVING_NO } tkn_serving;
 
+static const char *const tkn_serving_words[] = {"guess", "yes", "no", NULL};
+
 typedef struct tkn_explain_opts {
     bool by_rank, by_device; /* these narrow the choice of the GPU that is explained */
     int64_t rank, device;

@@ -119,15 +119,6 @@ tkn_rows tkn_links_calls_within(const tkn_links *links, const tkn_span_table *sp
     return (tkn_rows){calls.items + first, end - first};
 }
 
-/* Of spans that open together, the longest is the outermost. */
-static tkn_status put_outer_first(tkn_rows together, const tkn_span_table *spans)
-{
-    tkn_rows_reverse(together);
-    TKN_TRY(tkn_rows_sort(together, spans->end_ns));
-    tkn_rows_reverse(together);
-    return TKN_OK;
-}
-
 /* The open spans are a stack, which takes the place of the rows already passed. One that ends
  * beneath a later one stays until it comes to the top. */
 static tkn_status sweep(const tkn_span_table *calls, tkn_rows call_rows,
@@ -139,8 +130,10 @@ static tkn_status sweep(const tkn_span_table *calls, tkn_rows call_rows,
         const int64_t time_ns = calls->start_ns[call_rows.items[i]];
         while (next < span_rows.count && spans->start_ns[span_rows.items[next]] <= time_ns) {
             const size_t ties = ties_at(span_rows, next, spans->start_ns);
+            /* Of spans that open together, the longest is the outermost. */
             if (ties > 1)
-                TKN_TRY(put_outer_first((tkn_rows){span_rows.items + next, ties}, spans));
+                TKN_TRY(
+                    tkn_rows_sort_falling((tkn_rows){span_rows.items + next, ties}, spans->end_ns));
             for (const size_t end = next + ties; next < end; next++)
                 if (spans->end_ns[span_rows.items[next]] > time_ns)
                     open[depth++] = span_rows.items[next];

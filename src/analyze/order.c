@@ -83,6 +83,14 @@ tkn_status tkn_rows_sort(tkn_rows rows, const int64_t *keys)
     return TKN_OK;
 }
 
+tkn_status tkn_rows_sort_falling(tkn_rows rows, const int64_t *keys)
+{
+    tkn_rows_reverse(rows);
+    TKN_TRY(tkn_rows_sort(rows, keys));
+    tkn_rows_reverse(rows);
+    return TKN_OK;
+}
+
 size_t tkn_rows_below(tkn_rows rows, const int64_t *keys, int64_t key, size_t hint)
 {
     size_t low = hint < rows.count ? hint : rows.count, high = low;

@@ -15,6 +15,9 @@ typedef struct tkn_rows {
 tkn_status tkn_rows_sort(tkn_rows rows, const int64_t *keys);
 void tkn_rows_reverse(tkn_rows rows);
 
+/* Likewise, from the largest key down. */
+tkn_status tkn_rows_sort_falling(tkn_rows rows, const int64_t *keys);
+
 /* How many of the sorted rows have a key below `key`. It is quickest when that is close to `hint`.
  */
 size_t tkn_rows_below(tkn_rows rows, const int64_t *keys, int64_t key, size_t hint);

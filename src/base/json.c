@@ -61,6 +61,12 @@ static void add_scalar(tkn_text *text, const json_t *value)
         tkn_text_add(text, json_is_true(value) ? "true" : "false");
 }
 
+const char *tkn_json_get_text(const json_t *object, const char *key)
+{
+    const char *string = tkn_json_get_string(object, key);
+    return string ? string : "";
+}
+
 void tkn_json_add_plain(tkn_text *text, const json_t *value)
 {
     add_scalar(text, value);

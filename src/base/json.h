@@ -20,6 +20,9 @@ json_t *tkn_json_stringv(const char *format, va_list arguments) TKN_PRINTF(1, 0)
 double tkn_json_get_number(const json_t *object, const char *key);
 const char *tkn_json_get_string(const json_t *object, const char *key);
 
+/* Likewise, but empty and never NULL. */
+const char *tkn_json_get_text(const json_t *object, const char *key);
+
 /* A string's own text, a number's digits, an array's items between commas; nothing for null. */
 void tkn_json_add_plain(tkn_text *text, const json_t *value);
 

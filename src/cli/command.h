@@ -66,6 +66,7 @@ int tkn_cli_fail(tkn_status status);
 
 /* Writes the text to a file, or to standard output for "-", and frees it. */
 tkn_status tkn_cli_write(const char *path, tkn_text *text);
+tkn_status tkn_cli_write_json(json_t *document, const char *path);
 
 /* The document as JSON where `json_path` asks for it, and rendered on standard output unless the
  * JSON is there. */

@@ -73,9 +73,6 @@ static int run(void *chosen, const tkn_words *words)
     return status == TKN_OK ? outcome : tkn_cli_fail(status);
 }
 
-/* In the order of tkn_serving. */
-static const char *const servers[] = {"guess", "yes", "no", NULL};
-
 static const tkn_option options[] = {
     {"top", TKN_OPTION_COUNT, offsetof(settings, top), "N", "rows of kernels; 0 is all"},
     {"rank", TKN_OPTION_COUNT, offsetof(settings, rank), "N", "compare this rank of each"},
@@ -83,7 +80,8 @@ static const tkn_option options[] = {
     {"whole", TKN_OPTION_FLAG, offsetof(settings, whole), NULL,
      "look for no steps, and keep the start-up in"},
     {"server", TKN_OPTION_CHOICE, offsetof(settings, server), "ANSWER",
-     "whether long waits between steps are for requests, and so left out", "guess", servers},
+     "whether long waits between steps are for requests, and so left out", "guess",
+     tkn_serving_words},
     TKN_JSON_OPTION(settings),
     {0},
 };

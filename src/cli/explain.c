@@ -93,9 +93,6 @@ static void add_help(tkn_text *out)
                       "\nA TRACE is anything that `truekern report` reads.\n");
 }
 
-/* In the order of tkn_serving. */
-static const char *const servers[] = {"guess", "yes", "no", NULL};
-
 #define AT(member) offsetof(settings, member)
 
 static const tkn_option options[] = {
@@ -109,7 +106,8 @@ static const tkn_option options[] = {
     {"whole", TKN_OPTION_FLAG, AT(opts.whole), NULL,
      "look for no steps, and set no start-up apart"},
     {"server", TKN_OPTION_CHOICE, AT(server), "ANSWER",
-     "whether long waits between steps are for requests, and so no loss", "guess", servers},
+     "whether long waits between steps are for requests, and so no loss", "guess",
+     tkn_serving_words},
     TKN_JSON_OPTION(settings),
     {"html", TKN_OPTION_OUTPUT, AT(html), "FILE", "write a page with the findings on a timeline"},
     {0},

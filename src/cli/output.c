@@ -20,14 +20,19 @@ tkn_status tkn_cli_write(const char *path, tkn_text *text)
     return status;
 }
 
+tkn_status tkn_cli_write_json(json_t *document, const char *path)
+{
+    tkn_text out = {0};
+    tkn_json_add_document(&out, json_incref(document));
+    return tkn_cli_write(path, &out);
+}
+
 tkn_status tkn_cli_show(json_t *document, const char *json_path,
                         void (*render)(const json_t *document, tkn_text *out))
 {
     tkn_text out = {0};
-    if (json_path) {
-        tkn_json_add_document(&out, json_incref(document));
-        TKN_TRY(tkn_cli_write(json_path, &out));
-    }
+    if (json_path)
+        TKN_TRY(tkn_cli_write_json(document, json_path));
     if (json_path && strcmp(json_path, "-") == 0)
         return TKN_OK;
     render(document, &out);

@@ -119,13 +119,6 @@ int tkn_cli_export(const tkn_export *exports, const void *settings, const void *
     return outcome;
 }
 
-tkn_status tkn_cli_write_json(json_t *document, const char *path)
-{
-    tkn_text out = {0};
-    tkn_json_add_document(&out, json_incref(document));
-    return tkn_cli_write(path, &out);
-}
-
 size_t tkn_cli_width(FILE *stream)
 {
     const char *columns = getenv("COLUMNS");

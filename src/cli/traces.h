@@ -26,8 +26,6 @@ tkn_status tkn_cli_parse_window(const char *from, const char *to, tkn_filter *fi
 int tkn_cli_export(const tkn_export *exports, const void *settings, const void *made,
                    const tkn_export **shown);
 
-tkn_status tkn_cli_write_json(json_t *document, const char *path);
-
 /* The columns of the terminal behind a stream. */
 size_t tkn_cli_width(FILE *stream);
 

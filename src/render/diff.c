@@ -17,12 +17,6 @@ static double number(const json_t *row, const char *key)
     return tkn_json_get_number(row, key);
 }
 
-static const char *text_of(const json_t *row, const char *key)
-{
-    const char *text = tkn_json_get_string(row, key);
-    return text ? text : "";
-}
-
 static tkn_label time_of(const json_t *row, const char *key)
 {
     return tkn_label_time(number(row, key));
@@ -60,14 +54,14 @@ static void add_side(const json_t *side, const char *label, size_t width, tkn_te
 {
     tkn_text text = {0};
     const double steps = number(side, "steps");
-    tkn_text_add(&text, text_of(side, "file"));
-    if (*text_of(side, "device_name"))
-        tkn_text_join(&text, ", ", text_of(side, "device_name"));
+    tkn_text_add(&text, tkn_json_get_text(side, "file"));
+    if (*tkn_json_get_text(side, "device_name"))
+        tkn_text_join(&text, ", ", tkn_json_get_text(side, "device_name"));
     if (number(side, "gpus") > 1 && number(side, "rank") >= 0)
         tkn_text_addf(&text, ", rank %.0f", number(side, "rank"));
     if (number(side, "gpus") > 1)
         tkn_text_addf(&text, ", GPU %.0f", number(side, "device"));
-    tkn_text_join(&text, ": ", text_of(side, "verdict"));
+    tkn_text_join(&text, ": ", tkn_json_get_text(side, "verdict"));
     if (steps > 0)
         tkn_text_addf(&text, ", %.0f step%s", steps, steps == 1 ? "" : "s");
     if (number(side, "span_ns") > 0)
@@ -79,7 +73,7 @@ static void add_side(const json_t *side, const char *label, size_t width, tkn_te
 static void add_change(const json_t *document, size_t width, tkn_text *out)
 {
     const double speedup = number(document, "speedup");
-    const char *verdict = text_of(document, "verdict");
+    const char *verdict = tkn_json_get_text(document, "verdict");
     tkn_text text = {0};
     if (isnan(speedup)) {
         tkn_text_add(&text, "unknown");
@@ -90,18 +84,19 @@ static void add_change(const json_t *document, size_t width, tkn_text *out)
             tkn_text_addf(&text, "%.2f× %s", fmax(speedup, 1 / speedup), verdict);
         tkn_text_addf(&text, ": from %s to %s%s", time_of(document, "before_ns").text,
                       time_of(document, "after_ns").text,
-                      strcmp(text_of(document, "unit"), "step") == 0 ? " a step" : "");
+                      strcmp(tkn_json_get_text(document, "unit"), "step") == 0 ? " a step" : "");
         if (json_is_true(json_object_get(document, "work_in_doubt")))
             tkn_text_add(&text, ", but the steps may not do the same work");
     }
     add_item(out, "Change", &text, width);
-    tkn_render_item_within(out, "In words", text_of(document, "summary"), width);
+    tkn_render_item_within(out, "In words", tkn_json_get_text(document, "summary"), width);
     const json_t *finding = json_object_get(document, "finding");
     if (!json_is_object(finding))
         return;
-    tkn_text_addf(&text, "%s, %s", text_of(finding, "rule"), text_of(finding, "side"));
-    if (*text_of(finding, "where"))
-        tkn_text_join(&text, ": ", text_of(finding, "where"));
+    tkn_text_addf(&text, "%s, %s", tkn_json_get_text(finding, "rule"),
+                  tkn_json_get_text(finding, "side"));
+    if (*tkn_json_get_text(finding, "where"))
+        tkn_text_join(&text, ": ", tkn_json_get_text(finding, "where"));
     add_item(out, "Finding", &text, width);
 }
 
@@ -130,15 +125,16 @@ static void add_parts(const json_t *document, tkn_text *out)
     size_t i;
     if (!has_any(document))
         return;
-    tkn_table_column(&table, strcmp(text_of(document, "unit"), "step") == 0 ? "a step" : "the span",
-                     false);
+    tkn_table_column(
+        &table, strcmp(tkn_json_get_text(document, "unit"), "step") == 0 ? "a step" : "the span",
+        false);
     tkn_table_column(&table, "before", true);
     tkn_table_column(&table, "after", true);
     tkn_table_column(&table, "change", true);
     tkn_table_column(&table, "calls", true);
     json_array_foreach (json_object_get(document, "parts"), i, row)
         if (has_any(row))
-            add_part(&table, text_of(row, "name"), row);
+            add_part(&table, tkn_json_get_text(row, "name"), row);
     add_part(&table, "in all", document);
     tkn_text_add(out, "\n");
     tkn_table_finish(&table, TKN_STYLE_TEXT, out);
@@ -153,13 +149,13 @@ static void add_kernel_rows(const json_t *const *rows, size_t count, size_t widt
     tkn_table table = {.failed = !names || !shorts};
     count = table.failed ? 0 : count;
     for (size_t i = 0; i < count; i++)
-        names[i] = text_of(rows[i], "name");
+        names[i] = tkn_json_get_text(rows[i], "name");
     tkn_names_shorten(names, count, width > used + LEAST_NAME ? width - used : LEAST_NAME, shorts);
     static const char *const headings[] = {"", "change", "calls", "mean before", "after", "name"};
     for (size_t i = 0; i < TKN_COUNT(headings); i++)
         tkn_table_column(&table, headings[i], i > 0 && i + 1 < TKN_COUNT(headings));
     for (size_t i = 0; i < count; i++) {
-        tkn_table_cell(&table, "%s", text_of(rows[i], "status"));
+        tkn_table_cell(&table, "%s", tkn_json_get_text(rows[i], "status"));
         tkn_table_cell(&table, "%s", change_of(rows[i]).text);
         add_calls(&table, rows[i]);
         tkn_table_cell(&table, "%s", roomy ? time_of(rows[i], "before_mean_ns").text : "-");
@@ -179,7 +175,7 @@ static void add_kernels(const json_t *document, size_t top, size_t width, tkn_te
     TKN_VEC(const json_t *) rows = {0};
     size_t i;
     json_array_foreach (all, i, row)
-        if (strcmp(text_of(row, "status"), "same") != 0)
+        if (strcmp(tkn_json_get_text(row, "status"), "same") != 0)
             out->failed |= TKN_VEC_PUSH(&rows, row) != TKN_OK;
     if (rows.count > 0) {
         tkn_text_addf(out, "\nGPU activities that differ: %zu of %zu\n", rows.count,
@@ -199,8 +195,9 @@ static void add_closing(const json_t *document, size_t width, tkn_text *out)
     json_array_foreach (json_object_get(document, "set_apart"), i, row)
         if (has_any(row))
             tkn_text_addf(&apart, "%s%s, %s before and %s after", apart.length ? "; " : "",
-                          strcmp(text_of(row, "name"), "profiler") == 0 ? "the profiler's own time"
-                                                                        : "waiting for requests",
+                          strcmp(tkn_json_get_text(row, "name"), "profiler") == 0
+                              ? "the profiler's own time"
+                              : "waiting for requests",
                           time_of(row, "before_ns").text, time_of(row, "after_ns").text);
     if (apart.length || json_array_size(warnings))
         tkn_text_add(out, "\n");

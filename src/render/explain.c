@@ -22,12 +22,6 @@ static double number(const json_t *object, const char *key)
     return tkn_json_get_number(object, key);
 }
 
-static const char *text(const json_t *object, const char *key)
-{
-    const char *string = tkn_json_get_string(object, key);
-    return string ? string : "";
-}
-
 /* Ends the line in hand as an item, unless it is empty. */
 static void finish(page *self, const char *label)
 {
@@ -51,20 +45,22 @@ static void add_subject(page *self)
     const json_t *devices = json_object_get(self->document, "devices");
     const size_t count = json_array_size(devices);
     add_gpu(&self->line, self->document, count > 1);
-    if (*text(self->document, "device_name"))
-        tkn_text_addf(&self->line, ", %s", text(self->document, "device_name"));
+    if (*tkn_json_get_text(self->document, "device_name"))
+        tkn_text_addf(&self->line, ", %s", tkn_json_get_text(self->document, "device_name"));
     size_t alike = 0;
     for (size_t i = 0; i < count; i++)
-        alike += strcmp(text(json_array_get(devices, i), "verdict"),
-                        text(self->document, "verdict")) == 0;
+        alike += strcmp(tkn_json_get_text(json_array_get(devices, i), "verdict"),
+                        tkn_json_get_text(self->document, "verdict")) == 0;
     if (count > 1)
         tkn_text_addf(&self->line, ". Of %zu GPUs, %zu %s %s; --rank and --device choose another.",
-                      count, alike, alike == 1 ? "is" : "are", text(self->document, "verdict"));
+                      count, alike, alike == 1 ? "is" : "are",
+                      tkn_json_get_text(self->document, "verdict"));
     finish(self, "Subject");
     for (size_t i = 0; self->view->all && count > 1 && i < count; i++) {
         const json_t *gpu = json_array_get(devices, i);
         add_gpu(&self->line, gpu, true);
-        tkn_text_addf(&self->line, ": %s, computing for %s of %s", text(gpu, "verdict"),
+        tkn_text_addf(&self->line, ": %s, computing for %s of %s",
+                      tkn_json_get_text(gpu, "verdict"),
                       tkn_label_time(number(json_object_get(gpu, "breakdown"), "compute")).text,
                       tkn_label_time(number(gpu, "span_ns")).text);
         finish(self, " ");
@@ -86,14 +82,15 @@ static void add_steps(page *self)
             tkn_text_addf(&self->line, "of %s",
                           tkn_label_time(number(self->document, "step_ns")).text);
         else
-            tkn_text_add(&self->line, text(kind, "name"));
+            tkn_text_add(&self->line, tkn_json_get_text(kind, "name"));
         if (count > 1 || number(kind, "steps") > 1)
             tkn_text_addf(&self->line, " (p50 %s, p99 %s)",
                           tkn_label_time(number(kind, "p50_ns")).text,
                           tkn_label_time(number(kind, "p99_ns")).text);
     }
     if (count > 0)
-        tkn_text_addf(&self->line, ", told by their %s", text(self->document, "steps_found_by"));
+        tkn_text_addf(&self->line, ", told by their %s",
+                      tkn_json_get_text(self->document, "steps_found_by"));
     finish(self, "Steps");
     const double startup_ns = number(startup, "total_ns");
     if (startup_ns < number(self->document, "span_ns") / 20)
@@ -148,17 +145,18 @@ static void add_kernels(page *self)
         const double share = number(json_array_get(families, i), "total_ns") / all_ns;
         if (share >= 0.01)
             tkn_text_addf(&self->line, "%s%s %s", i ? ", " : "",
-                          text(json_array_get(families, i), "name"), tkn_label_percent(share).text);
+                          tkn_json_get_text(json_array_get(families, i), "name"),
+                          tkn_label_percent(share).text);
     }
     finish(self, "Families");
     const json_t *activities = json_object_get(self->document, "activities");
     for (size_t i = 0; i < json_array_size(activities); i++) {
         const json_t *top = json_array_get(activities, i);
-        if (strcmp(text(top, "kind"), "kernel") != 0 ||
-            strcmp(text(top, "family"), "communication") == 0)
+        if (strcmp(tkn_json_get_text(top, "kind"), "kernel") != 0 ||
+            strcmp(tkn_json_get_text(top, "family"), "communication") == 0)
             continue;
         tkn_text name = {0};
-        tkn_names_shorten((const char *const[]){text(top, "name")}, 1,
+        tkn_names_shorten((const char *const[]){tkn_json_get_text(top, "name")}, 1,
                           self->view->width - LABEL_COLUMNS - 8, &name);
         tkn_text_addf(&self->line, "%s: %s",
                       tkn_label_percent(number(top, "total_ns") / all_ns).text,
@@ -168,8 +166,9 @@ static void add_kernels(page *self)
         break;
     }
     /* On one line, so that it can be pasted. */
-    if (*text(self->document, "ncu"))
-        tkn_render_item_within(self->out, "Look inside", text(self->document, "ncu"), SIZE_MAX / 2);
+    if (*tkn_json_get_text(self->document, "ncu"))
+        tkn_render_item_within(self->out, "Look inside", tkn_json_get_text(self->document, "ncu"),
+                               SIZE_MAX / 2);
 }
 
 static void add_gain(tkn_text *line, double speedup)
@@ -181,7 +180,7 @@ static void add_finding(page *self, size_t index, const json_t *finding)
 {
     const double lost_ns = number(finding, "lost_ns"), steps = number(self->document, "steps"),
                  speedup = number(finding, "predicted_speedup");
-    tkn_text_addf(self->out, "\n%zu. %s", index + 1, text(finding, "rule"));
+    tkn_text_addf(self->out, "\n%zu. %s", index + 1, tkn_json_get_text(finding, "rule"));
     if (number(finding, "startup_ns") > 0)
         tkn_text_addf(self->out, ": %s, once",
                       tkn_label_time(number(finding, "startup_ns") + lost_ns).text);
@@ -198,12 +197,12 @@ static void add_finding(page *self, size_t index, const json_t *finding)
         tkn_text_add(self->out, "; fixing only this gains nothing");
     }
     tkn_text_add(self->out, "\n");
-    tkn_name_add_path(&self->line, text(finding, "where"),
+    tkn_name_add_path(&self->line, tkn_json_get_text(finding, "where"),
                       (self->view->all ? 10 : 2) * (self->view->width - LABEL_COLUMNS) - 20);
     finish(self, "   where");
-    tkn_text_add(&self->line, text(finding, "evidence"));
+    tkn_text_add(&self->line, tkn_json_get_text(finding, "evidence"));
     finish(self, "   why");
-    tkn_text_add(&self->line, text(finding, "fix"));
+    tkn_text_add(&self->line, tkn_json_get_text(finding, "fix"));
     finish(self, "   fix");
 }
 
@@ -217,7 +216,7 @@ static void add_findings(page *self, size_t most)
         return;
     for (size_t i = most; i < count; i++) {
         const json_t *finding = json_array_get(findings, i);
-        tkn_text_join(&self->line, ", ", text(finding, "rule"));
+        tkn_text_join(&self->line, ", ", tkn_json_get_text(finding, "rule"));
         if (number(finding, "lost_ns") > 0)
             tkn_text_addf(&self->line, " %s",
                           tkn_label_percent(number(finding, "lost_ns") / self->program_ns).text);
@@ -234,7 +233,7 @@ static void add_what_ifs(page *self)
     for (size_t i = 0; i < json_array_size(answers); i++) {
         const double speedup = number(json_array_get(answers, i), "predicted_speedup"),
                      step_ns = number(self->document, "step_ns");
-        tkn_text_addf(&self->line, "%s: ", text(json_array_get(answers, i), "change"));
+        tkn_text_addf(&self->line, "%s: ", tkn_json_get_text(json_array_get(answers, i), "change"));
         if (isnan(speedup)) {
             tkn_text_add(&self->line, "this trace cannot tell");
         } else {
@@ -264,9 +263,10 @@ void tkn_render_explanation(const json_t *document, const tkn_explain_view *view
                  .program_ns = number(document, "span_ns") - number(parts, "profiler") -
                                number(parts, "requests")};
     const bool works = !isnan(self.program_ns),
-               healthy = strcmp(text(document, "verdict"), "gpu-bound") == 0;
+               healthy = strcmp(tkn_json_get_text(document, "verdict"), "gpu-bound") == 0;
     if (!view->cautions_only) {
-        tkn_text_addf(&self.line, "%s. %s", text(document, "verdict"), text(document, "summary"));
+        tkn_text_addf(&self.line, "%s. %s", tkn_json_get_text(document, "verdict"),
+                      tkn_json_get_text(document, "summary"));
         finish(&self, "Verdict");
     }
     if (works && !view->cautions_only) {

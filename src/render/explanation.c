@@ -50,12 +50,6 @@ static tkn_status read_opts(const tkn_explanation_opts *opts, asking *self, char
     return self->html ? tkn_file_check_writable(self->html) : TKN_OK;
 }
 
-static tkn_status fill_page(const void *context, FILE *file)
-{
-    const asking *self = context;
-    return tkn_write_html(self->trace, self->summary, self->document, file);
-}
-
 static tkn_status answer(asking *self, char **explanation)
 {
     TKN_TRY(tkn_trace_explain(self->trace, &self->opts, &self->document));
@@ -65,7 +59,7 @@ static tkn_status answer(asking *self, char **explanation)
                 return TKN_FAIL(TKN_ERROR_INPUT, "the page would overwrite the trace %s",
                                 self->html);
         TKN_TRY(tkn_trace_summarize(self->trace, (tkn_summary_opts){0}, &self->summary));
-        TKN_TRY(tkn_file_stream(self->html, fill_page, self));
+        TKN_TRY(tkn_save_html(self->trace, self->summary, self->document, self->html));
     }
     tkn_text out = {0};
     tkn_json_add_document(&out, json_incref(self->document));

@@ -161,6 +161,11 @@ const tkn_traced_card *tkn_trace_find_card(const tkn_trace *trace, uint16_t proc
 /* Adds a warning, unless the trace has the very same. */
 tkn_status tkn_trace_warn(tkn_trace *trace, const char *format, ...) TKN_PRINTF(2, 3);
 
+static inline bool tkn_shape_is_pageable(const tkn_shape *shape)
+{
+    return shape->from == TKN_STORAGE_PAGEABLE || shape->to == TKN_STORAGE_PAGEABLE;
+}
+
 /* Whether two times can be an event's. */
 static inline bool tkn_times_valid(int64_t start_ns, int64_t end_ns)
 {

@@ -1,8 +1,6 @@
 /* What each common fix does to a scene. */
 #include "analyze/explain/replay.h"
 
-static const double quick_call_ns = 5000;
-
 static void shorten(double *ns, double most_ns)
 {
     *ns = *ns < most_ns ? *ns : most_ns;
@@ -95,7 +93,7 @@ void tkn_change_pin(tkn_change *change, size_t task)
     if (move == TKN_NO_ROW)
         return;
     const bool uploads = shape->from == TKN_STORAGE_PAGEABLE;
-    shorten(&change->call_ns[move], quick_call_ns);
+    shorten(&change->call_ns[move], TKN_QUICK_CALL_NS);
     change->move_flags[move] |= uploads ? TKN_CHANGE_NO_WAIT : TKN_CHANGE_PROMPT;
     /* PyTorch follows each such copy with a sync, unless it is told non_blocking=True. */
     const tkn_move *next = move + 1 < scene->moves.count ? &scene->moves.items[move + 1] : NULL;

@@ -100,7 +100,7 @@ static bool holds_caller(const tkn_scene *scene, size_t index)
     if (!(move->flags & TKN_MOVE_LAUNCHES) || tkn_task_kind(scene, move->task) != TKN_ACTIVITY_COPY)
         return false;
     const tkn_shape *shape = tkn_task_shape(scene, move->task);
-    const bool staged = shape->from == TKN_STORAGE_PAGEABLE || shape->to == TKN_STORAGE_PAGEABLE;
+    const bool staged = tkn_shape_is_pageable(shape);
     if (!staged && (strstr(tkn_move_name(scene, index), "Async") ||
                     tkn_task_copies(scene, move->task, "DtoD")))
         return false;

@@ -101,8 +101,7 @@ static double *time_steps(const tkn_scene *scene)
     for (size_t step = 0; steps_ns && step < count; step++)
         steps_ns[step] = (double)(scene->edges_ns.items[step + 1] - scene->edges_ns.items[step]);
     size_t step = 0;
-    TKN_EACH_STEADY_PIECE(piece, scene)
-    {
+    TKN_EACH_STEADY_PIECE (piece, scene) {
         if (!steps_ns || count == 0 ||
             (piece->cause != TKN_CAUSE_PROFILER && piece->cause != TKN_CAUSE_REQUESTS))
             continue;
@@ -281,17 +280,22 @@ json_t *tkn_describe_work(const tkn_scene *scene)
     return NULL;
 }
 
+json_t *tkn_describe_speedup(double speedup)
+{
+    return isnan(speedup) ? json_null() : json_real(round(speedup * 1000) / 1000);
+}
+
 json_t *tkn_describe_finding(const tkn_finding *finding)
 {
     const tkn_scene *scene = finding->scene;
-    return json_pack(
-        "{ss so sI so so so so sI si si sI sI}", "rule", finding->rule->id, "rank",
-        count_or_null(finding->rank), "lost_ns", (json_int_t)finding->lost_ns, "predicted_speedup",
-        isnan(finding->speedup) ? json_null() : json_real(round(finding->speedup * 1000) / 1000),
-        "where", tkn_json_string(tkn_text_get(&finding->where)), "evidence",
-        tkn_json_string(tkn_text_get(&finding->evidence)), "fix",
-        tkn_json_string(tkn_text_get(&finding->fix)), "startup_ns", (json_int_t)finding->startup_ns,
-        "process", scene->process, "device", scene->device, "start_ns",
-        (json_int_t)tkn_scene_shown_ns(scene, finding->start_ns), "end_ns",
-        (json_int_t)tkn_scene_shown_ns(scene, finding->end_ns));
+    return json_pack("{ss so sI so so so so sI si si sI sI}", "rule", finding->rule->id, "rank",
+                     count_or_null(finding->rank), "lost_ns", (json_int_t)finding->lost_ns,
+                     "predicted_speedup", tkn_describe_speedup(finding->speedup), "where",
+                     tkn_json_string(tkn_text_get(&finding->where)), "evidence",
+                     tkn_json_string(tkn_text_get(&finding->evidence)), "fix",
+                     tkn_json_string(tkn_text_get(&finding->fix)), "startup_ns",
+                     (json_int_t)finding->startup_ns, "process", scene->process, "device",
+                     scene->device, "start_ns",
+                     (json_int_t)tkn_scene_shown_ns(scene, finding->start_ns), "end_ns",
+                     (json_int_t)tkn_scene_shown_ns(scene, finding->end_ns));
 }

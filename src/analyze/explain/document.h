@@ -13,4 +13,5 @@ json_t *tkn_describe_gpu(const tkn_scene *scene);
 /* The summary, the start-up, the kinds of step, and the work and calls of the steady span. */
 json_t *tkn_describe_work(const tkn_scene *scene);
 
+json_t *tkn_describe_speedup(double speedup);
 json_t *tkn_describe_finding(const tkn_finding *finding);

@@ -62,8 +62,7 @@ static void offer(naming *self, uint32_t index, const tkn_span_table *spans, siz
         spans->start_ns[row] < stretch->start_ns && spans->end_ns[row] > stretch->end_ns;
     if ((named && spans == &trace->functions) ||
         (doing != TKN_DOING_LOADER && (outgrows || length_ns / 2 > own_ns)) ||
-        strncmp(tkn_trace_name(trace, spans->name[row]), "ProfilerStep", strlen("ProfilerStep")) ==
-            0)
+        tkn_is_profiler_step(tkn_trace_name(trace, spans->name[row])))
         return;
     const int standing = (doing == TKN_DOING_PAUSE    ? 6
                           : doing == TKN_DOING_LOADER ? 4

@@ -12,7 +12,8 @@ typedef struct explaining {
     tkn_scene scene; /* the best so far */
     tkn_diagnosis findings;
     tkn_change change;
-    double base_ns; /* of a replay with no change; NaN when there are to be no predictions */
+    double base_ns;  /* of a replay with no change; NaN when there are to be no predictions */
+    double launched; /* the share of the steady tasks whose launch is in the trace */
     json_t *document, *devices, *warnings;
 } explaining;
 
@@ -110,15 +111,15 @@ static tkn_status check_replay(explaining *self)
             "there are no predictions, since this GPU's time depends on the process's other GPUs");
     tkn_change_reset(&self->change, false);
     const double error =
-        launched_share(scene) >= 0.5 ? tkn_change_replay(&self->change) / span_ns - 1 : NAN;
+        self->launched >= 0.5 ? tkn_change_replay(&self->change) / span_ns - 1 : NAN;
     TKN_TRY(added(json_object_set_new(self->document, "replay_error",
                                       isfinite(error) ? json_real(round(error * 1e5) / 1e5 + 0.0)
                                                       : json_null())));
-    if (launched_share(scene) < 0.5)
+    if (self->launched < 0.5)
         return WARN(self,
                     "%s of the GPU work has no launch call in the trace, so its gaps have no known "
                     "cause and there are no predictions",
-                    tkn_label_percent(1 - launched_share(scene)).text);
+                    tkn_label_percent(1 - self->launched).text);
     if (fabs(error) > largest_replay_error)
         return WARN(self,
                     "there are no predictions: a replay misses the recorded time by %s, so the GPU "
@@ -168,7 +169,7 @@ static tkn_status add_what_ifs(explaining *self)
         }
         TKN_TRY(added(json_array_append_new(
             table, json_pack("{so so}", "change", tkn_json_string(*question), "predicted_speedup",
-                             isnan(gain) ? json_null() : json_real(round(gain * 1000) / 1000)))));
+                             tkn_describe_speedup(gain)))));
     }
     return TKN_OK;
 }
@@ -177,12 +178,8 @@ static tkn_status add_cautions(explaining *self)
 {
     const tkn_scene *scene = &self->scene;
     const tkn_trace *trace = scene->trace;
-    double apart_ns = 0, all_ns = 0;
-    for (size_t task = 0; task < scene->tasks.count; task++) {
-        all_ns += (double)tkn_task_ns(scene, task);
-        apart_ns +=
-            task < scene->first || task >= scene->end ? (double)tkn_task_ns(scene, task) : 0;
-    }
+    const double all_ns = tkn_tasks_ns(scene, 0, scene->tasks.count);
+    const double apart_ns = all_ns - tkn_tasks_ns(scene, scene->first, scene->end);
     if (apart_ns > 0.6 * all_ns)
         TKN_TRY(WARN(self,
                      "%s of the GPU's work lies outside the steady steps; --whole explains it all",
@@ -198,7 +195,7 @@ static tkn_status add_cautions(explaining *self)
                            "counted as a loss; --server no counts them"));
     const double unknown =
         (double)scene->breakdown[TKN_CAUSE_UNKNOWN] / (double)tkn_scene_program_ns(scene);
-    if (unknown > 0.1 && launched_share(scene) >= 0.5)
+    if (unknown > 0.1 && self->launched >= 0.5)
         TKN_TRY(WARN(self,
                      "for %s of the time the GPU left launched work waiting, for no cause that the "
                      "trace shows; another process may be using the card",
@@ -226,6 +223,7 @@ static tkn_status explain(explaining *self)
     TKN_TRY(added(json_object_update_new(self->document, tkn_describe_gpu(&self->scene))));
     TKN_TRY(added(json_object_update_new(self->document, tkn_describe_work(&self->scene))));
     TKN_TRY(tkn_diagnosis_make(&self->scene, &self->findings));
+    self->launched = launched_share(&self->scene);
     TKN_TRY(check_replay(self));
     TKN_TRY(add_findings(self));
     TKN_TRY(add_what_ifs(self));

@@ -57,8 +57,7 @@ size_t tkn_claim_calls(tkn_finding *self, tkn_cause cause, uint32_t *chief)
     size_t count = 0;
     int64_t lead_ns = 0;
     *chief = TKN_NO_ROW;
-    TKN_EACH_STEADY_PIECE(piece, scene)
-    {
+    TKN_EACH_STEADY_PIECE (piece, scene) {
         if (piece->cause != cause || piece->claim || piece->move == TKN_NO_ROW)
             continue;
         count += !moves[piece->move].claim;

@@ -190,7 +190,7 @@ static void offer(spot *own, const tkn_trace *trace, const tkn_span_table *spans
         return;
     const char *name = tkn_trace_name(trace, spans->name[row]);
     if (by == BY_FUNCTION ? !is_users_function(name)
-        : by == BY_RANGE  ? strncmp(name, "ProfilerStep", strlen("ProfilerStep")) == 0
+        : by == BY_RANGE  ? tkn_is_profiler_step(name)
                           : strncmp(name, "autograd::engine", strlen("autograd::engine")) == 0)
         return;
     own->names[by] = spans->name[row];

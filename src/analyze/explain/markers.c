@@ -18,7 +18,7 @@ typedef struct marking {
 /* Ranges whose names differ only in their numbers are one set. */
 static tkn_status find_set(marking *self, const char *name, uint32_t *set)
 {
-    *set = strncmp(name, "ProfilerStep", strlen("ProfilerStep")) == 0               ? PROFILERS
+    *set = tkn_is_profiler_step(name)                                               ? PROFILERS
            : tkn_mentions(name, "prefill|decode") && !tkn_mentions(name, "decoder") ? SERVERS
                                                                                     : NO_MARKER;
     if (*set != NO_MARKER || !tkn_mentions(name, "step|iter") ||

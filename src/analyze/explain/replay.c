@@ -3,8 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-static const double quick_call_ns = 5000; /* a call that waits for nothing */
-static const double node_gap_ns = 1000;   /* at most, between the nodes of a graph */
+static const double node_gap_ns = 1000; /* at most, between the nodes of a graph */
 
 tkn_status tkn_change_make(const tkn_scene *scene, tkn_change *change)
 {
@@ -45,7 +44,7 @@ static int64_t work_ns(const tkn_scene *scene, const tkn_move *move)
         return tkn_most(0, tkn_least(whole_ns, scene->start_ns[move->task] - move->start_ns));
     const int64_t after_ns =
         move->api == TKN_API_ALLOC ? move->end_ns - scene->end_ns[move->awaits] : 0;
-    return tkn_least(whole_ns, tkn_most(after_ns, (int64_t)quick_call_ns));
+    return tkn_least(whole_ns, tkn_most(after_ns, TKN_QUICK_CALL_NS));
 }
 
 void tkn_change_reset(tkn_change *change, bool bare)
@@ -149,7 +148,7 @@ static double wait_end_ns(const replaying *self, size_t index)
     const double rest_ns = move->flags & TKN_MOVE_BLOCKED
                                ? (double)(move->end_ns - self->scene->end_ns[move->awaits])
                                : self->change->call_ns[index];
-    return done_ns + (flags & TKN_CHANGE_PROMPT ? quick_call_ns : rest_ns);
+    return done_ns + (flags & TKN_CHANGE_PROMPT ? TKN_QUICK_CALL_NS : rest_ns);
 }
 
 static void run(replaying *self)
@@ -209,7 +208,7 @@ double tkn_change_replay(tkn_change *change)
             earlier_ns = last_ns;
             recorded_edge_ns = tkn_most(recorded_edge_ns, scene->end_ns[task]);
         } else if (!(change->task_flags[task] & TKN_CHANGE_GONE)) {
-            first_ns = -later(-first_ns, change->task_ns[task] - change->task_end_ns[task]);
+            first_ns = fmin(first_ns, change->task_end_ns[task] - change->task_ns[task]);
         }
     }
     const bool follows = scene->first > 0 && recorded_edge_ns == scene->from_ns;

@@ -6,6 +6,8 @@
 
 #include "analyze/explain/scene.h"
 
+#define TKN_QUICK_CALL_NS 5000 /* a call that waits for nothing */
+
 enum {
     TKN_CHANGE_GONE = 1 << 0,      /* a task */
     TKN_CHANGE_GRAPHED = 1 << 1,   /* a task: it follows the last as a graph's nodes do */

@@ -39,6 +39,14 @@ void tkn_scene_free(tkn_scene *scene)
     *scene = (tkn_scene){0};
 }
 
+double tkn_tasks_ns(const tkn_scene *self, size_t first, size_t end)
+{
+    double sum_ns = 0;
+    for (size_t task = first; task < end; task++)
+        sum_ns += (double)tkn_task_ns(self, task);
+    return sum_ns;
+}
+
 double tkn_task_blocks(const tkn_scene *self, size_t task)
 {
     const uint32_t *grid = tkn_task_shape(self, task)->grid;

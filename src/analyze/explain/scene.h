@@ -227,6 +227,9 @@ static inline bool tkn_scene_recurs(const tkn_scene *self, size_t count)
     return count >= 3 || (self->warm_up_steps > 0 && count >= tkn_steps_count(&self->steps));
 }
 
+/* The sum of their durations. */
+double tkn_tasks_ns(const tkn_scene *self, size_t first, size_t end);
+
 /* The task's blocks over the card's multiprocessors, of which any card has 16; 0 with no grid. */
 double tkn_task_fill(const tkn_scene *self, size_t task);
 

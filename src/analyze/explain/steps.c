@@ -100,12 +100,8 @@ static tkn_status set_warm_up_apart(tkn_scene *self)
 
 static bool is_much(const tkn_scene *self, size_t first, size_t end)
 {
-    double part_ns = 0, all_ns = 0;
-    for (size_t task = 0; task < self->tasks.count; task++) {
-        all_ns += (double)tkn_task_ns(self, task);
-        part_ns += task >= first && task < end ? (double)tkn_task_ns(self, task) : 0;
-    }
-    return 4 * (end - first) >= self->tasks.count || 4 * part_ns > all_ns;
+    return 4 * (end - first) >= self->tasks.count ||
+           4 * tkn_tasks_ns(self, first, end) > tkn_tasks_ns(self, 0, self->tasks.count);
 }
 
 /* A program with several loops has no one step, and none of its loops is start-up. */

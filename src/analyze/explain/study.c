@@ -21,6 +21,11 @@ bool tkn_mentions(const char *text, const char *words)
     }
 }
 
+bool tkn_is_profiler_step(const char *name)
+{
+    return strncmp(name, "ProfilerStep", strlen("ProfilerStep")) == 0;
+}
+
 /* PyTorch copies with its plain elementwise kernel only when the strides differ. */
 static bool is_shuffle(const tkn_meaning *meaning)
 {

@@ -31,3 +31,6 @@ void tkn_study_free(tkn_study *study);
 
 /* Whether the text has one of the `words`, which stand between bars, in either case. */
 bool tkn_mentions(const char *text, const char *words);
+
+/* Whether a range's name is that of one of PyTorch's steps. */
+bool tkn_is_profiler_step(const char *name);

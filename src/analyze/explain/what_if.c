@@ -71,8 +71,7 @@ static bool change_task(tkn_change *change, const term *own, size_t task)
     const tkn_meaning *meaning = tkn_task_meaning(scene, task);
     const tkn_shape *shape = tkn_task_shape(scene, task);
     if (own->about == PINNED) {
-        const bool pageable =
-            shape->from == TKN_STORAGE_PAGEABLE || shape->to == TKN_STORAGE_PAGEABLE;
+        const bool pageable = tkn_shape_is_pageable(shape);
         if (pageable)
             tkn_change_pin(change, task);
         return pageable;

@@ -22,8 +22,7 @@ static tkn_status find(tkn_finding *self)
     self->lost_ns = 0;
     int64_t allocating_ns = 0;
     size_t steps = 0, last_step = SIZE_MAX;
-    TKN_EACH_STEADY_PIECE(piece, scene)
-    {
+    TKN_EACH_STEADY_PIECE (piece, scene) {
         if (!piece->claim && is_first_use(scene, piece)) {
             allocating_ns += piece->cause == TKN_CAUSE_ALLOCATIONS ? piece->length_ns : 0;
             tkn_claim_piece(self, piece);
@@ -66,8 +65,7 @@ static tkn_status find(tkn_finding *self)
 
 static void apply(const tkn_finding *finding, tkn_change *change)
 {
-    TKN_EACH_STEADY_PIECE(piece, finding->scene)
-    {
+    TKN_EACH_STEADY_PIECE (piece, finding->scene) {
         if (piece->claim != finding->claim || piece->move == TKN_NO_ROW)
             continue;
         double *ns = piece->in_code ? &change->code_ns[piece->move] : &change->call_ns[piece->move];

@@ -34,7 +34,7 @@ static tkn_status find(tkn_finding *self)
 {
     const tkn_scene *scene = self->scene;
     size_t chains = 0, members = 0;
-    for (size_t first = scene->first, end; first<scene->end; first = end> first ? end : first + 1) {
+    for (size_t first = scene->first, end; first < scene->end; first = end) {
         end = tkn_rule_run_end(scene, first, false, goes_with);
         if (!is_chain(scene, first, end))
             continue;

@@ -27,8 +27,7 @@ static tkn_status find_worst(const tkn_scene *scene, uint64_t *worst, bool *toge
     TKN_VEC(int64_t) sums_ns = {0};
     int64_t most_ns = 0, all_ns = 0;
     tkn_status status = TKN_OK;
-    TKN_EACH_STEADY_PIECE(piece, scene)
-    {
+    TKN_EACH_STEADY_PIECE (piece, scene) {
         if (status != TKN_OK || piece->claim || !stretch_of(scene, piece))
             continue;
         uint32_t id;
@@ -69,8 +68,7 @@ static tkn_status find(tkn_finding *self)
     double length_ns = 0, squares = 0, running_ns = 0, waiting_ns = 0;
     bool together;
     TKN_TRY(find_worst(scene, &worst, &together));
-    TKN_EACH_STEADY_PIECE(piece, scene)
-    {
+    TKN_EACH_STEADY_PIECE (piece, scene) {
         const tkn_stretch *stretch = stretch_of(scene, piece);
         if (piece->claim || !stretch || (!together && key_of(scene, stretch) != worst))
             continue;
@@ -113,8 +111,7 @@ static void apply(const tkn_finding *finding, tkn_change *change)
     const tkn_scene *scene = finding->scene;
     uint64_t key = 0;
     uint32_t stretch = TKN_NO_ROW;
-    TKN_EACH_STEADY_PIECE(piece, scene)
-    {
+    TKN_EACH_STEADY_PIECE (piece, scene) {
         if (piece->claim != finding->claim || scene->moves.items[piece->move].stretch == stretch)
             continue;
         key = key_of(scene, stretch_of(scene, piece));

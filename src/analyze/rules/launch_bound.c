@@ -9,8 +9,7 @@ static tkn_status find(tkn_finding *self)
     const bool latency_rules =
         100 * scene->breakdown[TKN_CAUSE_LATENCY] > 45 * tkn_scene_program_ns(scene);
     size_t gaps = 0, graphed = 0, launches = 0, last = SIZE_MAX;
-    TKN_EACH_STEADY_PIECE(piece, scene)
-    {
+    TKN_EACH_STEADY_PIECE (piece, scene) {
         const bool in_graph = scene->tasks.items[piece->task].flags & TKN_TASK_GRAPHED;
         const bool queued =
             piece->cause == TKN_CAUSE_LATENCY && latency_matters && (!in_graph || latency_rules);

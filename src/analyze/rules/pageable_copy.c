@@ -3,7 +3,7 @@
 static bool is_large_and_pageable(const tkn_scene *scene, size_t task)
 {
     const tkn_shape *shape = tkn_task_shape(scene, task);
-    return (shape->from == TKN_STORAGE_PAGEABLE || shape->to == TKN_STORAGE_PAGEABLE) &&
+    return tkn_shape_is_pageable(shape) &&
            (shape->flags & TKN_SHAPE_BYTES ? shape->bytes > TKN_SMALL_COPY_BYTES
                                            : tkn_task_ns(scene, task) > 20 * TKN_US);
 }

@@ -10,7 +10,6 @@ typedef struct search {
     const tkn_scene *scene;
     tkn_keys seen; /* kernels with their shapes */
     size_t bursts, trials;
-
 } search;
 
 typedef struct burst {

@@ -36,7 +36,7 @@ size_t tkn_rule_run_end(const tkn_scene *scene, size_t first, bool across_steps,
                         bool (*goes_with)(const tkn_scene *scene, size_t first, size_t next))
 {
     if (scene->tasks.items[first].claim || !goes_with(scene, first, first))
-        return first;
+        return first + 1;
     const size_t limit = across_steps || scene->steps.cuts.count == 0
                              ? scene->end
                              : scene->steps.cuts.items[tkn_scene_step_of(scene, first) + 1];

@@ -22,7 +22,7 @@ void tkn_rule_drop_tasks(const tkn_finding *finding, tkn_change *change);
 void tkn_rule_drop_calls(const tkn_finding *finding, tkn_change *change);
 
 /* The end of the run of unclaimed tasks from `first` in which each `goes_with` the first. A run
- * stays within its step, unless `across_steps`. */
+ * stays within its step, unless `across_steps`. A task that starts none is a run of one. */
 size_t tkn_rule_run_end(const tkn_scene *scene, size_t first, bool across_steps,
                         bool (*goes_with)(const tkn_scene *scene, size_t first, size_t next));
 

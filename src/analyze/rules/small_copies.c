@@ -34,7 +34,7 @@ static tkn_status find(tkn_finding *self)
     const tkn_scene *scene = self->scene;
     size_t count = 0, example = 0;
     double bytes = 0;
-    for (size_t first = scene->first, end; first<scene->end; first = end> first ? end : first + 1) {
+    for (size_t first = scene->first, end; first < scene->end; first = end) {
         end = tkn_rule_run_end(scene, first, true, goes_with);
         size_t copies = 0;
         for (size_t task = first; task < end; task++)

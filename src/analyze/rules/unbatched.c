@@ -26,7 +26,7 @@ static bool goes_with(const tkn_scene *scene, size_t first, size_t next)
 static size_t count_in_runs(const tkn_scene *scene)
 {
     size_t count = 0;
-    for (size_t first = scene->first, end; first<scene->end; first = end> first ? end : first + 1) {
+    for (size_t first = scene->first, end; first < scene->end; first = end) {
         end = tkn_rule_run_end(scene, first, true, goes_with);
         count += end - first >= SHORTEST_RUN ? end - first : 0;
     }
@@ -39,7 +39,7 @@ static void find_loops(tkn_finding *self)
     const size_t shortest =
         2 * count_in_runs(scene) >= scene->end - scene->first ? SHORTEST_RUN : SURE_RUN;
     size_t count = 0, example = 0;
-    for (size_t first = scene->first, end; first<scene->end; first = end> first ? end : first + 1) {
+    for (size_t first = scene->first, end; first < scene->end; first = end) {
         end = tkn_rule_run_end(scene, first, true, goes_with);
         if (end - first < shortest)
             continue;

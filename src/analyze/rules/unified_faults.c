@@ -62,9 +62,9 @@ static tkn_status find(tkn_finding *self)
     }
     free(stalls_ns);
     const int64_t stalled_ns = self->lost_ns;
-    TKN_EACH_STEADY_PIECE(piece, scene)
-    if (piece->cause == TKN_CAUSE_COPIES && piece->move == TKN_NO_ROW && !asked_for)
-        tkn_claim_piece(self, piece);
+    TKN_EACH_STEADY_PIECE (piece, scene)
+        if (piece->cause == TKN_CAUSE_COPIES && piece->move == TKN_NO_ROW && !asked_for)
+            tkn_claim_piece(self, piece);
     if (count > 0)
         tkn_text_addf(
             &self->evidence,

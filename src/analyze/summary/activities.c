@@ -83,7 +83,7 @@ typedef TKN_VEC(traffic) traffics;
 
 static host_memory memory_of(const tkn_shape *shape)
 {
-    if (shape->from == TKN_STORAGE_PAGEABLE || shape->to == TKN_STORAGE_PAGEABLE)
+    if (tkn_shape_is_pageable(shape))
         return HOST_PAGEABLE;
     return shape->from && shape->to ? HOST_NOT_PAGEABLE : HOST_UNKNOWN;
 }

@@ -23,9 +23,7 @@ static uint32_t take_line(tournament tree, int64_t start_ns, int64_t end_ns)
 /* Of spans that start together the longest is outermost, and then the first in the table. */
 static tkn_status sort_outermost_first(tkn_band_source events, tkn_rows rows)
 {
-    tkn_rows_reverse(rows);
-    TKN_TRY(tkn_rows_sort(rows, events.end_ns));
-    tkn_rows_reverse(rows);
+    TKN_TRY(tkn_rows_sort_falling(rows, events.end_ns));
     return tkn_rows_sort(rows, events.start_ns);
 }
 

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/embed.h"
+#include "base/file.h"
 #include "base/units.h"
 #include "render/html.h"
 #include "render/html/page.h"
@@ -155,8 +156,8 @@ static tkn_status make_page(const tkn_trace *trace, const json_t *summary,
     return status == TKN_OK ? tkn_text_status(page) : status;
 }
 
-tkn_status tkn_write_html(const tkn_trace *trace, const json_t *summary, const json_t *explanation,
-                          FILE *file)
+static tkn_status write_page(const tkn_trace *trace, const json_t *summary,
+                             const json_t *explanation, FILE *file)
 {
     size_t most;
     TKN_TRY(read_limit(&most));
@@ -173,4 +174,21 @@ tkn_status tkn_write_html(const tkn_trace *trace, const json_t *summary, const j
     tkn_text_free(&page);
     tkn_html_window_free(&window);
     return status;
+}
+
+typedef struct subject {
+    const tkn_trace *trace;
+    const json_t *summary, *explanation;
+} subject;
+
+static tkn_status fill(const void *context, FILE *file)
+{
+    const subject *of = context;
+    return write_page(of->trace, of->summary, of->explanation, file);
+}
+
+tkn_status tkn_save_html(const tkn_trace *trace, const json_t *summary, const json_t *explanation,
+                         const char *path)
+{
+    return tkn_file_stream(path, fill, &(subject){trace, summary, explanation});
 }

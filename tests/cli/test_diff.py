@@ -186,6 +186,7 @@ def test_steps_with_nothing_in_common_are_doubted(diff):
 def test_many_calls_of_one_kernel_against_a_few_of_another_give_no_ratio(diff):
     found = diff(run(product, 1000), run(lambda sim: product(sim, 100, NORM), 10))
     assert (found["verdict"], found["speedup"]) == ("unknown", None)
+    assert "a loop of one kernel shows no step" in found["summary"]
 
 
 def test_equal_windows_hold_unequal_work(diff):

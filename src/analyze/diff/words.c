@@ -200,11 +200,14 @@ static void add_no_basis(const tkn_diffing *self, tkn_text *out)
         return;
     }
     add_kernels(self, out);
-    tkn_text_addf(out,
-                  "; no step was found %s, and the kernels do not show how much work each side "
-                  "did, so their times are not compared",
-                  steps[TKN_BEFORE] == steps[TKN_AFTER] ? "in either"
-                                                        : tkn_side_words[steps[TKN_BEFORE]]);
+    if (steps[TKN_BEFORE] && steps[TKN_AFTER])
+        tkn_text_add(out, "; a loop of one kernel shows no step");
+    else
+        tkn_text_addf(out, "; no step was found %s",
+                      steps[TKN_BEFORE] == steps[TKN_AFTER] ? "in either"
+                                                            : tkn_side_words[steps[TKN_BEFORE]]);
+    tkn_text_add(out, ", and the kernels do not show how much work each side did, so their times "
+                      "are not compared");
 }
 
 void tkn_diffing_add_words(tkn_diffing *self)

@@ -5,6 +5,8 @@ import argparse
 import torch
 from transformers import GPT2Config, GPT2LMHeadModel
 
+WARM_UPS = 2  # steps that load kernels and fill the allocator, left out of the ranges
+
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--bf16", action="store_true", help="multiply on the tensor cores")
 parser.add_argument("--pad", action="store_true", help="round the vocabulary up")
@@ -21,15 +23,22 @@ with torch.device("cuda"):
     model = GPT2LMHeadModel(config).train()
 model.loss_type = "ForCausalLM"
 optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=options.fused or None)
-batches = torch.randint(1000, (options.steps, 8, 512))
+batches = torch.randint(1000, (WARM_UPS + options.steps, 8, config.n_positions))
 
-for batch in batches:
+
+def step(batch: torch.Tensor) -> float:
+    tokens = batch.cuda()
+    with torch.autocast("cuda", torch.bfloat16, enabled=options.bf16):
+        loss = model(tokens, labels=tokens).loss
+    loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    return float(loss.item())
+
+
+for batch in batches[:WARM_UPS]:
+    step(batch)
+for batch in batches[WARM_UPS:]:
     with torch.cuda.nvtx.range("step"):
-        tokens = batch.cuda()
-        with torch.autocast("cuda", torch.bfloat16, enabled=options.bf16):
-            loss = model(tokens, labels=tokens).loss
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        last = loss.item()
+        last = step(batch)
 print(f"the last loss: {last:.3f}")

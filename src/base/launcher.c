@@ -41,9 +41,9 @@ tkn_launcher tkn_launcher_read(void)
         return found;
     for (size_t i = 0; i < TKN_COUNT(locals) && found.local_rank < 0; i++)
         found.local_rank = read_number(locals[i]);
-    found.serves_mpi = read_number("OMPI_COMM_WORLD_RANK") == found.rank ||
-                       read_number("PMIX_RANK") == found.rank ||
-                       read_number("PMI_RANK") == found.rank;
+    found.serves_pmix =
+        read_number("OMPI_COMM_WORLD_RANK") == found.rank || read_number("PMIX_RANK") == found.rank;
+    found.serves_pmi = read_number("PMI_RANK") == found.rank;
     found.serves_torch = getenv("MASTER_ADDR") && getenv("MASTER_PORT");
     return found;
 }

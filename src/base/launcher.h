@@ -8,7 +8,8 @@
 typedef struct tkn_launcher {
     int32_t rank, count;
     int32_t local_rank; /* among those on this machine */
-    bool serves_mpi;    /* MPI_Init would connect these ranks */
+    bool serves_pmix;   /* Open MPI's MPI_Init would connect these ranks */
+    bool serves_pmi;    /* that of MPICH and its kin would */
     bool serves_torch;  /* torch.distributed would, through MASTER_ADDR and MASTER_PORT */
 } tkn_launcher;
 

@@ -104,13 +104,16 @@ def test_a_rank_that_hangs_is_named(cpu, tmp_path, odd):
     assert done.stderr.count(f"truekern: rank {odd} of 3 did not come to line up") == 1
 
 
-@pytest.mark.parametrize("launcher", ["mpirun", "torchrun", "srun"])
+@pytest.mark.parametrize("launcher", ["mpirun", "torchrun", "srun", "srun with pmi2"])
 def test_the_cpu_under_each_launcher(cpu, tmp_path, launcher):
     line = on(cpu, f"{TRUEKERN} bench {GEMM} --json out.json --csv out.csv")
+    master = f"MASTER_ADDR=127.0.0.1 MASTER_PORT={free_port()}"
+    pmi2 = shell(f"PMI_RANK=$SLURM_PROCID PMI_SIZE=2 exec {line}")
     lines = {
         "mpirun": f"{mpirun(2)} {line}",
         "torchrun": f"{torchrun(2)} --no-python {line}",
-        "srun": srun(2, f"MASTER_ADDR=127.0.0.1 MASTER_PORT={free_port()} {line}"),
+        "srun": srun(2, f"{master} {line}"),
+        "srun with pmi2": srun(2, f"{master} {pmi2}"),
     }
     assert launch(lines[launcher], tmp_path).stdout.count("2 ranks") == 1
     results = json.loads((tmp_path / "out.json").read_text())["results"]
@@ -126,6 +129,8 @@ def test_ranks_with_no_way_to_meet(cpu):
     assert "built without MPI" in slurm.but(PMIX_RANK=1, TRUEKERN_MPI="none").refusal(
         f"bench {GEMM}", 3
     )
+    pmi2 = slurm.but(PMI_RANK=1, PMI_SIZE=2)
+    assert "Open MPI, which this launcher does not start" in pmi2.refusal(f"bench {GEMM}", 3)
     assert slurm.bench(f"{GEMM} --alone")[0]["ranks"] is None
     assert slurm.but(TRUEKERN_ALONE=1).bench(GEMM)[0]["ranks"] is None
     batch_script = cpu.but(SLURM_PROCID=0, SLURM_NTASKS=8)

@@ -95,9 +95,11 @@ def test_ranks_that_differ_on_a_gpu_make_as_many_calls(fake, tmp_path):
     assert zero["results"] == one["results"] and min(zero["results"].values()) > 10
 
 
-def test_srun_with_no_way_to_meet(monkeypatch):
-    monkeypatch.setenv("SLURM_PROCID", "1")
-    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "2")
+@pytest.mark.parametrize("pmi", [{}, {"PMI_RANK": "1", "PMI_SIZE": "2"}], ids=["none", "pmi2"])
+def test_srun_with_no_way_to_meet(monkeypatch, pmi):
+    """Under pmi2, starting Open MPI would end this process."""
+    for name, value in ({"SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "2"} | pmi).items():
+        monkeypatch.setenv(name, value)
     how = {"device": "cpu", "samples": 6, "ceilings": False}
     with pytest.warns(truekern.MeasurementWarning, match="not lined up"):
         assert truekern.bench(dict, **how).ranks is None

@@ -28,12 +28,18 @@ static bool program_started_mpi(void)
     return ask && ask(&started) == 0 && started;
 }
 
+static const char *chosen_module(void)
+{
+    const char *path = getenv("TRUEKERN_MPI");
+    return path && *path ? path : NULL;
+}
+
 /* It lies beside the recorder, in a build folder and in a wheel. */
 static void find_module(tkn_text *path)
 {
-    const char *chosen = getenv("TRUEKERN_MPI");
+    const char *chosen = chosen_module();
     Dl_info about;
-    if (chosen && *chosen) {
+    if (chosen) {
         tkn_text_add(path, chosen);
         return;
     }
@@ -61,21 +67,43 @@ static tkn_status load_module(const tkn_mpi_module **module)
     return *module ? TKN_OK : TKN_ERROR_UNAVAILABLE;
 }
 
+/* Where the launcher does not serve it, MPI_Init ends the process. An MPI can be built to speak the
+ * other family's protocol too, but does not say so; a module that the user names is trusted. */
+static tkn_status find_mpi(const tkn_launcher *launcher, bool started,
+                           const tkn_mpi_module **module)
+{
+    if (!launcher->serves_pmix && !launcher->serves_pmi && !started)
+        return TKN_FAIL(TKN_ERROR_UNAVAILABLE,
+                        "the launcher gives its %d ranks no way to meet; use srun --mpi=pmix, or "
+                        "set MASTER_ADDR and MASTER_PORT for torch.distributed",
+                        launcher->count);
+    TKN_TRY(load_module(module));
+    if (!(*module)->fits())
+        return TKN_FAIL(TKN_ERROR_UNAVAILABLE,
+                        "the program uses another MPI than truekern was built with");
+    const bool open_mpi = (*module)->is_open_mpi;
+    if (started || chosen_module() || (open_mpi ? launcher->serves_pmix : launcher->serves_pmi))
+        return TKN_OK;
+    return TKN_FAIL(TKN_ERROR_UNAVAILABLE,
+                    "truekern was built with %s, which this launcher does not start; use %s, or "
+                    "build truekern with the launcher's MPI",
+                    open_mpi ? "Open MPI" : "an MPI of MPICH's family",
+                    open_mpi ? "its mpirun or srun --mpi=pmix" : "its mpiexec or srun --mpi=pmi2");
+}
+
+bool tkn_ranks_mpi_would_start(void)
+{
+    const tkn_launcher launcher = tkn_ranks_launched();
+    const tkn_mpi_module *module;
+    return find_mpi(&launcher, false, &module) == TKN_OK;
+}
+
 tkn_status tkn_ranks_open_mpi(int64_t timeout_ns, tkn_ranks **ranks)
 {
     const tkn_launcher launcher = tkn_ranks_launched();
     const tkn_mpi_module *module;
     const bool started = program_started_mpi();
-    /* Where the launcher does not serve it, MPI_Init ends the process. */
-    if (!launcher.serves_mpi && !started)
-        return TKN_FAIL(TKN_ERROR_UNAVAILABLE,
-                        "the launcher gives its %d ranks no way to meet; use srun --mpi=pmix, or "
-                        "set MASTER_ADDR and MASTER_PORT for torch.distributed",
-                        launcher.count);
-    TKN_TRY(load_module(&module));
-    if (!module->fits())
-        return TKN_FAIL(TKN_ERROR_UNAVAILABLE,
-                        "the program uses another MPI than truekern was built with");
+    TKN_TRY(find_mpi(&launcher, started, &module));
     tkn_ranks_opts link = {sizeof link, timeout_ns};
     const char *problem = module->open(&link);
     if (problem)

@@ -9,3 +9,6 @@ tkn_launcher tkn_ranks_launched(void);
 
 /* Connects through the MPI module, and checks that it reaches the launcher's ranks. */
 tkn_status tkn_ranks_open_mpi(int64_t timeout_ns, tkn_ranks **ranks);
+
+/* Whether there is a module that this launcher serves. It loads the module, and starts nothing. */
+bool tkn_ranks_mpi_would_start(void);

@@ -121,7 +121,7 @@ static tkn_status become_python(const relay *self, int reports)
 static bool uses_torch(const relay *self)
 {
     return self->launcher.serves_torch &&
-           (!self->launcher.serves_mpi || getenv("TORCHELASTIC_RUN_ID"));
+           (getenv("TORCHELASTIC_RUN_ID") || !tkn_ranks_mpi_would_start());
 }
 
 static void run_relay(int reports, void *user)
@@ -149,9 +149,11 @@ static tkn_status await_relay(relay *self)
     } else {
         tkn_worker_finish(&self->process, &line);
         self->process.pid = 0;
-        status = TKN_FAIL(
-            TKN_ERROR_UNAVAILABLE, "the process that connects the ranks %s%s", tkn_text_get(&line),
-            uses_torch(self) ? "" : "; a launcher lets each rank start MPI only once");
+        status = TKN_FAIL(TKN_ERROR_UNAVAILABLE, "the process that connects the ranks %s%s",
+                          tkn_text_get(&line),
+                          uses_torch(self) ? ""
+                                           : "; a launcher lets each rank start MPI only once, and "
+                                             "only an MPI that it serves");
     }
     tkn_text_free(&line);
     return status;

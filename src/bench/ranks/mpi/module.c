@@ -16,6 +16,12 @@
 #define SPIN_NS (250 * TKN_MS)
 #define ROLL_NS (2 * TKN_SECOND)
 
+#ifdef OPEN_MPI
+#define IS_OPEN_MPI true
+#else
+#define IS_OPEN_MPI false
+#endif
+
 enum { ROLL_TAG = 32611 };
 
 /* After a loss it is never freed, since MPI may yet write to it. */
@@ -170,11 +176,7 @@ static bool fits(void)
     static char version[1 << 16];
     int length;
     MPI_Get_library_version(version, &length);
-#ifdef OPEN_MPI
-    return strstr(version, "Open MPI") != NULL;
-#else
-    return strstr(version, "Open MPI") == NULL;
-#endif
+    return (strstr(version, "Open MPI") != NULL) == IS_OPEN_MPI;
 }
 
 static const char *open_world(tkn_ranks_opts *link)
@@ -211,4 +213,4 @@ static void release(void *user, bool lost)
     free(self);
 }
 
-const tkn_mpi_module tkn_mpi_module_1 = {fits, open_world, release};
+const tkn_mpi_module tkn_mpi_module_1 = {fits, open_world, release, IS_OPEN_MPI};

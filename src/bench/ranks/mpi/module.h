@@ -14,6 +14,7 @@ typedef struct tkn_mpi_module {
     /* Given the link's timeout, it fills in the rest. Returns NULL, or why it could not. */
     const char *(*open)(tkn_ranks_opts *link);
     void (*release)(void *user, bool lost);
+    bool is_open_mpi; /* or else of MPICH's family */
 } tkn_mpi_module;
 
 TKN_API extern const tkn_mpi_module tkn_mpi_module_1;

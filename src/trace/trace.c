@@ -139,10 +139,12 @@ tkn_status tkn_trace_warn(tkn_trace *trace, const char *format, ...)
         text.failed ? TKN_NO_MEMORY() : tkn_trace_intern_string(trace, tkn_text_get(&text), &name);
     tkn_text_free(&text);
     TKN_TRY(status);
-    TKN_EACH (warning, &trace->warnings)
-        if (*warning == name)
-            return TKN_OK;
-    return TKN_VEC_PUSH(&trace->warnings, name);
+    uint32_t place;
+    TKN_TRY(TKN_VEC_RESERVE(&trace->warnings, trace->warnings.count + 1));
+    TKN_TRY(tkn_intern(&trace->warned, &name, sizeof name, &place));
+    if (place == trace->warnings.count)
+        trace->warnings.items[trace->warnings.count++] = name;
+    return TKN_OK;
 }
 
 size_t tkn_trace_event_count(const tkn_trace *trace)
@@ -194,6 +196,7 @@ void tkn_trace_free(tkn_trace *trace)
     tkn_interner_free(&trace->shapes);
     tkn_interner_free(&trace->stacks);
     tkn_interner_free(&trace->thread_places);
+    tkn_interner_free(&trace->warned);
     TKN_VEC_FREE(&trace->processes);
     TKN_VEC_FREE(&trace->threads);
     TKN_VEC_FREE(&trace->cards);

@@ -136,6 +136,7 @@ typedef struct tkn_trace {
     tkn_sample_table samples;
     uint64_t lost_events;       /* that the recorder dropped, or that could not be read */
     TKN_VEC(uint32_t) warnings; /* names: sentences that whoever reads the figures must see */
+    tkn_interner warned;        /* the same names, so that each is told once */
 } tkn_trace;
 
 /* Initialises an array of pointers to all of them. */

@@ -112,3 +112,11 @@ def test_details_come_back(cpu, tmp_path):
 def test_a_full_disk_is_an_error(cpu, tmp_path):
     trace = Reader(cpu, tmp_path).write(STEP)
     assert "No space left" in cpu.run(f"report {trace} --perfetto /dev/full", 2).stderr
+
+
+def test_each_of_many_warnings_is_kept_once_and_in_order(cpu, tmp_path):
+    warnings = [f"warning {number}" for number in range(50_000)]
+    notes = {"schema": 1, "warnings": warnings + warnings[::-1]}
+    path = tmp_path / "export.json"
+    path.write_text(json.dumps(json.loads(document(STEP)) | {"truekern": notes}))
+    assert cpu.json(f"report {path}")["warnings"] == warnings

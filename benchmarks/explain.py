@@ -33,6 +33,7 @@ class Score:
     found: bool | None = None
     line_named: bool | None = None
     gone_in_twin: bool | None = None
+    left_in_twin: list[dict[str, Any]] | None = None
     predicted: float | None = None
     prediction_error: float | None = None
     replay_error: float | None = None
@@ -55,7 +56,8 @@ def judge(score: Score, example: Example, slow: dict[str, Any], fixed: dict[str,
     rules = [finding["rule"] for finding in slow["findings"]]
     score.top_rule = rules[0] if rules else None
     score.found = example.rule in (rules if example.rule == COSTS_NOTHING else rules[:1])
-    score.gone_in_twin = all(finding["rule"] != example.rule for finding in fixed["findings"])
+    score.left_in_twin = [left for left in fixed["findings"] if left["rule"] == example.rule]
+    score.gone_in_twin = not score.left_in_twin
     score.replay_error = slow["replay_error"]
     if example.rule not in rules:
         return

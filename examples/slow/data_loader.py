@@ -32,7 +32,8 @@ batches = iter(
     )
 )
 embedding = torch.nn.Embedding(VOCABULARY, width, device=run.device)
-model = harness.perceptron(run, width, layers=8)
+# Deep enough that the workers keep ahead of the GPU on a busy host too.
+model = harness.perceptron(run, width, layers=16)
 
 
 def step(number: int) -> list[torch.Tensor]:

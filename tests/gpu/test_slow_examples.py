@@ -35,7 +35,7 @@ def test_the_fault_is_found_at_its_line_and_gone_in_the_twin(outcome, example):
     assert score["error"] is None
     assert score["found"], f"the top finding is {score['top_rule']}"
     assert score["line_named"], score["where"]
-    assert score["gone_in_twin"]
+    assert score["gone_in_twin"], json.dumps(score["left_in_twin"], indent=1)
 
 
 def test_c_with_a_sync_against_pytorch_without(outcome):

@@ -39,8 +39,11 @@ test: with-tests
 	@cd $(BUILD) && ctest --output-on-failure -j $(JOBS)
 	@TRUEKERN_BUILD=$(BUILD) $(PYTHON) -m pytest tests/cli tests/either tests/python
 
+# The tests that only count and check run side by side; each of the others has the card to itself.
+GPU_TESTS = TRUEKERN_BUILD=$(BUILD) $(PYTHON) -m pytest --gpu tests/gpu tests/either
 test-gpu: with-tests $(if $(PREBUILT),,cutlass)
-	@TRUEKERN_BUILD=$(BUILD) $(PYTHON) -m pytest --gpu tests/either tests/gpu
+	@$(GPU_TESTS) -m shares_gpu -n auto --maxprocesses 6 --dist worksteal
+	@$(GPU_TESTS) -m 'not shares_gpu'
 
 # Three builds by pip, and 4 GB of NVIDIA's wheels.
 test-install: with-tests

@@ -18,6 +18,8 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
 os.environ["TRUEKERN_STORE"] = "none"
 # Nor may the width of their terminal, which xdist hands on, shape the text.
 os.environ["COLUMNS"] = "100"
+# JAX would take most of the memory of a card that other tests share.
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 # A shell's background job ignores Ctrl-C, and so would the programs that tests send it to.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -25,6 +27,15 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="use the real GPU, not the fake")
     parser.addoption("--promise", action="store_true", help="add to tests/data/promises")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart(session):
+    """Before xdist starts its workers, in which an exit would read as a crash."""
+    if session.config.getoption("--gpu") and "PYTEST_XDIST_WORKER" not in os.environ:
+        problem = Machine().json("env")["environment"]["cuda_error"]
+        if problem:
+            pytest.exit(f"these tests need a GPU: {problem}", 3)
 
 
 def pytest_collection_modifyitems(items):
@@ -45,13 +56,7 @@ def fake():
 
 @pytest.fixture(scope="session")
 def gpu(request, fake):
-    if not request.config.getoption("--gpu"):
-        return fake
-    machine = Machine()
-    problem = machine.json("env")["environment"]["cuda_error"]
-    if problem:
-        pytest.exit(f"these tests need a GPU: {problem}", 3)
-    return machine
+    return Machine() if request.config.getoption("--gpu") else fake
 
 
 @pytest.fixture

@@ -6,6 +6,8 @@ import re
 import pytest
 from programs import PROGRAM
 
+pytestmark = pytest.mark.shares_gpu
+
 GPU, API = "GPU activities", "API calls"
 
 

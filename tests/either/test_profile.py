@@ -19,6 +19,8 @@ from programs import (
     warned,
 )
 
+pytestmark = pytest.mark.shares_gpu
+
 SOURCE = ROOT / "tests/helpers/program.c"
 
 

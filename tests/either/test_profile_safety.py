@@ -7,6 +7,8 @@ import signal
 import pytest
 from programs import DATA, OLD_KERNEL, PROGRAM, PYTHON, calls, kernels, needs_plain_build, warned
 
+pytestmark = pytest.mark.shares_gpu
+
 
 @pytest.mark.parametrize("ending, status", [("quit=5", 5), ("raise=9", 137), ("raise=11", 139)])
 def test_a_cut_recording_opens_and_says_so(profiler, ending, status):

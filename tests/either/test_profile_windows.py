@@ -5,6 +5,8 @@ import signal
 import pytest
 from programs import PROGRAM, calls, kernels, row, warned
 
+pytestmark = pytest.mark.shares_gpu
+
 BY_API = "init launch=1 sync start launch=2 sync stop launch=4 sync start launch=8 sync stop"
 BY_RANGE = "init launch=1 sync push=a launch=2 sync pop launch=4 sync begin=a launch=8 sync finish"
 

@@ -7,6 +7,8 @@ import sys
 import pytest
 from programs import BUILD, DATA, PYTHON, calls, line_of, needs_plain_build, row, warned
 
+pytestmark = pytest.mark.shares_gpu
+
 SCRIPT = DATA / "programs/regions.py"
 
 

@@ -32,6 +32,7 @@ def test_each_fix_of_training_ends_its_hint(profiler, flags, hints):
     assert [hint["hint"] for hint in found["hints"]] == hints
 
 
+@pytest.mark.shares_gpu
 def test_the_table_has_a_row_for_each_number_of_ranks(tmp_path):
     pytest.importorskip("torchvision")
     options = f"--batch 1 --pairs 2 --budget 0.05 --store {tmp_path}/s.db".split()

@@ -11,6 +11,8 @@ from importlib.util import find_spec
 import pytest
 from programs import DATA, calls, kernels, line_of, row, warned
 
+pytestmark = pytest.mark.shares_gpu
+
 SCRIPT = DATA / "programs/frameworks.py"
 
 
@@ -29,17 +31,6 @@ def profile(profiler, name, options=""):
     )
     assert summary["lost_events"] == 0 and not any(p["cut"] for p in summary["processes"])
     return summary, result_in(printed)
-
-
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
-@pytest.mark.parametrize("level", ["-O0", "-O2"])
-def test_a_launch_is_placed_at_its_line_and_not_at_its_kernel(profiler, level):
-    source = DATA / "programs/launches.cu"
-    subprocess.run(["nvcc", "-g", level, "-arch=native", source], cwd=profiler.folder, check=True)
-    for sort in range(3):
-        profiler.command(f"./a.out {sort}")
-        found = json.loads(profiler.run("explain run.tkn --json -").stdout)["findings"][0]
-        assert f"launches.cu:{line_of(source, f'// launches {sort}')} " in found["where"]
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")

@@ -21,7 +21,10 @@ def run(*arguments):
     return done.stdout
 
 
-@pytest.mark.parametrize("program", ["torch", "others", "overlap", "compare", "tune"])
+@pytest.mark.parametrize(
+    "program",
+    ["torch", "others", "overlap", "compare", pytest.param("tune", marks=pytest.mark.shares_gpu)],
+)
 def test_a_framework(gpu, program):
     run("-m", "pytest", "-p", "no:cacheprovider", f"tests/gpu/python/{program}_checks.py")
 

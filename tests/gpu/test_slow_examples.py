@@ -7,7 +7,7 @@ import sys
 from importlib.util import find_spec
 
 import pytest
-from programs import BUILD, ROOT
+from programs import BUILD, DATA, ROOT, line_of
 from slow_programs import find_examples
 
 FAULTS = [example for example in find_examples() if example.rule]
@@ -43,3 +43,13 @@ def test_c_with_a_sync_against_pytorch_without(outcome):
     assert diff["summary"].startswith("same kernels"), diff["activities"]
     (syncs,) = [part for part in diff["parts"] if part["name"] == "syncs"]
     assert syncs["before_calls"] - syncs["after_calls"] == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize("level", ["-O0", "-O2"])
+def test_a_launch_is_placed_at_its_line_and_not_at_its_kernel(profiler, level):
+    source = DATA / "programs/launches.cu"
+    subprocess.run(["nvcc", "-g", level, "-arch=native", source], cwd=profiler.folder, check=True)
+    for sort in range(3):
+        profiler.command(f"./a.out {sort}")
+        found = json.loads(profiler.run("explain run.tkn --json -").stdout)["findings"][0]
+        assert f"launches.cu:{line_of(source, f'// launches {sort}')} " in found["where"]

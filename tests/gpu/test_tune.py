@@ -7,6 +7,8 @@ import pytest
 from programs import ROOT
 from tuning import call
 
+pytestmark = pytest.mark.shares_gpu
+
 CONV = "conv2d n=2 c=128 h=9 w=11 k=64 r=3 pad=1"
 QUICK = "--budget 2s"
 

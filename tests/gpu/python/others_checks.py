@@ -1,14 +1,11 @@
 """JAX, CuPy and Numba, with no PyTorch in the process; tests/gpu/test_python.py runs them."""
 
-import os
-
 import numpy as np
 import pytest
 import truekern
 from programs import ROOT, Machine
 from pytest import approx
 
-os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 NOISE = {"throttled", "imprecise", "drift", "shared-card", "launch-bound"}
 COUNT = 1 << 24
 

@@ -1,4 +1,5 @@
-"""`truekern explain` on examples/slow. Gains and predictions are left to `make bench-explain`."""
+"""`truekern explain` on programs with a known fault, most of them in examples/slow. Gains and
+predictions are left to `make bench-explain`."""
 
 import json
 import shutil
@@ -12,13 +13,13 @@ from slow_programs import find_examples
 
 FAULTS = [example for example in find_examples() if example.rule]
 
-pytestmark = pytest.mark.skipif(
-    not shutil.which("nvcc") or not find_spec("torch"), reason="nvcc or PyTorch is not installed"
-)
+pytestmark = pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
 
 
 @pytest.fixture(scope="module")
 def outcome(gpu, tmp_path_factory):
+    if not find_spec("torch"):
+        pytest.skip("PyTorch is not installed")
     folder = tmp_path_factory.mktemp("slow")
     table = folder / "table.json"
     options = ["--build", BUILD, "--folder", folder, "--turns", "0", "--json", table]

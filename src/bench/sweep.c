@@ -16,9 +16,13 @@
  * "error". After any failure but bad input it ends, since CUDA may be past use. Another
  * program first sends such a line with no results, to say whether it can run at all. */
 
+/* Each case attaches and detaches CUPTI, which then keeps 0.57 MiB of the GPU until the process
+ * ends. This holds that under 300 MiB, where the longest sweep would lose 56 GiB. */
+enum { MOST_ITEMS_OF_A_WORKER = 500 };
+
 typedef struct job {
     const tkn_sweep *sweep;
-    size_t first, total;
+    tkn_sweep_share share;
 } job;
 
 static const char *device_of(const tkn_sweep *sweep, size_t item)
@@ -66,7 +70,7 @@ static void work(int reports, void *user)
     const job *mine = user;
     tkn_device *device = NULL;
     bool goes_on = true;
-    for (size_t item = mine->first; goes_on && item < mine->total; item++) {
+    for (size_t item = mine->share.first; goes_on && item < mine->share.end; item++) {
         tkn_results results = {0};
         tkn_workload *workload = NULL;
         tkn_relay_take_turn(mine->sweep->opts.ranks, true);
@@ -83,7 +87,7 @@ static void hand_over(int reports, void *user)
     const job *mine = user;
     tkn_results none = {0};
     tkn_relay_bequeath(mine->sweep->opts.ranks);
-    report(reports, mine->sweep->source->become(mine->sweep, mine->first, reports), &none);
+    report(reports, mine->sweep->source->become(mine->sweep, mine->share, reports), &none);
     tkn_results_clear(&none);
 }
 
@@ -161,6 +165,19 @@ static tkn_status start_worker(const tkn_sweep *sweep, tkn_worker *worker, job *
     return status;
 }
 
+/* Leaves a worker whose share, in `given`, holds the next item. */
+static tkn_status provide_worker(tkn_worker *worker, job *given, const tkn_sweep_outcome *outcome,
+                                 tkn_results *results)
+{
+    if (worker->pid && outcome->done == given->share.end)
+        end_worker(given->sweep, worker, true, NULL);
+    if (worker->pid)
+        return TKN_OK;
+    const size_t end = outcome->done + MOST_ITEMS_OF_A_WORKER;
+    given->share = (tkn_sweep_share){outcome->done, end < outcome->total ? end : outcome->total};
+    return start_worker(given->sweep, worker, given, results);
+}
+
 static tkn_status add_failure(const tkn_sweep *sweep, size_t item, tkn_results *results)
 {
     const char *device = device_of(sweep, item);
@@ -219,10 +236,10 @@ static tkn_status settle(const tkn_sweep *sweep, tkn_status status, tkn_results 
 static tkn_status run_items(const tkn_sweep *sweep, tkn_worker *worker, tkn_results *results,
                             tkn_sweep_outcome *outcome)
 {
+    job given = {sweep};
     while (outcome->done < outcome->total) {
         announce(sweep, outcome->done, outcome->total);
-        job rest = {sweep, outcome->done, outcome->total};
-        tkn_status status = worker->pid ? TKN_OK : start_worker(sweep, worker, &rest, results);
+        tkn_status status = provide_worker(worker, &given, outcome, results);
         const size_t held = results->list.count;
         if (status != TKN_OK)
             return settle(sweep, status, results, held);

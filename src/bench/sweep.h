@@ -1,4 +1,5 @@
-/* Measures many cases in a worker process, which is started again whenever a case breaks it. */
+/* Measures many cases in a worker process, which is started again whenever a case breaks it, and
+ * after every 500 cases. */
 #pragma once
 
 #include <signal.h>
@@ -7,6 +8,11 @@
 #include "results/result.h"
 
 typedef struct tkn_sweep tkn_sweep;
+
+/* The items that one worker is given: from `first`, up to but without `end`. */
+typedef struct tkn_sweep_share {
+    size_t first, end;
+} tkn_sweep_share;
 
 /* What a sweep's cases are. An item is one case on one device; the cases change faster. */
 typedef struct tkn_sweep_source {
@@ -18,7 +24,7 @@ typedef struct tkn_sweep_source {
     tkn_status (*plan)(const tkn_sweep *sweep, size_t index, const tkn_device *device,
                        tkn_workload **workload);
     /* ...or becomes a program that reports as sweep.c describes. This returns only on failure. */
-    tkn_status (*become)(const tkn_sweep *sweep, size_t first_item, int reports);
+    tkn_status (*become)(const tkn_sweep *sweep, tkn_sweep_share share, int reports);
 } tkn_sweep_source;
 
 /* For `cases` that are a tkn_cases. */

@@ -58,6 +58,17 @@ def test_the_small_public_cases_run(cpu, tmp_path):
     ]
 
 
+def test_a_long_config_is_shared_between_pythons(cpu, tmp_path):
+    python = tmp_path / "python"
+    python.write_text(f'#!/bin/sh\necho started >> "$0.log"\nexec {PYTHON} "$@"\n')
+    python.chmod(0o755)
+    config = {"torch.clone": operator(*(call(tensor(n)) for n in range(1, 503)))}
+    options = QUICK.replace(PYTHON, str(python))
+    results = cpu.bench(f"{save(tmp_path, config)} {options}")
+    assert len({r["params"]["id"] for r in results if r["median_ns"] > 0}) == len(results) == 502
+    assert (tmp_path / "python.log").read_text() == "started\n" * 2
+
+
 def test_every_kind_of_operator_and_argument_forward_and_backward(cpu, tmp_path):
     dtypes = [
         "float",

@@ -85,6 +85,11 @@ def test_a_crash_on_one_rank_fails_that_case_and_the_sweep_goes_on(job):
     assert done.stderr.count("1 of 3 cases failed") == 1
 
 
+def test_ranks_stay_lined_up_when_a_long_sweep_changes_workers(job):
+    results = job("add n=1..502 --samples 3 --no-ceilings").results
+    assert [(r["params"]["n"], r["ranks"]) for r in results] == [(n, 3) for n in range(1, 503)]
+
+
 def test_ranks_with_different_options_are_refused(job):
     done = job("spin us=10", "more='--samples 7'", status=2)
     assert done.stderr.count("ranks 0 and 1 differ in their count of samples") == 1

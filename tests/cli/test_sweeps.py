@@ -33,6 +33,13 @@ def test_a_worker_that_dies_is_started_again(fake):
     assert "signal 9" in results[1]["error"]
 
 
+def test_a_long_sweep_does_not_lose_the_gpus_memory_to_cupti(fake):
+    """The fake has 924 MiB free, and loses one at each detach."""
+    results = fake.but(FAKE_DETACH="leaks").bench("add n=1..1001 --samples 3 --no-ceilings")
+    assert [result["params"]["n"] for result in results] == list(range(1, 1002))
+    assert {result["check"] for result in results} == {"pass"}
+
+
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_an_interrupt_keeps_what_finished(fake, tmp_path, stop):
     line = f"{ASSORTED} go=1,2,0,3 --kernel never_ends --grid 1 --block 1 --arg i32[1]=go"

@@ -1,4 +1,6 @@
-/* Of cuDNN there is only what decides whether a copy is fit for use. */
+/* Of cuDNN there is only what decides whether a copy is fit for use, and handles that leak. */
+#include <stdlib.h>
+
 #include "fake.h"
 
 EXPORT size_t cudnnGetVersion(void);
@@ -11,4 +13,17 @@ EXPORT size_t cudnnGetCudartVersion(void);
 size_t cudnnGetCudartVersion(void)
 {
     return 13000;
+}
+
+EXPORT int cudnnCreate(void **handle);
+int cudnnCreate(void **handle)
+{
+    *handle = malloc(39 << 10);
+    return 0;
+}
+
+EXPORT int cudnnDestroy(void *handle);
+int cudnnDestroy(void *handle)
+{
+    return 0;
 }

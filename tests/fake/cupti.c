@@ -232,12 +232,17 @@ CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext context, uint32_t stream
 }
 
 EXPORT int fake_detaches;
+static void *volatile kept;
 
 CUptiResult cuptiFinalize(void)
 {
     if (fake_setting("FAKE_CUPTI_VERSION", CUPTI_API_VERSION) < 24)
         abort(); /* as those before CUDA 12.6 may */
     fake_detaches++;
+    if (fake_is("FAKE_DETACH", "leaks")) {
+        kept = malloc(80 << 10);
+        fake_lose_memory(1 << 20);
+    }
     return CUPTI_SUCCESS;
 }
 

@@ -6,8 +6,8 @@
 
 #include "fake.h"
 
-static const size_t total_bytes = (size_t)1 << 30, context_bytes = 100 << 20;
-static size_t used_bytes;
+static const size_t total_bytes = (size_t)1 << 30;
+static size_t context_bytes = 100 << 20, used_bytes;
 
 static int card_of(CUdevice device)
 {
@@ -160,6 +160,12 @@ CUresult cuMemGetInfo(size_t *free_bytes, size_t *total)
     *free_bytes = total_bytes - context_bytes - used_bytes;
     *total = total_bytes;
     return fake_fault;
+}
+
+void fake_lose_memory(size_t bytes)
+{
+    const size_t left = total_bytes - context_bytes - used_bytes;
+    context_bytes += bytes < left ? bytes : left;
 }
 
 /* An allocation's size stands before it. */

@@ -76,6 +76,9 @@ void fake_clock_catch_up(void);
 double fake_setting(const char *name, double otherwise);
 bool fake_is(const char *name, const char *value);
 
+/* devices.c: takes of the GPU's memory for good. */
+void fake_lose_memory(size_t bytes);
+
 /* streams.c */
 extern CUresult fake_fault;
 /* Nothing runs until the host waits, and then everything does. */

@@ -101,7 +101,7 @@ tkn_status tkn_python_job_add_case(int job, json_t *one_case, const char *device
 }
 
 static tkn_status write_job(int job, const tkn_config_run *run, const tkn_sweep *sweep,
-                            size_t first_item, int reports)
+                            tkn_sweep_share share, int reports)
 {
     json_t *options = tkn_python_job_options(run, sweep), *names = json_object();
     TKN_EACH (index, &run->for_torch)
@@ -109,7 +109,7 @@ static tkn_status write_job(int job, const tkn_config_run *run, const tkn_sweep 
     json_object_set_new(options, "operators", names);
     json_object_set_new(options, "reports", json_integer(reports));
     TKN_TRY(tkn_python_job_add(job, options));
-    for (size_t item = first_item; item < sweep->count * sweep->devices.count; item++)
+    for (size_t item = share.first; item < share.end; item++)
         TKN_TRY(tkn_python_job_add_case(
             job, tkn_config_case(run->config, run->for_torch.items[item % sweep->count]),
             sweep->devices.items[item / sweep->count]));
@@ -128,14 +128,14 @@ static tkn_status become(const tkn_config_run *run, tkn_text *script, tkn_words 
                     command->items[0], strerror(errno));
 }
 
-tkn_status tkn_python_become(const tkn_config_run *run, const tkn_sweep *sweep, size_t first_item,
-                             int reports)
+tkn_status tkn_python_become(const tkn_config_run *run, const tkn_sweep *sweep,
+                             tkn_sweep_share share, int reports)
 {
     /* A file, since a pipe would fill while nothing reads it. */
     const int job = memfd_create("job", 0);
     if (job < 0 || dup2(job, STDIN_FILENO) < 0 || fcntl(reports, F_SETFD, 0) != 0)
         return TKN_FAIL(TKN_ERROR_FAILED, "cannot make Python's job: %s", strerror(errno));
-    TKN_TRY(write_job(job, run, sweep, first_item, reports));
+    TKN_TRY(write_job(job, run, sweep, share, reports));
     lseek(job, 0, SEEK_SET);
     tkn_text script = {0};
     tkn_words command = {0};

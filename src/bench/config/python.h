@@ -15,6 +15,6 @@ json_t *tkn_python_job_options(const tkn_config_run *run, const tkn_sweep *sweep
 tkn_status tkn_python_job_add(int job, json_t *line);
 tkn_status tkn_python_job_add_case(int job, json_t *one_case, const char *device);
 
-/* Turns a sweep's worker into Python, to measure `for_torch` from that item on. */
-tkn_status tkn_python_become(const tkn_config_run *run, const tkn_sweep *sweep, size_t first_item,
-                             int reports);
+/* Turns a sweep's worker into Python, to measure its share of `for_torch`. */
+tkn_status tkn_python_become(const tkn_config_run *run, const tkn_sweep *sweep,
+                             tkn_sweep_share share, int reports);

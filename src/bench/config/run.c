@@ -54,10 +54,10 @@ static tkn_status plan_twin(const tkn_sweep *sweep, size_t index, const tkn_devi
     return status;
 }
 
-static tkn_status become_python(const tkn_sweep *sweep, size_t first_item, int reports)
+static tkn_status become_python(const tkn_sweep *sweep, tkn_sweep_share share, int reports)
 {
     const progress *self = sweep->user;
-    return tkn_python_become(self->run, sweep, first_item, reports);
+    return tkn_python_become(self->run, sweep, share, reports);
 }
 
 /* Gives a result the case's name and parameters, in place of the worker's. */

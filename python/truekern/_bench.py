@@ -177,6 +177,7 @@ def bench(
     sustain: float | None = None,
     cupti: bool = True,
     ceilings: bool = True,
+    detach: bool = True,
     ranks: bool | None = None,
     rank_timeout: float | None = None,
 ) -> Results:
@@ -194,6 +195,8 @@ def bench(
     stream: the one that `fn` launches on, if that is not PyTorch's or CuPy's current one.
     mode: "kernel", "discrete", "continuous", "continuous-events", "graph" or "all".
     l2: "cold" or "warm". `budget` and `sustain` are seconds, and `precision` is a fraction.
+    detach: remove CUPTI afterwards, since even idle it slows launches. Each time it keeps some
+        of the GPU's memory, so pass False for thousands of measurements in one process.
     ranks: under torchrun, mpirun or srun, every rank must call this and they are lined up, unless
         it is False. True makes it an error that they cannot be. `rank_timeout` is seconds.
 
@@ -206,6 +209,7 @@ def bench(
         "sustain": sustain,
         "cupti": cupti,
         "ceilings": ceilings,
+        "detach": detach,
     }
     functions = dict(fn) if isinstance(fn, Mapping) else {"": fn}
     _check_options(

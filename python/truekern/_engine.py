@@ -100,9 +100,10 @@ def bench_opts(
     sustain: float | None = None,
     cupti: bool = True,
     ceilings: bool = True,
+    detach: bool = True,
 ) -> BenchOpts:
     """ctypes would wrap a negative number round, so those are refused here."""
-    flags = _NO_CUPTI * (not cupti) | _NO_CEILINGS * (not ceilings)
+    flags = _NO_CUPTI * (not cupti) | _NO_CEILINGS * (not ceilings) | _NO_DETACH * (not detach)
     return BenchOpts(
         ctypes.sizeof(BenchOpts),
         _choice("mode", mode, MODES),
@@ -282,7 +283,7 @@ class Turn:
     def __init__(self, device: Device, flags: int) -> None:
         self.rival = None if flags & _NO_CUPTI else _rivals.active()
         flags |= _NO_CUPTI * bool(self.rival) | _SHARE_CUPTI * _rivals.may_share()
-        self.listens = device.is_gpu and not flags & _NO_CUPTI and _has_company()
+        self.listens = device.is_gpu and not flags & (_NO_CUPTI | _NO_DETACH) and _has_company()
         self.flags = flags | _NO_DETACH * self.listens
 
     def in_our_terms(self, text: str) -> str:

@@ -152,3 +152,11 @@ def test_overlap_gives_a_callable_its_stream_and_opens_the_best():
 def test_overlap_protects_by_name():
     (found, *_), _ = evaluate(LANES % "protect='mine', slowdown=1.5, requests=100")
     assert found["protection"]["workload"] == 1 and found["protection"]["best"]
+
+
+@pytest.mark.parametrize("company", ["None", "sys.modules.setdefault('jax', sys)"])
+def test_cupti_is_detached_unless_told_not_to(company):
+    count = "ctypes.c_int.in_dll(cuda, 'fake_detaches').value"
+    pairs = f"[(bench(spin, detach=d)[0]['median_ns'], {count}) for d in (False, False, True)]"
+    ((first, _), *rest), _ = evaluate(f"({company}, {pairs})[1]")
+    assert rest == [[first, 0], [first, 1]]

@@ -1,6 +1,7 @@
 /* Runs a benchmark through the public API for each line that it reads, and answers with the bytes
  * of the heap that are in use and those of the GPU that are free. A line is "WAY CASE", "reopen"
- * for a new device, "weigh" for the answer alone, or "leak WHAT", which the check must notice. */
+ * for a new device, "weigh" for the answer alone, or "leak WHAT", which the check must notice.
+ * "cupti FILE" and "cudnn FILE" start and end that library as a client with none of our code. */
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <malloc.h>
@@ -13,13 +14,15 @@
 #include <unistd.h>
 
 #include <cuda.h>
+#include <cupti.h>
 
 #if !__GLIBC_PREREQ(2, 33)
 #define mallinfo2 mallinfo
 #endif
 
 #define NAME_OF(name) #name
-#define DRIVER(name) ((__typeof__(&name))dlsym(driver, NAME_OF(name)))
+#define FROM(library, name) ((__typeof__(&name))dlsym(library, NAME_OF(name)))
+#define DRIVER(name) FROM(driver, name)
 
 static void *driver;
 static tkn_device *device;
@@ -87,6 +90,28 @@ static void measure(const char *way, const char *text)
     tkn_results_free(results);
 }
 
+static void CUPTIAPI ignore(void *user, CUpti_CallbackDomain domain, CUpti_CallbackId id,
+                            const void *data)
+{
+}
+
+static void attach_and_detach(const char *path)
+{
+    void *cupti = dlopen(path, RTLD_NOW);
+    CUpti_SubscriberHandle subscriber;
+    must(cupti && !FROM(cupti, cuptiSubscribe)(&subscriber, ignore, NULL) &&
+             !FROM(cupti, cuptiUnsubscribe)(subscriber) && !FROM(cupti, cuptiFinalize)(),
+         path);
+}
+
+static void make_and_destroy_handle(const char *path)
+{
+    void *cudnn = dlopen(path, RTLD_LAZY), *handle;
+    must(cudnn && !((int (*)(void **))dlsym(cudnn, "cudnnCreate"))(&handle) &&
+             !((int (*)(void *))dlsym(cudnn, "cudnnDestroy"))(handle),
+         path);
+}
+
 static void *rest(void *unused)
 {
     pause();
@@ -119,6 +144,10 @@ int main(void)
             reopen();
         else if (strcmp(word, "leak") == 0)
             leak(text);
+        else if (strcmp(word, "cupti") == 0)
+            attach_and_detach(text);
+        else if (strcmp(word, "cudnn") == 0)
+            make_and_destroy_handle(text);
         else if (strcmp(word, "weigh") != 0)
             measure(word, text);
         size_t free_bytes, total_bytes;

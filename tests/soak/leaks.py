@@ -1,10 +1,12 @@
 """Many benchmarks in one process. What it holds is compared between the ends of two passes through
-every way of measuring, after passes that fill the libraries' caches."""
+every way of measuring, after passes that fill the libraries' caches. CUPTI leaks at each detach and
+cuDNN with each handle, so a bare client then does as many of both, and its gain is taken off."""
 
 import re
 import subprocess
 import threading
 import time
+from collections import Counter
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -20,14 +22,15 @@ VENDOR_CASES = [
 ]
 WAYS = ["kernel", "discrete", "continuous", "graph", "detaching", "gated"]
 WARM_PASSES = 2
-LAST_SECONDS = 12  # kept for one round of each way that is left, so that there are figures
+LAST_SECONDS = 20  # kept for a round of each way that is left, and the bare client
 
-# What may be gained, at first and for each benchmark. The GPU's memory goes in steps of 2 MiB.
+# What may be gained, at first and for each benchmark. The GPU's memory goes in steps of 2 MiB, so
+# the difference of two gains can be two steps off.
 # On the fake, the heap is ours alone, and less than one smallest block for each benchmark is none.
 ALLOWED = {
     "heap": (1 << 20, 4 << 10),
     "resident": (32 << 20, 4 << 10),
-    "device": (2 << 20, 0),
+    "device": (4 << 20, 0),
     "descriptors": (0, 0),
     "threads": (0, 0),
 }
@@ -40,6 +43,7 @@ class Benchmarker:
     def __init__(self, process, cases):
         self.process, self.cases = process, cases
         self.heap = self.free = self.count = 0
+        self.starts = Counter()  # of each library that leaks
 
     def ask(self, line):
         print(line, file=self.process.stdin, flush=True)
@@ -53,6 +57,12 @@ class Benchmarker:
         for case in self.cases:
             self.ask(f"{way} {case}")
             self.count += 1
+        self.starts["cupti"] += len(self.cases) * (way == "detaching")
+        self.starts["cudnn"] += any(case.startswith(("conv2d", "batchnorm")) for case in self.cases)
+
+    def repeat_starts_bare(self, libraries):
+        for name in self.starts.elements():
+            self.ask(f"{name} {libraries[name]['path']}")
 
     def run_ways(self, count, has_time=lambda: True):
         """What the heap gained for each benchmark of a way, once the way's first round was over."""
@@ -95,36 +105,48 @@ def warmed_up(trial, cases):
             benchmarker = Benchmarker(process, cases)
             for _ in range(WARM_PASSES):
                 benchmarker.run_ways(0)
-            benchmarker.count = 0
+            benchmarker.count, benchmarker.starts = 0, Counter()
             yield benchmarker
         finally:
             guard.cancel()
 
 
-def judge(before, after, count, allowed):
-    finding = Finding()
-    gains = {what: after[what] - before[what] for what in before}
-    for what, (at_first, for_each) in allowed.items():
-        most = at_first + for_each * count
-        finding.expect(gains[what] <= most, f"{what} grew by {gains[what]:,}, past {most:,}")
-    finding.figures.append(
-        f"{count:,} benchmarks gained {gains['heap']:,} bytes of heap, {gains['resident']:,} "
-        f"resident and {gains['device']:,} on the device, {gains['descriptors']} descriptors and "
+def gained(before, after):
+    return {what: after[what] - before[what] for what in before}
+
+
+def in_words(gains):
+    return (
+        f"gained {gains['heap']:,} bytes of heap, {gains['resident']:,} resident and "
+        f"{gains['device']:,} on the device, {gains['descriptors']} descriptors and "
         f"{gains['threads']} threads"
     )
+
+
+def judge(gains, bare_gains, count, allowed):
+    finding = Finding([f"{count:,} benchmarks {in_words(gains)}"])
+    for what, (at_first, for_each) in allowed.items():
+        most = at_first + for_each * count + max(0, bare_gains.get(what, 0))
+        finding.expect(gains[what] <= most, f"{what} grew by {gains[what]:,}, past {most:,}")
     return finding
 
 
 def leaks(trial, count, cases, allowed, beside):
     """The GPU's free memory is everyone's, so the other parts run within `beside`."""
+    libraries = trial.machine.json("env")["environment"]["libraries"]
     with warmed_up(trial, cases) as benchmarker:
         before = benchmarker.weigh_at_rest()
         with beside():
             start = time.monotonic()
             gains = benchmarker.run_ways(count, lambda: trial.seconds_left() > LAST_SECONDS)
             seconds = time.monotonic() - start
-        finding = judge(before, benchmarker.weigh_at_rest(), benchmarker.count, allowed)
+        after = benchmarker.weigh_at_rest()
+        benchmarker.repeat_starts_bare(libraries)
+        bare = gained(after, benchmarker.weigh_at_rest())
+    finding = judge(gained(before, after), bare, benchmarker.count, allowed)
+    starts = "{cupti} detaches and {cudnn} handles".format_map(benchmarker.starts)
+    finding.figures.append(f"a bare client's {starts} {in_words(bare)}")
     ways = ", ".join(f"{way} {gain:,}" for way, gain in gains.items())
-    finding.figures.append(f"they took {seconds:.0f} s; bytes of heap for each: {ways}")
+    finding.figures.append(f"the benchmarks took {seconds:.0f} s; bytes of heap for each: {ways}")
     finding.expect(benchmarker.count >= count, f"the time ran out before {count:,} benchmarks")
     return finding

@@ -232,7 +232,7 @@ CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext context, uint32_t stream
 }
 
 EXPORT int fake_detaches;
-static void *volatile kept;
+static void *volatile kept; /* a chain, so that a sanitizer does not count it against us */
 
 CUptiResult cuptiFinalize(void)
 {
@@ -240,7 +240,9 @@ CUptiResult cuptiFinalize(void)
         abort(); /* as those before CUDA 12.6 may */
     fake_detaches++;
     if (fake_is("FAKE_DETACH", "leaks")) {
-        kept = malloc(80 << 10);
+        void **block = malloc(80 << 10);
+        *block = kept;
+        kept = (void *)block;
         fake_lose_memory(1 << 20);
     }
     return CUPTI_SUCCESS;

@@ -24,13 +24,12 @@ WAYS = ["kernel", "discrete", "continuous", "graph", "detaching", "gated"]
 WARM_PASSES = 2
 LAST_SECONDS = 20  # kept for a round of each way that is left, and the bare client
 
-# What may be gained, at first and for each benchmark. The GPU's memory goes in steps of 2 MiB, so
-# the difference of two gains can be two steps off.
+# What may be gained, at first and for each benchmark. The GPU's memory goes in steps of 2 MiB.
 # On the fake, the heap is ours alone, and less than one smallest block for each benchmark is none.
 ALLOWED = {
     "heap": (1 << 20, 4 << 10),
     "resident": (32 << 20, 4 << 10),
-    "device": (4 << 20, 0),
+    "device": (2 << 20, 0),
     "descriptors": (0, 0),
     "threads": (0, 0),
 }

@@ -30,6 +30,7 @@ class Gloo:
         self._round = 0
         self._store: Any = None
         self._group: Any = None
+        self._kept: list[Any] = []
         self._store_is_rank_0s = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True"
 
     def gather(self, own: bytes, seconds: float) -> bytes | None:
@@ -42,7 +43,12 @@ class Gloo:
             if self._group is None:
                 self._connect(len(own), deadline)
             self._own[:] = own
-            self._wait(self._group.allgather([self._rows], [self._row], self._options), deadline)
+            work = self._group.allgather([self._rows], [self._row], self._options)
+            # A thread of gloo's that lets go of a Python object needs the GIL, and aborts the
+            # process if Python is ending. The first gather keeps hold of the tensors for it, and
+            # the latest of the caller's modes, such as torch.device.
+            self._kept[1:] = [work]
+            self._wait(work, deadline)
             return bytes(self._all)
         except (RuntimeError, TimeoutError):
             self._give_up()

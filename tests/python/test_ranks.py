@@ -1,11 +1,12 @@
 """truekern.bench under real torchrun and real mpirun."""
 
 import json
+import shlex
 
 import pytest
 import truekern
 from launchers import TRUEKERN, launch, mpirun, on, run_scenes, torchrun
-from programs import PYTHON
+from programs import DATA, PYTHON
 
 
 @pytest.fixture(scope="module")
@@ -79,6 +80,13 @@ def test_torchrun_with_no_process_group_and_a_rank_that_dies(tmp_path):
     job = run_scenes(torchrun(2), 2, "sleep dies", tmp_path)
     check_lined_up(job["sleep"])
     assert "rank 1 of 2 did not come to line up" in job["dies"][0]["error"]
+
+
+@pytest.mark.parametrize("within", ["nothing", "mode"])
+def test_a_program_may_end_right_after_measuring(tmp_path, within):
+    """A thread of gloo's that asks for the GIL while Python ends would abort the process."""
+    program = shlex.quote(str(DATA / "programs/ranks_end.py"))
+    assert "terminate called" not in launch(f"{torchrun(2)} {program} {within}", tmp_path).stderr
 
 
 def test_mpirun_with_no_pytorch(tmp_path):

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+from pathlib import Path
 
 import torch
 import truekern
@@ -15,7 +16,7 @@ def bench():
 def let_other_threads_lag():
     """They share this one's core, and give way as soon as they wake it."""
     cores = sorted(os.sched_getaffinity(0))
-    for thread in map(int, os.listdir("/proc/self/task")):
+    for thread in [int(task.name) for task in Path("/proc/self/task").iterdir()]:
         with contextlib.suppress(OSError):
             os.sched_setaffinity(thread, {cores[int(os.environ["RANK"]) % len(cores)]})
             if thread != os.getpid():

@@ -45,8 +45,8 @@ class Gloo:
             self._own[:] = own
             work = self._group.allgather([self._rows], [self._row], self._options)
             # A thread of gloo's that lets go of a Python object needs the GIL, and aborts the
-            # process if Python is ending. The first gather keeps hold of the tensors for it, and
-            # the latest of the caller's modes, such as torch.device.
+            # process if Python is ending. So we keep two gathers: the first, which holds our
+            # tensors, and the latest, which holds the caller's modes, such as torch.device.
             self._kept[1:] = [work]
             self._wait(work, deadline)
             return bytes(self._all)

@@ -1,16 +1,16 @@
 #include "tune/store.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <libgen.h>
 #include <limits.h>
 #include <sqlite3.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#include "tune/folder_lock.h"
 
 /* "tknT", and the version of the format. */
 enum { APPLICATION_ID = 0x746B6E54, FORMAT = 1, PATIENCE_MS = 30000 };
@@ -28,6 +28,7 @@ static const char schema[] =
 
 typedef struct visit {
     const tkn_store *store;
+    tkn_folder_lock lock; /* shared, so that the file is not renamed meanwhile */
     sqlite3 *db;
     sqlite3_stmt *query;
     struct stat file; /* as it was before it was opened */
@@ -120,13 +121,14 @@ static void make_folders(const char *path)
 static tkn_status begin(visit *self, bool writes)
 {
     const tkn_store *store = self->store;
+    if (writes && store->is_default)
+        make_folders(store->path);
+    self->lock = tkn_folder_lock_take(store->path, false);
     self->empty = stat(store->path, &self->file) != 0;
     if (self->empty && !writes)
         return TKN_OK;
     if (!self->empty && !S_ISREG(self->file.st_mode))
         return TKN_FAIL(TKN_ERROR_INPUT, "the store %s is not a file", store->path);
-    if (self->empty && store->is_default)
-        make_folders(store->path);
     const int flags = store->read_only ? SQLITE_OPEN_READONLY
                                        : SQLITE_OPEN_READWRITE | (writes ? SQLITE_OPEN_CREATE : 0);
     if (sqlite3_open_v2(store->path, &self->db, flags, NULL) != SQLITE_OK)
@@ -138,15 +140,13 @@ static tkn_status begin(visit *self, bool writes)
     return identify(self);
 }
 
-/* The lock on the folder keeps a second process from moving the new store of the first. */
+/* Nobody may have the file open: SQLite finds a journal by name, and would play that of the new
+ * store into the old one. The lock also keeps a second process from moving the new store. */
 static void set_aside(const visit *self)
 {
     const char *path = self->store->path;
-    char folder[PATH_MAX], aside[PATH_MAX + 32];
-    snprintf(folder, sizeof folder, "%s", path);
-    const int lock = open(dirname(folder), O_RDONLY | O_CLOEXEC);
-    if (lock >= 0)
-        flock(lock, LOCK_EX);
+    char aside[PATH_MAX + 32];
+    tkn_folder_lock lock = tkn_folder_lock_take(path, true);
     int number = 0;
     do
         snprintf(aside, sizeof aside, "%s.damaged-%d", path, ++number);
@@ -154,18 +154,20 @@ static void set_aside(const visit *self)
     struct stat now;
     if (stat(path, &now) != 0 || now.st_ino != self->file.st_ino)
         tkn_error_set("%s; another process has set it aside", tkn_error_message());
+    else if (lock.refused)
+        tkn_error_set("%s; it cannot be set aside: its folder is locked", tkn_error_message());
     else if (rename(path, aside) == 0)
         tkn_error_set("%s; it is now %s, and a new one is begun", tkn_error_message(), aside);
     else
         tkn_error_set("%s; it cannot be set aside: %s", tkn_error_message(), strerror(errno));
-    if (lock >= 0)
-        close(lock);
+    tkn_folder_lock_release(&lock);
 }
 
 static void end(visit *self)
 {
     sqlite3_finalize(self->query);
     sqlite3_close(self->db);
+    tkn_folder_lock_release(&self->lock);
 }
 
 static void report(const visit *self)

@@ -121,14 +121,14 @@ static void make_folders(const char *path)
 static tkn_status begin(visit *self, bool writes)
 {
     const tkn_store *store = self->store;
-    if (writes && store->is_default)
-        make_folders(store->path);
     self->lock = tkn_folder_lock_take(store->path, false);
     self->empty = stat(store->path, &self->file) != 0;
     if (self->empty && !writes)
         return TKN_OK;
     if (!self->empty && !S_ISREG(self->file.st_mode))
         return TKN_FAIL(TKN_ERROR_INPUT, "the store %s is not a file", store->path);
+    if (self->empty && store->is_default)
+        make_folders(store->path);
     const int flags = store->read_only ? SQLITE_OPEN_READONLY
                                        : SQLITE_OPEN_READWRITE | (writes ? SQLITE_OPEN_CREATE : 0);
     if (sqlite3_open_v2(store->path, &self->db, flags, NULL) != SQLITE_OK)

@@ -102,8 +102,7 @@ class _Job:
         if len(got) != len(wanted):
             return "it gives another number of outputs than alone"
         for place, (one, other) in enumerate(zip(got, wanted, strict=True)):
-            tolerance = _compare.tolerance([], one, other)
-            if problem := _compare.difference(one, other, tolerance, None):
+            if problem := _compare.difference(one, other, _compare.precision_of([], one, other)):
                 return f"against a call alone, in output {place}, {problem}"
         return None
 

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 from . import _arrays, _compare
 from ._call import Call, Inputs, apply
+from ._jitter import Jitter
 from ._native import InputError
+from ._rounding import Noise
 
 Key = int | str
 
@@ -25,6 +29,10 @@ class Answer(NamedTuple):
     returned: list[Any]
     written: dict[Key, list[Any]]
     ignored: list[str]  # the types of what cannot be compared
+
+    def part(self, key: Key | None) -> list[Any]:
+        """What it wrote to an argument, or for None what it returned."""
+        return self.returned if key is None else self.written.get(key, [])
 
     def equals(self, other: Answer) -> bool:
         return self.written.keys() == other.written.keys() and _compare.same(self[:2], other[:2])
@@ -55,6 +63,8 @@ class Verifier:
                 )
         self.before: Inputs = {}
         self.answer: Answer | None = None
+        self.probes: dict[tuple[str, int], tuple[Answer, Jitter] | None] = {}
+        self.repeatable: set[tuple[Key | None, int]] = set()
         self.fault: str | None = None
         self.verified = 0
         self.only_writes = False  # the written arguments are not read, so they can be spoilt
@@ -65,13 +75,20 @@ class Verifier:
         self.before, self.answer = {}, None
         self.before = _arrays.duplicate(self.call.inputs)
 
-    def _ask(self, before: Inputs, spoilt: bool = False) -> Answer:
+    def _ask(
+        self,
+        before: Inputs,
+        spoilt: bool = False,
+        watch: AbstractContextManager[None] | None = None,
+    ) -> Answer:
         assert self.reference
         if spoilt:
             before = _arrays.duplicate(before)
             self._spoil_written(before)
         inputs = _arrays.duplicate(before)
-        returned = _arrays.convert(apply(self.reference, inputs), _arrays.without_history)
+        with watch or nullcontext():
+            returned = apply(self.reference, inputs)
+        returned = _arrays.convert(returned, _arrays.without_history)
         written = {key: _arrays.values(inputs[key]) for key in _changed(inputs, before)}
         return Answer(_arrays.values(returned), written, _arrays.opaque(returned))
 
@@ -115,26 +132,61 @@ class Verifier:
                 return f"the call changed its argument {key!r}; if meant to, name it in writes="
         return None
 
-    def _differs(self, got: list[Any], want: list[Any]) -> str | None:
+    def _probe(self, name: str, seed: int) -> tuple[Answer, Jitter] | None:
+        if (name, seed) not in self.probes:
+            jitter = Jitter(name, seed)
+            try:
+                inputs = jitter.inputs(self.before)
+                self.probes[name, seed] = self._ask(inputs, watch=jitter.watching()), jitter
+            except Exception:  # it may insist on exact inputs, such as a symmetric matrix
+                self.probes[name, seed] = None
+        return self.probes[name, seed]
+
+    def _noise(self, name: str, count: int, key: Key | None, place: int) -> Noise:
+        made = list(filter(None, (self._probe(name, seed) for seed in range(count))))
+        probes = [value for answer, _ in made for value in answer.part(key)[place : place + 1]]
+        return made[0][1].noise(probes) if made else Noise()
+
+    def _judge(self, got: Any, want: Any, key: Key | None, place: int) -> str | None:
+        """What fails at first is judged again, by what rounding does to this very computation."""
+        given = [value for k, value in self.before.items() if k not in self.written]
+        name = _compare.precision_of(given, got, want)
+        how = _compare.difference(got, want, name, self.rtol, self.atol)
+        inexact = isinstance(want, float) or (_arrays.kind(want) and _arrays.is_float(want))
+        if not (how and name and inexact) or (self.rtol, self.atol) != (None, None):
+            return how
+        # A reference that draws random numbers would excuse anything.
+        if (key, place) not in self.repeatable:
+            again = self._ask(self.before).part(key)[place : place + 1]
+            if not again or _compare.difference(again[0], want, name):
+                return f"{how}; the reference does not agree with itself either"
+            self.repeatable.add((key, place))
+        # A few elements need more probes to show how far they move.
+        for count in (1, 3 if math.prod(getattr(want, "shape", ())) >= 256 else 16):
+            noise = self._noise(name, count, key, place)
+            if not (how := _compare.difference(got, want, name, noise=noise)):
+                break
+        return how
+
+    def _differs(self, got: list[Any], answer: Answer, key: Key | None) -> str | None:
+        want = answer.part(key)
         if len(got) != len(want):
             return f"the call gives {len(got)} outputs, and the reference {len(want)}"
-        given = [value for key, value in self.before.items() if key not in self.written]
         for place, (one, right) in enumerate(zip(got, want, strict=True)):
-            rtol = _compare.tolerance(given, one, right) if self.rtol is None else self.rtol
-            if how := _compare.difference(one, right, rtol, self.atol):
+            if how := self._judge(one, right, key, place):
                 return f"in output {place}, {how}" if len(got) > 1 else how
         return None
 
     def _difference(self, answer: Answer) -> str | None:
         inputs = self.call.inputs
-        for key, want in answer.written.items():
-            if how := self._differs(_arrays.values(inputs[key]), want):
+        for key in answer.written:
+            if how := self._differs(_arrays.values(inputs[key]), answer, key):
                 return f"in argument {key!r}, {how}"
         # A kernel with an output argument may have a reference that returns its result.
         others = [inputs[key] for key in self.written if key not in answer.written]
         got = _arrays.values(self.call.output) or _arrays.values(others)
         if answer.returned and got:
-            return self._differs(got, answer.returned)
+            return self._differs(got, answer, None)
         if answer.written:
             return None
         if not answer.returned:
@@ -153,7 +205,9 @@ class Verifier:
             self.answer = self.answer or self._ask(self.before)
             self.written += [key for key in self.answer.written if key not in self.written]
         fault = self._strict_fault() if self.strict else None
-        return fault or (self._difference(self.answer) if self.answer else None)
+        fault = fault or (self._difference(self.answer) if self.answer else None)
+        self.probes.clear()
+        return fault
 
     def verify_first(self, is_restored: bool) -> None:
         """It also learns what the call writes. `is_restored` when a setup precedes each call."""

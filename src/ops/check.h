@@ -8,6 +8,9 @@
  * `terms` products. */
 double tkn_check_tolerance(tkn_dtype dtype, double terms);
 
+/* The unit roundoff by which a tkn_tally judges such elements together. */
+double tkn_check_unit(tkn_dtype dtype, double terms);
+
 /* With the device idle and the workload poisoned and then called. In-place buffers are judged only
  * after a single call, since repeating one may rightly overflow. `detail` says what was found, and
  * `doubt` gets a warning about what is suspect but not wrong. */

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/embed.h"
+#include "stats/rounding.h"
 
 TKN_EMBED(tkn_tune_ptx, "tune/kernels.ptx");
 
@@ -128,8 +129,41 @@ static tkn_status queue_comparison(const tkn_kit *kit, const void *job, size_t c
                   (void *[]){&self.answer, &self.dtype, (void *)&self.out, &found});
 }
 
+/* Judges the errors together, in a few windows of the output. Both its ends are among them. */
+static tkn_status find_bias(const tkn_kit *kit, const tkn_answer *answer, tkn_dtype dtype,
+                            const void *out, double unit, tkn_text *fault)
+{
+    enum { WINDOWS = 4, LENGTH = 8 * TKN_TALLY_WIDTH };
+    const size_t known = (answer->count + answer->step - 1) / answer->step;
+    const size_t windows = known > (size_t)WINDOWS * LENGTH ? WINDOWS : 1;
+    const size_t length = windows > 1 ? LENGTH : known, bytes = tkn_dtype_bytes(dtype);
+    double *expected = malloc(length * (sizeof *expected + answer->step * bytes));
+    if (!expected)
+        return TKN_NO_MEMORY();
+    void *found = expected + length;
+    tkn_tally errors = {.unit = unit};
+    tkn_status status = TKN_OK;
+    for (size_t window = 0; window < windows && status == TKN_OK; window++) {
+        const size_t first = (known - length) * window / (WINDOWS - 1);
+        const size_t from = first * answer->step;
+        const size_t to = tkn_answer_place(answer, first + length - 1) + 1;
+        status = fetch(kit, expected, answer->expected + first, length * sizeof *expected);
+        if (status == TKN_OK)
+            status = fetch(kit, found, (const char *)out + from * bytes, (to - from) * bytes);
+        for (size_t i = 0; i < length && status == TKN_OK; i++) {
+            const size_t place = tkn_answer_place(answer, first + i);
+            tkn_tally_add(&errors, place, tkn_dtype_load(dtype, found, place - from), expected[i],
+                          answer->typical);
+        }
+    }
+    free(expected);
+    if (status == TKN_OK)
+        tkn_tally_passes(&errors, "the output", fault);
+    return status;
+}
+
 tkn_status tkn_kit_compare(const tkn_kit *kit, const tkn_answer *answer, tkn_dtype dtype,
-                           const void *out, tkn_text *fault)
+                           const void *out, double unit, tkn_text *fault)
 {
     tkn_u64 found[2] = {0};
     if (kit->module)
@@ -138,7 +172,7 @@ tkn_status tkn_kit_compare(const tkn_kit *kit, const tkn_answer *answer, tkn_dty
         if (!tkn_answer_allows(answer, i, tkn_element(dtype, out, i)) && found[0]++ == 0)
             found[1] = answer->count - i;
     if (found[0] == 0)
-        return TKN_OK;
+        return find_bias(kit, answer, dtype, out, unit, fault);
     const size_t first = answer->count - found[1], bytes = tkn_dtype_bytes(dtype);
     double element, expected;
     TKN_TRY(fetch(kit, &element, (const char *)out + first * bytes, bytes));

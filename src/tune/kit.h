@@ -21,9 +21,9 @@ void tkn_kit_close(tkn_kit *kit);
 tkn_status tkn_kit_answer(const tkn_kit *kit, const tkn_problem *shape,
                           const tkn_operands *operands, const tkn_answer *answer);
 
-/* Adds a line to `fault` if `out` is not the answer. */
+/* Adds a line to `fault` if `out` is not the answer. `unit` is that of tkn_check_unit. */
 tkn_status tkn_kit_compare(const tkn_kit *kit, const tkn_answer *answer, tkn_dtype dtype,
-                           const void *out, tkn_text *fault);
+                           const void *out, double unit, tkn_text *fault);
 
 typedef struct tkn_zone {
     void *data;

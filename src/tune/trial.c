@@ -98,7 +98,9 @@ static tkn_status inspect(void *user, tkn_text *fault)
     TKN_TRY(tkn_seal_check(&self->seal, self->kit, self->workload, fault));
     if (fault->length)
         return TKN_OK;
-    return tkn_kit_compare(self->kit, &self->answer, self->shape->dtype, self->operands.out, fault);
+    const tkn_dtype dtype = self->shape->dtype;
+    const double unit = tkn_check_unit(dtype, tkn_problem_terms(self->shape));
+    return tkn_kit_compare(self->kit, &self->answer, dtype, self->operands.out, unit, fault);
 }
 
 static tkn_status run_once(trial *self)

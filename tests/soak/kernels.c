@@ -115,7 +115,8 @@ static tkn_status run_kit(const json_t *job)
     TKN_TRY(tkn_kit_finish(&site.kit, &s, &data.operands, device->stream));
     /* These values are not the answer, so the comparison also takes its path for wrong ones. */
     const tkn_status status =
-        tkn_kit_compare(&site.kit, &data.answer, s.dtype, data.operands.out, &fault);
+        tkn_kit_compare(&site.kit, &data.answer, s.dtype, data.operands.out,
+                        tkn_check_unit(s.dtype, tkn_problem_terms(&s)), &fault);
     tkn_text_free(&fault);
     TKN_TRY(status);
     const size_t element = tkn_dtype_bytes(s.dtype), bytes = data.answer.count * element;
@@ -138,7 +139,8 @@ static tkn_status launch_plan(const tkn_plan *plan, arrays data, const char *nam
     TKN_TRY(take(plan->workspace_bytes, &workspace));
     TKN_TRY(tkn_plan_launch(plan, &(tkn_launch){&data.operands, workspace, device->stream, true}));
     const tkn_status status =
-        tkn_kit_compare(&site.kit, &data.answer, plan->whole.dtype, data.operands.out, &fault);
+        tkn_kit_compare(&site.kit, &data.answer, plan->whole.dtype, data.operands.out,
+                        tkn_check_unit(plan->whole.dtype, tkn_problem_terms(&plan->whole)), &fault);
     printf("%s %s %s %s\n", status != TKN_OK || fault.length ? "wrong" : "right",
            tkn_float_dtype_names[plan->whole.dtype], name, tkn_text_get(&fault));
     tkn_text_free(&fault);

@@ -3,6 +3,7 @@
 
 #include "ops/check.h"
 #include "ops/op.h"
+#include "stats/rounding.h"
 
 static tkn_device *cpu;
 
@@ -70,6 +71,47 @@ static void a_long_sum_does_not_excuse_a_lower_precision(void **state)
     tkn_workload_close(workload);
 }
 
+/* Each element stays within its own tolerance. */
+static void a_small_bias_fails_wherever_it_is(void **state)
+{
+    const struct {
+        size_t first, step;
+        float factor, shift;
+    } faults[] = {
+        {0, 1, 1 + 3e-5F, 0}, {0, 1, 1, 1.5e-5F}, {65408, 1, 1 - 4e-5F, 0}, {7, 128, 1 + 4e-5F, 0}};
+    for (size_t i = 0; i < sizeof faults / sizeof *faults; i++) {
+        tkn_workload *workload = called("add n=64Ki");
+        float *out = tkn_workload_data(workload, 0);
+        for (size_t at = faults[i].first; at < 65536; at += faults[i].step)
+            out[at] = out[at] * faults[i].factor + faults[i].shift;
+        assert_int_equal(verdict(workload), TKN_CHECK_FAIL);
+        tkn_workload_close(workload);
+    }
+}
+
+static bool bf16_passes(float factor)
+{
+    tkn_tally tally = {.unit = tkn_check_unit(TKN_BF16, 1)};
+    for (size_t i = 0; i < 10000; i++) {
+        const float right = sinf((float)i);
+        const uint16_t rounded = tkn_bf16_from_float(right * factor);
+        tkn_tally_add(&tally, i, tkn_dtype_load(TKN_BF16, &rounded, 0), right, 0.6);
+    }
+    tkn_text fault = {0};
+    const bool passes = tkn_tally_passes(&tally, "y", &fault);
+    assert_int_equal(passes, fault.length == 0);
+    tkn_text_free(&fault);
+    return passes;
+}
+
+static void bf16_may_round_a_shared_factor_but_not_be_a_percent_off(void **state)
+{
+    assert_true(bf16_passes(1));
+    assert_true(bf16_passes(1 + 0x1p-8F));
+    assert_false(bf16_passes(1.01F));
+    assert_false(bf16_passes(0.99F));
+}
+
 /* The CPU's convolution shares its indexing with the reference, so one output is done by hand. */
 static void the_convolution_is_a_padded_cross_correlation(void **state)
 {
@@ -101,6 +143,8 @@ int main(void)
         cmocka_unit_test(one_nan_among_millions_fails),
         cmocka_unit_test(a_lower_precision_fails),
         cmocka_unit_test(a_long_sum_does_not_excuse_a_lower_precision),
+        cmocka_unit_test(a_small_bias_fails_wherever_it_is),
+        cmocka_unit_test(bf16_may_round_a_shared_factor_but_not_be_a_percent_off),
         cmocka_unit_test(the_convolution_is_a_padded_cross_correlation),
         cmocka_unit_test(every_fp16_survives_a_round_trip_and_ties_go_to_even),
     };

@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 
 #include "ops/check.h"
+#include "stats/rounding.h"
 
 /* Of an answer; each buffer begins where any type may. */
 static size_t room_for(const tkn_buffer *buffer)
@@ -58,6 +59,8 @@ static void compare_buffer(const tkn_judge *self, const tkn_buffer *buffer, cons
     double typical = 0;
     for (size_t i = 0; i < buffer->count; i++)
         typical += fabs(tkn_dtype_load(dtype, expected, i)) / (double)buffer->count;
+    /* A tolerance that the user gave is the only limit. */
+    tkn_tally tally = {.unit = self->tolerance ? 0 : tkn_check_unit(dtype, 1)};
     for (size_t i = 0; i < buffer->count && !fault->length; i++) {
         const double got = tkn_dtype_load(dtype, found, i),
                      want = tkn_dtype_load(dtype, expected, i);
@@ -67,7 +70,11 @@ static void compare_buffer(const tkn_judge *self, const tkn_buffer *buffer, cons
                                bytes) != 0)
             tkn_text_addf(fault, "element %zu of %s is %.9g, but the reference gives %.9g ± %.2g",
                           i, buffer->name, got, want, allowed);
+        if (tally.unit)
+            tkn_tally_add(&tally, i, got, want, typical);
     }
+    if (!fault->length)
+        tkn_tally_passes(&tally, buffer->name, fault);
 }
 
 static tkn_status fetch_outputs(const tkn_workload *workload, char *to)

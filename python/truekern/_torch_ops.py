@@ -9,6 +9,7 @@ from ctypes import byref, c_int, c_int64, c_size_t, c_uint32, c_void_p
 from typing import Any, NamedTuple
 
 import torch
+from torch.utils._device import DeviceContext
 
 from . import _tuner
 from ._aside import aside
@@ -49,17 +50,42 @@ class _GemmProblem(ctypes.Structure):
     ]
 
 
-def is_plain(tensor: Any) -> bool:
-    """Whether it is memory that a kernel can be given, now. Anything else is left to PyTorch."""
-    return (
+def _is_observed() -> bool:
+    """Whether a tracer, a transform or a mode expects to see PyTorch's operator called."""
+    return bool(
+        torch.jit.is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack()
+        or torch.autograd.forward_ad._current_level >= 0
+        or (
+            torch._C._is_torch_function_mode_enabled()
+            and any(
+                type(mode) is not DeviceContext
+                for mode in torch.overrides._get_current_function_mode_stack()
+            )
+        )
+    )
+
+
+def _is_memory(tensor: Any) -> bool:
+    return bool(
         type(tensor) in (torch.Tensor, torch.nn.Parameter)
-        and not torch.compiler.is_compiling()
         and tensor.layout == torch.strided
         and tensor.dtype in _PRECISIONS
         and (tensor.is_cuda or (tensor.is_cpu and tensor.element_size() >= 4))
+        and not (tensor.is_nested or tensor.is_neg())
         and tensor.numel() > 0
-        and not torch.jit.is_tracing()
-        and not torch._C._are_functorch_transforms_active()
+        and torch._C._has_storage(tensor)
+        and tensor.data_ptr()
+    )
+
+
+def is_plain(*tensors: Any) -> bool:
+    """Whether they are memory that a kernel can be given, now. All else is left to PyTorch."""
+    return (
+        not torch.compiler.is_compiling()
+        and not _is_observed()
+        and all(tensor is None or _is_memory(tensor) for tensor in tensors)
     )
 
 
@@ -87,7 +113,7 @@ def _precision(tensor: Any, backend: Any, older: Any) -> int:
     return _TF32 if (older.allow_tf32 if setting is None else setting == "tf32") else _FP32
 
 
-def arithmetic_type(tensor: Any) -> Any:
+def _arithmetic_type(tensor: Any) -> Any:
     """The type that autocast gives a convolution or a product."""
     kind = tensor.device.type
     casts = torch.is_autocast_enabled(kind) and tensor.dtype != torch.float64
@@ -96,11 +122,11 @@ def arithmetic_type(tensor: Any) -> Any:
 
 def _cast(*tensors: Any) -> list[Any] | None:
     """As autocast would. None unless all are then plain, and of one type and device."""
-    if not all(t is None or is_plain(t) for t in tensors):
+    if not is_plain(*tensors):
         return None
-    cast = [None if t is None else t.to(arithmetic_type(t)) for t in tensors]
+    cast = [None if t is None else t.to(_arithmetic_type(t)) for t in tensors]
     kinds = {(t.dtype, t.device) for t in cast if t is not None}
-    return cast if len(kinds) == 1 and is_plain(cast[0]) else None
+    return cast if len(kinds) == 1 and _is_memory(cast[0]) else None
 
 
 class _Convolution(NamedTuple):
@@ -150,6 +176,16 @@ def _convolve(
     return out
 
 
+def _pytorchs_pass(a: Any, b: Any, bias: Any, _: Tuner, conv: _Convolution, which: int) -> Any:
+    """For a backward pass that is batched or observed, though its forward pass was not."""
+    shape = conv.stride, conv.pad, conv.dilation, conv.groups
+    if which == DATA_GRADIENT:
+        return torch.nn.grad.conv2d_input(conv.x, b, a, *shape)
+    if which == WEIGHT_GRADIENT:
+        return torch.nn.grad.conv2d_weight(b, conv.weight, a, *shape)
+    return torch.nn.functional.conv2d(a, b, bias, *shape)
+
+
 class _Pass(torch.autograd.Function):  # type: ignore[misc]
     """The gradients of each pass are the other two passes, so any order of derivative works."""
 
@@ -162,22 +198,28 @@ class _Pass(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(ctx: Any, gradient: Any) -> Any:
         a, b = ctx.saved_tensors
-        g = gradient.contiguous(memory_format=_FORMATS[ctx.conv.channels_last])
+        plain = is_plain(gradient)
+        layout = _FORMATS[ctx.conv.channels_last]
+        g = gradient.contiguous(memory_format=layout) if plain else gradient
+        run = _Pass.apply if plain else _pytorchs_pass
         passes = {
             FORWARD: [(DATA_GRADIENT, g, b), (WEIGHT_GRADIENT, g, a)],
             DATA_GRADIENT: [(FORWARD, g, b), (WEIGHT_GRADIENT, a, g)],
             WEIGHT_GRADIENT: [(FORWARD, b, g), (DATA_GRADIENT, a, g)],
         }[ctx.which]
         found = [
-            _Pass.apply(first, second, None, ctx.tuner, ctx.conv, which) if wanted else None
+            run(first, second, None, ctx.tuner, ctx.conv, which) if wanted else None
             for wanted, (which, first, second) in zip(ctx.needs_input_grad, passes, strict=False)
         ]
         return *found, g.sum((0, 2, 3)) if ctx.needs_input_grad[2] else None, None, None, None
 
 
-def wants_channels_last(*tensors: Any) -> bool:
-    """As PyTorch decides it: when the input or the filter is in that order, and not in both."""
-    return any(t.stride(1) < t.stride(3) for t in tensors)
+@functools.lru_cache(4096)
+def _is_channels_last(shape: Shape, strides: Shape) -> bool:
+    """As PyTorch decides it, so that the output has the strides that its own would have."""
+    spans = [shape[axis] * strides[axis] for axis in (1, 3, 2)]
+    ascends = all(strides[axis] >= span for axis, span in zip((3, 2, 0), spans, strict=True))
+    return ascends and 0 < strides[1] != spans[-1]
 
 
 def _pair(value: Any) -> Pair:
@@ -194,7 +236,8 @@ def _fit(x: Any, weight: Any, bias: Any, groups: int, *pairs: Any) -> _Convoluti
     conv = _Convolution(
         *(tuple(x.shape), tuple(weight.shape), stride, pad, dilation, groups),
         _precision(x, getattr(cudnn, "conv", None), cudnn),
-        wants_channels_last(x, weight),
+        not (x.is_cuda and x.dtype == torch.float64)
+        and any(_is_channels_last(t.shape, t.stride()) for t in (x, weight)),
     )
     matches = x.shape[1] == weight.shape[1] * groups and weight.shape[0] % groups == 0
     has_bias = bias is None or bias.shape == weight.shape[:1]
@@ -226,7 +269,7 @@ def conv2d(
             getattr(t, "requires_grad", False) for t in (*cast, residual)
         )
         fuses = residual is None or (
-            is_plain(residual)
+            _is_memory(residual)
             and (residual.shape, residual.dtype, residual.device) == (conv.y, x.dtype, x.device)
         )
         if fuses and not learns:
@@ -262,11 +305,14 @@ class _Product(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(ctx: Any, gradient: Any) -> Any:
         a, b = ctx.saved_tensors
-        return (
-            _Product.apply(gradient, b.mT, ctx.tuner) if ctx.needs_input_grad[0] else None,
-            _Product.apply(a.mT, gradient, ctx.tuner) if ctx.needs_input_grad[1] else None,
-            None,
-        )
+        plain = is_plain(gradient)
+        found = [
+            (_Product.apply(*pair, ctx.tuner) if plain else torch.matmul(*pair)) if wanted else None
+            for wanted, pair in zip(
+                ctx.needs_input_grad, [(gradient, b.mT), (a.mT, gradient)], strict=False
+            )
+        ]
+        return *found, None
 
 
 def matmul(tuner: Tuner, a: Any, b: Any) -> Any:

@@ -377,15 +377,15 @@ def tune(
 def tune_model(
     model: Model, /, *, fuse: bool = True, tuner: Tuner | None = None, **options: Any
 ) -> Model:
-    """Swaps the nn.Conv2d layers of a PyTorch model for tuned ones, in place, and returns it.
+    """Tunes the nn.Conv2d layers of a PyTorch model, in place, and returns it.
 
-    Each tunes at its first call, also inside `torch.cuda.graph`. In eval mode with no gradients,
-    batch norm is folded, and bias, residual and ReLU are fused, unless `fuse` is False. `options`
-    are those of Tuner, and `model.tuner.results` tells what was chosen.
+    Each tunes at its first call on a GPU, also inside `torch.cuda.graph`, and reads its weights at
+    every call. `options` are those of Tuner, and `model.tuner.results` tells what was chosen.
+    `fuse` has no effect.
     """
     if not isinstance(model, getattr(sys.modules.get("torch.nn"), "Module", ())):
         raise TypeError(f"tune_model takes a torch.nn.Module, not a {type(model).__name__}")
-    from ._torch_fusion import swap
+    from ._torch_model import swap
 
-    swap(model, _tuner.tuner_for(tuner, options), fuse)
+    swap(model, _tuner.tuner_for(tuner, options))
     return model

@@ -108,7 +108,8 @@ class Tuner:
         self._start()
 
     def _start(self) -> None:
-        self._handles: dict[tuple[str, bool], c_void_p] = {}
+        self._names_cpu = "cpu" in str(self._options["providers"])
+        self._handles: dict[tuple[str, bool, bool], c_void_p] = {}
         self._lock = threading.Lock()
         self._told: list[str] = []
         self._warn = _Warn(lambda _, text: self._told.append(text.decode(errors="replace")))
@@ -123,17 +124,20 @@ class Tuner:
     def __deepcopy__(self, memo: object) -> Tuner:
         return self
 
-    def _handle(self, device: str, deterministic: bool = False) -> c_void_p:
-        key = device, bool(deterministic or self.deterministic)
+    def _handle(self, device: str, deterministic: bool = False, retune: bool = False) -> c_void_p:
+        key = device, bool(deterministic or self.deterministic), retune
         with self._lock:
             if key not in self._handles:
-                flags, handle = self._flags | _DETERMINISTIC * key[1], c_void_p()
+                flags, handle = self._flags | _DETERMINISTIC * key[1] | _RETUNE * retune, c_void_p()
                 opts = _TunerOpts(
                     ctypes.sizeof(_TunerOpts), flags=flags, warn=self._warn, **self._options
                 )
                 call("tkn_tuner_open", device.encode(), byref(opts), byref(handle))
                 self._handles[key] = handle
             return self._handles[key]
+
+    def _allows_trials(self) -> bool:
+        return not self._flags & _NO_TRIALS
 
     def _pass_on_warnings(self, rejections: bool) -> None:
         """Which of a library's kernels were rejected is no concern of a model's author."""

@@ -3,16 +3,20 @@
 import copy
 import io
 import random
-from types import SimpleNamespace
+import weakref
 
 import pytest
 import torch
 import truekern
 from torch import nn
+from torch.autograd import forward_ad
 from torch.nn import functional
 from torch.testing import assert_close
+from torch.utils.flop_counter import FlopCounterMode
 
-QUICK = {"budget": 0.001}
+QUICK = {"budget": 0.001, "providers": "cpu"}
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
 
 class Block(nn.Module):
@@ -30,19 +34,6 @@ class Block(nn.Module):
         return self.relu(out)
 
 
-class Wrapper(nn.Module):
-    """Its forward pass is the function that it is given."""
-
-    def __init__(self, function):
-        super().__init__()
-        self.conv, self.bn, self.block = nn.Conv2d(4, 4, 1), nn.BatchNorm2d(4), Block(4, 1)
-        self.function, self.scale = function, 1.0
-        self.plain, self.config, self.seen = torch.ones(1), SimpleNamespace(gains={"a": 1}), []
-
-    def forward(self, x):
-        return self.function(self, x)
-
-
 def pair(model):
     """The model with statistics of its own, in eval mode, and its tuned twin."""
     with torch.no_grad():
@@ -52,10 +43,6 @@ def pair(model):
 
 def images(*shape):
     return torch.randn(*shape or (2, 4, 6, 6), dtype=torch.float64)
-
-
-def epilogues(model):
-    return sorted(result["problem"].partition("fp64")[2].strip() for result in model.tuner.results)
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -119,13 +106,23 @@ def test_what_the_library_does_not_take_is_left_to_pytorch():
     assert tuned.tuner.results == []
 
 
-def test_inference_is_folded_and_fused():
+def test_the_model_keeps_its_classes_and_its_state_dict():
     model, tuned = pair(Block(6, 2))
     with torch.inference_mode():
         assert_close(tuned(x := images()), model(x))
-    assert epilogues(tuned) == ["bias=1", "bias=1 relu=1", "bias=1 residual=1 relu=1"]
+    assert len(tuned.tuner.results) == 3
     assert list(tuned.state_dict()) == list(model.state_dict())
-    assert type(tuned) is Block
+    assert list(map(type, tuned.modules())) == list(map(type, model.modules()))
+    layer = weakref.ref(tuned.conv1)
+    del tuned
+    assert layer() is None
+
+
+def test_on_the_cpu_pytorchs_own_operator_runs_by_default():
+    model = Block(4, 1).double()
+    tuned = truekern.tune_model(copy.deepcopy(model), fuse=False, store="none")
+    assert torch.equal(tuned(x := images()), model(x))
+    assert tuned.tuner.results == []
 
 
 def test_training_and_inference_take_turns():
@@ -140,152 +137,102 @@ def test_training_and_inference_take_turns():
     assert_close(*(torch.autograd.grad(model(x).sum(), model.conv1.weight) for model in models))
 
 
-@torch.no_grad()
-def test_changes_after_the_first_call_are_seen():
-    models, x = pair(Wrapper(lambda m, x: m.block(x) * m.scale)), images()
-    fresh = Block(4, 1).double().eval()
-    changes = [
-        lambda m: None,
-        lambda m: m.block.load_state_dict(fresh.state_dict()),
-        lambda m: m.block.bn1.running_mean.add_(1),
-        lambda m: (m.block.conv1.weight.data.mul_(2), m.eval()),
-        lambda m: setattr(m, "scale", 3.0),
-        lambda m: m.block.bn1.register_forward_hook(lambda _, __, y: -y),
-        lambda m: setattr(m.block, "short", nn.Identity().eval()),
-        lambda m: m.block.bn2.train(),
-    ]
-    for change in changes:
-        list(map(change, models))
-        assert_close(*(model(x) for model in models))
-
-
-def changes_the_input_before_the_sum(m, x):
-    x = x + 0
-    y = m.bn(m.conv(x))
-    return y + x.mul_(2)
-
-
-def changes_an_alias(m, x):
-    x = alias = x + 0
-    x += m.conv(x)
-    return alias
-
-
-def keeps_state(m, x):
-    m.scale += 1
-    return m.conv(x).relu() * m.scale
-
-
-def accumulates(m, x):
-    total = torch.zeros(4, 6, 6, dtype=torch.float64)
-    total += m.bn(m.conv(x))[0]
-    return total
-
-
-def sums_into_a_narrower_type(m, x):
-    y = m.bn(m.conv(x.float()))
-    y += x
-    return y
-
-
-def differentiates(m, x):
-    with torch.enable_grad():
-        x = x.detach().requires_grad_()
-        return torch.autograd.grad(m.bn(m.conv(x)).sum(), x)[0]
+def with_a_wider_twin(m):
+    m.conv1 = copy.copy(first := m.conv1)
+    m.conv1.dilation, m.conv1.padding = (2, 2), (2, 2)
+    return first
 
 
 @pytest.mark.parametrize(
-    "function",
+    "change",
     [
-        lambda m, x: (y := m.conv(x)) + m.bn(y),
-        lambda m, x: m.bn(m.conv(m.conv(x).relu())) + x.mean((2, 3), keepdim=True),
-        lambda m, x: torch.add(m.conv(x), x, alpha=2) + (1 + m.conv(x)).relu(),
-        lambda m, x: m.block(x) if x.numel() > 1 and x.abs().sum() > 0 else x,
-        changes_the_input_before_the_sum,
-        changes_an_alias,
-        keeps_state,
-        accumulates,
-        differentiates,
-        lambda m, x: m.bn(m.conv(x)) + torch.randn(4, 1, 1),
-        lambda m, x: m.bn(m.conv(x if isinstance(x, torch.Tensor) else x[0])),
-        lambda m, x: m.bn(m.conv(x)) * (2 if torch.is_tensor(x) else 1),
-        lambda m, x: m.bn(m.conv(x)) * (2 if x.dtype is torch.float64 else 1),
+        lambda m: [p.data.mul_(0.5).add_(0.1) for p in m.parameters()],
+        lambda m: m.conv1.weight.detach().numpy().fill(0.1),
+        lambda m: setattr(m.conv2, "weight", nn.Parameter(m.conv2.weight * 3)),
+        lambda m: setattr(m.conv2, "bias", None),
+        lambda m: m.bn1.running_mean.data.add_(1),
+        lambda m: m.bn1.register_forward_hook(lambda _, __, y: -y),
+        lambda m: m.bn2.train(),
+        lambda m: setattr(m.conv1, "padding_mode", "reflect"),
+        lambda m: nn.utils.parametrize.register_parametrization(m.conv1, "weight", nn.Tanh()),
+        lambda m: torch.ao.quantization.fuse_modules(m, ["conv1", "bn1"], inplace=True),
+        with_a_wider_twin,
     ],
 )
 @torch.no_grad()
-def test_forward_passes_that_invite_a_wrong_fusion(function):
-    models, x = pair(Wrapper(function)), images()
-    for seed in range(2):
-        assert_close(*((torch.manual_seed(seed), model(x))[1] for model in models))
-
-
-@torch.no_grad()
-def test_a_sum_in_place_keeps_its_type():
-    model = Wrapper(sums_into_a_narrower_type).eval()
-    assert_close(truekern.tune_model(copy.deepcopy(model), **QUICK)(x := images()), model(x))
-
-
-@torch.no_grad()
-def test_a_pass_that_keeps_its_features_goes_on_keeping_them():
-    models, x = pair(Wrapper(lambda m, x: m.seen.append(m.bn(m.conv(x))))), images()
-    for model in models * 2:
-        model(x)
-    assert_close(*(model.seen for model in models))
-
-
-@pytest.mark.parametrize(
-    "gain", [lambda m: m.plain * 2, lambda m: m.plain.item(), lambda m: m.config.gains["a"]]
-)
-@torch.no_grad()
-def test_changes_within_an_attribute_are_seen(gain):
-    models, x = pair(Wrapper(lambda m, x: m.bn(m.conv(x)) * gain(m))), images()
+def test_changes_after_the_first_call_are_seen(change):
+    models, x = pair(Block(4, 1)), images()
     for model in models:
         model(x)
-        model.plain += 1
-        model.config.gains["a"] = 3
+        change(model)
     assert_close(*(model(x) for model in models))
 
 
-@torch.no_grad()
-def test_an_argument_may_be_none():
-    class Masked(Block):
-        def forward(self, x, mask):
-            return self.short(x) if mask is None else self.short(x) * mask
-
-    model = Masked(4, 1).double().eval()
-    tuned, x = truekern.tune_model(copy.deepcopy(model), **QUICK), images()
-    for mask in (None, x, None):
-        assert_close(tuned(x, mask=mask), model(x, mask=mask))
-    assert epilogues(tuned) == ["bias=1"]
+def tangent(model, x):
+    with forward_ad.dual_level():
+        return forward_ad.unpack_dual(model(forward_ad.make_dual(x, x))).tangent
 
 
-def recalibrates(model, x):
-    with torch.no_grad():
-        model.bn1.train()
-        model(3 * x)
-        model.bn1.eval()
+def flops(model, x):
+    loss = model(x).sum()
+    with FlopCounterMode(display=False) as counter:
+        model(x)
+        loss.backward()
+    return counter.get_total_flops()
 
 
-def takes_a_fused_step(model, x):
-    model(x).sum().backward()
-    torch.optim.SGD(model.parameters(), 0.1, fused=True).step()
+def functions_called(model, x):
+    class Counter(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, _, args=(), kwargs=None):
+            seen.append(function is torch.conv2d)
+            return function(*args, **kwargs or {})
+
+    seen = []
+    with Counter():
+        model(x)
+    return sum(seen)
 
 
-@pytest.mark.parametrize("change", [recalibrates, takes_a_fused_step])
-def test_changes_that_leave_no_sign_on_a_tensor_are_folded_again(change):
-    models, x = pair(Block(4, 1)), images()
-    for _ in range(2):
-        with torch.no_grad():
-            assert_close(*(model(x) for model in models))
-        for model in models:
-            change(model, x)
+def under_autocast(model, x):
+    with torch.autocast("cpu"):
+        return model.float()(x.float())
 
 
-@torch.no_grad()
-def test_the_parts_of_a_model_that_cannot_be_traced_are_still_fused():
-    _, tuned = pair(Wrapper(lambda m, x: m.block(x) if x.abs().sum() > 0 else x))
-    tuned(images())
-    assert "bias=1 residual=1 relu=1" in epilogues(tuned)
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda m, x: torch.jit.script(m)(x),
+        lambda m, x: torch.jit.trace(m, x)(2 * x),
+        lambda m, x: torch.export.export(m, (x,)).module()(2 * x),
+        lambda m, x: torch.export.export(m, (x,), strict=True).module()(2 * x),
+        lambda m, x: torch.compile(m, backend="eager", fullgraph=True)(x),
+        lambda m, x: torch.fx.symbolic_trace(m)(x),
+        lambda m, x: torch.func.functional_call(m, {"conv2.bias": x[0, :, 0, 0]}, x),
+        lambda m, x: torch.func.grad(lambda x: m(x).sum())(x),
+        lambda m, x: torch.autograd.functional.jacobian(lambda x: m(x).sum(3), x, vectorize=True),
+        lambda m, x: torch.autograd.functional.hvp(lambda x: m(x).square().sum(), x, x),
+        lambda m, x: m.conv1(x[:, :1].expand_as(x)).stride(),
+        lambda m, x: m.conv1(x.contiguous(memory_format=torch.channels_last)).stride(),
+        lambda m, x: m(torch._neg_view(x)),
+        tangent,
+        flops,
+        functions_called,
+        under_autocast,
+    ],
+)
+def test_pytorchs_tools_see_what_they_would_of_the_untouched_model(use):
+    (model, tuned), x = pair(Block(4, 1)), images()
+    tuned(x)
+    assert_close(use(tuned, x), use(model, x))
+
+
+def test_a_convolution_of_the_users_own_is_left_alone():
+    class Doubled(nn.Conv2d):
+        def _conv_forward(self, x, weight, bias):
+            return 2 * super()._conv_forward(x, weight, bias)
+
+    model, tuned = pair(Doubled(4, 4, 1))
+    assert torch.equal(tuned(x := images()), model(x))
 
 
 @torch.no_grad()
@@ -297,6 +244,7 @@ def test_copies_are_models_of_their_own():
     tuned[0].weight.zero_()
     for twin in twins:
         assert_close(twin(x), model(x))
+        assert twin.tuner.results
 
 
 def test_pytorchs_request_for_determinism_is_passed_on():

@@ -46,7 +46,7 @@ def test_a_process_whose_very_first_call_is_captured(phase, mode):
     subprocess.run([sys.executable, "-c", FRESH, phase, mode], check=True, timeout=200)
 
 
-def test_autocast_in_training_and_in_folded_inference():
+def test_autocast_in_training_and_in_inference():
     model = (
         nn.Sequential(nn.Conv2d(16, 32, 3), nn.BatchNorm2d(32), nn.ReLU())
         .cuda()
@@ -62,6 +62,23 @@ def test_autocast_in_training_and_in_folded_inference():
     assert (found.dtype, found.stride()) == (right.dtype, right.stride())
     torch.testing.assert_close(found, right, rtol=1e-2, atol=1e-2)
     torch.testing.assert_close(ours[0].weight.grad, model[0].weight.grad, rtol=2e-2, atol=2e-4)
+
+
+@torch.no_grad()
+def test_a_replay_reads_the_weights_as_they_are_now():
+    layers = nn.Conv2d(16, 32, 3), nn.BatchNorm2d(32), nn.ReLU()
+    model = nn.Sequential(*layers).cuda().half().eval()
+    ours = truekern.tune_model(copy.deepcopy(model), budget=0.3)
+    x = torch.randn(4, 16, 12, 12, device="cuda").half().contiguous(memory_format=LAST)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = ours(x)
+    for _ in range(2):
+        for parameter in (*model.parameters(), *ours.parameters()):
+            parameter.data.mul_(0.5).add_(0.1)
+        graph.replay()
+        torch.testing.assert_close(y, model(x), rtol=1e-2, atol=1e-2)
+    assert len(ours.tuner.results) == 1
 
 
 def test_graphs_and_threads_each_have_their_own_workspace():

@@ -33,7 +33,7 @@ def relaxed() -> Iterator[None]:
         _driver().cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
 
 
-def _own_stream(device: Any) -> Any:
+def own_stream(device: Any) -> Any:
     """Not one of PyTorch's, which hands the same few to everyone, and so to the capture too."""
     cuda, streams = sys.modules["torch"].cuda, vars(_threads).setdefault("streams", {})
     if device not in streams:
@@ -50,7 +50,7 @@ def _own_stream(device: Any) -> Any:
 def aside(device: Any) -> Iterator[None]:
     """PyTorch's work within runs at once on another stream, and is done at the end."""
     with relaxed():
-        stream = _own_stream(device)
+        stream = own_stream(device)
         with sys.modules["torch"].cuda.stream(stream):
             yield
         stream.synchronize()

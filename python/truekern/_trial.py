@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import importlib
+import random
 import sys
 import time
 from collections.abc import Callable
@@ -12,11 +13,13 @@ from typing import Any
 from . import _arrays, _compare
 from ._call import Call, Inputs
 from ._native import InputError
+from ._snapshot import Snapshot
 from ._verify import Key, Verifier
 
 Function = Callable[..., Any]
 
 _GUARD_BYTES, _PATTERN, _ALIGNMENT = 64 << 10, 0xA5, 256
+_PERIOD = 4099
 
 
 def address_of(array: Any) -> int:
@@ -69,6 +72,11 @@ class _Room:
         elif _arrays.is_float(model):
             draws = importlib.import_module("numpy").random.default_rng(seed)
             flat[:] = xp.asarray(draws.uniform(-1, 1, count).astype(model.dtype))
+        elif model.itemsize == 1:
+            # Masks and quantized values, of which zeros would hide mistakes.
+            bits = random.Random(seed).randbytes(_PERIOD)
+            ones = xp.asarray([bit & 1 for bit in bits], dtype=xp.uint8, **place)
+            self.bytes[first : first + size] = xp.tile(ones, (size // _PERIOD + 1,))[:size]
         self.pristine = _arrays.clone(self.bytes)
 
     def restore(self) -> None:
@@ -81,12 +89,19 @@ class _Room:
 
 class Trial:
     """Floating-point arrays get random values, since the caller's may not exist yet, and zeros
-    would hide mistakes. Others may be indices, so they are copied, or under capture are zero."""
+    would hide mistakes. Others may be indices, so they are copied, or under capture are zero
+    unless they are single bytes."""
 
-    def __init__(self, inputs: Inputs, given: bool, capturing: bool, **checks: Any) -> None:
+    def __init__(
+        self, inputs: Inputs, given: bool, capturing: bool, outside: Snapshot, **checks: Any
+    ) -> None:
         """Inputs that were `given` for the trials keep their values. `checks` are rtol, atol and
         writes."""
         self.rooms: list[_Room] = []
+        self.outside = outside
+        # The arrays of a closure that stand for the output, where the call has no other.
+        self.shown: list[Any] = []
+        self.changed: list[Any] = []
         self.checks = checks
 
         def house(array: Any) -> Any:
@@ -101,6 +116,20 @@ class Trial:
         for room in self.rooms:
             room.restore()
 
+    def _sealed(self, function: Function) -> Function:
+        """It leaves all but its arguments as it found them, so that every call meets the same."""
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            try:
+                output = function(*args, **kwargs)
+                self.changed = self.outside.changed()
+                output = self.shown if self.shown and not _arrays.values(output) else output
+                return _arrays.duplicate(output) if self.changed or self.shown else output
+            finally:
+                self.outside.restore()
+
+        return call
+
     def _breach(self) -> str | None:
         for room in self.rooms:
             if side := room.breach():
@@ -114,7 +143,9 @@ class Trial:
 
     def _run(self, function: Function, reference: Function | None) -> Verifier:
         """The first call shows what memory an output takes, so that the second finds it spoilt."""
-        call, writes = Call(function, self.inputs), list[Key](self.checks["writes"])
+        call, writes = Call(self._sealed(function), self.inputs), list[Key](self.checks["writes"])
+        reference = self._sealed(reference) if reference else None
+        self.outside.restore()
         verifier = Verifier(
             call, reference, self.checks["rtol"], self.checks["atol"], writes, False
         )
@@ -146,9 +177,21 @@ class Trial:
 
     def _shows_output(self, function: Function) -> bool:
         verifier = self._run(function, None)
-        return bool(_arrays.values(verifier.call.output)) or not _compare.same(
-            self.inputs, verifier.before
-        )
+        if _arrays.values(verifier.call.output) or not _compare.same(self.inputs, verifier.before):
+            return True
+        self.shown = self.changed
+        return bool(self.shown)
+
+    def confirms(self, winner: Function, reference: Function | None, peers: list[Function]) -> bool:
+        """Whether it is still right: by the reference, or else by every one of its peers."""
+        try:
+            if reference or not peers or not self._shows_output(winner):
+                return not self.fault(winner, reference)
+            return not any(self.fault(winner, peer) for peer in peers)
+        except InputError:
+            raise
+        except Exception:  # the search that follows will say why it cannot run
+            return False
 
     def elect(self, functions: list[Function], seconds: float) -> Function | None:
         """One of those whose output most of them share; None if none has an output to compare."""
@@ -163,6 +206,8 @@ class Trial:
                 if self.fault(function, None) or not self._shows_output(function):
                     continue
                 like = next((one for one in votes if not self.fault(function, one)), function)
+            except InputError:
+                raise
             except Exception:  # its own check will say why it cannot run
                 continue
             votes[like] = votes.get(like, 0) + 1

@@ -11,18 +11,20 @@ import itertools
 import numbers
 import sys
 import warnings
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from contextlib import ExitStack, nullcontext, suppress
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any, TypeVar
 
 from . import _arrays, _engine, _streams, _tuner
-from ._aside import relaxed
+from ._aside import own_stream, relaxed
 from ._bench import name_of
 from ._call import Inputs, apply
 from ._native import InputError
+from ._reach import SCALARS, Reach, is_unborn
 from ._results import Document
+from ._snapshot import Snapshot
 from ._trial import Function, Trial, address_of, strides_of
 from ._tuner import Tuner, TuningWarning
 
@@ -30,6 +32,7 @@ Model = TypeVar("Model")
 _Begin = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p)
 _Option = ctypes.CFUNCTYPE(c_int, c_void_p, c_uint64, c_void_p)
 _USUAL_BUDGET = 60
+_MOST_CONFIRMED = 256
 
 
 class _Choice(ctypes.Structure):
@@ -94,7 +97,7 @@ def _bind(function: Any, config: Any) -> Function:
 
 
 def _describe(value: Any) -> str:
-    """What of an argument can change the choice. A float's value cannot."""
+    """What of an argument makes a problem of its own. Any other change only costs a check."""
     if _arrays.kind(value) in ("jax", "numba"):
         raise InputError(
             f"tune takes the arrays of PyTorch, CuPy and NumPy, not of {_arrays.kind(value)}"
@@ -119,18 +122,19 @@ def _call_signature(args: Any, kwargs: Mapping[str, Any]) -> str:
     return ", ".join(filter(None, [_signature(args), *named]))
 
 
-def _surroundings(function: Any) -> list[Any]:
-    """The values that a function reads from outside itself."""
-    if isinstance(function, functools.partial):
-        return [*function.args, *function.keywords.values(), *_surroundings(function.func)]
-    with suppress(TypeError, ValueError):
-        found = inspect.getclosurevars(getattr(function, "fn", function))
-        return [
-            *found.nonlocals.values(),
-            *found.globals.values(),
-            getattr(function, "__self__", None),
-        ]
-    return []
+def _settings() -> Hashable:
+    """PyTorch's switches that change what a call computes."""
+    if not (torch := sys.modules.get("torch")):
+        return None
+    casts = (torch.is_autocast_enabled(k) and torch.get_autocast_dtype(k) for k in ("cpu", "cuda"))
+    return torch.is_grad_enabled(), torch.get_default_dtype(), *casts
+
+
+def _values_of(arguments: list[Any]) -> Hashable:
+    """All of the arguments but their arrays' values."""
+    plain = [repr(value) for value in arguments if type(value) in SCALARS]
+    others = [v for v in arguments if type(v) not in SCALARS and not _arrays.kind(v)]
+    return *plain, Reach(others).fingerprint(None) if others else None
 
 
 def _source_of(function: Any) -> bytes | None:
@@ -162,32 +166,71 @@ def _move_to(stream: int, ordinal: int, stack: ExitStack) -> None:
         stack.enter_context(cupy.cuda.ExternalStream(stream, ordinal))
 
 
-class _Search:
-    """One problem's trials, as the callbacks of tkn_tuner_choose."""
+def _peers(choice: Choice) -> list[int]:
+    """The places of the first and the slowest of those that agreed with the winner."""
+    times = {
+        place: one["median_ns"] or 0
+        for place, one in enumerate(choice.candidates)
+        if one["outcome"] in ("finalist", "dropped", "skipped")
+    }
+    return sorted({min(times), max(times, key=times.__getitem__)}) if times else []
 
-    def __init__(
-        self, tuned: Tuned, functions: list[Function], inputs: Inputs, where: _Place
-    ) -> None:
-        self.tuned, self.functions, self.inputs, self.where = tuned, functions, inputs, where
+
+def _rejected(choices: list[Choice]) -> set[str]:
+    return {c["name"] for one in choices for c in one.candidates if c["outcome"] == "rejected"}
+
+
+class _Search:
+    """One call's trials: the check of a known winner, or the callbacks of tkn_tuner_choose."""
+
+    def __init__(self, tuned: Tuned, launcher: Any, inputs: Inputs, where: _Place, barred: Collection[str]) -> None:
+        """Those that are `barred` cannot win."""
+        self.tuned, self.inputs, self.where, self.barred = tuned, inputs, where, barred
+        self.functions = [_bind(launcher, config) for config in tuned.configs]
         self.reference = tuned.reference
         self.callbacks, self.stack = _engine.Callbacks(), ExitStack()
         self.tried = False
 
-    def _begin(self, stream: int) -> None:
+    def _prepare(self, stream: int | None) -> None:
+        """Until the stack is closed, work goes to `stream`, and what it changes is put back."""
         tuned, inputs = self.tuned, self.inputs
-        if self.where.ordinal is not None:
+        if self.where.ordinal is not None and stream is not None:
             self.where.wait()
             _move_to(stream, self.where.ordinal, self.stack)
+            self.stack.callback(self.where.wait_for_trials)
+        uncopied = [leaf for leaf in _arrays.leaves(inputs) if not _arrays.kind(leaf)]
+        outside = Snapshot([*tuned._roots(), *uncopied], self.where.ordinal)
+        self.stack.callback(tuned._written.update, outside.written)
+        self.stack.enter_context(outside)
         if tuned.inputs:
             made = apply(tuned.inputs, inputs)
             inputs = dict(enumerate(made)) | {k: v for k, v in inputs.items() if isinstance(k, str)}
-        self.trial = Trial(inputs, bool(tuned.inputs), self.where.capturing, **tuned.checks)
-        seconds = (tuned.tuner.budget or _USUAL_BUDGET) / 2
+        given, capturing = bool(tuned.inputs), self.where.capturing
+        self.trial = Trial(inputs, given, capturing, outside, **tuned.checks)
+
+    def first_right(self, choices: list[Choice]) -> Choice | None:
+        """Each was right once, but for other values or in another process."""
+        with self.stack:
+            if self.where.capturing:
+                self.stack.enter_context(relaxed())
+            self._prepare(self.where.side_stream() if self.where.capturing else None)
+            for choice in (one for one in choices if one.winner not in self.barred):
+                winner = self.functions[self.tuned.names.index(choice.winner)]
+                peers = [self.functions[place] for place in _peers(choice)]
+                if self.trial.confirms(winner, self.tuned.reference, peers):
+                    return choice
+        return None
+
+    def _begin(self, stream: int | None) -> None:
+        self._prepare(stream or 0)
+        seconds = (self.tuned.tuner.budget or _USUAL_BUDGET) / 2
         self.reference = self.reference or self.trial.elect(self.functions, seconds)
         self.tried = True
 
     def _check(self, index: int) -> int:
         fault = self.trial.fault(self.functions[index], self.reference)
+        if not fault and self.tuned.names[index] in self.barred:
+            fault = "it was wrong outside the capture, where the trials had the real indices"
         self.callbacks.detail.value = (fault or "").encode(errors="replace")[:1000]
         return bool(fault)
 
@@ -216,7 +259,7 @@ class _Search:
         state.ours.append(callback)
         return callback
 
-    def run(self, problem: str, version: bytes | None) -> Choice:
+    def run(self, problem: str, version: bytes | None, retune: bool) -> Choice:
         tuned, winner = self.tuned, c_uint64()
         names = (c_char_p * len(tuned.names))(*(n.encode(errors="replace") for n in tuned.names))
         choice = _Choice(
@@ -225,17 +268,18 @@ class _Search:
             *(_Option(self._guarded(step, True)) for step in (self._check, self._launch)),
             *(None, ctypes.addressof(self.callbacks.detail), not tuned.reference),
         )
-        handle, stream = tuned.tuner._handle(self.where.device), c_void_p(self.where.stream)
-        with self.stack, self.callbacks.relaying():
+        handle = tuned.tuner._handle(self.where.device, retune=retune)
+        stream = c_void_p(self.where.stream)
+        with relaxed() if self.where.capturing else nullcontext(), self.stack, self.callbacks.relaying():
             result = _tuner.call_for_json(
                 "tkn_tuner_choose", handle, byref(choice), stream, byref(winner)
             )
         if self.tried and not self.reference:
             warnings.warn(
-                f"{problem}: nothing was checked, since the call returns no array and changes no "
-                "argument. Pass its arrays as arguments, which also keeps the trials off them.",
+                f"{problem}: nothing was checked, since the call returns nothing and changes no "
+                "array. Return its result, or give a reference=.",
                 TuningWarning,
-                stacklevel=4,
+                stacklevel=5,
             )
         return Choice(result, tuned.configs[winner.value])
 
@@ -243,10 +287,9 @@ class _Search:
 class _Place:
     """Where a call runs."""
 
-    def __init__(self, data: Any) -> None:
-        arrays = _arrays.arrays(data)
+    def __init__(self, arrays: list[Any]) -> None:
         on_host = arrays and all(_arrays.gpu_of(array) is None for array in arrays)
-        name = "cpu" if on_host else _streams.likely_device(data)
+        name = "cpu" if on_host else _streams.likely_device(arrays)
         self.device = name if name != "auto" else "cuda:0" if "cupy" in sys.modules else "cpu"
         self.ordinal = None if self.device == "cpu" else int(self.device.partition(":")[2])
         self.stream, self.capturing = (
@@ -255,10 +298,21 @@ class _Place:
 
     def wait(self) -> None:
         """For the arguments that the trials copy."""
-        if not self.capturing and (cuda := _streams.torch_cuda()):
+        if not self.capturing:
+            self.wait_for_trials()
+
+    def wait_for_trials(self) -> None:
+        if cuda := _streams.torch_cuda():
             cuda.current_stream(self.ordinal).synchronize()
-        if not self.capturing and (cupy := sys.modules.get("cupy")):
+        if cupy := sys.modules.get("cupy"):
             cupy.cuda.get_current_stream().synchronize()
+
+    def side_stream(self) -> int:
+        """One that the capture does not see."""
+        if _streams.torch_cuda():
+            return int(own_stream(sys.modules["torch"].device(self.device)).cuda_stream)
+        self.side = sys.modules["cupy"].cuda.Stream(non_blocking=True)
+        return int(self.side.ptr)
 
 
 class Tuned:
@@ -272,61 +326,94 @@ class Tuned:
             f"{name} #{place}" if "<lambda>" in name else name
             for place, name in enumerate(map(_name, configs), 1)
         ]
-        self.choices: dict[tuple[str, str, bool], Choice] = {}
         self.latest: Choice | None = None
+        self._winners: dict[Hashable, list[Choice]] = {}  # of each problem, the fastest first
+        self._confirmed: dict[Hashable, Choice] = {}
+        self._written: set[int] = set()
+        self._reach: Reach | None = None
 
-    def _version(self) -> bytes | None:
-        """None keeps the choice out of the store, since a change of the code would go unseen."""
-        functions = [f for f in (self.fn, self.reference, self.inputs) if f]
-        sources = [_source_of(self.fn)]
-        if not sources[0]:
+    def _roots(self) -> list[Any]:
+        return [self.fn, self.reference, self.inputs, *(_keywords(c) or c for c in self.configs)]
+
+    def _walk(self) -> Reach:
+        self._reach = Reach(self._roots())
+        self._written &= set(map(id, self._reach.arrays))
+        return self._reach
+
+    def _version(self, reach: Reach) -> bytes | None:
+        """None keeps the choice out of the store. A change that this misses leaves at worst a slow
+        winner, since a stored one is checked."""
+        if not (source := _source_of(self.fn)):
             return None
-        around = [value for function in functions for value in _surroundings(function)]
-        sources += [_source_of(value) for value in functions[1:] + around if callable(value)]
+        files = [path for path in map(Path, sorted(reach.files)) if path.is_file()]
         libraries = [sys.modules.get(name) for name in ("torch", "triton", "cupy", "numpy")]
         facts = (
-            _signature(around),
+            [(str(a.dtype), tuple(a.shape)) for a in reach.arrays if not is_unborn(a)],
+            reach.integers(),
             self.checks,
             [getattr(m, "__version__", None) for m in libraries],
         )
-        digest = hashlib.sha256(b"".join(filter(None, sources)) + repr(facts).encode())
+        digest = hashlib.sha256(source + b"".join(map(Path.read_bytes, files)) + repr(facts).encode())
         return digest.hexdigest()[:16].encode()
 
-    def _choose(self, launcher: Any, args: Any, kwargs: Any) -> tuple[Choice, _Place]:
-        data = (
-            [args, kwargs]
-            if _arrays.arrays([args, kwargs])
-            else [args, kwargs, _surroundings(self.fn)]
-        )
-        where, signature = _Place(data), _call_signature(args, kwargs)
-        key = signature + _signature(data[2:]), where.device, where.capturing
-        if key not in self.choices:
-            functions = [_bind(launcher, config) for config in self.configs]
-            search = _Search(self, functions, {**dict(enumerate(args)), **kwargs}, where)
-            problem = f"{name_of(self.fn)}({signature})"
+    def _decide(self, search: _Search, problem: str, reach: Reach, known: list[Choice]) -> Choice:
+        if known and (choice := search.first_right(known)):
+            return choice
+        choice = None if known else search.run(problem, self._version(reach), retune=False)
+        if not choice or (choice.from_store and not search.first_right([choice])):
+            if not self.tuner._allows_trials():
+                raise InputError(
+                    f"{problem}: the stored choice is wrong for this call, and trials are turned off"
+                )
+            choice = search.run(problem, self._version(reach), retune=True)
+        others = [one for one in known if one.winner != choice.winner]
+        known[:] = sorted([choice, *others], key=lambda one: one.median_ns)
+        return choice
+
+    def _choose(self, grid: Any, args: Any, kwargs: Any) -> tuple[Choice, _Place]:
+        reach = self._reach
+        if not reach or not reach.is_current():
+            reach = self._walk()
+        arrays = _arrays.arrays([args, kwargs])
+        where, signature = _Place(arrays or reach.arrays), _call_signature(args, kwargs)
+        sizes = None if arrays else tuple((a.dtype, a.shape) for a in reach.arrays if not is_unborn(a))
+        problem = signature, sizes, where.device, where.capturing
+        values = problem, _settings(), _values_of([grid, *args, *kwargs.values()]), *kwargs
+        if not (choice := self._confirmed.get((values, reach.fingerprint(self._written)))):
+            launcher = self.fn if grid is None else self.fn[grid]
+            inputs = {**dict(enumerate(args)), **kwargs}
+            eager = self._winners.get((signature, sizes, where.device, False), [])
+            is_blind = where.capturing and not all(map(_arrays.is_float, arrays))
+            search = _Search(self, launcher, inputs, where, _rejected(eager) if is_blind else ())
+            name, known = f"{name_of(self.fn)}({signature})", self._winners.setdefault(problem, [])
             try:
-                self.choices[key] = search.run(problem, self._version())
+                choice = self._decide(search, name, reach, known)
             finally:
                 self.tuner._pass_on_warnings(rejections=True)
-        self.latest = self.choices[key]
-        return self.latest, where
+            if len(self._confirmed) >= _MOST_CONFIRMED * len(self._winners):
+                del self._confirmed[next(iter(self._confirmed))]
+            # The trials may have imported modules.
+            self._confirmed[values, self._walk().fingerprint(self._written)] = choice
+        self.latest = choice
+        return choice, where
 
     def choose(self, /, *args: Any, **kwargs: Any) -> Choice:
-        """Tunes for these arguments if need be, and calls nothing on them."""
-        return self._choose(self.fn, args, kwargs)[0]
+        """Tunes for these arguments if need be, and leaves all as it was."""
+        return self._choose(None, args, kwargs)[0]
 
-    def _call(self, launcher: Any, /, *args: Any, **kwargs: Any) -> Any:
-        choice, where = self._choose(launcher, args, kwargs)
-        # A winner from the store has yet to be compiled and loaded.
+    def _call(self, grid: Any, /, *args: Any, **kwargs: Any) -> Any:
+        choice, where = self._choose(grid, args, kwargs)
+        launcher = self.fn if grid is None else self.fn[grid]
+        # It may compile or load what the trials did not keep.
         with relaxed() if where.capturing else nullcontext():
             return _bind(launcher, choice.config)(*args, **kwargs)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._call(self.fn, *args, **kwargs)
+        return self._call(None, *args, **kwargs)
 
     def __getitem__(self, grid: Any) -> Function:
         """For a Triton kernel: `tuned[grid](x, out, n)`."""
-        return functools.partial(self._call, self.fn[grid])
+        return functools.partial(self._call, grid)
 
 
 def tune(

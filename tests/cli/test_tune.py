@@ -182,6 +182,7 @@ def test_refusals_of_a_kernel(fake, more, words):
         ('// It includes nothing, not even by an include "x".', True),
         ('#include "{}"', False),
         ("# include <{}>", False),
+        ("#include <own.h>", False),
         ('#define HEADER "{}"\n#include HEADER', False),
     ],
 )

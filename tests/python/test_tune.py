@@ -75,34 +75,28 @@ def test_an_argument_that_is_added_to_gets_one_call():
     assert total.tolist() == [1] * 8
 
 
-def test_trials_keep_strides_and_indices_and_can_be_given_inputs():
-    seen = []
-
+def test_trials_keep_strides_and_indices_and_can_be_given_inputs(capsys):
     def pick(table, rows, step):
-        seen.append((table.stride(), table.data_ptr() % 16, rows.tolist(), bool(table.min() > 0)))
+        print((table.stride(), table.data_ptr() % 16, rows.tolist(), bool(table.min() > 0)))
         return table[rows]
 
     table, rows = torch.ones(5, 7).T[1:], torch.tensor([3, 1])
     truekern.tune(pick, [1], reference=lambda t, r: t[r]).choose(table, rows)
-    assert {str(one) for one in seen} == {str(((1, 7), 4, [3, 1], False))}
+    assert set(capsys.readouterr().out.splitlines()) == {str(((1, 7), 4, [3, 1], False))}
     truekern.tune(pick, [1], inputs=lambda t, r: (torch.ones(2, 2), r * 0)).choose(table, rows)
-    assert seen[-1] == ((2, 1), 0, [0, 0], True)
+    assert set(capsys.readouterr().out.splitlines()) == {str(((2, 1), 0, [0, 0], True))}
 
 
-def test_a_stored_choice_costs_no_trials_until_the_code_changes(tmp_path):
-    source, calls = tmp_path / "kernel.py", []
+def test_a_stored_choice_costs_no_race_until_the_code_changes(tmp_path):
+    source = tmp_path / "kernel.py"
 
     def choose(text, size):
-        source.write_text(f"def f(x, step):\n    note(0)\n    return {text}\n")
-        exec(compile(source.read_text(), source, "exec"), scope := {"note": calls.append})
-        calls.clear()
-        return (
-            truekern.tune(scope["f"], [1, 2], store=tmp_path / "s.db")
-            .choose(np.ones(size))
-            .from_store
-        )
+        source.write_text(f"def f(x, step):\n    return {text}\n")
+        exec(compile(source.read_text(), source, "exec"), scope := {})
+        tuned = truekern.tune(scope["f"], [1, 2], store=tmp_path / "s.db")
+        return tuned.choose(np.ones(size)).from_store
 
-    assert [choose("x + 1", 8), choose("x + 1", 8), bool(calls)] == [False, True, False]
+    assert [choose("x + 1", 8), choose("x + 1", 8)] == [False, True]
     assert [choose("x + 1", 9), choose("x + 2", 8)] == [False, False]
 
 

@@ -2,7 +2,12 @@
 #include "tune/kernel/search.h"
 
 #include <ctype.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 #include <zlib.h>
 
 #include "base/clock.h"
@@ -88,6 +93,16 @@ static tkn_status add_case(const tkn_cases *cases, size_t index, const json_t *f
     return failed ? TKN_NO_MEMORY() : TKN_OK;
 }
 
+/* The source's folder is searched for <name> too. */
+static bool is_beside(const char *source, const char *name)
+{
+    char folder[PATH_MAX], path[2 * PATH_MAX];
+    if (!realpath(source, folder))
+        return false;
+    snprintf(path, sizeof path, "%s/%.*s", dirname(folder), (int)strcspn(name, ">\n"), name);
+    return access(path, F_OK) == 0;
+}
+
 /* A header of the user's could change unseen, so its choices are not stored. */
 static bool is_self_contained(const tkn_cases *cases)
 {
@@ -103,8 +118,8 @@ static bool is_self_contained(const tkn_cases *cases)
             before--;
         at += strlen("include");
         at += strspn(at, " \t");
-        /* Only <name> is the toolkit's. A macro may stand for any file. */
-        if (before > kernel->code.data && before[-1] == '#' && (at[0] != '<' || at[1] == '/'))
+        /* Only <name> can be the toolkit's. A macro may stand for any file. */
+        if (before > kernel->code.data && before[-1] == '#' && (at[0] != '<' || at[1] == '/' || is_beside(kernel->path, at + 1)))
             return false;
     }
     return kernel->includes.count == 0;

@@ -72,13 +72,16 @@ def ordinal_of(device: _engine.Device) -> int:
 class Placement:
     """A stream for each of `count` workloads, by a name such as "sms=96+36,priority=2".
 
-    It is a sequence of streams, which do not wait for the default stream. They last until `close`
-    or the end of a `with`, which waits for the device.
+    It is a sequence of streams, which last until `close` or the end of a `with`. Opening and
+    closing both wait for the device.
     """
 
     def __init__(self, name: str, count: int = 2, device: int | str | None = None) -> None:
         where = _engine.device_name(device) or _streams.likely_device([])
         owner = _engine.Device.get("cuda" if where in ("cpu", "auto") and device is None else where)
+        # The streams do not wait for the default one, which may still be making their data.
+        if not ((cuda := _streams.torch_cuda()) and cuda.is_current_stream_capturing()):
+            owner.wait()
         self.name, self._handle = name, ctypes.c_void_p()
         arguments = name.encode(), ctypes.c_size_t(count), ctypes.byref(self._handle)
         _native.call("tkn_placement_open", owner.handle, *arguments)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, nullcontext, suppress
 from ctypes import byref, c_char_p, c_double, c_int64, c_size_t, c_uint64, c_void_p
 from typing import Any
 
@@ -14,6 +14,8 @@ from ._call import Call, wants_arguments
 from ._explain import Document, StrPath, listed
 from ._lanes import Placement, Stream, ordinal_of
 from ._native import InputError
+from ._reach import Reach
+from ._snapshot import Snapshot
 
 Workload = Callable[..., Any] | str
 
@@ -59,6 +61,10 @@ class Overlap(Document):
         return Placement(name, len(self._document["workloads"]), self._document["device"])
 
 
+def _writable(output: Any) -> list[Any]:
+    return [a for a in _arrays.arrays(output) if _arrays.kind(a) in ("torch", "cupy", "numpy")]
+
+
 class _Job:
     """A callable, run on whichever stream the library asks for."""
 
@@ -68,7 +74,7 @@ class _Job:
         self.device: _engine.Device | None = None
         self.launcher: _streams.Launcher | None = None
         self.first: Any = None
-        self.repeats = False
+        self.repeats = self.only_writes = False
         self.own_lane: int | None = None
 
     def _stream(self, handle: int | None) -> Stream | None:
@@ -96,6 +102,43 @@ class _Job:
         device.wait()
         has_arrays = bool(_arrays.arrays(self.first))
         self.repeats = has_arrays and not self._difference(self.call.output, self.first)
+
+    def poison(self, handle: int | None) -> None:
+        assert self.device
+        self.device.wait()
+        with self._stream(handle) or nullcontext():
+            for array in _writable(self.call.output):
+                if _arrays.is_float(array):
+                    _arrays.spoil(array)
+                else:  # it may be read as indices
+                    _arrays.without_history(array)[...] = 0
+        self.device.wait()
+
+    def try_poison(self, jobs: list[_Job]) -> None:
+        """An output may also be state, or another workload's input. So it is poisoned once with
+        a copy of everything at hand, to see that the poison is overwritten and does not spread."""
+        assert self.device
+        if not self.repeats or not _writable(self.call.output):
+            return
+        functions = [job.call.function for job in jobs]
+        ordinal = ordinal_of(self.device) if self.device.is_gpu else None
+        with (
+            suppress(Exception),
+            Snapshot([*functions, *_writable(self.call.output)], ordinal) as saved,
+        ):
+            try:
+                self.poison(self.own_lane)
+                for job in sorted(jobs, key=lambda job: job is self):
+                    job.run(job.own_lane)
+                    self.device.wait()
+            finally:
+                self.device.wait()
+            kept = set(map(id, Reach(functions).arrays))
+            touched = [array for array in saved.changed() if id(array) in kept]
+            touched += _writable([job.call.output for job in jobs])
+            spreads = any(bool((array != array).any()) for array in touched)
+            self.only_writes = not spreads and not self._difference(self.call.output, self.first)
+        self.device.wait()
 
     def _difference(self, output: Any, reference: Any) -> str | None:
         got, wanted = _arrays.values(output), _arrays.values(reference)
@@ -145,6 +188,7 @@ def _create(name: str, job: _Job, callbacks: _engine.Callbacks, graph: bool) -> 
         callbacks,
         name=name.encode(errors="replace"),
         call=job.run,
+        poison=job.poison if job.only_writes else None,
         check=job.check if job.repeats else None,
         capture=job.capture if by_torch else None,
         replay=job.replay if by_torch else None,
@@ -228,15 +272,20 @@ def overlap(
     callbacks = _engine.Callbacks(with_stream=True, forgiving=True)
     with ExitStack() as stack:
         handles = []
+        jobs = {
+            place: _Job(one) for place, (_, one) in enumerate(named) if not isinstance(one, str)
+        }
+        for job in jobs.values():
+            job.learn(owner, stack)
+        for job in jobs.values():
+            job.try_poison(list(jobs.values()))
         for place, (name, workload) in enumerate(named):
             if isinstance(workload, str):
                 handle = c_void_p()
                 case = workload.encode(), c_uint64(seed + place)
                 _native.call("tkn_workload_open", owner.handle, *case, byref(handle))
             else:
-                job = _Job(workload)
-                job.learn(owner, stack)
-                handle = _create(name, job, callbacks, graph)
+                handle = _create(name, jobs[place], callbacks, graph)
             stack.callback(_engine.close_workload, handle)
             handles.append(handle)
         with _engine.measuring(owner, callbacks, _engine.bench_opts(cupti=cupti).flags) as turn:

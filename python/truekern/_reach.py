@@ -153,7 +153,7 @@ class Reach:
         self.files: set[str] = set()
         self._token = object()
         self._sized: list[Collection[Any]] = []
-        self._facts: list[Hashable] = []
+        self._facts: list[Any] = []
         self._seen: dict[int, tuple[int, Any]] = {}
         self._names: dict[str, None] = {}
         self._spaces: dict[int, Globals] = {}
@@ -248,7 +248,9 @@ class Reach:
             self.arrays.append(value)
         elif isinstance(value, types.FunctionType):
             self._enter_function(value)
-        elif isinstance(value, (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)):
+        elif isinstance(
+            value, (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)
+        ):
             self._facts.append(getattr(value, "__name__", None))
             self._follow([value.__self__, getattr(value, "__func__", None)])
         elif isinstance(value, functools.partial):
@@ -322,8 +324,10 @@ class Reach:
         if hasattr(cls, "__next__") and not self._is_users(file, _package(cls)):
             if not isinstance(value, io.IOBase):
                 self.iterators.append(value)
-        elif (is_standard and cls.__name__ not in _RECORDS) or isinstance(value, _SHARED) or (
-            f"{cls.__module__}.".startswith(_CLOSED) and not _arrays._is_module(value)
+        elif (
+            (is_standard and cls.__name__ not in _RECORDS)
+            or isinstance(value, _SHARED)
+            or (f"{cls.__module__}.".startswith(_CLOSED) and not _arrays._is_module(value))
         ):
             self._facts.append(_identity(value))
             # What a Triton kernel, a constexpr or a cache wraps.

@@ -101,7 +101,8 @@ class _Tensor:
             return True
         now, then = self.memory, self.values
         return not (
-            self.torch.equal(now, then) or bool(((now == then) | (now != now) & (then != then)).all())
+            self.torch.equal(now, then)
+            or bool(((now == then) | (now != now) & (then != then)).all())
         )
 
     def restore(self) -> bool:
@@ -129,7 +130,9 @@ def _layout(tensor: Any) -> tuple[Any, ...]:
 def _copy(array: Any) -> list[_Array | _Tensor]:
     kind = _arrays.kind(array)
     if is_unborn(array):
-        raise InputError("the call reaches a lazy module that has no weights yet; run it once first")
+        raise InputError(
+            "the call reaches a lazy module that has no weights yet; run it once first"
+        )
     if kind == "torch" and not array.is_meta:
         saved = _Tensor(array)
         return [saved, *([] if saved.grad is None else _copy(saved.grad))]

@@ -32,7 +32,7 @@ Model = TypeVar("Model")
 _Begin = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p)
 _Option = ctypes.CFUNCTYPE(c_int, c_void_p, c_uint64, c_void_p)
 _USUAL_BUDGET = 60
-_MOST_CONFIRMED = 256
+_MOST_CONFIRMED, _LARGE = 256, 32
 
 
 class _Choice(ctypes.Structure):
@@ -130,13 +130,6 @@ def _settings() -> Hashable:
     return torch.is_grad_enabled(), torch.get_default_dtype(), *casts
 
 
-def _values_of(arguments: list[Any]) -> Hashable:
-    """All of the arguments but their arrays' values."""
-    plain = [repr(value) for value in arguments if type(value) in SCALARS]
-    others = [v for v in arguments if type(v) not in SCALARS and not _arrays.kind(v)]
-    return *plain, Reach(others).fingerprint(None) if others else None
-
-
 def _source_of(function: Any) -> bytes | None:
     """The whole file, which mostly holds what the function calls too. `fn` is Triton's."""
     while isinstance(function, functools.partial):
@@ -183,7 +176,9 @@ def _rejected(choices: list[Choice]) -> set[str]:
 class _Search:
     """One call's trials: the check of a known winner, or the callbacks of tkn_tuner_choose."""
 
-    def __init__(self, tuned: Tuned, launcher: Any, inputs: Inputs, where: _Place, barred: Collection[str]) -> None:
+    def __init__(
+        self, tuned: Tuned, launcher: Any, inputs: Inputs, where: _Place, barred: Collection[str]
+    ) -> None:
         """Those that are `barred` cannot win."""
         self.tuned, self.inputs, self.where, self.barred = tuned, inputs, where, barred
         self.functions = [_bind(launcher, config) for config in tuned.configs]
@@ -270,7 +265,11 @@ class _Search:
         )
         handle = tuned.tuner._handle(self.where.device, retune=retune)
         stream = c_void_p(self.where.stream)
-        with relaxed() if self.where.capturing else nullcontext(), self.stack, self.callbacks.relaying():
+        with (
+            relaxed() if self.where.capturing else nullcontext(),
+            self.stack,
+            self.callbacks.relaying(),
+        ):
             result = _tuner.call_for_json(
                 "tkn_tuner_choose", handle, byref(choice), stream, byref(winner)
             )
@@ -331,6 +330,7 @@ class Tuned:
         self._confirmed: dict[Hashable, Choice] = {}
         self._written: set[int] = set()
         self._reach: Reach | None = None
+        self._large_arguments: tuple[list[int], Reach | None] = [], None
 
     def _roots(self) -> list[Any]:
         return [self.fn, self.reference, self.inputs, *(_keywords(c) or c for c in self.configs)]
@@ -339,6 +339,22 @@ class Tuned:
         self._reach = Reach(self._roots())
         self._written &= set(map(id, self._reach.arrays))
         return self._reach
+
+    def _values_of(self, arguments: list[Any]) -> Hashable:
+        """All of the arguments but their arrays' values."""
+        plain = [repr(value) for value in arguments if type(value) in SCALARS]
+        others = [v for v in arguments if type(v) not in SCALARS and not _arrays.kind(v)]
+        if not others:
+            return tuple(plain)
+        ids, reach = self._large_arguments
+        if not reach or ids != list(map(id, others)) or not reach.is_current():
+            reach = Reach(others)
+            # A model is worth keeping; a list of activations would only hold memory.
+            self._large_arguments = (
+                list(map(id, others)),
+                reach if len(reach.holders) > _LARGE else None,
+            )
+        return *plain, reach.fingerprint(None)
 
     def _version(self, reach: Reach) -> bytes | None:
         """None keeps the choice out of the store. A change that this misses leaves at worst a slow
@@ -353,7 +369,9 @@ class Tuned:
             self.checks,
             [getattr(m, "__version__", None) for m in libraries],
         )
-        digest = hashlib.sha256(source + b"".join(map(Path.read_bytes, files)) + repr(facts).encode())
+        digest = hashlib.sha256(
+            source + b"".join(map(Path.read_bytes, files)) + repr(facts).encode()
+        )
         return digest.hexdigest()[:16].encode()
 
     def _decide(self, search: _Search, problem: str, reach: Reach, known: list[Choice]) -> Choice:
@@ -363,7 +381,7 @@ class Tuned:
         if not choice or (choice.from_store and not search.first_right([choice])):
             if not self.tuner._allows_trials():
                 raise InputError(
-                    f"{problem}: the stored choice is wrong for this call, and trials are turned off"
+                    f"{problem}: the stored choice is wrong for this call, and trials are off"
                 )
             choice = search.run(problem, self._version(reach), retune=True)
         others = [one for one in known if one.winner != choice.winner]
@@ -376,9 +394,11 @@ class Tuned:
             reach = self._walk()
         arrays = _arrays.arrays([args, kwargs])
         where, signature = _Place(arrays or reach.arrays), _call_signature(args, kwargs)
-        sizes = None if arrays else tuple((a.dtype, a.shape) for a in reach.arrays if not is_unborn(a))
+        sizes = (
+            None if arrays else tuple((a.dtype, a.shape) for a in reach.arrays if not is_unborn(a))
+        )
         problem = signature, sizes, where.device, where.capturing
-        values = problem, _settings(), _values_of([grid, *args, *kwargs.values()]), *kwargs
+        values = problem, _settings(), self._values_of([grid, *args, *kwargs.values()]), *kwargs
         if not (choice := self._confirmed.get((values, reach.fingerprint(self._written)))):
             launcher = self.fn if grid is None else self.fn[grid]
             inputs = {**dict(enumerate(args)), **kwargs}

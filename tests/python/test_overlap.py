@@ -60,3 +60,21 @@ def test_an_output_that_drifts_is_not_wrong():
     loss = torch.ones(4)
     found = truekern.overlap(lambda: loss.mul_(1 - 2e-6).clone(), "add n=4Ki", device="cpu")
     assert loss[0] < 0.999 and found.workloads[0]["check"] == "pass"
+
+
+def test_a_call_that_leaves_its_old_output_in_place_fails():
+    x, out, calls = torch.ones(4), torch.zeros(4), []
+
+    def tires():
+        calls.append(None)
+        return torch.add(x, x, out=out) if len(calls) < 5 else out
+
+    assert truekern.overlap(tires, "add n=4Ki", device="cpu").workloads[0]["check"] == "fail"
+
+
+def test_an_output_that_is_read_is_not_poisoned():
+    x, shared, state, total = torch.ones(4), torch.zeros(4), torch.ones(4), torch.zeros(4)
+    calls = lambda: torch.add(x, x, out=shared), lambda: total.add_(shared), lambda: state.abs_()
+    found = truekern.overlap(*calls, device="cpu")
+    assert [one["check"] for one in found.workloads] == ["pass", "none", "pass"]
+    assert (state.tolist(), shared.tolist()) == ([1] * 4, [2] * 4) and total.isfinite().all()

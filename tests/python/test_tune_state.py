@@ -159,7 +159,9 @@ class Trainer:
         grads = [p.grad for p in self.net.parameters()]
         moments = self.optimizer.state_dict()["state"]
         rates = self.schedule.get_last_lr()
-        return copy.deepcopy([self.net.state_dict(), moments, grads, rates, self.losses, self.total])
+        return copy.deepcopy(
+            [self.net.state_dict(), moments, grads, rates, self.losses, self.total]
+        )
 
 
 @pytest.mark.parametrize(

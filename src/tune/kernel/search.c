@@ -119,7 +119,8 @@ static bool is_self_contained(const tkn_cases *cases)
         at += strlen("include");
         at += strspn(at, " \t");
         /* Only <name> can be the toolkit's. A macro may stand for any file. */
-        if (before > kernel->code.data && before[-1] == '#' && (at[0] != '<' || at[1] == '/' || is_beside(kernel->path, at + 1)))
+        if (before > kernel->code.data && before[-1] == '#' &&
+            (at[0] != '<' || at[1] == '/' || is_beside(kernel->path, at + 1)))
             return false;
     }
     return kernel->includes.count == 0;

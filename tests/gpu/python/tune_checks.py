@@ -189,6 +189,40 @@ def test_a_callable_that_allocates_in_either_mode():
     assert chosen == [("continuous", "1"), ("graph", "1")]
 
 
+def test_a_capture_checks_another_float_and_leaves_a_closure_alone():
+    total = torch.zeros(4096, device="cuda")
+
+    def shifted(x, beta, skips):
+        total.add_(1)
+        return x * 2 if skips else (x * 2 + beta).clone().clone()
+
+    tuned = truekern.tune(shifted, [False, True], reference=lambda x, beta: x * 2 + beta)
+    x, graph = torch.randn(4096, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        ys = [tuned(x, beta) for beta in (0.0, 5.0, 6.0)]
+    assert not total.any()
+    graph.replay()
+    torch.testing.assert_close(ys, [x * 2 + beta for beta in (0, 5, 6)])
+    assert bool((total == 3).all())
+
+
+def test_trials_leave_weights_and_the_generator_alone():
+    net = nn.Sequential(nn.Linear(8, 8), nn.Dropout()).cuda()
+    optimizer, x = torch.optim.Adam(net.parameters()), torch.ones(4, 8, device="cuda")
+
+    def step(x, way):
+        (loss := net(x).square().sum()).backward()
+        optimizer.step()
+        return loss.detach()
+
+    before = copy.deepcopy(net.state_dict()), torch.cuda.get_rng_state()
+    truekern.tune(step, [1, 2], budget=1).choose(x)
+    torch.testing.assert_close(
+        (net.state_dict(), torch.cuda.get_rng_state()), before, rtol=0, atol=0
+    )
+    assert not optimizer.state and net[0].weight.grad is None
+
+
 def test_a_callable_of_cupy():
     cupy = pytest.importorskip("cupy")
 

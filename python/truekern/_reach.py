@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import ctypes
 import dis
 import enum
 import functools
@@ -10,6 +11,7 @@ import io
 import itertools
 import logging
 import numbers
+import operator
 import os
 import site
 import sys
@@ -18,6 +20,7 @@ import threading
 import types
 import weakref
 import zlib
+from array import ArrayType
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -167,7 +170,7 @@ class Reach:
             for space in self._modules:
                 self._enter_globals(space, [name for name in self._names if name in space])
         self.holders += self._spaces.values()
-        self._summary = tuple(self._facts)
+        self._summary = frozenset([tuple(self._facts)])  # which works out its hash only once
         self._views = [
             view
             for one in self.holders
@@ -176,13 +179,11 @@ class Reach:
         ]
         self._sized += [one for one in self.holders if isinstance(one, Collection)]
         self._held, self._sizes = list(itertools.chain(*self._views)), list(map(len, self._sized))
-        self._ids = list(map(id, self._held))
 
     def is_current(self) -> bool:
         """Whether another walk would find the same objects. This takes far less time."""
-        return self._sizes == list(map(len, self._sized)) and self._ids == list(
-            map(id, itertools.chain.from_iterable(self._views))
-        )
+        now = itertools.chain.from_iterable(self._views)
+        return self._sizes == list(map(len, self._sized)) and all(map(operator.is_, now, self._held))
 
     def fingerprint(self, ignored: Collection[int] | None) -> Hashable:
         """Arrays' values count too, but for those whose ids are `ignored`; None ignores all."""
@@ -267,6 +268,8 @@ class Reach:
             self._enter_class(value)
         elif _is_scalar(value):
             self._facts.append(repr(value))
+        elif isinstance(value, ctypes._SimpleCData) and vars(type(value)).get("_type_", "z") not in "zZO":
+            self._hold(Attributes(value, ["value"], type(value)))
         elif random_source(value):
             self.generators.append(value)
         else:
@@ -310,13 +313,13 @@ class Reach:
     def _enter_object(self, value: Any) -> None:
         cls = type(value)
         is_container = True
-        if isinstance(value, (dict, list, set, bytearray, collections.deque)):
+        if isinstance(value, (dict, list, set, bytearray, collections.deque, ArrayType)):
             self._hold(value)
         elif isinstance(value, (tuple, frozenset)):
             self._follow(value)
         else:
             is_container = False
-        if is_container and cls.__module__ in ("builtins", "collections"):
+        if is_container and cls.__module__ in ("builtins", "collections", "array"):
             return
         space = vars(value) if cls.__dictoffset__ else {}
         file = _file_of(sys.modules.get(cls.__module__))
@@ -332,6 +335,8 @@ class Reach:
             self._facts.append(_identity(value))
             # What a Triton kernel, a constexpr or a cache wraps.
             self._follow(space.get(name) for name in ("fn", "value", "__wrapped__"))
+        elif _arrays._is_module(value) and "_c" in space:  # TorchScript holds its tensors itself
+            self._follow(_arrays.leaves(value))
         elif cls.__module__.startswith("torch._dynamo"):
             self._follow([space.get("_modules")])
         else:

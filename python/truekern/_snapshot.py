@@ -7,6 +7,7 @@ import functools
 import operator
 import random
 import sys
+from array import ArrayType
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
@@ -60,6 +61,8 @@ def _write(holder: Any, items: list[Any]) -> None:
         for name, old, new in zip(holder.names, now, items, strict=True):
             if old is not new:
                 holder.put(name, new)
+    elif isinstance(holder, ArrayType):
+        holder[:] = ArrayType(holder.typecode, items)
     else:
         holder.clear()
         (holder.update if isinstance(holder, set) else holder.extend)(items)
@@ -139,6 +142,20 @@ def _copy(array: Any) -> list[_Array | _Tensor]:
     return [_Array(array)] if kind == "cupy" or (kind == "numpy" and array.flags.writeable) else []
 
 
+def _with_leaves(arrays: list[Any]) -> list[Any]:
+    """Adds the tensors whose gradients a backward pass through these would change."""
+    found = {id(array): array for array in arrays}
+    nodes = [a.grad_fn for a in arrays if _arrays.kind(a) == "torch" and not is_unborn(a)]
+    seen = {None}
+    while nodes:
+        if (node := nodes.pop()) not in seen:
+            seen.add(node)
+            nodes += [before for before, _ in node.next_functions]
+            if hasattr(node, "variable"):
+                found[id(node.variable)] = node.variable
+    return list(found.values())
+
+
 def _global_generators(ordinal: int | None) -> list[Any]:
     found = [vars(random)["_inst"]]
     if numpy := sys.modules.get("numpy.random"):
@@ -161,7 +178,7 @@ class Snapshot:
 
     def __init__(self, roots: Iterable[Any], ordinal: int | None) -> None:
         reach = Reach(roots)
-        self.arrays = [saved for array in reach.arrays for saved in _copy(array)]
+        self.arrays = [saved for array in _with_leaves(reach.arrays) for saved in _copy(array)]
         self.written: set[int] = set()  # the ids of the arrays that any trial has changed
         self._before = [(holder, _read(holder)) for holder in reach.holders]
         stand_ins = {id(one): _Untouchable(one) for one in reach.iterators}

@@ -1,6 +1,8 @@
 """truekern.tune checks a winner again when anything changes, and its trials leave no trace."""
 
+import array
 import copy
+import ctypes
 import functools
 import itertools
 import os
@@ -200,6 +202,21 @@ def test_state_is_put_back_after_an_interrupt_and_a_pending_backward_pass_still_
         truekern.tune(step, [1, 2]).choose(torch.ones(2))
     loss.backward()
     assert (weight.tolist(), weight.grad.tolist()) == ([1, 1], [2, 2])
+
+
+def test_state_that_is_held_in_less_usual_ways():
+    weight = torch.ones(2, requires_grad=True)
+    hidden, count, counts = weight * 2, ctypes.c_int(), array.array("i")
+    norm = torch.jit.script(torch.nn.BatchNorm1d(2))
+
+    def step(x, way):
+        (hidden * x).sum().backward(retain_graph=True)
+        count.value += 1
+        counts.append(1)
+        return norm(x)
+
+    truekern.tune(step, [1, 2], budget=0.2).choose(torch.ones(3, 2))
+    assert (weight.grad, count.value, len(counts), norm.num_batches_tracked) == (None, 0, 0, 0)
 
 
 def test_an_iterator_is_refused_unharmed_and_only_if_it_is_used():

@@ -170,7 +170,7 @@ class Reach:
             for space in self._modules:
                 self._enter_globals(space, [name for name in self._names if name in space])
         self.holders += self._spaces.values()
-        self._summary = frozenset([tuple(self._facts)])  # which works out its hash only once
+        self._summary: Any = frozenset([tuple(self._facts)])  # it works out its hash only once
         self._views = [
             view
             for one in self.holders
@@ -183,7 +183,9 @@ class Reach:
     def is_current(self) -> bool:
         """Whether another walk would find the same objects. This takes far less time."""
         now = itertools.chain.from_iterable(self._views)
-        return self._sizes == list(map(len, self._sized)) and all(map(operator.is_, now, self._held))
+        return self._sizes == list(map(len, self._sized)) and all(
+            map(operator.is_, now, self._held)
+        )
 
     def fingerprint(self, ignored: Collection[int] | None) -> Hashable:
         """Arrays' values count too, but for those whose ids are `ignored`; None ignores all."""
@@ -268,7 +270,10 @@ class Reach:
             self._enter_class(value)
         elif _is_scalar(value):
             self._facts.append(repr(value))
-        elif isinstance(value, ctypes._SimpleCData) and vars(type(value)).get("_type_", "z") not in "zZO":
+        elif (
+            isinstance(value, ctypes._SimpleCData)
+            and vars(type(value)).get("_type_", "z") not in "zZO"
+        ):
             self._hold(Attributes(value, ["value"], type(value)))
         elif random_source(value):
             self.generators.append(value)

@@ -8,6 +8,7 @@ import random
 import sys
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 from . import _arrays, _compare
@@ -120,13 +121,18 @@ class Trial:
         """It leaves all but its arguments as it found them, so that every call meets the same."""
 
         def call(*args: Any, **kwargs: Any) -> Any:
+            torch = sys.modules.get("torch")
+            # The verifier counts a reference's steps, and these are not among them.
+            unwatched = torch._C.DisableTorchFunction if torch else nullcontext
             try:
                 output = function(*args, **kwargs)
-                self.changed = self.outside.changed()
-                output = self.shown if self.shown and not _arrays.values(output) else output
-                return _arrays.duplicate(output) if self.changed or self.shown else output
+                with unwatched():
+                    self.changed = self.outside.changed()
+                    output = self.shown if self.shown and not _arrays.values(output) else output
+                    return _arrays.duplicate(output) if self.changed or self.shown else output
             finally:
-                self.outside.restore()
+                with unwatched():
+                    self.outside.restore()
 
         return call
 

@@ -105,6 +105,9 @@ set_property(SOURCE src/device/gpu.c PROPERTY OBJECT_DEPENDS
              ${PROJECT_SOURCE_DIR}/src/device/helpers.ptx)
 set_property(SOURCE src/ops/elementwise/elementwise.c PROPERTY OBJECT_DEPENDS
              ${PROJECT_SOURCE_DIR}/src/ops/elementwise/kernels.ptx)
+set_property(SOURCE src/compare/revisions.c src/compare/redirect.c PROPERTY OBJECT_DEPENDS
+             ${PROJECT_SOURCE_DIR}/src/compare/checkout.sh
+             ${PROJECT_SOURCE_DIR}/src/compare/redirect.py)
 file(GLOB page_assets CONFIGURE_DEPENDS src/render/html/assets/*)
 set_property(SOURCE src/render/html/page.c src/render/html/results.c src/render/html/trace.c
              src/render/html/overlap.c

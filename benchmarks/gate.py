@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 SLOWDOWN, MOST_ALARMS, LEAST_SAME, COMPARISONS = 0.05, 0.01, 0.9, 20
+TENFOLD = 9
 # The share of slowdowns that must be caught. The worlds without one are there to find the limits.
 WORLDS = {
     "plain": 0.95,
@@ -26,6 +27,10 @@ WORLDS = {
     "close-modes": 0,
     "wild-drift": 0,
     "stalls": 0,
+    "heavy-tails": 0,
+    "gross-modes": 0,
+    "gross-drift": 0,
+    "alternating": 0,
 }
 RULES = ["truekern", "threshold", "Mann-Whitney"]
 
@@ -45,21 +50,24 @@ def simulate(options: argparse.Namespace) -> list[str]:
     def run(world: str) -> list[Any]:
         program = options.build / "tests/gate_simulation"
         suites = options.suites
-        runs = [(20, 0, suites), (500, 0, suites // 5), (20, SLOWDOWN, suites)]
+        runs = [(20, 0, suites), (500, 0, suites // 10), (20, SLOWDOWN, suites)]
+        runs += [(1, 0, 10 * suites), (1, TENFOLD, suites)]
         return [read_json(program, world, *each, options.seed + i) for i, each in enumerate(runs)]
 
     missed = []
-    show("world", "rule", "false alarms, of 20", "of 500", "5% caught", "unchanged end as `same`")
-    show("---", "---", *["---:"] * 4)
+    alarms = "false alarms, of 1", "of 20", "of 500"
+    show("world", "rule", *alarms, "5% caught", "unchanged end as `same`", "pairs to catch 10×")
+    show("---", "---", *["---:"] * 6)
     with ThreadPoolExecutor(options.jobs) as pool:
-        for world, (small, large, slowed) in zip(WORLDS, pool.map(run, WORLDS), strict=True):
+        for world, found in zip(WORLDS, pool.map(run, WORLDS), strict=True):
+            small, large, slowed, single, gross = found
             for i, rule in enumerate(RULES):
-                figures = small["alarms"][i], large["alarms"][i], slowed["caught"][i]
-                same = "" if i else float(small["same"])
-                show("" if i else world, rule, *map(float, figures), same)
+                figures = [each["alarms"][i] for each in (single, small, large)]
+                ours = ("", "") if i else (float(small["same"]), f"{gross['pairs_to_catch']:.1f}")
+                show("" if i else world, rule, *map(float, [*figures, slowed["caught"][i]]), *ours)
             sys.stdout.flush()
             # A false gain counts against the target too.
-            if max(small["either_way"], large["either_way"]) > MOST_ALARMS:
+            if max(each["either_way"] for each in (single, small, large)) > MOST_ALARMS:
                 missed.append(f"{world}: false alarms")
             if slowed["caught"][0] < WORLDS[world]:
                 missed.append(f"{world}: slowdowns caught")
@@ -131,7 +139,7 @@ def main() -> int:
     kinds = parser.add_subparsers(required=True)
     simulated, real = kinds.add_parser("simulate"), kinds.add_parser("confirm")
     simulated.set_defaults(run=simulate)
-    simulated.add_argument("--suites", type=int, default=2000, help="of 20; a fifth as many of 500")
+    simulated.add_argument("--suites", type=int, default=2000, help="of 20 benchmarks")
     simulated.add_argument("--seed", type=int, default=1)
     simulated.add_argument("--jobs", type=int, default=2)
     real.set_defaults(run=confirm)

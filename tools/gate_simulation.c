@@ -21,6 +21,8 @@ static const struct world {
     double ramp, walk; /* for each process: a steady slowing, and the spread of a random step */
     double gap, slow_share;
     double stall_share; /* of processes, which a neighbour slows by up to a half */
+    double tail;        /* the scale of Cauchy noise in the logarithm of each time */
+    double beat;        /* how much slower every other process is */
 } worlds[] = {
     {"plain"},
     {"drift", .ramp = 0.002, .walk = 0.01},
@@ -29,6 +31,11 @@ static const struct world {
     {"rare-mode", .gap = 0.133, .slow_share = 0.2},
     {"close-modes", .gap = 0.065, .slow_share = 0.5},
     {"stalls", .stall_share = 0.05},
+    /* These are for the rule on gross changes. */
+    {"heavy-tails", .tail = 0.2},
+    {"gross-modes", .gap = 2, .slow_share = 0.5},
+    {"gross-drift", .ramp = 0.05, .walk = 0.5},
+    {"alternating", .beat = 2},
 };
 
 typedef enum rule { GATE, THRESHOLD, MANN_WHITNEY, RULES } rule;
@@ -37,10 +44,10 @@ typedef struct simulation {
     const struct world *world;
     size_t benchmarks;
     double slowdown, level;
-    uint64_t seed, draws;
+    uint64_t seed, draws, processes;
     tkn_readings readings[TKN_SIDES];
     double (*first)[TKN_SIDES][ITERATIONS]; /* each benchmark's iterations in the first pair */
-    size_t alarms[RULES], caught[RULES], either_way, same, pairs;
+    size_t alarms[RULES], caught[RULES], either_way, same, pairs, pairs_to_catch;
 } simulation;
 
 static double uniform(simulation *self)
@@ -69,10 +76,13 @@ static void run_process(simulation *self, tkn_side side, bool is_first)
 {
     const struct world *world = self->world;
     self->level += world->ramp + world->walk * normal(self);
-    const double stall = uniform(self) < world->stall_share ? 1 + uniform(self) / 2 : 1;
+    double stall = uniform(self) < world->stall_share ? 1 + uniform(self) / 2 : 1;
+    stall *= self->processes++ % 2 ? 1 + world->beat : 1;
     for (size_t b = 0; b < self->benchmarks; b++) {
         double time_ns = 1e5 * stall * exp(self->level + between_processes * normal(self));
         time_ns *= uniform(self) < world->slow_share ? 1 + world->gap : 1;
+        if (world->tail > 0)
+            time_ns *= exp(fmax(-20, fmin(20, world->tail * tan(M_PI * uniform(self)))));
         time_ns *= side == TKN_NEW && b == 0 ? 1 + self->slowdown : 1;
         double samples[ITERATIONS];
         fill_normal(self, samples, ITERATIONS);
@@ -125,12 +135,17 @@ static tkn_status run_suite(simulation *self)
     policy.seed = tkn_random(self->seed, self->draws++);
     tkn_comparison comparison = {&policy};
     tkn_status status = TKN_OK;
+    bool caught = false;
     self->level = 0;
     while (status == TKN_OK && comparison.ending == TKN_ENDING_NONE) {
         const tkn_side first = tkn_comparison_toss(&comparison);
         run_process(self, first, comparison.pairs == 0);
         run_process(self, first == TKN_BASE ? TKN_NEW : TKN_BASE, comparison.pairs == 0);
         status = tkn_comparison_add(&comparison, self->readings, (bool[]){false, false});
+        if (status == TKN_OK && !caught) {
+            self->pairs_to_catch++;
+            caught = comparison.cases.items[0].questions[TKN_GATE_TIME].found.trend == TKN_TREND_UP;
+        }
     }
     if (status == TKN_OK)
         score(self, &comparison);
@@ -154,12 +169,13 @@ static tkn_status simulate(simulation *self, size_t suites)
     const double count = (double)suites,
                  unchanged = (double)self->benchmarks - (self->slowdown > 0);
     printf("{\"alarms\": [%g, %g, %g], \"caught\": [%g, %g, %g], \"either_way\": %g, "
-           "\"alarms_at_most\": %g, \"same\": %g, \"pairs\": %g}\n",
+           "\"alarms_at_most\": %g, \"same\": %g, \"pairs\": %g, \"pairs_to_catch\": %g}\n",
            (double)self->alarms[0] / count, (double)self->alarms[1] / count,
            (double)self->alarms[2] / count, (double)self->caught[0] / count,
            (double)self->caught[1] / count, (double)self->caught[2] / count,
            (double)self->either_way / count, tkn_chance_at_most(self->alarms[GATE], suites),
-           (double)self->same / count / fmax(1, unchanged), (double)self->pairs / count);
+           (double)self->same / count / fmax(1, unchanged), (double)self->pairs / count,
+           (double)self->pairs_to_catch / count);
     return TKN_OK;
 }
 

@@ -11,9 +11,10 @@ extern "C" {
 #endif
 
 enum {
-    TKN_COMPARE_FAIL_UNDECIDED = 1 << 0, /**< A gate that stays undecided fails. */
+    TKN_COMPARE_FAIL_UNDECIDED = 1 << 0, /**< Any gate that stays undecided fails. */
     TKN_COMPARE_NO_MEMORY = 1 << 1,      /**< Do not hold memory against the base's. */
-    TKN_COMPARE_SEED = 1 << 2            /**< Draw the order from `seed`, not anew. */
+    TKN_COMPARE_SEED = 1 << 2,           /**< Draw the order from `seed`, not anew. */
+    TKN_COMPARE_NO_EXPLAIN = 1 << 3 /**< Do not explain a slowdown from the results' kernels. */
 };
 
 typedef struct tkn_compare_opts {
@@ -31,6 +32,7 @@ typedef struct tkn_compare_opts {
     /** Those that the sides measure with, which then share one order and one clock. For workloads
      *  the default is that of their options. */
     struct tkn_ranks *ranks;
+    double noise; /**< For stored runs: how much processes differ, as a fraction, if measured. */
 } tkn_compare_opts;
 
 /** Times two workloads by turns, in random order, until the answer is clear. `bench` is for each
@@ -50,7 +52,8 @@ TKN_API tkn_status tkn_sides_compare(tkn_side_fn measure, void *user, const tkn_
 TKN_API tkn_status tkn_files_compare(const char *base, const char *next,
                                      const tkn_compare_opts *opts, char **comparison);
 
-/** Gives a copy in which `difference`, from tkn_traces_diff, explains the cases that are slower. */
+/** Gives a copy in which `difference`, from tkn_traces_diff, explains the cases that are slower,
+ *  in place of any other explanation. */
 TKN_API tkn_status tkn_comparison_attach(const char *comparison, const char *difference,
                                          char **explained);
 

@@ -22,7 +22,7 @@ from ._profile import Profile, profile
 from ._ranks import Ranks
 from ._results import Results
 
-_FAIL_UNDECIDED, _NO_MEMORY, _SEED = 1, 2, 4
+_FAIL_UNDECIDED, _NO_MEMORY, _SEED, _NO_EXPLAIN = 1, 2, 4, 8
 _TEXT, _MARKDOWN, _JUNIT = range(3)
 _TRACED_CALLS = 20
 _Side = ctypes.CFUNCTYPE(c_int, c_void_p, c_int, c_void_p)
@@ -43,6 +43,7 @@ class _Opts(ctypes.Structure):
         ("base_label", c_char_p),
         ("new_label", c_char_p),
         ("ranks", c_void_p),
+        ("noise", c_double),
     ]
 
 
@@ -152,7 +153,11 @@ def _compare_callables(
     traceable = (
         plain and not together and options.get("cupti", True) and first[1][0].device != "cpu"
     )
-    slower = any(row["verdict"] == "slower" and not row["passed"] for row in comparison.results)
+    # The library has explained kernel times. In other modes a trace also shows what the host did.
+    slower = any(
+        row["verdict"] == "slower" and not row["passed"] and row["mode"] not in ("kernel", "graph")
+        for row in comparison.results
+    )
     if not (explain and traceable and slower):
         return comparison
     keywords = options.get("kwargs") or {}
@@ -177,6 +182,7 @@ def compare(
     turn: float = 0.05,
     seed: int | None = None,
     explain: bool = True,
+    noise: float | None = None,
     **options: Any,
 ) -> Comparison:
     """Times `base(*args)` and `new(*args)` by turns, in random order, until it is clear whether
@@ -186,15 +192,17 @@ def compare(
     min_speedup: `base` is a peer, and `new` must be at least this many times as fast.
     max_time, max_bytes: limits on `new`; the time is in seconds.
     memory: whether more memory than `base` takes fails too.
-    on_undecided: "pass" or "fail".
+    on_undecided: "pass" or "fail", for a gate that had enough pairs to fail.
     false_alarms: the share of comparisons of equal sides that may fail; 0.01.
     max_pairs, budget: when to give up, in pairs of turns and in seconds.
     turn: the seconds that each turn may spend on samples.
-    explain: whether to profile both after a slowdown on a GPU, and attach what `diff` says.
+    explain: whether to attach what `diff` says of the two calls after a slowdown on a GPU.
+    noise: for stored results, how much processes differ, as a fraction that `--aa` measured.
 
     The other options are those of `truekern.bench`. docs/compare.md has the rest.
     """
     flags = _FAIL_UNDECIDED * (_choice("on_undecided", on_undecided, ["pass", "fail"]) == 2)
+    flags |= _NO_EXPLAIN * (not explain)
     opts = _Opts(
         ctypes.sizeof(_Opts),
         flags | _NO_MEMORY * (not memory) | _SEED * (seed is not None),
@@ -206,6 +214,7 @@ def compare(
         positive("min_speedup", min_speedup),
         positive("max_time", max_time) * 1e9,
         positive("max_bytes", max_bytes),
+        noise=positive("noise", noise),
     )
     if isinstance(base, str | os.PathLike) and isinstance(new, str | os.PathLike):
         if args or options:

@@ -52,7 +52,7 @@ static tkn_status read_policy(const settings *self, tkn_policy *policy)
     policy->least_memory_effect =
         self->least_memory_effect ? self->least_memory_effect : policy->least_effect;
     policy->false_alarms = self->false_alarms ? self->false_alarms : policy->false_alarms;
-    policy->noise = self->noise ? self->noise : policy->noise;
+    policy->noise = self->noise;
     policy->min_pairs = self->min_pairs.value;
     if (self->max_pairs.given || policy->min_pairs > policy->max_pairs)
         policy->max_pairs = self->max_pairs.given ? self->max_pairs.value : policy->min_pairs;
@@ -60,6 +60,7 @@ static tkn_status read_policy(const settings *self, tkn_policy *policy)
     policy->seed = self->seed.given ? self->seed.value : policy->seed;
     policy->undecided_fails = self->on_undecided == UNDECIDED_FAILS;
     policy->ignores_memory = self->no_memory;
+    policy->explains = !self->no_explain && !self->traces[TKN_BASE] && !self->aa;
     if (policy->min_pairs > policy->max_pairs)
         return TKN_FAIL(TKN_ERROR_INPUT, "--min-pairs is above --max-pairs");
     for (tkn_gate gate = 0; gate < TKN_GATES; gate++)
@@ -194,7 +195,6 @@ static tkn_status run_commands(const settings *self, const tkn_policy *policy, j
                                          : USUAL_REPEATS,
         .timeout_ns = self->timeout_ns ? self->timeout_ns : policy->budget_ns,
         .verbose = self->verbose,
-        .explains = !self->no_explain && !self->traces[TKN_BASE],
         .stop = &stop_signal,
         .on_news = self->quiet ? NULL : show_news,
         .on_pair = self->quiet ? NULL : show_pair,
@@ -264,7 +264,7 @@ static const tkn_option options[] = {
     {"max-time", TKN_OPTION_LIST, AT(limits[TKN_GATE_MAX_TIME]), "[NAME=]TIME", "a limit on the new side, such as 129ms; it needs no base"},
     {"max-memory", TKN_OPTION_LIST, AT(limits[TKN_GATE_MAX_MEMORY]), "[NAME=]BYTES", "a limit on the new side's memory, such as 2GiB"},
     {"accept", TKN_OPTION_LIST, AT(accept), "FILE", "a list of lines such as: slower 10% NAME, larger NAME, removed NAME"},
-    {"on-undecided", TKN_OPTION_CHOICE, AT(on_undecided), "WHAT", "for a gate with no clear answer at the end", "pass", undecided_words},
+    {"on-undecided", TKN_OPTION_CHOICE, AT(on_undecided), "WHAT", "for a gate that had enough pairs to fail, but no clear answer", "pass", undecided_words},
     {"false-alarms", TKN_OPTION_PERCENT, AT(false_alarms), "P%", "how often a whole suite of equal sides may fail (default 1%)"},
     {"max-pairs", TKN_OPTION_COUNT, AT(max_pairs), "N", "stop after this many pairs of runs (default 30)", .least = 1},
     {"min-pairs", TKN_OPTION_COUNT, AT(min_pairs), "N", "go on until this many, however clear the answer", .least = 1},
@@ -274,8 +274,8 @@ static const tkn_option options[] = {
     {"seed", TKN_OPTION_COUNT, AT(seed), "N", "of the order (default: a new one, which the JSON gives)"},
     {"aa", TKN_OPTION_FLAG, AT(aa), NULL, "compare a command with itself many times, and count the false alarms"},
     {"repeat", TKN_OPTION_COUNT, AT(repeats), "N", "how many times --aa compares (default 20)", .least = 1},
-    {"noise", TKN_OPTION_PERCENT, AT(noise), "P%", "for stored files: how much processes differ, as --aa measures it (default 0.5%)"},
-    {"no-explain", TKN_OPTION_FLAG, AT(no_explain), NULL, "do not profile both sides after a regression"},
+    {"noise", TKN_OPTION_PERCENT, AT(noise), "P%", "for stored files: how much processes differ, as --aa measures it (default: 5% for kernel times, else 20%)"},
+    {"no-explain", TKN_OPTION_FLAG, AT(no_explain), NULL, "do not explain a regression, which may profile both sides"},
     {"base-trace", TKN_OPTION_TEXT, AT(traces[TKN_BASE]), "TRACE", "explain a regression from this trace of the base"},
     {"new-trace", TKN_OPTION_TEXT, AT(traces[TKN_NEW]), "TRACE", "and from this one of the new side"},
     TKN_JSON_OPTION(settings),

@@ -1,7 +1,8 @@
 #!/bin/sh
 # checkout FOLDER REVISION NOTE: puts a revision of the current repository in FOLDER, with the
 # submodules that are there to be had. An empty revision is the work tree as it is. It only reads
-# the repository and uses no network. NOTE gets the commit, and our folder within the tree.
+# the repository and uses no network. NOTE gets the commit, our folder within the tree, and the
+# path of the tree, with NULs between them.
 set -eu
 
 # copy FROM TO COMMIT EDITS
@@ -49,4 +50,4 @@ commit=$(git rev-parse --verify --quiet --end-of-options "${2:-HEAD}^{commit}") 
 unset $(git rev-parse --local-env-vars | grep -v GIT_CONFIG)
 [ "$2" ] || edits=yes
 copy "$top" "$1" "$commit" "${edits:-}"
-printf '%s\n%s' "$commit" "$prefix" >"$3"
+printf '%s\0%s\0%s' "$commit" "$prefix" "$top" >"$3"

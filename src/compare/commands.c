@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "compare/template.h"
+#include "compare/watch.h"
 #include "process/scratch.h"
 
 #define RESULTS "results.json"
@@ -42,6 +43,19 @@ tkn_status tkn_commands_run(tkn_commands *self, tkn_job job, const char *who, js
     return status == TKN_OK ? TKN_OK : blame(self, status, who);
 }
 
+tkn_status tkn_commands_run_in(tkn_commands *self, tkn_side side, const tkn_text *command,
+                               tkn_job job, const char *who, json_t **report)
+{
+    job.command = tkn_text_get(command);
+    job.folder = self->folders[side].data;
+    tkn_redirect_environment(&self->trees, side, &job.variables);
+    const tkn_status status = command->failed || job.variables.failed
+                                  ? TKN_NO_MEMORY()
+                                  : tkn_commands_run(self, job, who, report);
+    tkn_text_free(&job.variables);
+    return status;
+}
+
 static const char *const owners[TKN_SIDES] = {"the base command", "the new command"};
 
 /* Both sides get the same path, since even the length of an argument can move a time. */
@@ -50,8 +64,8 @@ static void find_out(const tkn_commands *self, const char *name, char path[PATH_
     snprintf(path, PATH_MAX + 32, "%s/out/%s", self->scratch, name);
 }
 
-tkn_status tkn_commands_run_side(tkn_commands *self, tkn_side side, const json_t *cases,
-                                 tkn_job job, bool *partial, json_t **report)
+static tkn_status run_side(tkn_commands *self, tkn_side side, const json_t *cases, tkn_job job,
+                           bool *partial, json_t **report)
 {
     char path[PATH_MAX + 32];
     find_out(self, "", path);
@@ -59,18 +73,42 @@ tkn_status tkn_commands_run_side(tkn_commands *self, tkn_side side, const json_t
     if (mkdir(path, S_IRWXU) != 0)
         return TKN_FAIL(TKN_ERROR_INPUT, "cannot make %s: %s", path, strerror(errno));
     find_out(self, RESULTS, path);
-    tkn_text command = {0};
-    *partial = tkn_template_fill(self->commands[side], path, cases, &command);
-    job.command = tkn_text_get(&command);
-    job.folder = self->folders[side].data;
+    tkn_text moved = {0}, command = {0};
+    tkn_redirect_command(&self->trees, side, self->commands[side], &moved);
+    *partial = tkn_template_fill(tkn_text_get(&moved), path, cases, &command);
+    command.failed |= moved.failed;
     job.timeout_ns = self->timeout_ns;
     if (self->verbose)
-        tkn_commands_tell(self, "%s: %s", tkn_side_names[side], job.command);
-    tkn_status status = tkn_text_status(&command);
-    if (status == TKN_OK)
-        status = tkn_commands_run(self, job, owners[side], report);
+        tkn_commands_tell(self, "%s: %s", tkn_side_names[side], tkn_text_get(&command));
+    const tkn_status status = tkn_commands_run_in(self, side, &command, job, owners[side], report);
+    tkn_text_free(&moved);
     tkn_text_free(&command);
     return status;
+}
+
+/* A revision's first run is watched. The watch cannot tell who opened a file, and an editor or git
+ * may have, so only the same fault in a second run is the command's. */
+tkn_status tkn_commands_run_side(tkn_commands *self, tkn_side side, const json_t *cases,
+                                 tkn_job job, bool *partial, json_t **report)
+{
+    if (!self->revisions[TKN_BASE] || self->checked[side])
+        return run_side(self, side, cases, job, partial, report);
+    for (int tries = 0; tries < 2 && !self->checked[side]; tries++) {
+        if (report) {
+            json_decref(*report);
+            *report = NULL;
+        }
+        tkn_tree_watch watch;
+        tkn_status status = tkn_tree_watch_start(&watch, &self->trees);
+        if (status == TKN_OK)
+            status = run_side(self, side, cases, job, partial, report);
+        self->checked[side] = status == TKN_OK && tkn_tree_watch_check(&watch, side) == TKN_OK;
+        tkn_tree_watch_stop(&watch);
+        TKN_TRY(status);
+    }
+    return self->checked[side]
+               ? TKN_OK
+               : TKN_FAIL(TKN_ERROR_INPUT, "%s %s", owners[side], tkn_error_message());
 }
 
 bool tkn_commands_write_results(const tkn_commands *self)
@@ -120,24 +158,75 @@ static tkn_status read_results(const tkn_commands *self, tkn_side side, bool par
     return TKN_OK;
 }
 
-static tkn_status read_report(tkn_commands *self, const json_t *report, tkn_readings *readings)
+static tkn_status add_reading(const tkn_commands *self, bool of_gpu, double time_ns, double bytes,
+                              tkn_readings *readings)
 {
-    const tkn_traced_measure *measure = &self->measure;
-    const bool traced = measure->gpu_time || measure->range;
     tkn_text name = {0};
-    if (measure->range)
-        tkn_text_addf(&name, "%s%s", measure->gpu_time ? "GPU time in " : "", measure->range);
+    if (self->measure.range)
+        tkn_text_addf(&name, "%s%s", of_gpu ? "GPU time in " : "", self->measure.range);
     else
-        tkn_text_add(&name, measure->gpu_time ? "GPU time" : "whole command");
+        tkn_text_add(&name, of_gpu ? "GPU time" : "whole command");
     const tkn_status status = tkn_readings_add(
-        readings,
-        (tkn_reading){tkn_text_get(&name), .timer = measure->gpu_time ? "cupti" : "host",
-                      .time_ns = tkn_json_get_number(report, traced ? "time_ns" : "wall_ns"),
-                      .bytes = tkn_json_get_number(report, "peak_bytes"), .error = NAN});
+        readings, (tkn_reading){tkn_text_get(&name), .timer = of_gpu ? "cupti" : "host",
+                                .time_ns = time_ns, .bytes = bytes, .error = NAN});
     tkn_text_free(&name);
-    tkn_readings_note(readings, "GPU", json_object_get(report, "gpu"));
-    self->unsynced |= json_is_true(json_object_get(report, "unsynced"));
-    return status == TKN_OK ? tkn_readings_finish(readings) : status;
+    return status;
+}
+
+/* `traced` is a traced run's report where the timed run was not traced, and else the same. */
+static tkn_status read_reports(const tkn_commands *self, const json_t *timed, const json_t *traced,
+                               tkn_readings *readings)
+{
+    const bool of_gpu = self->measure.gpu_time;
+    const char *key = of_gpu ? "gpu_ns" : self->measure.range ? "host_ns" : "wall_ns";
+    TKN_TRY(add_reading(self, of_gpu, tkn_json_get_number(timed, key),
+                        tkn_json_get_number(traced, "peak_bytes"), readings));
+    if (tkn_commands_outrun_gpu(self))
+        TKN_TRY(add_reading(self, true, tkn_json_get_number(traced, "gpu_ns"), NAN, readings));
+    tkn_readings_note(readings, "GPU", json_object_get(traced, "gpu"));
+    return tkn_readings_finish(readings);
+}
+
+static bool times_range_on_host(const tkn_commands *self)
+{
+    return self->measure.range && !self->measure.gpu_time;
+}
+
+static tkn_status run_traced(tkn_commands *self, tkn_side side, json_t **report)
+{
+    const tkn_job job = {.instead = tkn_traced_time, .user = &self->measure};
+    return tkn_commands_run_side(self, side, NULL, job, &(bool){false}, report);
+}
+
+tkn_status tkn_commands_warm_up(tkn_commands *self)
+{
+    const bool probes = times_range_on_host(self);
+    for (size_t i = 0; i < self->warmups || (i == 0 && probes); i++)
+        for (tkn_side side = self->commands[TKN_BASE] ? TKN_BASE : TKN_NEW; side < TKN_SIDES;
+             side++)
+            TKN_TRY(i == 0 && probes ? run_traced(self, side, &self->probes[side])
+                                     : tkn_commands_run_side(self, side, NULL, (tkn_job){0},
+                                                             &(bool){false}, NULL));
+    return TKN_OK;
+}
+
+bool tkn_commands_outrun_gpu(const tkn_commands *self)
+{
+    for (tkn_side side = 0; side < TKN_SIDES; side++)
+        if (json_is_true(json_object_get(self->probes[side], "unsynced")))
+            return true;
+    return false;
+}
+
+/* One traced run can show that memory is the same, but an alarm needs a run for each pair. */
+static bool needs_traces(const tkn_commands *self, const tkn_policy *policy)
+{
+    const json_t *base = json_object_get(self->probes[TKN_BASE], "peak_bytes");
+    bool needed = base && !policy->ignores_memory &&
+                  !json_equal(base, json_object_get(self->probes[TKN_NEW], "peak_bytes"));
+    TKN_EACH (limit, &policy->limits)
+        needed |= limit->kind == TKN_GATE_MAX_MEMORY;
+    return needed || tkn_commands_outrun_gpu(self);
 }
 
 /* NULL when that is all of them. */
@@ -161,15 +250,23 @@ tkn_status tkn_commands_take(void *user, const tkn_comparison *comparison, tkn_s
                              tkn_readings *readings, bool *partial)
 {
     tkn_commands *self = user;
-    const bool traced = self->measure.gpu_time || self->measure.range;
-    const tkn_job job = {.instead = traced ? tkn_traced_time : NULL, .user = &self->measure};
-    json_t *cases = list_wanted(comparison, side), *report = NULL;
+    const bool on_host = times_range_on_host(self);
+    const tkn_job job = {.instead = on_host                  ? tkn_untraced_time
+                                    : self->measure.gpu_time ? tkn_traced_time
+                                                             : NULL,
+                         .user = &self->measure};
+    json_t *cases = list_wanted(comparison, side), *report = NULL, *traced = NULL;
     tkn_status status = tkn_commands_run_side(self, side, cases, job, partial, &report);
+    if (status == TKN_OK && on_host && needs_traces(self, comparison->policy))
+        status = run_traced(self, side, &traced);
+    else
+        traced = json_incref(on_host ? self->probes[side] : report);
     if (status == TKN_OK && !tkn_commands_write_results(self))
-        status = read_report(self, report, readings);
+        status = read_reports(self, report, traced, readings);
     else if (status == TKN_OK && (status = read_results(self, side, *partial, readings)) != TKN_OK)
         status = blame(self, status, owners[side]);
     json_decref(cases);
     json_decref(report);
+    json_decref(traced);
     return status;
 }

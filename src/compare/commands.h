@@ -5,6 +5,7 @@
 #include <signal.h>
 
 #include "compare/comparison.h"
+#include "compare/redirect.h"
 #include "compare/traced.h"
 #include "process/job.h"
 
@@ -17,15 +18,17 @@ typedef struct tkn_commands {
     size_t warmups;
     size_t repeats; /* above 0, the sides are taken to be the same, and false alarms are counted */
     int64_t timeout_ns;
-    bool verbose, explains;
+    bool verbose;
     const volatile sig_atomic_t *stop;
     void (*on_news)(const char *sentence); /* both optional */
     void (*on_pair)(void *user, const tkn_comparison *comparison);
 
     char scratch[PATH_MAX];
     tkn_text folders[TKN_SIDES], labels[TKN_SIDES], log;
+    tkn_trees trees;
+    bool checked[TKN_SIDES]; /* it was seen to run its own revision */
     json_t *failed_log, *machine;
-    bool unsynced;
+    json_t *probes[TKN_SIDES]; /* for a range's host time, the report of one traced run */
 } tkn_commands;
 
 /* A command or a build that fails is no error: the document then says so, and has not passed. The
@@ -34,12 +37,22 @@ tkn_status tkn_compare_commands(tkn_commands *self, const tkn_policy *policy, js
 
 /* The rest is for the parts of that. */
 
-/* Runs a job in a side's folder. A failure's message starts with `who`, and its log is kept. */
+/* A failure's message starts with `who`, and its log is kept. */
 tkn_status tkn_commands_run(tkn_commands *self, tkn_job job, const char *who, json_t **report);
+
+/* The same for a command in a side's folder and environment. */
+tkn_status tkn_commands_run_in(tkn_commands *self, tkn_side side, const tkn_text *command,
+                               tkn_job job, const char *who, json_t **report);
 
 /* The same for a side's own command, on `cases` as tkn_template_fill takes them. */
 tkn_status tkn_commands_run_side(tkn_commands *self, tkn_side side, const json_t *cases,
                                  tkn_job job, bool *partial, json_t **report);
+
+/* Untimed runs of each side. For a range's host time, the first is traced. */
+tkn_status tkn_commands_warm_up(tkn_commands *self);
+
+/* Whether the GPU work that a range launches outlasts it, and so is a case of its own. */
+bool tkn_commands_outrun_gpu(const tkn_commands *self);
 
 /* A comparison's `take`. */
 tkn_status tkn_commands_take(void *user, const tkn_comparison *comparison, tkn_side side,

@@ -157,6 +157,8 @@ static tkn_status record(const tkn_comparison *self, tkn_case *one)
          side < TKN_SIDES; side++) {
         const tkn_reading *reading = one->latest[side];
         TKN_TRY(TKN_VEC_PUSH(&one->runs_ns[side], ns[side] = reading->time_ns));
+        one->kernels[side] = one->kernels[side] ? one->kernels[side] : json_array();
+        json_array_append(one->kernels[side], reading->kernels ? reading->kernels : json_null());
         squares += isfinite(reading->error) ? reading->error * reading->error : 0;
         if (isnan(reading->bytes))
             continue;
@@ -165,6 +167,7 @@ static tkn_status record(const tkn_comparison *self, tkn_case *one)
         bytes[side] = fmax(reading->bytes, 1);
     }
     one->error = sqrt(squares);
+    one->ran_first[tkn_comparison_toss(self)] = true;
     TKN_TRY(ask(one, TKN_GATE_TIME, ns[TKN_BASE], ns[TKN_NEW]));
     if (!self->policy->ignores_memory)
         TKN_TRY(ask(one, TKN_GATE_MEMORY, bytes[TKN_BASE], bytes[TKN_NEW]));
@@ -225,7 +228,8 @@ static double share_of(tkn_gate gate)
     return is_of_memory(gate) ? 0.125 : 1;
 }
 
-double tkn_comparison_odds(const tkn_comparison *self)
+/* Equal sides fail any one gate on time once in this many comparisons at most. */
+static double odds_of(const tkn_comparison *self)
 {
     double asked = 0;
     TKN_EACH (one, &self->cases)
@@ -237,14 +241,18 @@ double tkn_comparison_odds(const tkn_comparison *self)
 static tkn_standard standard_of(const tkn_policy *policy, const tkn_case *one, tkn_gate gate,
                                 double odds)
 {
-    if (gate == TKN_GATE_TIME)
-        return (tkn_standard){policy->least_effect, odds, odds};
+    tkn_standard standard = {policy->least_effect, odds, odds,
+                             .of_limit = gate >= TKN_GATE_MAX_TIME,
+                             .one_order = !one->ran_first[TKN_BASE] || !one->ran_first[TKN_NEW]};
     if (gate == TKN_GATE_MEMORY) {
         const double share = policy->least_bytes / exp(one->questions[gate].logs[0].items[0]);
-        return (tkn_standard){fmax(policy->least_memory_effect, share), odds, odds};
+        standard.least_effect = fmax(policy->least_memory_effect, share);
+    } else if (gate != TKN_GATE_TIME) {
+        /* To meet a limit is no alarm, and to meet it exactly survives rounding. */
+        standard.least_effect = 1e-9;
+        standard.odds_down = 1;
     }
-    /* To meet a limit is no alarm, and to meet it exactly survives rounding. */
-    return (tkn_standard){1e-9, odds, 1};
+    return standard;
 }
 
 static bool contradicts(const tkn_judgement *later, tkn_trend trend, double least_effect)
@@ -255,12 +263,22 @@ static bool contradicts(const tkn_judgement *later, tkn_trend trend, double leas
     return leaning != trend;
 }
 
+/* A GPU's own clock leaves out most of what a busy host does to a run. */
+static double noise_of(const tkn_policy *policy, const tkn_case *one)
+{
+    const char *timer = tkn_json_get_text(one->identity, "timer");
+    const bool on_gpu = strcmp(timer, "cupti") == 0 || strcmp(timer, "gated-events") == 0 ||
+                        strcmp(timer, "cold events") == 0;
+    return policy->noise > 0 ? policy->noise : on_gpu ? TKN_GPU_NOISE : TKN_HOST_NOISE;
+}
+
 static tkn_judgement judge_single(const tkn_policy *policy, const tkn_case *one, tkn_gate gate,
                                   tkn_standard standard)
 {
     const tkn_doubles *logs = one->questions[gate].logs;
     const double runs = gate == TKN_GATE_MAX_TIME ? 1 : 2;
-    const double error = is_of_memory(gate) ? 0 : hypot(one->error, sqrt(runs) * policy->noise);
+    const double error =
+        is_of_memory(gate) ? 0 : hypot(one->error, sqrt(runs) * noise_of(policy, one));
     return tkn_estimate_judge(logs[TKN_NEW].items[0] - logs[TKN_BASE].items[0], error, standard);
 }
 
@@ -276,6 +294,7 @@ static tkn_status judge(const tkn_comparison *self, tkn_case *one, double odds)
         if (count == 0)
             continue;
         const tkn_standard standard = standard_of(policy, one, gate, odds / share_of(gate));
+        question->standard = standard;
         tkn_judgement now = question->found;
         if (self->single_runs)
             now = judge_single(policy, one, gate, standard);
@@ -290,21 +309,26 @@ static tkn_status judge(const tkn_comparison *self, tkn_case *one, double odds)
     return TKN_OK;
 }
 
+static bool was_run(const tkn_case *one)
+{
+    const tkn_reading *base = one->latest[TKN_BASE], *next = one->latest[TKN_NEW];
+    return has_time(base) || has_time(next) || (base && base->failure) || (next && next->failure);
+}
+
 /* A gate that holds nothing would pass for ever. */
 static tkn_status check_first_pair(const tkn_comparison *self)
 {
     bool any = false;
     TKN_EACH (one, &self->cases)
-        for (tkn_side side = 0; side < TKN_SIDES; side++)
-            any |= one->latest[side] && (has_time(one->latest[side]) || one->latest[side]->failure);
+        any |= was_run(one);
     if (!any)
         return TKN_FAIL(TKN_ERROR_FAILED, "the results hold no benchmark that has a time");
     TKN_EACH (limit, &self->policy->limits) {
         bool used = false;
         TKN_EACH (one, &self->cases)
-            used = used || tkn_clause_fits(limit, one->identity);
+            used = used || (tkn_clause_fits(limit, one->identity) && was_run(one));
         if (!used)
-            return TKN_FAIL(TKN_ERROR_INPUT, "%s matches no benchmark; the first is '%s'",
+            return TKN_FAIL(TKN_ERROR_INPUT, "%s matches no benchmark that runs; the first is '%s'",
                             limit->source,
                             tkn_json_get_text(self->cases.items[0].identity, "name"));
     }
@@ -332,7 +356,7 @@ tkn_status tkn_comparison_add(tkn_comparison *self, const tkn_readings readings[
     TKN_EACH (one, &self->cases)
         TKN_TRY(advance(self, one, partial));
     self->pairs++;
-    const double odds = tkn_comparison_odds(self);
+    const double odds = odds_of(self);
     self->open = 0;
     TKN_EACH (one, &self->cases) {
         TKN_TRY(judge(self, one, odds));
@@ -411,6 +435,7 @@ void tkn_comparison_free(tkn_comparison *self)
         json_decref(one->cause);
         json_decref(one->warnings);
         for (tkn_side side = 0; side < TKN_SIDES; side++) {
+            json_decref(one->kernels[side]);
             TKN_VEC_FREE(&one->runs_ns[side]);
             TKN_VEC_FREE(&one->runs_bytes[side]);
             for (tkn_gate gate = 0; gate < TKN_GATES; gate++)

@@ -23,6 +23,7 @@ typedef struct tkn_question {
     const tkn_clause *limit;
     tkn_doubles logs[TKN_SIDES]; /* a limit's stand in for the base's */
     tkn_judgement found;
+    tkn_standard standard; /* by which it was last judged */
 } tkn_question;
 
 typedef struct tkn_case {
@@ -32,9 +33,11 @@ typedef struct tkn_case {
     tkn_standing standing;
     tkn_question questions[TKN_GATES];
     tkn_doubles runs_ns[TKN_SIDES], runs_bytes[TKN_SIDES];
-    double base_ns; /* for a case that is not compared */
-    double error;   /* of the first pair's ratio, from the spread within its runs */
+    json_t *kernels[TKN_SIDES]; /* for each run, its list of them or null */
+    double base_ns;             /* for a case that is not compared */
+    double error;               /* of the first pair's ratio, from the spread within its runs */
     bool open;
+    bool ran_first[TKN_SIDES];
     bool base_failed; /* so it counts as added, though it may have become slower */
 
     const tkn_reading *latest[TKN_SIDES];
@@ -88,6 +91,4 @@ tkn_status tkn_comparison_add(tkn_comparison *self, const tkn_readings readings[
 /* Whether a run of that side must include the case. */
 bool tkn_case_is_wanted(const tkn_case *one, tkn_side side);
 
-/* Equal sides fail any one gate on time once in this many comparisons at most. */
-double tkn_comparison_odds(const tkn_comparison *self);
 void tkn_comparison_free(tkn_comparison *self);

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "compare/calls.h"
 #include "compare/row.h"
-#include "stats/chance.h"
 
 static const char *const ending_names[] = {NULL,     "clear", "pairs",
                                            "budget", "error", "interrupted"};
@@ -57,16 +57,34 @@ static void warn_of_environments(const tkn_comparison *self, json_t *document)
 
 static void warn_of_few_pairs(const tkn_comparison *self, json_t *document)
 {
-    const size_t fewest = tkn_chance_fewest_pairs(tkn_comparison_odds(self));
-    const size_t had =
-        self->pairs < self->policy->max_pairs ? self->pairs : self->policy->max_pairs;
-    if (self->single_runs || had >= fewest ||
+    if (self->single_runs || self->policy->undecided_fails ||
         (self->ending != TKN_ENDING_PAIRS && self->ending != TKN_ENDING_BUDGET))
         return;
-    tkn_document_warn(document,
-                      "no slowdown, however large, can fail this gate in under %zu pairs, and it "
-                      "had %zu; allow it more %s",
-                      fewest, had, self->ending == TKN_ENDING_PAIRS ? "pairs" : "time");
+    bool starved = false;
+    json_t *row;
+    size_t i;
+    json_array_foreach (json_object_get(document, "results"), i, row)
+        starved |= self->cases.items[i].open && !json_is_true(json_object_get(row, "passed")) &&
+                   strcmp(tkn_json_get_text(row, "outcome"), "undecided") == 0;
+    if (starved)
+        tkn_document_warn(document,
+                          "a gate that had too few runs to fail does not pass; allow it more %s",
+                          self->ending == TKN_ENDING_PAIRS ? "pairs" : "time");
+}
+
+/* Cases that are only added pass, but not where nothing else was held to anything. */
+static void require_a_gate(const tkn_comparison *self, json_t *document)
+{
+    json_t *row;
+    size_t gates = 0, i;
+    json_array_foreach (json_object_get(document, "results"), i, row)
+        gates += json_array_size(json_object_get(row, "gates"));
+    if (gates == 0 && self->pairs > 0 && self->ending < TKN_ENDING_ERROR) {
+        json_object_set_new(document, "passed", json_false());
+        json_object_set_new(
+            document, "error",
+            json_string("the base timed none of the benchmarks, so nothing was compared"));
+    }
 }
 
 static void warn_of_matches(const tkn_comparison *self, json_t *document)
@@ -84,7 +102,7 @@ static bool add_rows(const tkn_comparison *self, json_t *document)
     const tkn_clauses *excuses = &self->policy->excuses;
     bool *used = calloc(excuses->count + 1, sizeof *used), whole = used, passed = true;
     for (size_t i = 0; whole && i < self->cases.count; i++) {
-        json_t *row = tkn_case_to_json(&self->cases.items[i], self->policy, used);
+        json_t *row = tkn_case_to_json(self, &self->cases.items[i], used);
         passed &= json_is_true(json_object_get(row, "passed"));
         whole = json_array_append_new(json_object_get(document, "results"), row) == 0;
     }
@@ -126,9 +144,12 @@ json_t *tkn_comparison_to_json(const tkn_comparison *self, const char *method,
         json_decref(document);
         return NULL;
     }
+    require_a_gate(self, document);
     warn_of_few_pairs(self, document);
     warn_of_matches(self, document);
     warn_of_environments(self, document);
+    if (policy->explains)
+        tkn_comparison_explain(self, document);
     return document;
 }
 

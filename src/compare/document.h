@@ -3,6 +3,8 @@
 
 #include "compare/comparison.h"
 
+enum { TKN_MOST_EXPLAINED = 3 };
+
 /* `method` is one of the document's. NULL without memory. */
 json_t *tkn_comparison_to_json(const tkn_comparison *self, const char *method,
                                const char *const labels[TKN_SIDES]);

@@ -1,5 +1,4 @@
 /* Two stored runs. */
-#include "base/units.h"
 #include "compare/document.h"
 
 static tkn_status compare(const tkn_readings readings[TKN_SIDES],
@@ -8,15 +7,21 @@ static tkn_status compare(const tkn_readings readings[TKN_SIDES],
 {
     tkn_comparison comparison = {policy, .single_runs = true};
     tkn_status status = tkn_comparison_add(&comparison, readings, (bool[]){false, false});
+    /* They would pass, as added. */
+    TKN_EACH (one, &comparison.cases)
+        if (status == TKN_OK && readings[TKN_BASE].cut && !one->latest[TKN_BASE])
+            status = TKN_FAIL(TKN_ERROR_INPUT, "the run that wrote %s ended before it timed '%s'",
+                              paths[TKN_BASE], tkn_json_get_text(one->identity, "name"));
     if (status == TKN_OK && !(*document = tkn_comparison_to_json(&comparison, "files", paths)))
         status = TKN_NO_MEMORY();
     tkn_comparison_free(&comparison);
     TKN_TRY(status);
-    tkn_document_warn(*document,
-                      "single runs cannot show how much processes differ, which is often more than "
-                      "their samples do, so these verdicts may be false alarms. The intervals "
-                      "assume %s (--noise); to measure it, give --base and --new commands",
-                      tkn_label_percent(policy->noise).text);
+    if (policy->noise == 0)
+        tkn_document_warn(*document,
+                          "single runs cannot show how much processes differ, so the intervals "
+                          "allow for %g%% in kernel times and %g%% in others. To tell smaller "
+                          "changes, give --noise what --aa measures, or compare commands",
+                          100 * TKN_GPU_NOISE, 100 * TKN_HOST_NOISE);
     for (tkn_side side = 0; side < TKN_SIDES; side++)
         if (readings[side].cut)
             tkn_document_warn(*document, "the run that wrote %s did not finish", paths[side]);

@@ -20,7 +20,6 @@ tkn_policy tkn_policy_usual(void)
     return (tkn_policy){.least_effect = 0.02,
                         .least_memory_effect = 0.02,
                         .false_alarms = 0.01,
-                        .noise = 0.005,
                         .max_pairs = 30,
                         .budget_ns = 3600 * TKN_SECOND,
                         .seed = tkn_random(now_ns, (uint64_t)getpid()) >> 33};

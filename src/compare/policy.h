@@ -29,15 +29,19 @@ typedef struct tkn_clause {
 
 typedef TKN_VEC(tkn_clause) tkn_clauses;
 
+/* What stored runs are taken to differ by between processes, where that was not measured. */
+#define TKN_GPU_NOISE 0.05
+#define TKN_HOST_NOISE 0.2
+
 typedef struct tkn_policy {
     double least_effect, least_memory_effect;
     double least_bytes;  /* a smaller change of memory is none */
     double false_alarms; /* for the whole suite */
-    double noise;        /* that single runs are taken to have between processes */
+    double noise;        /* between the processes of stored runs; 0 if it was not measured */
     size_t min_pairs, max_pairs;
     int64_t budget_ns;
     uint64_t seed;
-    bool undecided_fails, ignores_memory;
+    bool undecided_fails, ignores_memory, explains;
     tkn_clauses limits, excuses;
 } tkn_policy;
 

@@ -51,8 +51,17 @@ static tkn_status check_out(tkn_commands *self, tkn_side side)
     if (status == TKN_OK)
         status = tkn_file_read(tkn_text_get(&path), 2 * (size_t)PATH_MAX, &note);
     const char *commit = tkn_text_get(&note), *revision = self->revisions[side];
-    const char *prefix = strchr(commit, '\n');
-    tkn_text_join(folder, "/", prefix ? prefix + 1 : "");
+    if (status == TKN_OK) {
+        const char *prefix = commit + strlen(commit) + 1, *top = prefix + strlen(prefix) + 1;
+        char real[PATH_MAX];
+        tkn_text_add(&self->trees.checkouts[side],
+                     realpath(folder->data, real) ? real : folder->data);
+        tkn_text_clear(&self->trees.work);
+        tkn_text_add(&self->trees.work, top);
+        tkn_text_join(folder, "/", prefix);
+        if (self->trees.checkouts[side].failed || self->trees.work.failed || folder->failed)
+            status = TKN_NO_MEMORY();
+    }
     tkn_text_addf(&self->labels[side], " (%s at %.10s)", revision ? revision : "the work tree",
                   commit);
     tkn_text_free(&path);
@@ -66,10 +75,15 @@ tkn_status tkn_revisions_prepare(tkn_commands *self)
     /* A wrong name is to be found before a long build. */
     for (tkn_side side = 0; side < TKN_SIDES; side++)
         TKN_TRY(check_out(self, side));
+    TKN_TRY(tkn_redirect_prepare(&self->trees, self->scratch));
     for (tkn_side side = 0; self->build && side < TKN_SIDES; side++) {
         tkn_commands_tell(self, "building the %s side", tkn_side_names[side]);
-        TKN_TRY(tkn_commands_run(self, (tkn_job){self->build, tkn_text_get(&self->folders[side])},
-                                 builds[side], NULL));
+        tkn_text command = {0};
+        tkn_redirect_command(&self->trees, side, self->build, &command);
+        const tkn_status status =
+            tkn_commands_run_in(self, side, &command, (tkn_job){0}, builds[side], NULL);
+        tkn_text_free(&command);
+        TKN_TRY(status);
     }
     return TKN_OK;
 }

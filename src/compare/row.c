@@ -5,10 +5,11 @@
 
 #include "base/units.h"
 
-/* The later, the worse. */
-typedef enum outcome { PASS, ACCEPTED, UNDECIDED, FAIL } outcome;
+/* The later, the worse. An unjudged gate is undecided and could not have failed, so never passes.
+ */
+typedef enum outcome { PASS, ACCEPTED, UNDECIDED, UNJUDGED, FAIL } outcome;
 
-static const char *const outcome_names[] = {"pass", "accepted", "undecided", "fail"};
+static const char *const outcome_names[] = {"pass", "accepted", "undecided", "undecided", "fail"};
 
 static const char *const standing_names[] = {"compared",     "added",    "skipped",
                                              "incomparable", "vanished", "failed"};
@@ -16,6 +17,7 @@ static const char *const standing_names[] = {"compared",     "added",    "skippe
 typedef struct writer {
     const tkn_case *one;
     const tkn_policy *policy;
+    bool single_runs;
     bool *used;
     json_t *gates;
     outcome worst;
@@ -59,19 +61,27 @@ static outcome excuse(writer *self, tkn_excuse kind, double ratio, outcome resul
     return ACCEPTED;
 }
 
-static outcome outcome_of(const tkn_judgement *found)
+/* It adds the cause of any doubt to `detail`. */
+static outcome weigh(const writer *self, const tkn_question *question, tkn_text *detail)
 {
-    return found->trend == TKN_TREND_UP          ? FAIL
-           : found->trend == TKN_TREND_UNDECIDED ? UNDECIDED
-                                                 : PASS;
-}
-
-static void add_doubt(const tkn_judgement *found, tkn_text *detail)
-{
-    if (found->held_back)
-        tkn_text_add(detail, ", which chance may still explain");
-    else if (found->trend == TKN_TREND_UNDECIDED)
-        tkn_text_add(detail, isnan(found->low) ? ", from too few pairs" : ", within the noise");
+    const tkn_judgement *found = &question->found;
+    if (found->trend != TKN_TREND_UNDECIDED)
+        return found->trend == TKN_TREND_UP ? FAIL : PASS;
+    const size_t fewest = self->single_runs ? 0 : tkn_pairs_fewest(question->standard);
+    const double most = 1 + question->standard.least_effect;
+    if (found->pairs < fewest && !(found->high <= most)) {
+        tkn_text_addf(detail, ", but the gate needs %zu runs to judge that, and had %zu", fewest,
+                      found->pairs);
+        return UNJUDGED;
+    }
+    /* Noise that is only allowed for must not loosen a limit. */
+    if (self->single_runs && self->policy->noise == 0 && question->limit && found->ratio > most) {
+        tkn_text_add(detail, ", and only measured noise (--noise) could excuse that");
+        return UNJUDGED;
+    }
+    tkn_text_add(detail,
+                 found->held_back ? ", which chance may still explain" : ", within the noise");
+    return UNDECIDED;
 }
 
 static void add_change(writer *self, tkn_gate gate)
@@ -84,9 +94,9 @@ static void add_change(writer *self, tkn_gate gate)
     else
         tkn_text_addf(&detail, "%.1f%% %s %s", 100 * fabs(found->ratio - 1), up ? "more" : "less",
                       tkn_gate_names[gate]);
-    add_doubt(found, &detail);
-    const outcome result = excuse(self, of_time ? TKN_EXCUSE_SLOWER : TKN_EXCUSE_LARGER,
-                                  found->ratio, outcome_of(found), &detail);
+    const outcome result =
+        excuse(self, of_time ? TKN_EXCUSE_SLOWER : TKN_EXCUSE_LARGER, found->ratio,
+               weigh(self, &self->one->questions[gate], &detail), &detail);
     add_gate(self, tkn_gate_names[gate], result, NAN, &detail);
 }
 
@@ -95,13 +105,13 @@ static void add_limit(writer *self, tkn_gate gate)
     const tkn_question *question = &self->one->questions[gate];
     const double limit = question->limit->amount, ratio = question->found.ratio;
     tkn_label (*const label)(double) = gate == TKN_GATE_MAX_TIME ? tkn_label_time : tkn_label_bytes;
-    outcome result = outcome_of(&question->found);
+    outcome result = FAIL;
     tkn_text detail = {0};
     if (isnan(ratio) && gate == TKN_GATE_MAX_MEMORY) {
-        result = FAIL;
         tkn_text_addf(&detail, "its results give no memory to hold to %s", label(limit).text);
     } else if (isnan(ratio)) {
         tkn_text_addf(&detail, "there is no base to be %g times as fast as", limit);
+        result = excuse(self, TKN_EXCUSE_SLOWER, 0, UNJUDGED, &detail);
     } else {
         if (gate == TKN_GATE_MIN_SPEEDUP)
             tkn_text_addf(&detail, "%.3f times the base's speed, against at least %g",
@@ -109,7 +119,7 @@ static void add_limit(writer *self, tkn_gate gate)
         else
             tkn_text_addf(&detail, "%s, against a limit of %s", label(limit * ratio).text,
                           label(limit).text);
-        add_doubt(&question->found, &detail);
+        result = weigh(self, question, &detail);
         result = excuse(self, gate == TKN_GATE_MAX_MEMORY ? TKN_EXCUSE_LARGER : TKN_EXCUSE_SLOWER,
                         ratio, result, &detail);
     }
@@ -129,11 +139,9 @@ static void add_gates(writer *self)
         add_gate(self, "present", result, NAN, &cause);
         return;
     }
-    if (one->standing == TKN_STANDING_INCOMPARABLE)
-        add_gate(self, tkn_gate_names[TKN_GATE_TIME], UNDECIDED, NAN, &cause);
-    else if (one->base_failed)
+    if (one->standing == TKN_STANDING_INCOMPARABLE || one->base_failed)
         add_gate(self, tkn_gate_names[TKN_GATE_TIME],
-                 excuse(self, TKN_EXCUSE_SLOWER, 0, UNDECIDED, &cause), NAN, &cause);
+                 excuse(self, TKN_EXCUSE_SLOWER, 0, UNJUDGED, &cause), NAN, &cause);
     tkn_text_free(&cause);
     /* Against a peer, to be slower or larger is not a regression. */
     const bool has_peer = one->questions[TKN_GATE_MIN_SPEEDUP].limit;
@@ -197,13 +205,14 @@ static json_t *notes_of(const tkn_case *one, const tkn_judgement *time)
     return notes;
 }
 
-json_t *tkn_case_to_json(const tkn_case *one, const tkn_policy *policy, bool *used)
+json_t *tkn_case_to_json(const tkn_comparison *comparison, const tkn_case *one, bool *used)
 {
+    const tkn_policy *policy = comparison->policy;
     static const tkn_judgement nothing = {NAN, NAN, NAN, .mode_gap = NAN};
     const bool compared = one->standing == TKN_STANDING_COMPARED;
     const tkn_judgement *time = compared ? &one->questions[TKN_GATE_TIME].found : &nothing;
     const tkn_judgement *memory = compared ? &one->questions[TKN_GATE_MEMORY].found : &nothing;
-    writer self = {one, policy, used, json_array()};
+    writer self = {one, policy, comparison->single_runs, used, json_array()};
     add_gates(&self);
 
     json_t *row = json_copy(one->identity);
@@ -216,7 +225,7 @@ json_t *tkn_case_to_json(const tkn_case *one, const tkn_policy *policy, bool *us
     if (one->standing == TKN_STANDING_ADDED && limited->found.pairs > 0)
         json_object_set_new(row, "new_ns",
                             tkn_json_number(limited->limit->amount * limited->found.ratio));
-    const bool passed = self.worst < (policy->undecided_fails ? UNDECIDED : FAIL);
+    const bool passed = self.worst < (policy->undecided_fails ? UNDECIDED : UNJUDGED);
     const size_t pairs = compared ? time->pairs : one->runs_ns[TKN_NEW].count;
     json_t *rest =
         json_pack("{sI so so ss sb so so so}", "pairs", (json_int_t)pairs, "memory",

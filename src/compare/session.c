@@ -9,6 +9,7 @@
 #include "compare/template.h"
 #include "device/driver.h"
 #include "device/environment.h"
+#include "device/gpu.h"
 #include "process/scratch.h"
 
 static tkn_status prepare(tkn_commands *self)
@@ -21,12 +22,7 @@ static tkn_status prepare(tkn_commands *self)
     TKN_TRY(tkn_text_status(&self->log));
     if (self->revisions[TKN_BASE])
         TKN_TRY(tkn_revisions_prepare(self));
-    bool partial;
-    for (size_t i = 0; i < self->warmups; i++)
-        for (tkn_side side = self->commands[TKN_BASE] ? TKN_BASE : TKN_NEW; side < TKN_SIDES;
-             side++)
-            TKN_TRY(tkn_commands_run_side(self, side, NULL, (tkn_job){0}, &partial, NULL));
-    return TKN_OK;
+    return tkn_commands_warm_up(self);
 }
 
 static tkn_status describe_machine(const void *user, const tkn_words *words, json_t **report)
@@ -52,14 +48,29 @@ static const json_t *machine(tkn_commands *self)
     return self->machine;
 }
 
+static bool is_ours(const json_t *document, const char *side)
+{
+    return strcmp(tkn_json_get_text(json_object_get(document, side), "format"), "truekern") == 0;
+}
+
 /* Other tools' files name no GPU, even where they used one. */
 static void name_hardware(tkn_commands *self, json_t *document)
 {
-    const json_t *side = json_object_get(document, "new");
-    const json_t *environment = json_object_get(side, "environment");
-    const bool ours = strcmp(tkn_json_get_text(side, "format"), "truekern") == 0;
+    const json_t *environment = json_object_get(json_object_get(document, "new"), "environment");
+    const bool ours = is_ours(document, "new");
     if (!json_object_get(environment, "GPU") && !(ours && json_object_get(environment, "CPU")))
         json_object_set_new(document, "hardware", tkn_hardware_of(machine(self)));
+}
+
+/* As when `truekern bench` writes PARAM's format, which lists no kernels. */
+static bool shows_our_harness(const json_t *side)
+{
+    json_t *activity;
+    size_t i;
+    json_array_foreach (json_object_get(side, "activities"), i, activity)
+        if (strcmp(tkn_json_get_text(activity, "name"), TKN_FLUSH_KERNEL) == 0)
+            return true;
+    return false;
 }
 
 /* `difference` stays NULL if a side does no GPU work. */
@@ -72,6 +83,9 @@ static tkn_status profile_both(tkn_commands *self, const json_t *cases, json_t *
         const tkn_job job = {.instead = tkn_traced_side, .user = sides[TKN_BASE]};
         status = tkn_commands_run_side(self, side, cases, job, &partial, &sides[side]);
         works = json_is_object(sides[side]);
+        if (tkn_commands_write_results(self) && shows_our_harness(sides[side]))
+            status = TKN_FAIL(TKN_ERROR_FAILED, "the measured calls are lost among truekern's own "
+                                                "work; write truekern's format, with --json {out}");
     }
     if (status == TKN_OK && works)
         status = tkn_diff_sides(sides[TKN_BASE], sides[TKN_NEW], difference);
@@ -107,14 +121,16 @@ static json_t *worst_unexplained(const json_t *document)
 /* With a filter each of the worst gets traces of its own; without, one pair serves all. */
 static void explain(tkn_commands *self, json_t *document)
 {
-    enum { MOST_EXPLAINED = 3 };
+    /* Our own results have been explained from the kernels that they list. */
+    if (is_ours(document, "base") || is_ours(document, "new"))
+        return;
     if (!self->commands[TKN_BASE] || !worst_unexplained(document) ||
         !json_object_get(machine(self), "GPU"))
         return;
     const bool apart = tkn_template_has(self->commands[TKN_BASE], TKN_FILTER) &&
                        tkn_template_has(self->commands[TKN_NEW], TKN_FILTER);
     json_t *row;
-    for (int i = 0; i < MOST_EXPLAINED && (row = worst_unexplained(document)); i++) {
+    for (int i = 0; i < TKN_MOST_EXPLAINED && (row = worst_unexplained(document)); i++) {
         tkn_commands_tell(self, "profiling both sides, to explain %s",
                           tkn_json_get_text(row, "name"));
         json_t *cases = apart ? json_pack("[O]", row) : NULL, *difference = NULL;
@@ -154,7 +170,8 @@ static tkn_status compare(tkn_commands *self, const tkn_policy *policy, json_t *
     return *document ? status : TKN_NO_MEMORY();
 }
 
-static void conclude(tkn_commands *self, tkn_status status, json_t *document)
+static void conclude(tkn_commands *self, const tkn_policy *policy, tkn_status status,
+                     json_t *document)
 {
     const bool stopped = *self->stop;
     if (status != TKN_OK)
@@ -164,13 +181,13 @@ static void conclude(tkn_commands *self, tkn_status status, json_t *document)
         json_object_set_new(document, "stop", json_string("interrupted"));
     else if (status != TKN_OK && self->failed_log)
         json_object_set(document, "log", self->failed_log);
-    if (self->unsynced)
+    if (tkn_commands_outrun_gpu(self))
         tkn_document_warn(document,
-                          "the range is shorter than the GPU work that it launches, so this is "
-                          "the time to launch it; synchronise within it, or add --gpu-time");
+                          "the range is shorter than the GPU work that it launches, so its time "
+                          "is the time to launch that, and the work is a case of its own");
     if (!stopped)
         name_hardware(self, document);
-    if (status == TKN_OK && self->explains && !self->repeats)
+    if (status == TKN_OK && policy->explains)
         explain(self, document);
 }
 
@@ -183,7 +200,7 @@ tkn_status tkn_compare_commands(tkn_commands *self, const tkn_policy *policy, js
     *document = NULL;
     tkn_status status = compare(self, &own, document);
     if (*document && (status == TKN_OK || status == TKN_ERROR_FAILED || *self->stop)) {
-        conclude(self, status, *document);
+        conclude(self, policy, status, *document);
         status = TKN_OK;
     } else {
         json_decref(*document);
@@ -193,7 +210,9 @@ tkn_status tkn_compare_commands(tkn_commands *self, const tkn_policy *policy, js
     for (tkn_side side = 0; side < TKN_SIDES; side++) {
         tkn_text_free(&self->folders[side]);
         tkn_text_free(&self->labels[side]);
+        json_decref(self->probes[side]);
     }
+    tkn_trees_free(&self->trees);
     tkn_text_free(&self->log);
     json_decref(self->failed_log);
     json_decref(self->machine);

@@ -73,7 +73,7 @@ static tkn_status read_summary(const json_t *summary, const tkn_traced_measure *
                         why ? ": " : "", why ? why : "");
     const json_t *device = json_array_get(json_object_get(summary, "devices"), 0);
     *report = json_pack(
-        "{so so sO? sb}", "time_ns", tkn_json_number(measure->gpu_time ? gpu_ns : host_ns),
+        "{so so so sO? sb}", "host_ns", tkn_json_number(host_ns), "gpu_ns", tkn_json_number(gpu_ns),
         "peak_bytes",
         tkn_json_number(sum(summary, "memory", TKN_COUNTER_DEVICE_BYTES, "peak_bytes")), "gpu",
         json_object_get(device, "name"), "unsynced", !measure->gpu_time && gpu_ns > host_ns);
@@ -91,20 +91,32 @@ static tkn_status check_whole(const tkn_trace *trace)
                : TKN_FAIL(TKN_ERROR_FAILED, "was not recorded whole; `truekern profile` says why");
 }
 
-tkn_status tkn_traced_time(const void *user, const tkn_words *words, json_t **report)
+static tkn_status time_run(const tkn_traced_measure *measure, const tkn_words *words, bool no_cupti,
+                           json_t **report)
 {
     tkn_trace trace = {0};
     json_t *summary = NULL;
-    tkn_status status = record(words, (tkn_run_settings){.no_stacks = true}, &trace);
+    tkn_status status =
+        record(words, (tkn_run_settings){.no_stacks = true, .no_cupti = no_cupti}, &trace);
     if (status == TKN_OK)
         status = check_whole(&trace);
     if (status == TKN_OK)
         status = tkn_trace_summarize(&trace, (tkn_summary_opts){0}, &summary);
     if (status == TKN_OK)
-        status = read_summary(summary, user, report);
+        status = read_summary(summary, measure, report);
     json_decref(summary);
     tkn_trace_free(&trace);
     return status;
+}
+
+tkn_status tkn_traced_time(const void *user, const tkn_words *words, json_t **report)
+{
+    return time_run(user, words, false, report);
+}
+
+tkn_status tkn_untraced_time(const void *user, const tkn_words *words, json_t **report)
+{
+    return time_run(user, words, true, report);
 }
 
 tkn_status tkn_traced_side(const void *user, const tkn_words *words, json_t **report)

@@ -9,9 +9,12 @@ typedef struct tkn_traced_measure {
     const char *range; /* NAME or NAME@DOMAIN; NULL for the whole command */
 } tkn_traced_measure;
 
-/* `user` is a tkn_traced_measure. The report has `time_ns`, `peak_bytes`, `gpu`, and `unsynced`:
- * whether the range is over before the work that it launched could be. */
+/* `user` is a tkn_traced_measure. The report has `host_ns`, `gpu_ns`, `peak_bytes`, `gpu`, and
+ * `unsynced`: whether the range is over before the work that it launched could be. */
 tkn_status tkn_traced_time(const void *user, const tkn_words *words, json_t **report);
+
+/* The same without CUPTI, which slows every launch. Only `host_ns` is known. */
+tkn_status tkn_untraced_time(const void *user, const tkn_words *words, json_t **report);
 
 /* One side of a diff, or null without GPU work. `user` is the side before, or NULL. */
 tkn_status tkn_traced_side(const void *user, const tkn_words *words, json_t **report);

@@ -17,9 +17,11 @@ static tkn_status check(const tkn_compare_opts *opts)
         return TKN_FAIL(TKN_ERROR_INPUT, "least_effect is a fraction below 1, such as 0.02");
     if (!(opts->false_alarms >= 0 && opts->false_alarms < 1))
         return TKN_FAIL(TKN_ERROR_INPUT, "false_alarms is a fraction below 1, such as 0.01");
+    if (!(opts->noise >= 0 && opts->noise < 1))
+        return TKN_FAIL(TKN_ERROR_INPUT, "noise is a fraction below 1, such as 0.01");
     if (opts->budget_ns < 0)
         return TKN_FAIL(TKN_ERROR_INPUT, "the budget cannot be negative");
-    if (opts->flags >= 2 * (uint64_t)TKN_COMPARE_SEED)
+    if (opts->flags >= 2 * (uint64_t)TKN_COMPARE_NO_EXPLAIN)
         return TKN_FAIL(TKN_ERROR_INPUT, "tkn_compare_opts has a flag that this release lacks");
     return TKN_OK;
 }
@@ -37,6 +39,8 @@ static tkn_status read_opts(const tkn_compare_opts *given, tkn_compare_opts *opt
     policy->max_pairs = opts->max_pairs ? opts->max_pairs : policy->max_pairs;
     policy->budget_ns = opts->budget_ns ? opts->budget_ns : policy->budget_ns;
     policy->seed = opts->flags & TKN_COMPARE_SEED ? opts->seed : policy->seed;
+    policy->explains = !(opts->flags & TKN_COMPARE_NO_EXPLAIN);
+    policy->noise = opts->noise;
     policy->undecided_fails = opts->flags & TKN_COMPARE_FAIL_UNDECIDED;
     policy->ignores_memory = opts->flags & TKN_COMPARE_NO_MEMORY;
     const double limits[] = {opts->min_speedup, opts->max_time_ns, opts->max_bytes};
@@ -101,6 +105,8 @@ static tkn_status compare_sides(sides *self, const tkn_compare_opts *given, char
     tkn_policy policy;
     tkn_comparison comparison = {&policy, .take = take, .user = self};
     tkn_status status = read_opts(given, &opts, &policy);
+    if (status == TKN_OK && opts.noise > 0)
+        status = TKN_FAIL(TKN_ERROR_INPUT, "noise is for stored results; turns have it measured");
     if (status == TKN_OK)
         status = share_order(&comparison, &policy, opts.ranks);
     if (status == TKN_OK)
@@ -203,8 +209,10 @@ tkn_status tkn_comparison_attach(const char *comparison, const char *difference,
     tkn_status status = tkn_document_parse(comparison, &document);
     if (status == TKN_OK && !json_is_array(json_object_get(diff, "parts")))
         status = TKN_FAIL(TKN_ERROR_INPUT, "this is not the JSON of a diff");
-    if (status == TKN_OK)
+    if (status == TKN_OK) {
+        json_array_clear(json_object_get(document, "explanations"));
         tkn_document_attach(document, NULL, json_incref(diff));
+    }
     json_decref(diff);
     return hand_over(status, document, explained);
 }

@@ -50,6 +50,9 @@ static tkn_status settle_in(const tkn_job *job)
     if (nothing < 0 || log < 0 || dup2(nothing, STDIN_FILENO) < 0 || dup2(log, STDOUT_FILENO) < 0 ||
         dup2(log, STDERR_FILENO) < 0)
         return TKN_FAIL(TKN_ERROR_INPUT, "cannot be given a log: %s", strerror(errno));
+    for (size_t at = 0; at < job->variables.length; at += strlen(job->variables.data + at) + 1)
+        if (putenv(job->variables.data + at) != 0)
+            return TKN_NO_MEMORY();
     if (job->folder && chdir(job->folder) != 0)
         return TKN_FAIL(TKN_ERROR_INPUT, "cannot run in %s: %s", job->folder, strerror(errno));
     return TKN_OK;

@@ -16,6 +16,7 @@ typedef struct tkn_job {
     /* Optional: runs in the child, in place of running `words`, and makes the report. */
     tkn_status (*instead)(const void *user, const tkn_words *words, json_t **report);
     const void *user;
+    tkn_text variables; /* to set, in order: each is NAME=VALUE and a NUL */
 } tkn_job;
 
 /* A command's report has `wall_ns` and `peak_bytes`, the resident memory of its largest process.

@@ -39,6 +39,7 @@ typedef struct tkn_run_settings {
     bool no_nvtx, no_stacks, no_unified;
     bool unified; /* from the start, rather than from the first managed allocation */
     bool cpu, torch;
+    bool no_cupti; /* only the host's NVTX ranges are recorded, so launches run at full speed */
     tkn_replacing replaces;
 } tkn_run_settings;
 

@@ -61,7 +61,8 @@ static void add_side(const json_t *side, const char *label, size_t width, tkn_te
         tkn_text_addf(&text, ", rank %.0f", number(side, "rank"));
     if (number(side, "gpus") > 1)
         tkn_text_addf(&text, ", GPU %.0f", number(side, "device"));
-    tkn_text_join(&text, ": ", tkn_json_get_text(side, "verdict"));
+    if (*tkn_json_get_text(side, "verdict"))
+        tkn_text_join(&text, ": ", tkn_json_get_text(side, "verdict"));
     if (steps > 0)
         tkn_text_addf(&text, ", %.0f step%s", steps, steps == 1 ? "" : "s");
     if (number(side, "span_ns") > 0)

@@ -11,7 +11,7 @@ typedef struct tkn_reading {
     const char *variant;        /* tells apart cases that share all three, as on two GPUs */
     const char *timer, *setup;  /* times compare only when both are alike */
     const char *skip, *failure; /* why there is no time */
-    json_t *warnings;
+    json_t *warnings, *kernels; /* as our own results have them */
     double time_ns, bytes;
     double error; /* the standard error of the time within its run, over the time */
 

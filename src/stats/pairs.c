@@ -8,6 +8,9 @@
 
 static const double miss = 0.05;
 
+/* A change is gross when every run of one side is this many times every run of the other. */
+static const double gross_factor = 1.5;
+
 /* Of a logarithm. The reach is to each end of the interval. */
 typedef struct estimate {
     double middle, reach;
@@ -139,6 +142,76 @@ static void look_within_modes(const double *first, const double *second, size_t 
     found->mode_gap = expm1(serves ? gap : shared_gap(&a, &b, count, 7));
 }
 
+/* Alike runs fall with all of one side above all of the other once in (2n choose n) times, whatever
+ * their distribution. This is the first such number to reach `odds`, and `pairs` is its n. */
+static double odds_of_parting(double odds, size_t *pairs)
+{
+    double ways = 1;
+    for (*pairs = 0; ways < odds; ++*pairs)
+        ways *= 4 - 2 / (double)(*pairs + 1);
+    return ways;
+}
+
+/* Gross changes get up to half of the false alarms, and need enough for a 95% interval. */
+static double odds_of_gross(double odds)
+{
+    return 2 * fmax(odds, 1 / miss);
+}
+
+/* The bets get the rest. */
+static double odds_of_bets(double odds, bool of_limit)
+{
+    const double gross = odds_of_gross(odds);
+    const double spent = 1 / (of_limit ? gross : odds_of_parting(gross, &(size_t){0}));
+    return odds <= 1 ? odds : 1 / (1 / odds - spent);
+}
+
+size_t tkn_pairs_fewest(tkn_standard standard)
+{
+    const size_t pairs = tkn_chance_fewest_pairs(odds_of_bets(standard.odds_up, standard.of_limit));
+    return pairs > TKN_FEWEST_FOR_INTERVAL ? pairs : TKN_FEWEST_FOR_INTERVAL;
+}
+
+/* Runs whose mean is within a limit are k times over it n times running at most once in k^n, by
+ * Markov's inequality. Two sides must have run in both orders, or a machine that is slow in every
+ * other run would part them. */
+static bool is_gross(double gap, size_t count, double odds, tkn_standard standard)
+{
+    enum { FEWEST_FOR_LIMIT = 3 };
+    size_t fewest;
+    odds_of_parting(odds_of_gross(odds), &fewest);
+    return gap >= log(gross_factor) &&
+           (standard.of_limit
+                ? count >= FEWEST_FOR_LIMIT && gap * (double)count >= log(odds_of_gross(odds))
+                : count >= fewest && !standard.one_order);
+}
+
+/* With too few pairs for the usual interval, it reaches from the nearest runs to the furthest. */
+static bool find_gross_change(const double *first, const double *second, size_t count,
+                              tkn_standard standard, tkn_judgement *found)
+{
+    double least[] = {INFINITY, INFINITY}, most[] = {-INFINITY, -INFINITY};
+    for (size_t i = 0; i < 2 * count; i++) {
+        const double value = (i % 2 ? second : first)[i / 2];
+        least[i % 2] = fmin(least[i % 2], value);
+        most[i % 2] = fmax(most[i % 2], value);
+    }
+    const double low = least[1] - most[0], high = most[1] - least[0];
+    const bool up =
+        exp(low) > 1 + standard.least_effect && is_gross(low, count, standard.odds_up, standard);
+    const bool down = exp(high) < 1 - standard.least_effect &&
+                      is_gross(-high, count, standard.odds_down, standard);
+    if (!up && !down)
+        return false;
+    if (!found->clear) {
+        found->low = exp(low);
+        found->high = exp(high);
+    }
+    found->trend = up ? TKN_TREND_UP : TKN_TREND_DOWN;
+    found->clear = true;
+    return true;
+}
+
 tkn_status tkn_pairs_judge(const double *first, const double *second, size_t count,
                            tkn_standard standard, tkn_judgement *judgement)
 {
@@ -156,10 +229,13 @@ tkn_status tkn_pairs_judge(const double *first, const double *second, size_t cou
         look_within_modes(first, second, count, standard.least_effect, spare, judgement);
     free(spare);
     judgement->pairs = count;
+    if (find_gross_change(first, second, count, standard, judgement))
+        return TKN_OK;
     const bool up = judgement->trend == TKN_TREND_UP;
+    const double odds = up ? standard.odds_up : standard.odds_down;
     if (shows_change(judgement) &&
         !tkn_chance_is_beaten(up ? first : second, up ? second : first, count,
-                              up ? standard.odds_up : standard.odds_down))
+                              odds_of_bets(odds, standard.of_limit)))
         hold_back(judgement);
     return TKN_OK;
 }

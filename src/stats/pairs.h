@@ -15,6 +15,8 @@ typedef struct tkn_standard {
     double least_effect;
     /* Equal sides read as up, or as down, once in this many comparisons at most. */
     double odds_up, odds_down;
+    bool of_limit;  /* the first side is a constant */
+    bool one_order; /* the same side ran first in every pair */
 } tkn_standard;
 
 /* What the pairs cannot support is NaN. */
@@ -31,5 +33,8 @@ typedef struct tkn_judgement {
 tkn_status tkn_pairs_judge(const double *first, const double *second, size_t count,
                            tkn_standard standard, tkn_judgement *judgement);
 
-/* The same from one logarithm of a ratio and its standard error. */
+/* The pairs that it takes to show a change that is not gross, however steady the runs are. */
+size_t tkn_pairs_fewest(tkn_standard standard);
+
+/* A judgement from one logarithm of a ratio and its standard error. */
 tkn_judgement tkn_estimate_judge(double change, double error, tkn_standard standard);

@@ -47,23 +47,49 @@ def test_each_verdict_agrees_with_its_interval(gate):
 def test_it_stops_once_the_answer_is_clear(gate):
     assert gate.suites({"a": 1000}, {"a": 1000})["pairs"] == 6
     assert gate.suites({"a": 1000}, {"a": 1000}, "--min-pairs 9")["pairs"] == 9
-    document = gate.suites({"a": 1000}, {"a": 2000}, status=1)
-    assert (document["pairs"], document["stop"]) == (8, "clear")
+    document = gate.suites({"a": 1000}, {"a": 1400}, status=1)
+    assert (document["pairs"], document["stop"]) == (9, "clear")
+
+
+def test_a_gross_change_takes_few_pairs(gate):
+    document = gate.suites({"a": [1000, 1300]}, {"a": [19000, 26000]}, "--seed 1", status=1)
+    (row,) = document["results"]
+    assert (row["verdict"], document["pairs"], document["stop"]) == ("slower", 5, "clear")
+    assert (row["ci_low"], row["ci_high"]) == pytest.approx((19000 / 1300, 26))
+    assert gate.suites({"a": 19000}, {"a": 1000}, "--seed 1")["pairs"] == 5
+    alone = f"--new {shlex.quote(SUITE + ' new {out}')} --max-time"
+    assert gate.json(f"{alone} 100ns", 1)["pairs"] == gate.json(f"{alone} 10us")["pairs"] == 3
 
 
 def test_a_larger_suite_needs_more_evidence(gate):
     names = {f"case {i}": 1000 for i in range(500)}
-    document = gate.suites(names, names | {"case 7": 2000}, status=1, words="{filter}")
-    assert document["pairs"] == 17
+    document = gate.suites(names, names | {"case 7": 1400}, status=1, words="{filter}")
+    assert document["pairs"] == 18
 
 
-def test_too_few_pairs_are_pointed_out(gate):
-    document = gate.suites({"a": 1000}, {"a": 2000}, "--max-pairs 7")
+def test_a_gate_that_could_not_fail_does_not_pass(gate):
+    document = gate.suites({"a": 1000}, {"a": 1400}, "--max-pairs 7 --on-undecided pass", status=1)
     (row,) = document["results"]
-    assert (row["verdict"], row["ci_low"], row["ci_high"]) == ("undecided", 1, pytest.approx(2))
-    assert warned(document, "under 8 pairs, and it had 7")
-    gate.suites({"a": 1000}, {"a": 2000}, "--max-pairs 7 --on-undecided fail", status=1)
-    gate.suites({"a": 1000}, {"a": 2000}, "--max-pairs 7 --false-alarms 5%", status=1)
+    assert (row["verdict"], row["ci_low"], row["ci_high"]) == ("undecided", 1, pytest.approx(1.4))
+    assert "needs 9 runs to judge that, and had 7" in details(row)
+    assert warned(document, "allow it more pairs")
+    looser = gate.suites({"a": 1000}, {"a": 1400}, "--max-pairs 7 --false-alarms 5%", status=1)
+    assert verdicts(looser) == {"a": "slower"}
+    gate.suites({"a": 1000}, {"a": 19000}, "--max-pairs 2", status=1)
+    # Its interval rules out a slowdown.
+    gate.suites({"a": 1000}, {"a": 900}, "--max-pairs 7")
+    gate.suites({"a": NOISY}, {"a": 1000}, "--max-pairs 9")
+    gate.suites({"a": NOISY}, {"a": 1000}, "--max-pairs 9 --on-undecided fail", status=1)
+
+
+def test_nothing_passes_unjudged(gate):
+    base, new = {"a": None, "b": 1000}, {"a": None, "b": 1000, "c": 1000}
+    assert "matches no benchmark that runs" in gate.refusal(
+        f"{gate.sides(base, new)} --max-time a=1s"
+    )
+    document = gate.suites(base, new, "--min-speedup c=2", status=1)
+    assert "there is no base" in details(rows(document)["c"])
+    assert "nothing was compared" in gate.suites({"a": None}, {"a": 1000}, status=1)["error"]
 
 
 def test_the_least_effect_can_be_chosen(gate):
@@ -119,7 +145,7 @@ def test_a_filter_gets_the_open_cases(gate):
     odd = "f<a|b>(x*2) '$HOME' \"[1]\" `id`"
     base = {"done": 1000, odd: NOISY, "f": 1000}
     for words in "{filter}", "'{filter}'", '"{filter}"', "''{filter}", '"x|{filter}"':
-        document = gate.suites(base, dict.fromkeys(base, 1000), "--max-pairs 8", words=words)
+        document = gate.suites(base, dict.fromkeys(base, 1000), "--max-pairs 8", 1, words=words)
         assert [len(row["new_runs_ns"]) for row in document["results"]] == [6, 8, 6], words
     assert gate.log()[0][1] == "x|.*"
 
@@ -135,7 +161,7 @@ def test_a_filter_gets_the_open_cases(gate):
 def test_the_option_before_a_filter_chooses_its_form(gate, words, first, last):
     names = ["t.py::test_b[1]", "t.py::K::test_c[a b::c]"]
     base = {"t.py::test_a": 1000} | dict.fromkeys(names, NOISY)
-    gate.suites(base, dict.fromkeys(base, 1000), "--max-pairs 7", words=words)
+    gate.suites(base, dict.fromkeys(base, 1000), "--max-pairs 7", 1, words=words)
     option = words.split()[2].partition("=")[0]
     assert gate.log()[0][1:] == first
     assert gate.log()[-1][1:] == (last or ["x", "y", option, names[0], option, names[1]])
@@ -163,7 +189,7 @@ def test_what_vanishes_or_fails_never_passes(gate):
         *[("vanished", False)] * 2,
         *[("failed", False)] * 2,
         ("vanished", False),
-        ("incomparable", True),
+        ("incomparable", False),
         ("added", True),
     ]
     assert details(rows(document)["flaky"]) == "the new side left it out of pair 3"
@@ -260,7 +286,7 @@ def test_a_whole_command_has_its_time_and_memory(gate):
 
 
 def test_the_budget_ends_it(gate):
-    document = gate.commands("sleep 0.3", "sleep 0.3", "--budget 1s --timeout 60s --warmup 0")
+    document = gate.commands("sleep 0.3", "sleep 0.3", "--budget 1s --timeout 60s --warmup 0", 1)
     assert (document["stop"], document["pairs"]) == ("budget", 1)
     assert warned(document, "allow it more time")
 
@@ -289,7 +315,7 @@ def test_an_interrupt_ends_the_commands_and_leaves_nothing(cpu, tmp_path):
 def test_aa_counts_false_alarms(gate):
     gate.write("base.json", {"steady": 1000, "noisy": NOISY})
     run = shlex.quote(f"{SUITE} base {{out}} {{filter}}")
-    document = gate.json(f"--aa --base {run} --repeat 3 --max-pairs 8")
+    document = gate.json(f"--aa --base {run} --repeat 3 --max-pairs 11")
     assert document["aa"] == {
         "comparisons": 3,
         "false_alarms": 0,
@@ -335,15 +361,14 @@ def test_a_pipe_in_place_of_the_results_is_not_waited_on(gate):
 
 
 def test_the_last_line_tells_of_a_limit_that_is_undecided(gate):
-    done = gate.run("--new true --max-time 1ns --max-pairs 2")
-    assert done.stdout.endswith("PASSED      1 benchmark; 1 with a gate that is undecided\n")
+    done = gate.run("--new true --max-time 1ns --max-pairs 2", 1)
+    assert done.stdout.endswith("FAILED      1 of 1 benchmark; 1 with a gate that is undecided\n")
 
 
 def test_a_case_that_fails_on_the_base_is_undecided(gate):
     sides = ours({"a": {"error": "out of memory"}}), ours({"a": 1000})
-    (found,) = gate.files(*sides)["results"]
+    (found,) = gate.files(*sides, status=1)["results"]
     assert found["outcome"] == "undecided" and "out of memory" in details(found)
-    gate.files(*sides, "--on-undecided fail", status=1)
     gate.write("list", "slower a")
     gate.files(*sides, "--on-undecided fail --accept list")
 

@@ -11,6 +11,7 @@ from gates import Gate, details, ours, rows, verdicts
 from programs import BUILD, DATA, warned
 
 REAL = DATA / "results"
+MEASURED = "--noise 0.5%"
 
 
 @pytest.fixture
@@ -40,7 +41,7 @@ def test_pytest_benchmark(gate):
     document = json.loads((REAL / "pytest-benchmark-5.json").read_text())
     moved = json.loads(json.dumps(document).replace('"test_x.py::', '"other/test_x.py::'))
     moved["benchmarks"][0]["stats"]["median"] *= 1.5
-    found = gate.files(document, moved, status=1)["results"]
+    found = gate.files(document, moved, MEASURED, 1)["results"]
     assert [row["name"] for row in found] == [test["fullname"] for test in document["benchmarks"]]
     assert found[0]["base_ns"] == pytest.approx(document["benchmarks"][0]["stats"]["median"] * 1e9)
     assert [row["passed"] for row in found] == [False, True, True, True, True]
@@ -66,9 +67,8 @@ def test_nvbench_on_two_gpus(gate):
 
     thrown = {"is_skipped": True, "skip_reason": "Unexpected error: boom", "summaries": None}
     base = file(state(0, 0.001), state(1, 0.002), state(2, 1))
-    document = gate.files(
-        base, file(state(1, 0.002), state(0, 0.003), state(2, 1, **thrown)), "", 1
-    )
+    new = file(state(1, 0.002), state(0, 0.003), state(2, 1, **thrown))
+    document = gate.files(base, new, MEASURED, 1)
     assert list(verdicts(document).items()) == [
         ("a Device=0", "slower"),
         ("a Device=1", "same"),
@@ -88,21 +88,23 @@ def param(*cases, mode="OpExecutionMode.DISCRETE", finished=True):
 
 
 def test_param(gate):
-    document = gate.files(param((1, 2), (2, 2)), param((1, 2), (3, 9), finished=False))
+    document = gate.files(param((1, 2), (2, 2)), param((1, 2), (3, 9), finished=False), status=1)
     forward, backward, other, _ = document["results"]
     assert (forward["name"], forward["new_ns"]) == ("torch.mm id=0|0|0 pass=forward", 2e6)
     assert backward["memory"]["new_bytes"] == 1.5 * (1 << 20)
     assert details(other) == "its id stands for other arguments on each side"
     assert document["hardware"] == "A100" and warned(document, "b.json did not finish")
+    gate.write("a.json", param((1, 2), finished=False))
+    assert "a.json ended before it timed" in gate.refusal("a.json b.json")
     loops = param((1, 2), mode="OpExecutionMode.CONTINUOUS_EVENTS")
-    assert set(verdicts(gate.files(param((1, 2)), loops)).values()) == {"incomparable"}
+    assert set(verdicts(gate.files(param((1, 2)), loops, status=1)).values()) == {"incomparable"}
 
 
 def test_param_takes_a_prefix_and_a_case(gate, tmp_path):
     config = save(tmp_path, {"torch.mm": operator(call(tensor(8, 8), tensor(8, 8)))})
     command = f"{BUILD / 'truekern'} bench {config} -d cpu --provider native --budget 5ms"
     command += " --no-ceilings -o {out} --case {filter}"
-    document = gate.commands(command, command, "--max-pairs 2")
+    document = gate.commands(command, command, "--max-pairs 2", 1)
     assert document["new"]["format"] == "PARAM"
     assert [(row["name"], row["pairs"]) for row in document["results"]] == [
         ("torch.mm id=0|0|0 pass=forward", 2)
@@ -126,28 +128,62 @@ def test_cases_match_on_name_parameters_and_mode(gate):
     new = file(
         {"l2": "warm"}, other | {"mode": "graph", "median_ns": 3}, other | {"mode": "kernel"}
     )
-    assert verdicts(gate.files(base, new)) == {
+    assert verdicts(gate.files(base, new, MEASURED, 1)) == {
         "f m=1 n=2 mode=kernel": "same",
         "f m=1 n=2 mode=graph": "faster",
         "f": "incomparable",
     }
-    gate.files(base, new, "--on-undecided fail", status=1)
+    gate.write("list", "slower f")
+    gate.files(base, new, "--accept list")
 
 
 def test_single_runs_and_differing_environments_are_warned_of(gate):
     base = ours({"a": 1000}, gpus=[{"name": "H100"}], driver="570", host="x")
     new = ours({"a": 1030}, gpus=[{"name": "H200"}], driver="580", host="x")
     new["environment"]["libraries"] = {"driver": {"version": "13.0"}}
-    document = gate.files(base, new, status=1)
+    document = gate.files(base, new)
     assert warned(document, "single runs cannot show")
     assert warned(document, ": GPU H100 → H200; driver 570 → 580")
     assert verdicts(gate.files(base, new, "--noise 1.5%")) == {"a": "undecided"}
+    assert verdicts(gate.files(base, new, MEASURED, 1)) == {"a": "slower"}
     assert len(gate.files(base, base)["warnings"]) == 1
+
+
+@pytest.mark.parametrize(("timer", "noisy", "gross"), [("cupti", 1133, 1250), ("host", 1750, 2100)])
+def test_without_measured_noise_only_a_gross_change_fails(gate, timer, noisy, gross):
+    def run(time_ns):
+        return ours({"a": {"median_ns": time_ns, "timer": timer}})
+
+    assert verdicts(gate.files(run(1000), run(noisy))) == {"a": "undecided"}
+    assert verdicts(gate.files(run(1000), run(gross), status=1)) == {"a": "slower"}
+    gate.files(run(1000), run(1000), "--max-time 1050ns")
+    gate.files(run(1000), run(1000), "--max-time 950ns", status=1)
+    gate.files(run(1000), run(950), "--min-speedup 1.1", status=1)
+
+
+def test_our_results_are_explained_from_their_kernels(gate):
+    def run(**kernels):
+        listed = [
+            {"name": name, "kind": "kernel", "launches": 1, "mean_ns": ns}
+            for name, ns in kernels.items()
+        ]
+        return ours({"a": {"median_ns": sum(kernels.values()), "kernels": listed}, "b": 1000})
+
+    sides = run(attention=10000), run(attention=10000, copy=5000)
+    (explanation,) = gate.files(*sides, status=1)["explanations"]
+    diff = explanation["diff"]
+    assert (explanation["names"], diff["before_ns"], diff["after_ns"]) == (["a"], 10000, 15000)
+    assert [(row["name"], row["status"]) for row in diff["activities"]] == [
+        ("copy", "new"),
+        ("attention", "same"),
+    ]
+    assert "1 kernel new, 50% more device time" in gate.run("a.json b.json", 1).stdout
+    assert gate.files(*sides, "--no-explain", 1)["explanations"] == []
 
 
 def test_a_wide_spread_within_a_run_counts(gate):
     wide = ours({"a": {"samples_ns": [600, 900, 1000, 1200, 1300, 1900, 2000]}})
-    assert verdicts(gate.files(ours({"a": 1000}), wide)) == {"a": "undecided"}
+    assert verdicts(gate.files(ours({"a": 1000}), wide, MEASURED)) == {"a": "undecided"}
 
 
 def test_a_gain_comes_with_the_warnings_that_only_it_has(gate):
@@ -189,7 +225,9 @@ HOSTILE = 'a|b <img src=x> *c* @team "q" & \x1b[31m\n# \uffff'
 def test_the_comment(gate):
     gpus = [{"name": "NVIDIA H100"}]
     base = ours({"fast": 3e6, HOSTILE: 1000, "gone": 5}, gpus=gpus)
-    gate.files(base, ours({"fast": 2e6, HOSTILE: 1250}, gpus=gpus), "--markdown c.md", status=1)
+    gate.files(
+        base, ours({"fast": 2e6, HOSTILE: 1250}, gpus=gpus), f"{MEASURED} --markdown c.md", 1
+    )
     comment = gate.read("c.md")
     table = [
         re.split(r" *(?<!\\)\| *", line)[1:-1] for line in comment.splitlines() if "| " in line
@@ -213,7 +251,7 @@ def test_a_long_comment_fits_and_starts_with_what_failed(gate):
 def test_junit(gate):
     base = ours({"ok": 1e9, HOSTILE: 1000, "open": 1000, "broken": 1})
     new = ours({"ok": 1e9, HOSTILE: 1250, "open": 1012, "broken": {"error": "<boom>"}})
-    gate.files(base, new, "--junit j.xml", status=1)
+    gate.files(base, new, f"{MEASURED} --junit j.xml", status=1)
     (suite,) = ElementTree.fromstring(gate.read("j.xml"))
     assert [suite.get(key) for key in ("tests", "failures", "errors", "skipped")] == list("4111")
     ok, slow, undecided, broken = suite.iter("testcase")

@@ -1,10 +1,15 @@
 """Two revisions of a real repository."""
 
 import hashlib
+import json
+import os
+import shlex
+import shutil
 import subprocess
 
 import pytest
 from gates import Gate, verdicts
+from programs import PYTHON
 
 BUILD_AND_RUN = "--build 'cp time.txt built.txt' --run 'sh bench.sh >{out}'"
 BENCH = """echo '{"benchmarks": [{"name": "a", "real_time": '$(cat built.txt)'}]}'"""
@@ -107,3 +112,82 @@ def test_a_wrong_revision_or_place_is_named(gate, tmp_path):
     git(gate.folder, "init", "-q", "nested")
     gate.machine = gate.machine.but(LC_ALL="C")
     assert "nested/" in gate.refusal("--base-rev old --run true")
+
+
+def ratio(gate, run, options=""):
+    return gate.json(f"--base-rev old {options} --run {shlex.quote(run)}", 1)["results"][0]["ratio"]
+
+
+def test_paths_into_the_work_tree_lead_into_the_checkout(gate, tmp_path):
+    script = gate.folder / "bench"
+    script.write_text("#!/bin/sh\n" + BENCH.replace("built.txt", '"${0%/*}/time.txt"'))
+    script.chmod(0o755)
+    commit(gate.folder, time_txt="100")
+    git(gate.folder, "tag", "-f", "old")
+    gate.write("time.txt", "200")
+    assert ratio(gate, f"'{script}' >{{out}}") == pytest.approx(2)
+    (tmp_path / "link").symlink_to(gate.folder.parent)
+    for folder in gate.folder, tmp_path / "link/sub dir":
+        machine = gate.machine.but(PATH=f"{folder}:{os.environ['PATH']}")
+        assert ratio(Gate(machine, folder), "bench >{out}") == pytest.approx(2)
+
+
+def test_any_other_way_into_the_work_tree_is_refused(gate):
+    gate.machine = gate.machine.but(ROOT=gate.folder)
+    commit(gate.folder, _gitignore="*.bin")
+    shutil.copy("/bin/true", gate.folder / "built.bin")
+    gate.write("data.bin", "shared")
+    both = "--base-rev old --build 'cp time.txt built.txt' --run 'sh bench.sh >{out}; %s'"
+    assert "uses sub dir/time.txt of your work tree" in gate.refusal(both % 'cat "$ROOT/time.txt"')
+    assert "uses sub dir/built.bin of your" in gate.refusal(both % '"$ROOT/built.bin"')
+    assert "the other side's checkout" in gate.refusal(both % "cat ../../new/*/time.txt")
+    assert "opens no file of its checkout" in gate.refusal("--base-rev old --run true")
+    assert verdicts(gate.json(both % 'cat "$ROOT/data.bin" "$ROOT/bench.sh"', 1)) == {"a": "slower"}
+    linked = both.replace("built.txt'", """built.txt; ln -s "$ROOT/built.bin"'""")
+    assert verdicts(gate.json(linked % "./built.bin", 1)) == {"a": "slower"}
+
+
+FINDER = """import sys, importlib.util
+class Finder:
+    @classmethod
+    def find_spec(cls, name, path=None, target=None):
+        return importlib.util.spec_from_file_location(name, %r) if name == "lib" else None
+sys.meta_path.append(Finder)
+"""
+
+
+@pytest.mark.parametrize("install", ["pth", "finder", "PYTHONPATH", "copy"])
+def test_an_installed_package_is_each_side_s_own(gate, install):
+    source = gate.folder / "src"
+    source.mkdir()
+    show = "import lib, os, json; assert os.environ['CUSTOMIZED']\n"
+    show += "print(json.dumps({'benchmarks': [{'name': 'a', 'real_time': lib.TIME}]}))"
+    commit(gate.folder, **{"src/lib_py": "TIME = 100"}, bench_py=show, _gitignore="venv")
+    git(gate.folder, "tag", "-f", "old")
+    gate.write("src/lib.py", "TIME = 500")
+    venv = gate.folder / "venv"
+    subprocess.run([*shlex.split(str(PYTHON)), "-m", "venv", "--without-pip", venv], check=True)
+    (site,) = venv.glob("lib/*/site-packages")
+    (custom := gate.folder.parent.parent / "custom").mkdir()
+    (custom / "sitecustomize.py").write_text("import os; os.environ['CUSTOMIZED'] = '1'")
+    paths = [custom, source] if install == "PYTHONPATH" else [custom]
+    gate.machine = gate.machine.but(
+        PATH=f"{venv}/bin:{os.environ['PATH']}", PYTHONPATH=":".join(map(str, paths))
+    )
+    if install == "pth":
+        (site / "__editable__.lib.pth").write_text(str(source))
+    if install == "finder":
+        (site / "__editable___lib_finder.py").write_text(FINDER % str(source / "lib.py"))
+        (site / "__editable__.lib.pth").write_text("import __editable___lib_finder")
+    if install == "copy":
+        shutil.copy(source / "lib.py", site)
+        (about := site / "lib-1.dist-info").mkdir()
+        (about / "RECORD").write_text("lib.py,,\n")
+        (about / "direct_url.json").write_text(json.dumps({"url": gate.folder.as_uri()}))
+        assert "an installed copy" in gate.refusal("--base-rev old --run 'python bench.py >{out}'")
+        return
+    assert ratio(gate, "python bench.py >{out}") == pytest.approx(5)
+    if install == "pth":
+        assert "uses sub dir/src/lib.py of your work tree" in gate.refusal(
+            "--base-rev old --run 'CUSTOMIZED=1 python -I bench.py >{out}'"
+        )

@@ -20,3 +20,8 @@ def test_the_gate_keeps_its_promises_where_its_peers_do_not(cpu, world, caught):
     assert found["caught"][0] >= caught
     assert world != "plain" or found["same"] >= 0.9
     assert simulate(cpu, world, 500, 0, 8)["either_way"] == 0
+
+
+@pytest.mark.parametrize("world", ["heavy-tails", "gross-modes", "gross-drift", "alternating"])
+def test_gross_noise_is_not_taken_for_a_gross_change(cpu, world):
+    assert simulate(cpu, world, 1, 0, 1000)["alarms"][0] <= 0.01

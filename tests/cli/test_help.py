@@ -187,7 +187,7 @@ def as_seen(shown):
         ("bench spin us=100,1", "[2/2] spin"),
         ("overlap 'spin us=50' 'spin us=50' --placement streams", "measuring on"),
         ("tune gemm m=8,16 n=8 k=8 -d cpu --budget 50ms", "[2/2] gemm"),
-        ("compare --base true --new true --max-pairs 2 --no-explain", "still open"),
+        ("compare --new true --max-time 60s", "still open"),
     ],
 )
 def test_progress_needs_no_escape_and_leaves_no_trace(fake, line, progress):

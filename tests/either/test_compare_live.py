@@ -33,10 +33,28 @@ def test_a_range_is_timed_alone(gate):
     base = f"{PROGRAM} init launch=50 sleep=200 push=step launch=10 sleep=5 sync pop"
     new = f"{PROGRAM} init push=step launch=10 sleep=50 sync pop"
     options = "--range step --max-pairs 1 --warmup 0"
-    (row,) = gate.commands(base, new, options)["results"]
+    (row,) = gate.commands(base, new, options, 1)["results"]
     assert row["name"] == "step" and 5e6 < row["base_ns"] < 2e8 and row["new_ns"] > 5e7
-    (row,) = gate.commands(base, new, f"{options} --gpu-time")["results"]
+    (row,) = gate.commands(base, new, f"{options} --gpu-time", 1)["results"]
     assert row["name"] == "GPU time in step" and row["ratio"] == pytest.approx(1, rel=0.5)
+
+
+def test_a_range_is_timed_without_tracing(gate):
+    """After its first run each side's CUPTI would drop records, which fails a traced run."""
+    line = "[ ! -e {0} ] || export FAKE_CUPTI=drops; touch {0}; {1}"
+    sides = [line.format(side, f"{PROGRAM} init push=step launch=99 sleep=9 sync pop") for side in "ab"]
+    document = gate.commands(*sides, "--range step --max-pairs 2", 1)
+    assert (document["error"], document["pairs"]) == (None, 2)
+
+
+def test_a_range_keeps_the_gate_on_device_memory(gate):
+    document = gate.commands(
+        program(20, "alloc=8000000"),
+        program(20, "alloc=16000000"),
+        "--range step --no-explain --max-pairs 14",
+        1,
+    )
+    assert document["results"][0]["memory"]["verdict"] == "larger"
 
 
 def test_what_cannot_be_timed_fails(gate):

@@ -30,13 +30,14 @@ def test_callables_take_turns_on_the_same_arguments():
     )
     assert 1 < found.ci_low <= found.ratio <= found.ci_high
     assert set(calls) == {("old", 1, 2), ("slow", 1, 2)}
-    assert sum(a != b for a, b in zip(calls, calls[1:], strict=False)) >= found.pairs >= 8
+    assert sum(a != b for a, b in zip(calls, calls[1:], strict=False)) >= found.pairs >= 5
     assert "FAILED" in str(found) and "❌" in found.markdown() and "<failure" in found.junit()
 
 
 def test_a_sweep_has_a_result_for_each_point():
     found = truekern.compare(lambda n: n, lambda n: n, sweep={"n": [1, 2]}, max_pairs=2, **QUICK)
     assert [row["params"] for row in found.results] == [{"n": 1}, {"n": 2}]
+    assert not found
     with pytest.raises(AttributeError, match="each of the 2"):
         _ = found.ratio
 
@@ -78,6 +79,7 @@ def test_stored_files_and_saving(tmp_path):
         (tmp_path / name).write_text(json.dumps(ours({"x": time_ns})))
     found = truekern.compare(tmp_path / "a", str(tmp_path / "b"), min_speedup=1.2, max_time=1e-6)
     assert [gate["outcome"] for gate in found.gates] == ["pass", "fail"]
+    assert truekern.compare(tmp_path / "b", tmp_path / "a", noise=0.5).verdict == "undecided"
     for name, start in ("c.json", "{"), ("c.md", "**"), ("c.xml", "<?xml"):
         found.save(tmp_path / name)
         assert (tmp_path / name).read_text().startswith(start)

@@ -26,9 +26,11 @@ static void each_option_moves_the_gate(void **state)
     assert_true(passes(1010, (tkn_compare_opts){0}));
     assert_false(passes(1050, (tkn_compare_opts){0}));
     assert_true(passes(1050, (tkn_compare_opts){.least_effect = 0.1}));
-    assert_true(passes(1050, (tkn_compare_opts){.max_pairs = 2}));
+    assert_false(passes(1050, (tkn_compare_opts){.max_pairs = 2}));
+    assert_false(passes(500, (tkn_compare_opts){.max_pairs = 2, .max_time_ns = 50}));
+    assert_true(passes(900, (tkn_compare_opts){.max_pairs = 6}));
     assert_false(
-        passes(1050, (tkn_compare_opts){.max_pairs = 2, .flags = TKN_COMPARE_FAIL_UNDECIDED}));
+        passes(900, (tkn_compare_opts){.max_pairs = 6, .flags = TKN_COMPARE_FAIL_UNDECIDED}));
     assert_true(passes(500, (tkn_compare_opts){.min_speedup = 2}));
     assert_false(passes(500, (tkn_compare_opts){.min_speedup = 2.1}));
     assert_false(passes(500, (tkn_compare_opts){.max_time_ns = 400}));

@@ -86,6 +86,31 @@ static void landing_more_often_in_a_slow_mode_is_not_the_same(void **state)
     assert_near(found.mode_gap, expm1(0.2), 0.002);
 }
 
+/* Over every way to deal ten runs, which lie far apart, to two sides. */
+static void a_gross_change_is_as_rare_as_allowed(void **state)
+{
+    enum { PAIRS = 5, WAYS = 252 };
+    for (int odds = WAYS / 2; odds <= WAYS / 2 + 1; odds++) {
+        int alarms = 0;
+        for (unsigned deal = 0; deal < 1 << 2 * PAIRS; deal++) {
+            if (__builtin_popcount(deal) != PAIRS)
+                continue;
+            double runs[2][PAIRS];
+            size_t counts[2] = {0, 0};
+            for (int i = 0; i < 2 * PAIRS; i++)
+                runs[deal >> i & 1][counts[deal >> i & 1]++] = i;
+            tkn_judgement found;
+            tkn_standard standard = {0.02, odds - 1e-9, odds};
+            assert_ok(tkn_pairs_judge(runs[0], runs[1], PAIRS, standard, &found));
+            alarms += found.trend == TKN_TREND_UP;
+            standard.one_order = true;
+            assert_ok(tkn_pairs_judge(runs[0], runs[1], PAIRS, standard, &found));
+            assert_int_equal(found.trend, TKN_TREND_UNDECIDED);
+        }
+        assert_int_equal(alarms, odds == WAYS / 2);
+    }
+}
+
 static void the_textbook_values(void **state)
 {
     assert_near(tkn_chance_to_z(0.025), 1.959964, 1e-6);
@@ -101,6 +126,7 @@ int main(void)
         cmocka_unit_test(the_interval_holds_at_every_look),
         cmocka_unit_test(one_stalled_run_hides_no_slowdown),
         cmocka_unit_test(landing_more_often_in_a_slow_mode_is_not_the_same),
+        cmocka_unit_test(a_gross_change_is_as_rare_as_allowed),
         cmocka_unit_test(the_textbook_values),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

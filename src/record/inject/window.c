@@ -127,6 +127,8 @@ void tkn_window_watch(tkn_moment moment, uint32_t correlation)
 static void join(bool insists)
 {
     char why[256];
+    if (tkn_inject_run->settings.no_cupti)
+        return;
     client = (tkn_recorder_client){TKN_RECORD_MEMORY, tkn_events_take, .watch = tkn_window_watch,
                                    .insists = insists};
     now.joined = cupti && tkn_recorder_join(&client, cupti, why, sizeof why);

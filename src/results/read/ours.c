@@ -18,6 +18,7 @@ static tkn_status add_result(tkn_readings *readings, const tkn_result *result)
         .timer = word_of(tkn_timer_names, (int)result->timer),
         .failure = json_string_value(result->error),
         .warnings = result->warnings,
+        .kernels = result->kernels,
         .time_ns = result->time.median,
         .error = (result->time.ci_high - result->time.ci_low) / (2 * 1.96) / result->time.median,
         /* Without it, a callable's peak is all that its framework has reserved. */

@@ -30,6 +30,7 @@ tkn_status tkn_readings_add(tkn_readings *readings, tkn_reading reading)
     TKN_TRY(TKN_VEC_PUSH(&readings->list, reading));
     json_incref(reading.params);
     json_incref(reading.warnings);
+    json_incref(reading.kernels);
     return TKN_OK;
 }
 
@@ -134,6 +135,7 @@ void tkn_readings_free(tkn_readings *readings)
     TKN_EACH (reading, &readings->list) {
         json_decref(reading->params);
         json_decref(reading->warnings);
+        json_decref(reading->kernels);
     }
     TKN_VEC_FREE(&readings->list);
     tkn_interner_free(&readings->strings);

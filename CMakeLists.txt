@@ -79,6 +79,7 @@ file(GLOB recorder_sources CONFIGURE_DEPENDS src/record/recorder.c src/record/de
      src/record/calls.c src/record/cupti.c src/record/detach.c
      src/record/inject/*.c src/record/stacks/*.c)
 add_library(common OBJECT src/base/clock.c src/base/error.c src/base/intern.c src/base/pattern.c
+            src/base/replace.c src/base/secret_names.c src/base/secrets.c
             src/base/text.c src/base/vec.c src/device/library.c src/record/run.c src/trace/api.c
             src/trace/formats/tkn/append.c src/trace/formats/tkn/encode.c)
 target_include_directories(common PUBLIC include src)

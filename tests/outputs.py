@@ -4,6 +4,7 @@ each format."""
 import csv
 import io
 import json
+import os
 import re
 import shlex
 import shutil
@@ -17,7 +18,7 @@ from xml.etree import ElementTree
 import configs
 import pytest
 from gates import ours
-from programs import DATA, PROGRAM
+from programs import BUILD, DATA, FAKE_GPU, PROGRAM
 from trace_events import HOST, call, document, naming, span, work
 
 # It can be a file's name, so it has no slash.
@@ -182,3 +183,34 @@ def strings_of(form, path):
     if form == "html":
         assert text.lower().startswith("<!doctype html>") and text.rstrip().endswith("</html>")
     return {"csv": _cells, "junit": _xml_strings}.get(form, str.splitlines)(text)
+
+
+class Folder:
+    """Runs a command among hostile inputs, with its streams wherever a test wants them."""
+
+    def __init__(self, path):
+        self.path, self.out = path, path / "results" / "out"
+        self.out.parent.mkdir()
+        write_inputs(path)
+
+    def run(self, line, status, before=(), **streams):
+        variables = os.environ | FAKE_GPU | {"CUDA_MODULE_LOADING": NAME}
+        if line.startswith(("profile", "nsys", "nvprof")):
+            del variables["LD_PRELOAD"]
+        done = subprocess.run(
+            [*before, BUILD / "truekern", *shlex.split(line)],
+            **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams,
+            env=variables,
+            cwd=self.path,
+            timeout=120,
+            check=False,
+        )
+        assert done.returncode == status, done.stderr
+        return done
+
+    def is_tidy(self):
+        return list(self.out.parent.iterdir()) == [self.out]
+
+    def parsed(self, output, data):
+        (self.path / "copy").write_bytes(data)
+        return strings_of(output.form, self.path / "copy")

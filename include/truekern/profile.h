@@ -35,6 +35,10 @@ TKN_API tkn_status tkn_profile_start(const tkn_profile_opts *opts, tkn_profile *
  *  here: the trace has what came before it, and a warning. */
 TKN_API tkn_status tkn_profile_stop(tkn_profile *profile);
 
+/** The same after work that failed. An earlier recording at `output` stays, and this one is saved
+ * beside it. */
+TKN_API tkn_status tkn_profile_stop_failed(tkn_profile *profile);
+
 /** Stops it first if need be, and then writes no output. */
 TKN_API void tkn_profile_free(tkn_profile *profile);
 

@@ -151,8 +151,12 @@ TKN_API const tkn_result *tkn_results_get(const tkn_results *results, size_t ind
 TKN_API tkn_status tkn_results_format(const tkn_results *results, tkn_format format, char **text);
 TKN_API void tkn_string_free(char *text);
 
-/** Saves such text. A regular file is replaced whole or not at all; "-" is standard output. */
+/** Saves such text; "-" is standard output. A file is replaced whole or not at all, and only if it
+ * is empty or an earlier output of the same kind. */
 TKN_API tkn_status tkn_file_write(const char *path, const char *bytes, size_t length);
+
+/** Finds out, before measuring, whether results in this format could be saved there. */
+TKN_API tkn_status tkn_file_check(const char *path, tkn_format format);
 
 /** A field by its JSON name, such as "median_ns". NaN when it is unknown or is not a number. */
 TKN_API double tkn_result_number(const tkn_result *result, const char *field);

@@ -112,7 +112,7 @@ def encode_path(path: str | os.PathLike[str]) -> bytes:
 
 
 def save(path: str | os.PathLike[str], text: str) -> None:
-    """The file is replaced whole or not at all."""
+    """Only an earlier output of the same kind is replaced, and that whole or not at all."""
     data = text.encode()
     call("tkn_file_write", encode_path(path), data, ctypes.c_size_t(len(data)))
 

@@ -123,7 +123,9 @@ class Profile:
                 return
             self._ended = True
             try:
-                _native.call("tkn_profile_stop", self._handle)
+                failed = kind is not None and not issubclass(kind, (SystemExit, GeneratorExit))
+                stop = "tkn_profile_stop_failed" if failed else "tkn_profile_stop"
+                _native.call(stop, self._handle)
             except (_native.Error, MemoryError) as error:
                 if kind is None:
                     raise

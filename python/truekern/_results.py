@@ -20,6 +20,15 @@ _FORMATS = {"text": 0, "json": 1, "csv": 2, "markdown": 3, "gbench": 4, "html": 
 _SUFFIXES = {".txt": "text", ".json": "json", ".csv": "csv", ".md": "markdown", ".html": "html"}
 
 
+def _format_of(path: str | os.PathLike[str]) -> str:
+    return _SUFFIXES.get(Path(path).suffix.lower(), "json")
+
+
+def check_output(path: str | os.PathLike[str]) -> None:
+    """Raises what `Results.save` would, before anything is measured."""
+    _native.call("tkn_file_check", _native.encode_path(path), _FORMATS[_format_of(path)])
+
+
 # Whoever reads only the number must hear of these.
 GRAVE = {
     "wrong-output",
@@ -217,8 +226,7 @@ class Results(_Fields, Sequence[Result]):
 
     def save(self, path: str | os.PathLike[str], format: str | None = None) -> None:
         """The format follows the suffix, and is JSON for any but .csv, .html, .md and .txt."""
-        text = self.format(format or _SUFFIXES.get(Path(path).suffix.lower(), "json"))
-        _native.save(path, text)
+        _native.save(path, self.format(format or _format_of(path)))
 
     def __repr__(self) -> str:
         return self.format().rstrip("\n") if self else "no results"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from collections import Counter
 from collections.abc import Callable, Generator
 from pathlib import Path
@@ -28,16 +27,27 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
 
 
+def _output(config: pytest.Config) -> Path:
+    chosen: str | None = config.getoption("truekern_output")
+    return config.invocation_params.dir / (_DEFAULT_OUTPUT if chosen is None else chosen)
+
+
+def _check_output(config: pytest.Config) -> None:
+    from truekern._results import check_output
+
+    try:
+        check_output(_output(config))
+    except truekern.InputError as error:
+        raise pytest.UsageError(f"--truekern-output: {error}") from None
+
+
 def pytest_configure(config: pytest.Config) -> None:
     # Under xdist the workers only measure.
     if hasattr(config, "workerinput"):
         return
-    chosen = config.getoption("truekern_output")
-    path = config.invocation_params.dir / (_DEFAULT_OUTPUT if chosen is None else chosen)
-    writable = os.access(path if path.exists() else path.parent, os.W_OK)
-    if chosen is not None and (path.is_dir() or not writable):
-        raise pytest.UsageError(f"--truekern-output: cannot write {path}")
-    config.pluginmanager.register(_Collector(path), "truekern-collector")
+    if config.getoption("truekern_output") is not None:
+        _check_output(config)
+    config.pluginmanager.register(_Collector(_output(config)), "truekern-collector")
 
 
 @pytest.fixture

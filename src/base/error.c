@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/text.h"
+#include "base/secrets.h"
 
 static _Thread_local char message[TKN_ERROR_BYTES];
 static tkn_log_fn log_callback;
@@ -41,8 +41,11 @@ void tkn_error_set(const char *format, ...)
         keep_ending(next, format, again);
     va_end(again);
     va_end(arguments);
-    tkn_string_make_printable(next);
-    memcpy(message, next, strlen(next) + 1);
+    tkn_text masked = {0};
+    tkn_text_add_masked(&masked, next);
+    snprintf(message, sizeof message, "%s", masked.failed ? "out of memory" : masked.data);
+    tkn_text_free(&masked);
+    tkn_string_make_printable(message);
 }
 
 const char *tkn_error_message(void)

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/secrets.h"
+
 json_t *tkn_json_number(double value)
 {
     if (!isfinite(value))
@@ -130,6 +132,30 @@ void tkn_json_add_document(tkn_text *text, json_t *document)
 void tkn_json_add_line(tkn_text *text, json_t *document)
 {
     add(text, document, JSON_COMPACT);
+}
+
+static void mask(tkn_secrets *secrets, const char *key, json_t *value)
+{
+    tkn_text masked = {0};
+    if (json_is_string(value) &&
+        tkn_secrets_mask_name(secrets, key, json_string_value(value), &masked)) {
+        if (masked.data)
+            tkn_string_make_utf8(masked.data);
+        json_string_set(value, tkn_text_get(&masked));
+    }
+    tkn_text_free(&masked);
+    for (size_t i = 0; i < json_array_size(value); i++)
+        mask(secrets, key, json_array_get(value, i));
+    json_t *member;
+    json_object_foreach (value, key, member)
+        mask(secrets, key, member);
+}
+
+void tkn_json_mask(json_t *value)
+{
+    tkn_secrets secrets = {0};
+    mask(&secrets, NULL, value);
+    tkn_secrets_free(&secrets);
 }
 
 static int compare_values(const json_t *a, const json_t *b)

@@ -37,6 +37,9 @@ void tkn_json_add_line(tkn_text *text, json_t *document);
 /* The same as tkn_json_add_value, to a stream. False without memory. */
 bool tkn_json_print(const json_t *value, FILE *file);
 
+/* Masks the secrets in every string within the value, as in names. */
+void tkn_json_mask(json_t *value);
+
 /* Sorts an array of objects by the members `keys`, which stand between spaces and hold strings,
  * integers or booleans. A minus before one puts the largest first, and null is largest. False
  * without memory. */

@@ -11,6 +11,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/part_file.h"
 
 #define OWN_DESCRIPTORS "/proc/self/fd"
 
@@ -115,17 +116,60 @@ static tkn_status check(const char *path, place *target)
     return cause ? cannot_write(name_of(path), cause) : TKN_OK;
 }
 
-tkn_status tkn_file_check_writable(const char *path)
-{
-    return check(path, &(place){0});
-}
-
 static bool is_stdout(const place *self)
 {
     struct stat out;
     return self->descriptor == STDOUT_FILENO ||
            (self->exists && !S_ISCHR(self->about.st_mode) && fstat(STDOUT_FILENO, &out) == 0 &&
             is_one_file(&self->about, &out));
+}
+
+tkn_status tkn_file_check_output(const char *path, tkn_file_kind kind)
+{
+    place target;
+    TKN_TRY(check(path, &target));
+    return target.descriptor >= 0 || is_stdout(&target) ? TKN_OK
+                                                        : tkn_file_check_replaceable(path, kind);
+}
+
+/* A word may be --flag=PATH, or a shell's script. */
+static bool names_file(const char *word, const char *path)
+{
+    static const char *const separators[] = {"", "=", "'\"", " \t\n'\"=,:;<>|&()@"};
+    for (size_t i = 0; i < TKN_COUNT(separators); i++) {
+        for (const char *at = word, *end; *at; at = end + (*end != '\0')) {
+            char part[PATH_MAX];
+            end = at + strcspn(at, separators[i]);
+            snprintf(part, sizeof part, "%.*s", (int)(end - at), at);
+            if (tkn_file_same(part, path))
+                return true;
+        }
+    }
+    return false;
+}
+
+tkn_status tkn_file_check_outside(const char *path, const tkn_words *command)
+{
+    if (tkn_file_is_stdout(path) || tkn_file_kind_at(path) == TKN_FILE_EMPTY)
+        return TKN_OK;
+    bool named = tkn_file_same(path, "/dev/stdin");
+    TKN_EACH (word, command)
+        named = named || names_file(*word, path);
+    return named ? TKN_FAIL(TKN_ERROR_INPUT,
+                            "this would overwrite %s, which is part of the command", path)
+                 : TKN_OK;
+}
+
+tkn_status tkn_file_open_log(const char *path, bool continues, int *descriptor)
+{
+    place target;
+    TKN_TRY(continues ? TKN_OK : tkn_file_check_output(path, TKN_FILE_REPORT));
+    TKN_TRY(check(path, &target));
+    const int own = is_stdout(&target) ? STDOUT_FILENO : target.descriptor;
+    const int flags = O_WRONLY | O_CREAT | O_CLOEXEC | (continues ? O_APPEND : O_TRUNC);
+    *descriptor =
+        own >= 0 ? fcntl(own, F_DUPFD_CLOEXEC, STDERR_FILENO + 1) : open(path, flags, 0666);
+    return *descriptor < 0 ? cannot_write(name_of(path), errno) : TKN_OK;
 }
 
 bool tkn_file_is_stdout(const char *path)
@@ -146,6 +190,7 @@ static void name_temporary(const char *folder, char name[NAME_BYTES])
 {
     snprintf(name, NAME_BYTES, "%s/.truekern-%d-%lld", folder, (int)gettid(),
              (long long)tkn_clock_now_ns());
+    tkn_part_file_watch(name);
 }
 
 static int make_named(const char *folder, mode_t mode, char name[NAME_BYTES])
@@ -153,8 +198,15 @@ static int make_named(const char *folder, mode_t mode, char name[NAME_BYTES])
     name_temporary(folder, name);
     const int descriptor = open(name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     if (descriptor < 0)
-        *name = '\0';
+        tkn_part_file_forget(name);
     return descriptor;
+}
+
+static void remove_temporary(char name[NAME_BYTES])
+{
+    if (*name)
+        unlink(name);
+    tkn_part_file_forget(name);
 }
 
 static int make_scratch(char name[NAME_BYTES])
@@ -176,7 +228,7 @@ static int stage(tkn_output *self)
     if (descriptor < 0 && target->exists && (errno == EACCES || errno == EROFS || errno == EPERM)) {
         char name[NAME_BYTES];
         if ((descriptor = make_scratch(name)) >= 0)
-            unlink(name);
+            remove_temporary(name);
     }
     return descriptor;
 }
@@ -263,13 +315,13 @@ static int overwrite(tkn_output *self)
 }
 
 /* As far as we may: only root gives a file away, and some file systems have no permissions. */
-static void inherit(const tkn_output *self)
+static void inherit(const place *target, int descriptor)
 {
-    const struct stat *old = &self->target.about;
-    const bool keeps_group = fchown(self->descriptor, old->st_uid, old->st_gid) == 0 ||
-                             fchown(self->descriptor, (uid_t)-1, old->st_gid) == 0;
+    const struct stat *old = &target->about;
+    const bool keeps_group = fchown(descriptor, old->st_uid, old->st_gid) == 0 ||
+                             fchown(descriptor, (uid_t)-1, old->st_gid) == 0;
     /* What the old group was allowed is not for another. */
-    (void)fchmod(self->descriptor, old->st_mode & (ACCESSPERMS & ~(keeps_group ? 0 : S_IWGRP)));
+    (void)fchmod(descriptor, old->st_mode & (ACCESSPERMS & ~(keeps_group ? 0 : S_IWGRP)));
 }
 
 static bool give_name(tkn_output *self)
@@ -278,7 +330,7 @@ static bool give_name(tkn_output *self)
     snprintf(own, sizeof own, OWN_DESCRIPTORS "/%d", self->descriptor);
     name_temporary(self->target.folder, self->temporary);
     if (linkat(AT_FDCWD, own, AT_FDCWD, self->temporary, AT_SYMLINK_FOLLOW) != 0)
-        *self->temporary = '\0';
+        tkn_part_file_forget(self->temporary);
     return *self->temporary;
 }
 
@@ -286,11 +338,11 @@ static bool give_name(tkn_output *self)
 static int commit(tkn_output *self)
 {
     if (self->target.exists)
-        inherit(self);
+        inherit(&self->target, self->descriptor);
     if (fsync(self->descriptor) != 0)
         return errno;
     if ((*self->temporary || give_name(self)) && rename(self->temporary, self->target.path) == 0) {
-        *self->temporary = '\0';
+        tkn_part_file_forget(self->temporary);
         return 0;
     }
     return errno == ENOSPC || errno == EDQUOT ? errno : overwrite(self);
@@ -300,10 +352,12 @@ tkn_status tkn_output_close(tkn_output *self, tkn_status status)
 {
     if (self->file)
         fclose(self->file);
+    /* What is there may have changed since the work began. */
+    if (self->staged && status == TKN_OK && !self->cause)
+        status = tkn_file_check_replaceable(self->name, tkn_file_kind_of(self->descriptor));
     if (self->staged && status == TKN_OK && !self->cause)
         self->cause = commit(self);
-    if (*self->temporary)
-        unlink(self->temporary);
+    remove_temporary(self->temporary);
     if (close(self->descriptor) != 0 && !self->cause)
         self->cause = errno;
     if (self->cause)
@@ -338,7 +392,7 @@ static tkn_status build_and_copy(tkn_output *self, tkn_file_builder build, const
     if (scratch < 0)
         return TKN_FAIL(TKN_ERROR_INPUT, "no scratch file can be made: %s", strerror(errno));
     const tkn_status status = build(context, name);
-    unlink(name);
+    remove_temporary(name);
     if (status == TKN_OK && !copy(self, scratch, self->descriptor))
         self->cause = errno;
     close(scratch);
@@ -354,4 +408,31 @@ tkn_status tkn_file_build(const char *path, tkn_file_builder build, const void *
     if (status == TKN_ERROR_INPUT)
         status = TKN_FAIL(status, "cannot write %s: %s", output->name, tkn_error_message());
     return tkn_output_close(output, status);
+}
+
+tkn_status tkn_file_move(const char *from, const char *path)
+{
+    tkn_output *output;
+    TKN_TRY(create(path, false, &output));
+    const int source = open(from, O_RDONLY | O_CLOEXEC);
+    tkn_status status = source < 0 ? cannot_write(path, errno)
+                                   : tkn_file_check_replaceable(path, tkn_file_kind_of(source));
+    if (status == TKN_OK && output->target.exists)
+        inherit(&output->target, source);
+    /* A file on another file system, or one that is mounted, needs a copy. */
+    if (status == TKN_OK && rename(from, output->target.path) == 0)
+        output->staged = false;
+    else if (status == TKN_OK && !copy(output, source, output->descriptor))
+        output->cause = errno;
+    if (source >= 0)
+        close(source);
+    TKN_TRY(tkn_output_close(output, status));
+    unlink(from);
+    return TKN_OK;
+}
+
+tkn_status tkn_file_check(const char *path, tkn_format format)
+{
+    const bool results = format == TKN_FORMAT_JSON || format == TKN_FORMAT_GBENCH;
+    return tkn_file_check_output(path, results ? TKN_FILE_RESULTS : TKN_FILE_REPORT);
 }

@@ -1,12 +1,24 @@
-/* Whole files out. A regular file is replaced whole or not at all. "-" is standard output. */
+/* Whole files out. A regular file is replaced whole or not at all, and only if base/replace.h
+ * allows it. "-" is standard output. */
 #pragma once
 
 #include <stdio.h>
 
+#include "base/replace.h"
 #include "base/text.h"
+#include "base/vec.h"
 
-/* Finds out, before hours of measuring, whether tkn_file_write could work. */
-tkn_status tkn_file_check_writable(const char *path);
+/* Finds out, before hours of measuring, whether an output of this kind could be written. */
+tkn_status tkn_file_check_output(const char *path, tkn_file_kind kind);
+
+/* Refuses an output that another program's command line names, or that is its standard input. */
+tkn_status tkn_file_check_outside(const char *path, const tkn_words *command);
+
+/* Puts a finished file in an output's place. */
+tkn_status tkn_file_move(const char *from, const char *path);
+
+/* Opens a log that grows in place. Its earlier content goes, unless it is to be continued. */
+tkn_status tkn_file_open_log(const char *path, bool continues, int *descriptor);
 
 /* Whether what is written there comes out on standard output, under any name. */
 bool tkn_file_is_stdout(const char *path);

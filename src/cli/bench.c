@@ -46,10 +46,10 @@ static const tkn_option options[] = {
     {"alone", TKN_OPTION_FLAG, AT(alone), NULL, "do not line up with the launcher's other ranks"},
     {"no-cupti", TKN_OPTION_FLAG, AT(no_cupti), NULL, "leave CUPTI alone, and use events behind a gate"},
     {"no-ceilings", TKN_OPTION_FLAG, AT(no_ceilings), NULL, "do not measure the device's FLOP/s and bytes/s"},
-    TKN_JSON_OPTION(settings),
+    {"json", TKN_OPTION_OUTPUT, AT(json), "FILE", TKN_JSON_HELP, .writes = TKN_FILE_RESULTS},
     {"csv", TKN_OPTION_OUTPUT, AT(csv), "FILE", "write CSV"},
     {"markdown", TKN_OPTION_OUTPUT, AT(markdown), "FILE", "write Markdown"},
-    {"gbench", TKN_OPTION_OUTPUT, AT(gbench), "FILE", "write Google Benchmark's JSON"},
+    {"gbench", TKN_OPTION_OUTPUT, AT(gbench), "FILE", "write Google Benchmark's JSON", .writes = TKN_FILE_RESULTS},
     {"html", TKN_OPTION_OUTPUT, AT(html), "FILE", "write a page of curves, distributions and a roofline"},
     {"verbose", TKN_OPTION_FLAG, AT(verbose), NULL, "details of every case, and compilers' whole logs", .letter = 'v'},
     {"quiet", TKN_OPTION_FLAG, AT(quiet), NULL, "no progress", .letter = 'q'},
@@ -120,8 +120,6 @@ static int bench(settings *self, const tkn_words *words)
     tkn_status status = tkn_cli_sweep_plan(self, &devices, &plan);
     if (status == TKN_OK)
         status = tkn_cli_read_cases("bench", &self->kernel, words, &cases);
-    if (status == TKN_OK)
-        status = tkn_cli_check_kept(tkn_bench_exports, self, self->kernel.path, "kernel");
     if (status == TKN_OK && self->filter)
         status = tkn_cases_filter(&cases, self->filter);
     const int exit_status =

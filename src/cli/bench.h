@@ -34,8 +34,6 @@ typedef struct tkn_bench_settings {
     tkn_config_settings config;
 } tkn_bench_settings;
 
-extern const tkn_export tkn_bench_exports[];
-
 /* Turns the settings into a sweep that lacks only its cases. Free its devices either way. */
 tkn_status tkn_cli_sweep_plan(const tkn_bench_settings *settings, tkn_text *devices,
                               tkn_sweep *plan);

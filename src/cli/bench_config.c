@@ -64,7 +64,6 @@ static tkn_status read_config(command *self)
 {
     const tkn_bench_settings *settings = self->settings;
     const char *path = settings->config.path;
-    TKN_TRY(tkn_cli_check_kept(tkn_bench_exports, settings, path, "config"));
     if (settings->config.list &&
         (settings->csv || settings->markdown || settings->gbench || settings->html))
         return TKN_FAIL(TKN_ERROR_INPUT, "--list writes only text and --json");

@@ -46,13 +46,12 @@ typedef struct made {
 
 FORMATS(DEFINE_WRITER)
 
-const tkn_export tkn_bench_exports[] = {FORMATS(EXPORT){0}};
+static const tkn_export exports[] = {FORMATS(EXPORT){0}};
 
 static int write_outputs(const tkn_bench_settings *self, const tkn_results *results)
 {
     const tkn_export *shown;
-    const int outcome =
-        tkn_cli_export(tkn_bench_exports, self, &(made){results, self->verbose}, &shown);
+    const int outcome = tkn_cli_export(exports, self, &(made){results, self->verbose}, &shown);
     const tkn_status status =
         shown ? TKN_OK : write_as(results, TKN_FORMAT_TEXT, self->verbose, "-");
     return status == TKN_OK ? outcome : tkn_cli_fail(status);
@@ -170,10 +169,8 @@ static int sweep(const tkn_bench_settings *self, tkn_sweep plan, tkn_measure_fn 
                  tkn_results *results)
 {
     tkn_sweep_outcome outcome = {0};
-    tkn_status status = tkn_cli_check_apart(tkn_bench_exports, self);
     catch_signals();
-    if (status == TKN_OK)
-        status = tkn_cli_join_ranks(self, plan.stop, &plan.opts.ranks);
+    tkn_status status = tkn_cli_join_ranks(self, plan.stop, &plan.opts.ranks);
     tkn_ranks *ranks = plan.opts.ranks;
     plan.progress = tkn_ranks_speaks(ranks) ? plan.progress : NULL;
     if (status == TKN_OK)

@@ -4,9 +4,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/file.h"
 #include "base/units.h"
 #include "cli/describe.h"
+#include "cli/spare.h"
 
 enum { MOST_OPTIONS = 94, FIRST_LONG_ID = 256, WORD_ID = 1 };
 
@@ -48,7 +48,7 @@ static tkn_status store(const tkn_option *option, const char *text, void *settin
         if (strncmp(text, "--", 2) == 0)
             return TKN_FAIL(TKN_ERROR_INPUT, "it needs a file, or - for standard output");
         *(const char **)field = text;
-        return tkn_file_check_writable(text);
+        break;
     case TKN_OPTION_TEXT:
         *(const char **)field = text;
         break;
@@ -185,6 +185,8 @@ int tkn_command_main(const tkn_command *command, int argc, char **argv)
     tkn_status status = parse(command, argc, argv, settings, &words, &wants_help);
     if (wants_help)
         status = show_help(command);
+    else if (status == TKN_OK)
+        status = tkn_cli_check_outputs(command, settings, &words);
     const int exit_status = status != TKN_OK ? tkn_cli_fail(status)
                             : wants_help     ? TKN_EXIT_FINE
                                              : command->run(settings, &words);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/json.h"
+#include "base/replace.h"
 #include "base/vec.h"
 #include "cli/page.h"
 #include "cli/terminal.h"
@@ -46,8 +47,9 @@ typedef struct tkn_option {
     const char *const *choices; /* but for a choice, only what completion offers */
     int64_t least;
     char letter;
-    bool takes_zero;   /* a duration */
-    const char *opens; /* the title of the help's section that starts here */
+    bool takes_zero;      /* a duration */
+    tkn_file_kind writes; /* an output */
+    const char *opens;    /* the title of the help's section that starts here */
 } tkn_option;
 
 static inline bool tkn_option_is_foreign(const tkn_option *option)
@@ -77,6 +79,7 @@ typedef struct tkn_command {
     tkn_words_kind words;
     int (*run)(void *settings, const tkn_words *words);
     /* These are optional. */
+    const char *input;               /* what its files are called, if not traces */
     const char *const *actions;      /* what the first word may be */
     const tkn_op *const *operators;  /* likewise, with their keys after it */
     const struct tkn_command *inner; /* the one that its only action runs */
@@ -121,10 +124,10 @@ tkn_status tkn_cli_write_json(json_t *document, const char *path);
 tkn_status tkn_cli_show(json_t *document, const char *json_path,
                         void (*render)(const json_t *document, tkn_text *out));
 
-#define TKN_JSON_OPTION(settings)                                             \
-    {                                                                         \
-        "json", TKN_OPTION_OUTPUT, offsetof(settings, json), "FILE",          \
-            "write JSON; - is standard output, which then holds nothing else" \
+#define TKN_JSON_HELP "write JSON; - is standard output, which then holds nothing else"
+#define TKN_JSON_OPTION(settings)                                                  \
+    {                                                                              \
+        "json", TKN_OPTION_OUTPUT, offsetof(settings, json), "FILE", TKN_JSON_HELP \
     }
 
 extern const char *const tkn_cli_devices[];

@@ -150,13 +150,7 @@ static tkn_status check(settings *self, const tkn_words *words)
     TKN_TRY(words->count > 0 ? check_files(self, words) : check_commands(self));
     if (!self->traces[TKN_BASE] != !self->traces[TKN_NEW])
         return TKN_FAIL(TKN_ERROR_INPUT, "--base-trace and --new-trace go together");
-    for (tkn_side side = 0; self->traces[TKN_BASE] && side < TKN_SIDES; side++)
-        TKN_TRY(tkn_cli_check_kept(exports, self, self->traces[side], "trace"));
-    TKN_EACH (path, words)
-        TKN_TRY(tkn_cli_check_kept(exports, self, *path, "results"));
-    TKN_EACH (path, &self->accept)
-        TKN_TRY(tkn_cli_check_kept(exports, self, *path, "list"));
-    return tkn_cli_check_apart(exports, self);
+    return TKN_OK;
 }
 
 static volatile sig_atomic_t stop_signal;
@@ -326,6 +320,7 @@ const tkn_command tkn_command_compare = {
     .examples = examples,
     .settings_bytes = sizeof(settings),
     .words = TKN_WORDS_FILES,
+    .input = "results",
     .add_help = add_help,
     .run = run,
 };

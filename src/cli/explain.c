@@ -48,7 +48,7 @@ static tkn_status make(settings *self, const tkn_words *paths, explained *made)
     TKN_EACH (question, &self->opts.what_ifs)
         TKN_TRY(tkn_what_if_check(*question));
     TKN_TRY(tkn_cli_parse_window(self->from, self->to, &filter));
-    TKN_TRY(tkn_cli_check_paths(exports, self, paths));
+    TKN_TRY(tkn_cli_check_paths(paths));
     const tkn_explain_request request = {paths, &self->opts, filter.from_ns, filter.to_ns,
                                          self->html != NULL};
     TKN_TRY(tkn_paths_explain(&request, made));

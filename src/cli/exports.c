@@ -1,40 +1,10 @@
 #include "cli/exports.h"
 
-#include <string.h>
-
 #include "base/file.h"
 
 const char *tkn_export_path(const tkn_export *export, const void *settings)
 {
     return *(const char *const *)((const char *)settings + export->offset);
-}
-
-tkn_status tkn_cli_check_apart(const tkn_export *exports, const void *settings)
-{
-    for (const tkn_export *second = exports; second->option; second++) {
-        for (const tkn_export *first = exports; first < second; first++) {
-            const char *a = tkn_export_path(first, settings),
-                       *b = tkn_export_path(second, settings);
-            if (tkn_file_outputs_clash(a, b))
-                return TKN_FAIL(TKN_ERROR_INPUT, "%s and %s cannot both write to %s", first->option,
-                                second->option, tkn_file_is_stdout(b) ? "standard output" : b);
-        }
-    }
-    return TKN_OK;
-}
-
-tkn_status tkn_cli_check_kept(const tkn_export *exports, const void *settings, const char *input,
-                              const char *what)
-{
-    for (const tkn_export *export = exports; export->option; export ++) {
-        const char *path = tkn_export_path(export, settings);
-        if (path && input &&
-            tkn_file_same(strcmp(path, "-") == 0 ? "/dev/stdout" : path,
-                          strcmp(input, "-") == 0 ? "/dev/stdin" : input))
-            return TKN_FAIL(TKN_ERROR_INPUT, "%s would overwrite the %s %s", export->option, what,
-                            input);
-    }
-    return TKN_OK;
 }
 
 tkn_status tkn_export_json(const void *document, const char *path)

@@ -1,4 +1,4 @@
-/* The files that a command writes when asked, none of which may cost the user another. */
+/* The files that a command writes when asked. */
 #pragma once
 
 #include "cli/command.h"
@@ -15,12 +15,6 @@ const char *tkn_export_path(const tkn_export *export, const void *settings);
 
 /* A `write` for a command that makes only a document. */
 tkn_status tkn_export_json(const void *document, const char *path);
-
-tkn_status tkn_cli_check_apart(const tkn_export *exports, const void *settings);
-
-/* Refuses an output that is this input, which may be NULL, and which the error calls a `what`. */
-tkn_status tkn_cli_check_kept(const tkn_export *exports, const void *settings, const char *input,
-                              const char *what);
 
 /* Writes each output that was asked for; one's failure does not cost the others. `shown` becomes
  * the one that took standard output, or NULL. Returns the exit status. */

@@ -156,7 +156,7 @@ static tkn_status choose(const settings *self, tkn_launch *launch, tkn_text *out
     run->torch = self->torch && !is_off(self->torch);
     run->unified = self->unified == YES;
     run->calls = self->all_calls == YES ? TKN_CALLS_ALL : TKN_CALLS_THAT_MATTER;
-    run->replaces = self->force == YES ? TKN_REPLACES_ANYTHING : TKN_REPLACES_NOTHING;
+    run->replaces = self->force == YES ? TKN_REPLACES_RECORDINGS : TKN_REPLACES_NOTHING;
     TKN_TRY(choose_window(self, launch));
     TKN_TRY(choose_output(self, output));
     launch->output = tkn_text_get(output);
@@ -193,7 +193,7 @@ static int run_profile(void *chosen, const tkn_words *words)
 
 static const tkn_option options[] = {
     TEXT("output", output, "NAME", "the recording is NAME.tkn; it takes %p, %h, %q{VARIABLE} and %n", "report%n", .letter = 'o'),
-    TRUTH("force-overwrite", force, "replace that file", .letter = 'f'),
+    TRUTH("force-overwrite", force, "replace an earlier recording", .letter = 'f'),
     TEXT("trace", trace, "LIST", "cuda and nvtx are recorded, and any other is named", "cuda,nvtx", .letter = 't'),
     TRUTH("stats", stats, "print the summary", .fallback = "true"),
     TEXT("sample", sample, "WORD", "any but none adds the CPU's time by module", .letter = 's'),

@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "base/pattern.h"
+#include "base/secrets.h"
 #include "cli/nvprof_log.h"
 #include "cli/profile.h"
 #include "render/nvprof/nvprof.h"
@@ -137,8 +138,7 @@ static void on_process(void *user, int64_t pid)
     if (self->chosen->quiet || tkn_nvprof_log_open(&self->log, pid) != TKN_OK)
         return;
     tkn_text command = {0};
-    TKN_EACH (word, self->command)
-        tkn_text_join(&command, " ", *word);
+    tkn_text_add_command(&command, self->command);
     tkn_nvprof_banner(self->log.file, &self->view, pid,
                       "NVPROF is profiling process %lld, command: %s", (long long)pid,
                       tkn_text_get(&command));
@@ -185,7 +185,7 @@ static tkn_run_settings choose_recording(const job *self)
         .no_stacks = !kept,
         .no_unified = chosen->unified == OFF,
         .cpu = kept && chosen->cpu == ON,
-        .replaces = chosen->force ? TKN_REPLACES_ANYTHING : TKN_REPLACES_NOTHING,
+        .replaces = chosen->force ? TKN_REPLACES_RECORDINGS : TKN_REPLACES_NOTHING,
     };
 }
 
@@ -219,7 +219,7 @@ static tkn_status work(job *self)
         return TKN_FAIL(TKN_ERROR_INPUT, "nvprof needs a program to run, or -i and a trace");
     TKN_TRY(choose_view(self));
     TKN_TRY(tkn_nvprof_log_init(&self->log, chosen->log,
-                                chosen->import ? chosen->import : chosen->export, !chosen->import));
+                                chosen->import ? chosen->import : chosen->export, self->command));
     TKN_TRY(chosen->import ? tkn_trace_load(&self->trace, chosen->import) : record(self));
     TKN_TRY(print_results(self));
     return tkn_cli_check_recording(&self->outcome);
@@ -269,7 +269,7 @@ static const tkn_option options[] = {
     {"export-profile", TKN_OPTION_TEXT, AT(export), "FILE",
      "keep the recording, in .tkn format; the name takes %p, %h and %q{NAME}", .letter = 'o'},
     {"output-profile", TKN_OPTION_TEXT, AT(export), "FILE", "another name for -o"},
-    {"force-overwrite", TKN_OPTION_FLAG, AT(force), NULL, "replace that file", .letter = 'f'},
+    {"force-overwrite", TKN_OPTION_FLAG, AT(force), NULL, "replace an earlier recording", .letter = 'f'},
     {"profile-from-start", TKN_OPTION_CHOICE, AT(from_start), "WORD",
      "off waits for cudaProfilerStart", "on", switches},
     {"profile-child-processes", TKN_OPTION_FLAG, AT(children), NULL, "child processes are always recorded"},

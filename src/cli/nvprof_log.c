@@ -17,20 +17,22 @@ static int channel_of(const char *pattern)
 }
 
 tkn_status tkn_nvprof_log_init(tkn_nvprof_log *log, const char *pattern, const char *other,
-                               bool live)
+                               const tkn_words *command)
 {
-    *log = (tkn_nvprof_log){pattern, live};
+    *log = (tkn_nvprof_log){pattern, command->count > 0};
     if (channel_of(pattern) >= 0)
         return TKN_OK;
     tkn_text one = {0}, another = {0};
     tkn_status status = tkn_pattern_expand(pattern, 1, &one);
     if (status == TKN_OK)
         status = tkn_pattern_expand(pattern, 2, &another);
-    if (status == TKN_OK)
-        status = tkn_file_check_writable(tkn_text_get(&one));
     if (status == TKN_OK && other &&
         (strcmp(pattern, other) == 0 || tkn_file_same(tkn_text_get(&one), other)))
         status = TKN_FAIL(TKN_ERROR_INPUT, "it would overwrite the trace %s", other);
+    if (status == TKN_OK)
+        status = tkn_file_check_outside(tkn_text_get(&one), command);
+    if (status == TKN_OK)
+        status = tkn_file_check_output(tkn_text_get(&one), TKN_FILE_REPORT);
     log->per_process = strcmp(tkn_text_get(&one), tkn_text_get(&another)) != 0;
     tkn_text_free(&one);
     tkn_text_free(&another);
@@ -73,10 +75,9 @@ static tkn_status open_path(tkn_nvprof_log *log, const char *path)
     if (channel < 0 && id >= begun && !log->live)
         return tkn_output_open(tkn_interner_get(&log->paths, id), &log->output, &log->file);
     /* A stream of our own has a buffer, which standard error has not. */
-    const int descriptor =
-        channel >= 0
-            ? fcntl(channel, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)
-            : open(path, O_WRONLY | O_CREAT | O_CLOEXEC | (id < begun ? O_APPEND : O_TRUNC), 0666);
+    int descriptor = channel >= 0 ? fcntl(channel, F_DUPFD_CLOEXEC, STDERR_FILENO + 1) : -1;
+    if (channel < 0)
+        TKN_TRY(tkn_file_open_log(path, id < begun, &descriptor));
     log->file = descriptor < 0 ? NULL : fdopen(descriptor, "w");
     if (log->file)
         return TKN_OK;

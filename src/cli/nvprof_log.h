@@ -16,9 +16,10 @@ typedef struct tkn_nvprof_log {
     tkn_interner paths; /* those begun, which are added to when opened again */
 } tkn_nvprof_log;
 
-/* Finds out whether the log could be written without harm to `other`, which may be NULL. */
+/* Finds out whether the log could be written without harm to the trace `other`, which may be NULL,
+ * or to the files of `command`, which is empty for an import. */
 tkn_status tkn_nvprof_log_init(tkn_nvprof_log *log, const char *pattern, const char *other,
-                               bool live);
+                               const tkn_words *command);
 
 /* Makes `log->file` the log of that process. */
 tkn_status tkn_nvprof_log_open(tkn_nvprof_log *log, int64_t pid);

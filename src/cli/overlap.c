@@ -158,7 +158,6 @@ static tkn_status check_usage(settings *self, const tkn_words *words)
                         TKN_MOST_JOBS);
     if (!self->protect && (self->load != 0 || self->requests.given))
         return TKN_FAIL(TKN_ERROR_INPUT, "--load and --requests need --protect");
-    TKN_TRY(tkn_cli_check_apart(exports, self));
     return TKN_VEC_PUSH(&self->placements, NULL);
 }
 

@@ -24,7 +24,8 @@ static void print_outcome(const tkn_trace *trace)
     TKN_EACH (warning, &trace->warnings)
         tkn_cli_say("warning: ", tkn_trace_name(trace, *warning));
     TKN_EACH (process, &trace->processes)
-        tkn_cli_say("`truekern report` reads ", tkn_trace_name(trace, process->file));
+        if (process->file)
+            tkn_cli_say("`truekern report` reads ", tkn_trace_name(trace, process->file));
 }
 
 /* s.json becomes s.rank3.json. Anything but a regular file is left as it is. */
@@ -105,7 +106,7 @@ tkn_status tkn_cli_choose_range(tkn_run_settings *run, const char *range)
     return TKN_OK;
 }
 
-static tkn_status choose(settings *self, const tkn_words *words)
+static tkn_status choose(settings *self)
 {
     tkn_run_settings *run = &self->run;
     if ((self->capture != ALWAYS) + (self->range != NULL) + (run->delay_ns > 0) > 1)
@@ -116,10 +117,6 @@ static tkn_status choose(settings *self, const tkn_words *words)
                         "--kill needs --duration or --once, which say when the capture is over");
     if (self->json && tkn_file_same(self->json, self->output))
         return TKN_FAIL(TKN_ERROR_INPUT, "--json and -o both name %s", self->json);
-    TKN_EACH (word, words)
-        if (self->json && tkn_file_same(self->json, *word) && strcmp(self->json, "-") != 0)
-            return TKN_FAIL(TKN_ERROR_INPUT,
-                            "--json would replace %s, which is part of the command", self->json);
     run->paused = self->capture != ALWAYS || run->delay_ns > 0;
     run->follows_api = self->capture == API;
     run->calls = self->all_calls ? TKN_CALLS_ALL : TKN_CALLS_THAT_MATTER;
@@ -129,7 +126,7 @@ static tkn_status choose(settings *self, const tkn_words *words)
 static int run(void *chosen, const tkn_words *words)
 {
     settings *self = chosen;
-    const tkn_status status = choose(self, words);
+    const tkn_status status = choose(self);
     const tkn_launch launch = {
         .output = self->output, .settings = self->run, .kill_signal = self->kill ? SIGTERM : 0};
     return status == TKN_OK ? tkn_cli_profile(launch, words, true, self->json)

@@ -173,8 +173,10 @@ static const tkn_option options[] = {
     {"csv", TKN_OPTION_OUTPUT, AT(csv), "FILE", "write every row of the tables as CSV"},
     {"html", TKN_OPTION_OUTPUT, AT(html), "FILE",
      "write a page with findings, a timeline and tables"},
-    {"sqlite", TKN_OPTION_OUTPUT, AT(sqlite), "FILE", "write the events as an SQLite database"},
-    {"perfetto", TKN_OPTION_OUTPUT, AT(perfetto), "FILE", "write a timeline for ui.perfetto.dev"},
+    {"sqlite", TKN_OPTION_OUTPUT, AT(sqlite), "FILE", "write the events as an SQLite database",
+     .writes = TKN_FILE_EXPORT},
+    {"perfetto", TKN_OPTION_OUTPUT, AT(perfetto), "FILE", "write a timeline for ui.perfetto.dev",
+     .writes = TKN_FILE_EXPORT},
     {0},
 };
 

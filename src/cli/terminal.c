@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/secrets.h"
 
 enum { PIPE_WIDTH = 100, LEAST_WIDTH = 60 };
 
@@ -14,12 +15,13 @@ static int status_bytes;
 
 void tkn_cli_say(const char *what, const char *which)
 {
-    char *printable = strdup(which);
-    if (printable)
-        tkn_string_make_printable(printable);
+    tkn_text printable = {0};
+    tkn_text_add_masked(&printable, which);
+    if (printable.data)
+        tkn_string_make_printable(printable.data);
     tkn_cli_clear_status();
-    fprintf(stderr, "truekern: %s%s\n", what, printable ? printable : "");
-    free(printable);
+    fprintf(stderr, "truekern: %s%s\n", what, tkn_text_get(&printable));
+    tkn_text_free(&printable);
 }
 
 void tkn_cli_notice(void *unused, const char *sentence)

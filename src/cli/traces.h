@@ -5,13 +5,12 @@
 #include "cli/exports.h"
 #include "trace/trace.h"
 
-/* Checks the outputs against each other and against the traces, and loads those. */
+/* Loads the traces, and checks the outputs against the files that a folder turns out to hold. */
 tkn_status tkn_cli_load(const tkn_export *exports, const void *settings, const tkn_words *paths,
                         tkn_trace *trace);
 
 /* Its checks, for a command that loads in another way: before that, and after. */
-tkn_status tkn_cli_check_paths(const tkn_export *exports, const void *settings,
-                               const tkn_words *paths);
+tkn_status tkn_cli_check_paths(const tkn_words *paths);
 tkn_status tkn_cli_check_files(const tkn_export *exports, const void *settings,
                                const tkn_trace *trace);
 

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "cli/exports.h"
+#include "cli/command.h"
 #include "cli/subject.h"
 #include "render/tune.h"
 #include "tune/kernel/search.h"
@@ -20,8 +20,6 @@ typedef struct settings {
 } settings;
 
 #define AT(field) offsetof(settings, field)
-
-static const tkn_export exports[] = {{"--json", AT(json), tkn_export_json}, {0}};
 
 /* clang-format off */
 static const tkn_option options[] = {
@@ -283,26 +281,10 @@ static tkn_status list(const settings *self)
     return status;
 }
 
-static tkn_status check_output(const settings *self, const tkn_words *words)
-{
-    tkn_store store = {0};
-    tkn_status status = tkn_store_locate(&store, self->store);
-    if (status == TKN_OK)
-        status = tkn_cli_check_kept(exports, self, store.path, "store");
-    tkn_store_free(&store);
-    TKN_TRY(status);
-    if (words->count > 0 && tkn_cli_describes_kernel(&self->kernel))
-        TKN_TRY(tkn_cli_check_kept(exports, self, words->items[0], "kernel"));
-    return tkn_cli_check_kept(exports, self, self->reference.path, "reference");
-}
-
 static int run(void *chosen, const tkn_words *words)
 {
     settings *self = chosen;
     int index;
-    const tkn_status checked = check_output(self, words);
-    if (checked != TKN_OK)
-        return tkn_cli_fail(checked);
     if (self->list) {
         const tkn_status status =
             words->count ? TKN_FAIL(TKN_ERROR_INPUT, "--list takes no problem") : list(self);

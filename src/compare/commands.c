@@ -26,10 +26,10 @@ void tkn_commands_tell(const tkn_commands *self, const char *format, ...)
         self->on_news(sentence);
 }
 
-static tkn_status blame(tkn_commands *self, tkn_status status, const char *who)
+static tkn_status blame(tkn_commands *self, tkn_status status, const char *who, const char *command)
 {
     json_decref(self->failed_log);
-    self->failed_log = tkn_job_log_tail(self->verbose ? NULL : tkn_text_get(&self->log));
+    self->failed_log = tkn_job_log_tail(self->verbose ? NULL : tkn_text_get(&self->log), command);
     return TKN_FAIL(status, "%s %s", who, tkn_error_message());
 }
 
@@ -40,7 +40,7 @@ tkn_status tkn_commands_run(tkn_commands *self, tkn_job job, const char *who, js
     json_t *unwanted = NULL;
     const tkn_status status = tkn_job_run(&job, report ? report : &unwanted);
     json_decref(unwanted);
-    return status == TKN_OK ? TKN_OK : blame(self, status, who);
+    return status == TKN_OK ? TKN_OK : blame(self, status, who, job.command);
 }
 
 tkn_status tkn_commands_run_in(tkn_commands *self, tkn_side side, const tkn_text *command,
@@ -264,7 +264,7 @@ tkn_status tkn_commands_take(void *user, const tkn_comparison *comparison, tkn_s
     if (status == TKN_OK && !tkn_commands_write_results(self))
         status = read_reports(self, report, traced, readings);
     else if (status == TKN_OK && (status = read_results(self, side, *partial, readings)) != TKN_OK)
-        status = blame(self, status, owners[side]);
+        status = blame(self, status, owners[side], self->commands[side]);
     json_decref(cases);
     json_decref(report);
     json_decref(traced);

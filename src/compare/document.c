@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/secrets.h"
 #include "compare/calls.h"
 #include "compare/row.h"
 
@@ -120,8 +121,13 @@ static json_t *side_of(const tkn_comparison *self, tkn_side side, const char *la
 {
     if (!label)
         return json_null();
-    return json_pack("{so ss? sO?}", "label", tkn_json_string(label), "format", self->formats[side],
-                     "environment", self->environments[side]);
+    tkn_text masked = {0};
+    tkn_text_add_masked(&masked, label);
+    json_t *described =
+        json_pack("{so ss? sO?}", "label", tkn_json_string(tkn_text_get(&masked)), "format",
+                  self->formats[side], "environment", self->environments[side]);
+    tkn_text_free(&masked);
+    return described;
 }
 
 json_t *tkn_comparison_to_json(const tkn_comparison *self, const char *method,
@@ -150,6 +156,7 @@ json_t *tkn_comparison_to_json(const tkn_comparison *self, const char *method,
     warn_of_environments(self, document);
     if (policy->explains)
         tkn_comparison_explain(self, document);
+    tkn_json_mask(document);
     return document;
 }
 

@@ -26,7 +26,7 @@ static tkn_status run_script(tkn_commands *self, tkn_side side, const char *tree
         script.failed ? TKN_NO_MEMORY() : tkn_commands_run(self, job, "git", NULL);
     tkn_text_free(&script);
 
-    json_t *lines = tkn_job_log_tail(job.log), *line;
+    json_t *lines = tkn_job_log_tail(job.log, NULL), *line;
     const char *last = json_string_value(json_array_get(lines, json_array_size(lines) - 1));
     size_t i;
     /* git's last words may be only that it gives up. */

@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/secrets.h"
 #include "base/units.h"
 #include "process/program.h"
 #include "process/worker.h"
@@ -120,20 +121,28 @@ tkn_status tkn_job_run(const tkn_job *job, json_t **report)
     return status;
 }
 
-json_t *tkn_job_log_tail(const char *path)
+json_t *tkn_job_log_tail(const char *path, const char *command)
 {
-    enum { MOST_BYTES = 4096, MOST_LINES = 20 };
-    char bytes[MOST_BYTES + 1] = "", *rest = bytes;
+    /* More is masked than is kept, so that no cut parts a secret from its name. */
+    enum { READ_BYTES = 16 << 10, MOST_BYTES = 4096, MOST_LINES = 20 };
+    char bytes[READ_BYTES + 1] = "";
     const int log = path ? open(path, O_RDONLY | O_CLOEXEC) : -1;
     if (log >= 0) {
         const off_t size = lseek(log, 0, SEEK_END);
         const ssize_t got =
-            pread(log, bytes, MOST_BYTES, size > MOST_BYTES ? size - MOST_BYTES : 0);
+            pread(log, bytes, READ_BYTES, size > READ_BYTES ? size - READ_BYTES : 0);
         for (ssize_t i = 0; i < got; i++)
             if (bytes[i] == '\0' || bytes[i] == '\t')
                 bytes[i] = ' ';
         close(log);
     }
+    tkn_secrets secrets = {0};
+    tkn_text masked = {0};
+    tkn_secrets_learn(&secrets, command ? command : "");
+    tkn_secrets_mask(&secrets, bytes, &masked);
+    tkn_secrets_free(&secrets);
+    char *rest =
+        masked.length > MOST_BYTES ? masked.data + masked.length - MOST_BYTES : masked.data;
     json_t *lines = json_array();
     for (char *line; (line = strsep(&rest, "\r\n"));) {
         tkn_string_make_printable(line);
@@ -142,5 +151,6 @@ json_t *tkn_job_log_tail(const char *path)
         if (json_array_size(lines) > MOST_LINES)
             json_array_remove(lines, 0);
     }
+    tkn_text_free(&masked);
     return lines;
 }

@@ -26,5 +26,6 @@ tkn_status tkn_job_run(const tkn_job *job, json_t **report);
 /* Fails in the same words, unless the status, as a shell gives it, is 0. */
 tkn_status tkn_job_check_status(int exit_status);
 
-/* The last lines of a log, as an array of strings. */
-json_t *tkn_job_log_tail(const char *path);
+/* The last lines of a log, as an array of strings. Secrets are masked, and among them those
+ * that `command`, which may be NULL, spells out. */
+json_t *tkn_job_log_tail(const char *path, const char *command);

@@ -11,6 +11,7 @@
 #include "device/gpu.h"
 #include "record/detach.h"
 #include "record/inject/region.h"
+#include "record/launch/earlier.h"
 #include "record/launch/symbols.h"
 #include "record/run.h"
 #include "trace/formats/tkn/decode.h"
@@ -32,11 +33,7 @@ static tkn_status check_output(const char *path)
 {
     if (!*path || strcmp(path, "-") == 0)
         return TKN_FAIL(TKN_ERROR_INPUT, "a recording needs the name of a file");
-    TKN_TRY(tkn_file_check_writable(path));
-    if (!tkn_run_may_replace(path))
-        return TKN_FAIL(TKN_ERROR_INPUT, "%s would be replaced, and is not a recording of ours",
-                        path);
-    return TKN_OK;
+    return tkn_file_check_output(path, TKN_FILE_RECORDING);
 }
 
 static tkn_status open_region(uint64_t flags)
@@ -190,7 +187,23 @@ static tkn_status complete(tkn_profile *profile, tkn_encoder *events)
     return tkn_text_status(&profile->chunks);
 }
 
-tkn_status tkn_profile_stop(tkn_profile *profile)
+/* A region that failed or is empty does not take a good recording's place. */
+static tkn_status save_at_stop(tkn_profile *profile, bool failed)
+{
+    const char *output = profile->output;
+    const bool empty = profile->trace.activities.count == 0;
+    if ((!failed && !empty) || !tkn_recording_has_work(output))
+        return tkn_profile_save(profile, output);
+    char beside[PATH_MAX];
+    snprintf(beside, sizeof beside, "%s", output);
+    tkn_run_name_beside(beside, profile->pid);
+    TKN_TRY(tkn_profile_save(profile, beside));
+    return tkn_trace_warn(&profile->trace,
+                          "%s still holds an earlier run, since the region %s; this run is in %s",
+                          output, empty ? "had no GPU work" : "failed", beside);
+}
+
+static tkn_status stop(tkn_profile *profile, bool failed)
 {
     if (!profile || profile->state != RECORDING)
         return TKN_FAIL(TKN_ERROR_INPUT, "tkn_profile_stop needs a profile that is recording");
@@ -202,7 +215,17 @@ tkn_status tkn_profile_stop(tkn_profile *profile)
     tkn_encoder_free(&events);
     TKN_TRY(status);
     profile->state = STOPPED;
-    return profile->output ? tkn_profile_save(profile, profile->output) : TKN_OK;
+    return profile->output ? save_at_stop(profile, failed) : TKN_OK;
+}
+
+tkn_status tkn_profile_stop(tkn_profile *profile)
+{
+    return stop(profile, false);
+}
+
+tkn_status tkn_profile_stop_failed(tkn_profile *profile)
+{
+    return stop(profile, true);
 }
 
 void tkn_profile_free(tkn_profile *profile)

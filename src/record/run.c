@@ -13,7 +13,7 @@
 #include "base/clock.h"
 #include "base/launcher.h"
 #include "base/pattern.h"
-#include "trace/formats/tkn/format.h"
+#include "base/replace.h"
 
 #define MEMORY_NAME "truekern-run"
 static const uint64_t layout = UINT64_C(0x746B6E01) << 32 | sizeof(tkn_run);
@@ -161,25 +161,21 @@ bool tkn_run_request(tkn_run *run, bool on)
 }
 
 /* run.tkn becomes run.PART.tkn. */
-static void insert_part(tkn_member *member, const char *prefix, int64_t number)
+static void insert_part(char path[PATH_MAX], const char *prefix, int64_t number)
 {
     char before[PATH_MAX];
-    memcpy(before, member->path, sizeof before);
+    memcpy(before, path, sizeof before);
     const char *name = strrchr(before, '/'), *point = strrchr(name ? name : before, '.');
     const int stem = (int)(point ? (size_t)(point - before) : strlen(before));
-    snprintf(member->path, sizeof member->path, "%.*s.%s%lld%.64s", stem, before, prefix,
-             (long long)number, before + stem);
+    snprintf(path, PATH_MAX, "%.*s.%s%lld%.64s", stem, before, prefix, (long long)number,
+             before + stem);
 }
 
-bool tkn_run_may_replace(const char *path)
+void tkn_run_name_beside(char path[PATH_MAX], pid_t pid)
 {
-    char head[4];
-    const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (descriptor < 0)
-        return true;
-    const ssize_t got = read(descriptor, head, sizeof head);
-    close(descriptor);
-    return got == 0 || (got == sizeof head && memcmp(head, TKN_FILE_MARK, sizeof head) == 0);
+    do
+        insert_part(path, "", pid);
+    while (access(path, F_OK) == 0 && strlen(path) < PATH_MAX - 1);
 }
 
 static bool is_taken(const tkn_run *run, const tkn_member *member)
@@ -188,12 +184,26 @@ static bool is_taken(const tkn_run *run, const tkn_member *member)
     for (const tkn_member *other = run->members; other < member; other++) {
         while (other->state == TKN_MEMBER_JOINING && tkn_clock_now_ns() < deadline_ns)
             tkn_clock_sleep(TKN_MS);
-        if (strncmp(other->path, member->path, sizeof other->path) == 0)
+        if (strncmp(other->path, member->path, sizeof other->path) == 0 ||
+            strncmp(other->earlier, member->path, sizeof other->earlier) == 0)
             return true;
     }
     if (run->settings.replaces == TKN_REPLACES_NOTHING)
         return access(member->path, F_OK) == 0;
-    return run->settings.replaces == TKN_REPLACES_RECORDINGS && !tkn_run_may_replace(member->path);
+    return tkn_file_check_replaceable(member->path, TKN_FILE_RECORDING) != TKN_OK;
+}
+
+/* An earlier recording stays whole until the launcher knows how this run went. */
+static void step_aside(tkn_member *member)
+{
+    memcpy(member->earlier, member->path, sizeof member->earlier);
+    char *slash = strrchr(member->path, '/');
+    *slash = '\0';
+    const bool has_room = access(*member->path ? member->path : "/", W_OK) == 0;
+    *slash = '/';
+    if (!has_room)
+        snprintf(member->path, sizeof member->path, P_tmpdir "/truekern.tkn");
+    tkn_run_name_beside(member->path, member->pid);
 }
 
 static void expand_name(const tkn_run *run, tkn_member *member)
@@ -224,12 +234,14 @@ tkn_member *tkn_run_join(tkn_run *run, pid_t pid)
     expand_name(run, member);
     char *slash = strrchr(member->path, '/');
     if (rank >= 0 && run->rank_naming == TKN_RANK_ADDED)
-        insert_part(member, "rank", rank);
+        insert_part(member->path, "rank", rank);
     else if (rank >= 0 && run->rank_naming == TKN_RANK_ALONE && slash)
         snprintf(slash, sizeof member->path - (size_t)(slash - member->path), "/rank%lld.tkn",
                  (long long)rank);
     for (int renames = 0; renames < MOST_RENAMES && is_taken(run, member); renames++)
-        insert_part(member, "", pid);
+        insert_part(member->path, "", pid);
+    if (tkn_file_kind_at(member->path) == TKN_FILE_RECORDING)
+        step_aside(member);
     member->state = TKN_MEMBER_RECORDING;
     return member;
 }

@@ -23,7 +23,6 @@ typedef enum tkn_calls_wanted {
 typedef enum tkn_replacing {
     TKN_REPLACES_RECORDINGS,
     TKN_REPLACES_NOTHING,
-    TKN_REPLACES_ANYTHING,
 } tkn_replacing;
 
 /* All zeros records everything that is recorded by default, from start to end. */
@@ -60,7 +59,8 @@ typedef struct tkn_member {
     _Atomic(off_t) whole_bytes; /* of its file */
     pid_t pid;
     char path[PATH_MAX];
-    char problem[256]; /* why the path is not as asked */
+    char earlier[PATH_MAX]; /* the name that was asked for, while an earlier recording has it */
+    char problem[256];      /* why the path is not as asked */
 } tkn_member;
 
 /* How a rank's number gets into its file's name. Pids alone would clash between machines. */
@@ -99,8 +99,8 @@ bool tkn_member_is_alive(const tkn_member *member);
 /* Turns capture on or off, and waits for the living members. False when one did not answer. */
 bool tkn_run_request(tkn_run *run, bool on);
 
-/* Whether the file is absent, empty or a recording. */
-bool tkn_run_may_replace(const char *path);
+/* run.tkn becomes run.PID.tkn, or a longer name if that is taken. */
+void tkn_run_name_beside(char path[PATH_MAX], pid_t pid);
 
 /* Takes a place for this process, and a file name that no other member has. NULL when full. */
 tkn_member *tkn_run_join(tkn_run *run, pid_t pid);

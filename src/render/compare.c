@@ -206,7 +206,7 @@ static void add_tables(const json_t *document, size_t most, tkn_text *out)
     json_decref(folded);
 }
 
-/* It leaves out a failed command's output, in which a CI server would not mask secrets. */
+/* It leaves out a failed command's output, which is not for all who can read a pull request. */
 static void add_comment(const json_t *document, size_t most_rows, tkn_text *out)
 {
     tkn_text title = {0};

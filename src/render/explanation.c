@@ -47,7 +47,7 @@ static tkn_status read_opts(const tkn_explanation_opts *opts, asking *self, char
         TKN_TRY(TKN_VEC_PUSH(&self->opts.what_ifs, *question));
     }
     self->html = chosen.html;
-    return self->html ? tkn_file_check_writable(self->html) : TKN_OK;
+    return self->html ? tkn_file_check_output(self->html, TKN_FILE_REPORT) : TKN_OK;
 }
 
 static tkn_status answer(asking *self, char **explanation)
@@ -55,10 +55,6 @@ static tkn_status answer(asking *self, char **explanation)
     if (!self->document)
         TKN_TRY(tkn_trace_explain(self->trace, &self->opts, &self->document));
     if (self->html) {
-        TKN_EACH (process, &self->trace->processes)
-            if (tkn_file_same(self->html, tkn_trace_name(self->trace, process->file)))
-                return TKN_FAIL(TKN_ERROR_INPUT, "the page would overwrite the trace %s",
-                                self->html);
         TKN_TRY(tkn_trace_summarize(self->trace, (tkn_summary_opts){0}, &self->summary));
         TKN_TRY(tkn_save_html(self->trace, self->summary, self->document, self->html));
     }

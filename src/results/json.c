@@ -61,6 +61,7 @@ tkn_status tkn_results_from_json(const json_t *document, tkn_results *results)
     if (schema != TKN_SCHEMA || !json_is_array(list))
         return TKN_FAIL(TKN_ERROR_INPUT, "not truekern results, which have \"schema\": 1 and an "
                                          "array of \"results\"");
+    tkn_json_mask((json_t *)document);
     for (size_t i = 0; i < json_array_size(list); i++) {
         const tkn_status status = add_result(json_array_get(list, i), results);
         if (status != TKN_OK)

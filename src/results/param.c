@@ -24,7 +24,7 @@ tkn_status tkn_param_file_open(tkn_param_file *file, const char *prefix, json_t 
     tkn_text_addf(&file->stem, "%s_%d_%lld", prefix, getpid(), (long long)time(NULL));
     tkn_text_addf(&file->path, "%s.json", tkn_text_get(&file->stem));
     TKN_TRY(tkn_text_status(&file->path));
-    return tkn_file_check_writable(file->path.data);
+    return tkn_file_check_output(file->path.data, TKN_FILE_FOREIGN);
 }
 
 static tkn_status cannot_write(const tkn_param_file *file)
@@ -35,7 +35,10 @@ static tkn_status cannot_write(const tkn_param_file *file)
 tkn_status tkn_param_file_add_line(tkn_param_file *file, json_t *line)
 {
     tkn_text text = {0};
-    tkn_json_add_line(&text, line);
+    json_t *masked = json_deep_copy(line);
+    json_decref(line);
+    tkn_json_mask(masked);
+    tkn_json_add_line(&text, masked);
     tkn_status status = tkn_text_status(&text);
     const off_t whole = lseek(file->descriptor, 0, SEEK_END);
     if (status == TKN_OK && !tkn_file_write_all(file->descriptor, text.data, text.length)) {

@@ -3,6 +3,7 @@
 
 #include "base/intern.h"
 #include "base/json.h"
+#include "base/secrets.h"
 
 /* One case. Strings are NULL and numbers NaN where the file says nothing. */
 typedef struct tkn_reading {
@@ -22,6 +23,7 @@ typedef struct tkn_reading {
 typedef struct tkn_readings {
     TKN_VEC(tkn_reading) list;
     tkn_interner strings;
+    tkn_secrets secrets; /* which no key or title holds */
     const char *format;
     json_t *environment; /* flat, with a string for each thing that is known */
     bool cut;            /* the tool did not get to the end of its file */

@@ -34,11 +34,21 @@ const tkn_result *tkn_results_get(const tkn_results *results, size_t index)
     return index < tkn_results_count(results) ? results->list.items[index] : NULL;
 }
 
+static void mask(const tkn_result *result)
+{
+    json_t *texts =
+        json_pack("[O?O?O?O?]", result->name, result->params, result->error, result->warnings);
+    tkn_json_mask(texts);
+    json_decref(texts);
+}
+
 tkn_status tkn_results_add(tkn_results *results, tkn_result *result)
 {
     const tkn_status status = result ? TKN_VEC_PUSH(&results->list, result) : TKN_NO_MEMORY();
     if (status != TKN_OK)
         tkn_result_free(result);
+    else if (result->name)
+        mask(result);
     return status;
 }
 

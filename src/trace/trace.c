@@ -48,7 +48,11 @@ tkn_status tkn_trace_intern(tkn_trace *trace, const char *bytes, size_t length, 
     if (!valid)
         return TKN_NO_MEMORY();
     tkn_string_make_utf8(valid);
-    const tkn_status status = tkn_intern_string(&trace->names, valid, name);
+    tkn_text masked = {0};
+    const bool secret = tkn_secrets_mask_name(&trace->secrets, NULL, valid, &masked);
+    const tkn_status status =
+        tkn_intern_string(&trace->names, secret ? tkn_text_get(&masked) : valid, name);
+    tkn_text_free(&masked);
     free(valid);
     return status;
 }
@@ -193,6 +197,7 @@ void tkn_trace_clear(tkn_trace *trace)
 void tkn_trace_free(tkn_trace *trace)
 {
     tkn_interner_free(&trace->names);
+    tkn_secrets_free(&trace->secrets);
     tkn_interner_free(&trace->shapes);
     tkn_interner_free(&trace->stacks);
     tkn_interner_free(&trace->thread_places);

@@ -9,6 +9,7 @@
 #include <stdbool.h>
 
 #include "base/intern.h"
+#include "base/secrets.h"
 #include "trace/event.h"
 
 /* Room for times since 1970, such that the sum or difference of two cannot overflow. */
@@ -120,6 +121,7 @@ TKN_TABLES(TKN_DECLARE_TABLE)
 /* All zeros is an empty trace. */
 typedef struct tkn_trace {
     tkn_interner names, shapes, stacks, thread_places;
+    tkn_secrets secrets; /* which no name holds */
     TKN_VEC(tkn_process) processes;
     TKN_VEC(tkn_thread) threads;    /* those of which more than the id is known */
     TKN_VEC(tkn_traced_card) cards; /* likewise */

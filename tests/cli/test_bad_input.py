@@ -77,9 +77,10 @@ def test_a_missing_library_is_status_3(cpu, fake):
 
 
 def test_a_refused_command_leaves_an_old_file_alone(cpu, tmp_path):
-    (tmp_path / "out.json").write_text("old")
+    cpu.run(f"env --json {tmp_path}/out.json")
+    old = (tmp_path / "out.json").read_text()
     cpu.refusal(f"bench spin us=1 --json {tmp_path}/out.json", 3)
-    assert (tmp_path / "out.json").read_text() == "old"
+    assert (tmp_path / "out.json").read_text() == old
 
 
 def test_a_full_disk_is_an_error_and_the_table_still_prints(fake):

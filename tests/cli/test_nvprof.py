@@ -251,7 +251,7 @@ def test_where_the_log_goes(cpu, trace, tmp_path):
     said = cpu.run(f"nvprof -i {trace} --log-file %2").stderr
     assert cpu.run(f"nvprof -i {trace} --log-file %1").stdout == said
     assert cpu.run(f"nvprof -i {trace} --quiet").stderr == ""
-    (log := tmp_path / "log").write_text("older\n" * 1000)
+    (log := tmp_path / "log").write_text("======== Warning: older\n" * 1000)
     assert cpu.run(f"nvprof -i {trace} --log-file {log}").stderr == ""
     assert log.read_text() == said
     cpu.refusal(f"nvprof -i {tmp_path}/absent --log-file {log}")

@@ -4,7 +4,6 @@ import os
 import pty
 import re
 import resource
-import shlex
 import shutil
 import stat
 import subprocess
@@ -15,53 +14,21 @@ from outputs import (
     FILE_NAME,
     FILES,
     KERNEL,
-    NAME,
     OUTPUTS,
     PLAIN,
     PTX,
     STEERING,
     TEXTS,
     strings_of,
-    write_inputs,
+    Folder,
 )
 from pages import is_unharmed
-from programs import BUILD, FAKE_GPU, PROGRAM
+from programs import BUILD, PROGRAM
 
-OLD = b"an earlier result\n"
+OLD = b"======== Warning: an earlier log\n"
 # Under the sanitizers the other tests go through the same code, in a fraction of the time.
 plain_build_only = pytest.mark.skipif("sanitize" in BUILD.name, reason="it is slow there")
 EXACT = ("json", "gbench", "perfetto", "sqlite")
-
-
-class Folder:
-    """Runs a command among hostile inputs, with its streams wherever a test wants them."""
-
-    def __init__(self, path):
-        self.path, self.out = path, path / "results" / "out"
-        self.out.parent.mkdir()
-        write_inputs(path)
-
-    def run(self, line, status, before=(), **streams):
-        variables = os.environ | FAKE_GPU | {"CUDA_MODULE_LOADING": NAME}
-        if line.startswith(("profile", "nsys", "nvprof")):
-            del variables["LD_PRELOAD"]
-        done = subprocess.run(
-            [*before, BUILD / "truekern", *shlex.split(line)],
-            **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams,
-            env=variables,
-            cwd=self.path,
-            timeout=120,
-            check=False,
-        )
-        assert done.returncode == status, done.stderr
-        return done
-
-    def is_tidy(self):
-        return list(self.out.parent.iterdir()) == [self.out]
-
-    def parsed(self, output, data):
-        (self.path / "copy").write_bytes(data)
-        return strings_of(output.form, self.path / "copy")
 
 
 @pytest.fixture
@@ -201,14 +168,16 @@ def test_a_real_disk_that_is_full_and_a_file_that_is_mounted(folder):
     if not shutil.which("unshare") or subprocess.call([*private, "mount -t tmpfs t /mnt"]):
         pytest.skip("this test needs a mount namespace")
     script = (
-        "mount -t tmpfs -o size=8k t results && echo old >results/out && {} &&"
+        "mount -t tmpfs -o size=8k t results && echo '======== Error: ' >results/out && {} &&"
         '{{ "$0" "$@" >/dev/null; echo $?; ls -A results; head -c 9 results/out; }}'
     )
     for mount in ("true", "mount --bind results/out results/out"):
         before = [*private, script.format(mount)]
         for form in ("html", "sqlite"):
             done = folder.run(f"report before.json --{form} results/out", 0, before)
-            assert done.stdout == b"2\nout\nold\n" and re.search(b"No space|is full", done.stderr)
+            assert done.stdout == b"2\nout\n======== " and re.search(
+                b"No space|is full", done.stderr
+            )
     folder.out.write_bytes(OLD * 9999)
     before = [*private, 'mount --bind results/out results/out && exec "$0" "$@"']
     folder.run("report before.json --json results/out", 0, before)

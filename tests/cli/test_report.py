@@ -260,7 +260,7 @@ def test_no_output_replaces_a_trace(cpu, trace, tmp_path, option):
     other.write_bytes(gzip.compress(before))
     (tmp_path / "link").symlink_to(trace)
     for output, source in [(tmp_path / "link", trace), (trace, tmp_path), (other, trace)]:
-        assert "would overwrite the trace" in cpu.refusal(f"report {option} {output} {source}")
+        assert "would overwrite" in cpu.refusal(f"report {option} {output} {source}")
     assert trace.read_bytes() == gzip.decompress(other.read_bytes()) == before
 
 

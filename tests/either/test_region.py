@@ -100,6 +100,12 @@ class TestFromPython:
         assert [memsets(document) for document in documents] == [3, 0, 2, 5]
         assert [warned(d, "no kernel") for d in documents] == [False, True, False, False]
 
+    def test_an_empty_or_failed_region_spares_an_earlier_recording(self, profiler):
+        documents = alone(profiler, "after_a_good_region")
+        assert [warned(d, "still holds an earlier run") for d in documents] == [True, True]
+        kept = [memsets(profiler.report(path.name)) for path in profiler.folder.glob("run.*.tkn")]
+        assert memsets(profiler.report()) == 2 and sorted(kept) == [0, 1]
+
     def test_within_a_profiled_program(self, profiler):
         summary, printed = profiler.command(f"{PYTHON} {shlex.quote(str(SCRIPT))} many_regions")
         assert [memsets(document) for document in result_in(printed)] == [3, 0, 2, 5]

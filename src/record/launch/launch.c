@@ -13,6 +13,7 @@
 #include "base/launcher.h"
 #include "base/pattern.h"
 #include "process/scratch.h"
+#include "record/launch/earlier.h"
 #include "record/launch/gather.h"
 #include "record/recorder.h"
 
@@ -41,25 +42,24 @@ TKN_PRINTF(2, 3) static void notify(const launcher *self, const char *format, ..
         self->launch->on_notice(self->launch->user, sentence);
 }
 
-static tkn_status check_file(const tkn_run_settings *settings, const char *path)
+static tkn_status check_file(const tkn_words *command, const char *path)
 {
     struct stat about;
     if (stat(path, &about) == 0 && !S_ISREG(about.st_mode))
         return TKN_FAIL(TKN_ERROR_INPUT, "cannot record to %s, which is not a regular file", path);
-    /* `-o train.py` is a slip that must not cost the script. */
-    if (settings->replaces != TKN_REPLACES_ANYTHING && !tkn_run_may_replace(path))
-        return TKN_FAIL(TKN_ERROR_INPUT, "-o would replace %s, which is not a recording of ours",
-                        path);
-    return tkn_file_check_writable(path);
+    if (tkn_file_check_outside(path, command) != TKN_OK ||
+        tkn_file_check_replaceable(path, TKN_FILE_RECORDING) != TKN_OK)
+        return TKN_FAIL(TKN_ERROR_INPUT, "-o: %s", tkn_error_message());
+    return tkn_file_check_output(path, TKN_FILE_RECORDING);
 }
 
 /* Some variables are set only for the ranks, so a pattern that we cannot expand may be fine. */
-static tkn_status check_output(const tkn_run_settings *settings, const char *pattern)
+static tkn_status check_output(const tkn_words *command, const char *pattern)
 {
     TKN_TRY(tkn_pattern_check(pattern));
     tkn_text path = {0};
     const bool known = tkn_pattern_expand(pattern, getpid(), &path) == TKN_OK;
-    const tkn_status status = known ? check_file(settings, tkn_text_get(&path)) : TKN_OK;
+    const tkn_status status = known ? check_file(command, tkn_text_get(&path)) : TKN_OK;
     tkn_text_free(&path);
     return status;
 }
@@ -100,7 +100,7 @@ static tkn_status add_output(launcher *self, tkn_text *pattern)
     self->run->rank_naming = slashed || folder ? TKN_RANK_ALONE
                              : told_apart      ? TKN_RANK_UNSAID
                                                : TKN_RANK_ADDED;
-    return check_output(&self->launch->settings, tkn_text_get(pattern));
+    return check_output(self->launch->command, tkn_text_get(pattern));
 }
 
 static tkn_status choose_output(launcher *self)
@@ -149,6 +149,9 @@ static void announce(launcher *self)
         const tkn_member *member = &self->run->members[self->announced];
         if (member->state == TKN_MEMBER_JOINING)
             return;
+        if (*member->earlier && (self->run->settings.paused || self->run->settings.duration_ns))
+            notify(self, "%s is an earlier run's until the program ends; this one is in %s",
+                   member->earlier, member->path);
         if (self->launch->on_process)
             self->launch->on_process(self->launch->user, member->pid);
     }
@@ -226,7 +229,8 @@ static bool is_older(const launcher *self, const char *path)
 {
     struct stat about;
     for (size_t i = 0; i < tkn_run_member_count(self->run); i++)
-        if (tkn_file_same(path, self->run->members[i].path))
+        if (tkn_file_same(path, self->run->members[i].path) ||
+            tkn_file_same(path, self->run->members[i].earlier))
             return false;
     /* Under mpirun or srun, other launchers write beside us. */
     return stat(path, &about) == 0 && about.st_mtime <= self->start_time;
@@ -267,6 +271,8 @@ static tkn_status run_program(launcher *self, tkn_trace *trace)
     /* Past a limit on the size of files, a write is to fail and not to end us. */
     signal(SIGXFSZ, SIG_IGN);
     TKN_TRY(tkn_run_gather(self->run, &self->program, trace));
+    const bool told_to_end = self->killed && self->launch->kill_signal;
+    TKN_TRY(tkn_run_replace_earlier(self->run, self->program.exit_status && !told_to_end, trace));
     /* A rank cannot know which files its slower fellows are about to replace. */
     if (!*self->scratch && !(self->launch->settings.replaces == TKN_REPLACES_RECORDINGS &&
                              tkn_launcher_read().count > 1))

@@ -71,6 +71,16 @@ static json_int_t tally(json_t *counts, const char *key, int more)
     return count;
 }
 
+static void mask(tkn_readings *readings, tkn_text *name)
+{
+    tkn_text masked = {0};
+    if (name->failed ||
+        !tkn_secrets_mask_name(&readings->secrets, NULL, tkn_text_get(name), &masked))
+        return;
+    tkn_text_free(name);
+    *name = masked;
+}
+
 static tkn_status keep_names(tkn_readings *readings, tkn_reading *reading, tkn_text *key,
                              tkn_text *title)
 {
@@ -91,6 +101,8 @@ static tkn_status name_plainly(tkn_readings *readings, tkn_reading *reading, jso
     tkn_text key = {0}, title = {0};
     add_stem(reading, &key);
     tkn_case_describe(&title, reading->name, reading->params);
+    mask(readings, &key);
+    mask(readings, &title);
     tally(counts, tkn_text_get(&key), 1);
     tally(counts, tkn_text_get(&title), 1);
     return keep_names(readings, reading, &key, &title);
@@ -139,6 +151,7 @@ void tkn_readings_free(tkn_readings *readings)
     }
     TKN_VEC_FREE(&readings->list);
     tkn_interner_free(&readings->strings);
+    tkn_secrets_free(&readings->secrets);
     json_decref(readings->environment);
     *readings = (tkn_readings){0};
 }

@@ -1,5 +1,6 @@
 """`regions.py NAME` records regions of itself, and prints what it finds as JSON."""
 
+import contextlib
 import ctypes
 import gc
 import json
@@ -195,6 +196,16 @@ def beside_a_benchmark():
     within = refusal(lambda: bench(driver, lambda: record(driver, 1)))
     timers.append(bench(driver, driver.fill))
     return [timers, memsets(round_it), within, memsets(record(driver, 2))]
+
+
+def after_a_good_region():
+    driver = Driver()
+    record(driver, 2, output="run.tkn")
+    empty = record(driver, 0, output="run.tkn")
+    with contextlib.suppress(KeyError), truekern.profile(output="run.tkn") as failed:
+        driver.fill()
+        raise KeyError
+    return [empty.to_dict(), failed.to_dict()]
 
 
 print("RESULT", json.dumps(globals()[sys.argv[1]]()))

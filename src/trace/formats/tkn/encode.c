@@ -56,6 +56,18 @@ static bool look_up(tkn_encoder *encoder, tkn_interner *table, const void *bytes
     return true;
 }
 
+static void define_string(tkn_encoder *encoder, const char *string, size_t length)
+{
+    tkn_text masked = {0};
+    if (tkn_secrets_mask_name(&encoder->secrets, NULL, string, &masked)) {
+        string = tkn_text_get(&masked);
+        length = strnlen(string, TKN_LONGEST_STRING);
+    }
+    TKN_ENCODE(encoder, STRING, length);
+    tkn_text_add_bytes(&encoder->out, string, length);
+    tkn_text_free(&masked);
+}
+
 uint64_t tkn_encode_string(tkn_encoder *encoder, const char *string)
 {
     const size_t length = string ? strnlen(string, TKN_LONGEST_STRING) : 0;
@@ -63,8 +75,7 @@ uint64_t tkn_encode_string(tkn_encoder *encoder, const char *string)
     if (length == 0)
         return 0;
     if (look_up(encoder, &encoder->strings, string, length, &id)) {
-        TKN_ENCODE(encoder, STRING, length);
-        tkn_text_add_bytes(&encoder->out, string, length);
+        define_string(encoder, tkn_interner_get(&encoder->strings, id), length);
     }
     return id + 1;
 }
@@ -97,7 +108,11 @@ void tkn_encode_process(tkn_encoder *encoder, pid_t pid, int64_t start_ns, const
     char host[256] = "";
     gethostname(host, sizeof host - 1);
     const int64_t offset_ns = tkn_clock_read_ns(CLOCK_REALTIME) - tkn_clock_now_ns();
-    const uint64_t line = tkn_encode_string(encoder, command);
+    tkn_text masked = {0};
+    tkn_secrets_learn(&encoder->secrets, command ? command : "");
+    tkn_secrets_mask(&encoder->secrets, command ? command : "", &masked);
+    const uint64_t line = tkn_encode_string(encoder, masked.data);
+    tkn_text_free(&masked);
     TKN_ENCODE(encoder, PROCESS, (uint64_t)pid, (uint64_t)launcher.rank + 1,
                offset_ns > 0 ? (uint64_t)offset_ns : 0, (uint64_t)start_ns, line,
                tkn_encode_string(encoder, host));
@@ -247,5 +262,6 @@ void tkn_encoder_free(tkn_encoder *encoder)
 {
     free_definitions(encoder);
     tkn_text_free(&encoder->out);
+    tkn_secrets_free(&encoder->secrets);
     *encoder = (tkn_encoder){0};
 }

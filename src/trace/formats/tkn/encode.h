@@ -5,6 +5,7 @@
 #include <sys/types.h>
 
 #include "base/intern.h"
+#include "base/secrets.h"
 #include "base/text.h"
 #include "trace/event.h"
 #include "trace/formats/tkn/format.h"
@@ -14,6 +15,7 @@ typedef struct tkn_encoder {
     tkn_text out;
     size_t chunk_at; /* where the open chunk's records start; 0 when none is open */
     tkn_interner strings, work_forms, span_forms, frames, stacks;
+    tkn_secrets secrets; /* which no string carries into the file */
     size_t defined_bytes;
     uint64_t opened;
     struct {

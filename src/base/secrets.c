@@ -1,0 +1,311 @@
+#include "base/secrets.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/secret_names.h"
+
+#define BLANKS " \t\r\n"
+#define INNER_QUOTE "'\\''" /* a single quote within single quotes */
+
+/* A short value is masked only as a whole word, and a shorter one only beside its name. */
+enum { SHORTEST_VALUE = 6, SHORTEST_WITHIN_A_WORD = 10, SHORTEST_KNOWN_TOKEN = 15 };
+
+typedef struct search {
+    const char *text;
+    TKN_VEC(tkn_piece) found;
+    bool failed;
+} search;
+
+static const char *note(search *self, tkn_piece secret)
+{
+    self->failed |= TKN_VEC_PUSH(&self->found, secret) != TKN_OK;
+    return secret.end;
+}
+
+static bool starts(const char *text, const char *start)
+{
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
+static bool is_in_name(char c)
+{
+    return tkn_is_alphanumeric(c) || c == '_' || c == '-' || c == '.';
+}
+
+/* The quote that stands here, as a shell or JSON within a string may write it, or "". */
+static const char *quote_at(const char *at)
+{
+    static const char *const quotes[] = {INNER_QUOTE, "\\\"", "\"", "'"};
+    for (size_t i = 0; i < TKN_COUNT(quotes); i++)
+        if (*at == *quotes[i] && starts(at, quotes[i]))
+            return quotes[i];
+    return "";
+}
+
+static tkn_piece up_to_quote(const char *start, const char *quote)
+{
+    const char *at = start;
+    while (*at) {
+        if (strcmp(quote, "'") == 0 && starts(at, INNER_QUOTE))
+            at += strlen(INNER_QUOTE);
+        else if (starts(at, quote))
+            break;
+        else
+            at += *quote == '"' && *at == '\\' && at[1] ? 2 : 1;
+    }
+    return (tkn_piece){start, at};
+}
+
+/* It is empty where a shell would put in a variable's value. */
+static tkn_piece value_at(const char *start, const char *ends)
+{
+    const char *quote = quote_at(start);
+    start += strlen(quote);
+    if (*start == '$' && *quote != '\'')
+        return (tkn_piece){start, start};
+    if (*quote)
+        return up_to_quote(start, quote);
+    const char *end = start;
+    while (*end && !strchr(ends, *end) && !*quote_at(end))
+        end += *end == '\\' && end[1] ? 2 : 1;
+    while (end > start && strchr(",)}]", end[-1]))
+        end--;
+    return (tkn_piece){start, end};
+}
+
+/* Whether the name opens a quoted argument, as in '--password=a b', and not a shell's script. */
+static bool opens_argument(const search *self, const char *name)
+{
+    const size_t before = (size_t)(name - self->text);
+    return before > 0 && name[-1] == '\'' && (before == 1 || name[-2] == ' ') &&
+           !(before >= 4 && name[-3] == 'c' && (name[-4] == '-' || name[-4] == 'l'));
+}
+
+/* The value of NAME=VALUE, NAME: VALUE, "NAME": "VALUE", --NAME VALUE or ['--NAME', 'VALUE']. */
+static tkn_piece value_of(const search *self, tkn_piece name)
+{
+    const char *quote = quote_at(name.end), *at = name.end + strlen(quote);
+    const bool flag = *name.start == '-';
+    at += flag && *quote && *at == ',';
+    const char *sign = at + strspn(at, " \t");
+    if ((*sign != '=' && *sign != ':') || sign[1] == *sign) {
+        sign += starts(sign, "\\\n") ? 2 + strspn(sign + 2, " \t") : 0;
+        const bool given = flag && sign > name.end && !starts(sign + strlen(quote_at(sign)), "--");
+        return given ? value_at(sign, BLANKS ";&|") : (tkn_piece){at, at};
+    }
+    if (*name.end == '=' && opens_argument(self, name.start))
+        return up_to_quote(sign + 1, "'");
+    at = sign + 1 + (*name.end == '=' ? 0 : strspn(sign + 1, " \t"));
+    const bool header = *sign == ':' && tkn_piece_is_among(name, "authorization cookie "
+                                                                 "proxy-authorization set-cookie");
+    return value_at(at, header ? "\r\n" : BLANKS ";&|");
+}
+
+/* `host` follows the :// of an address. A user with no password may be a token. */
+static const char *search_address(search *self, const char *host)
+{
+    const char *end = memrchr(host, '@', strcspn(host, BLANKS "/\""));
+    const char *colon = end ? memchr(host, ':', (size_t)(end - host)) : NULL;
+    if (!end)
+        return host;
+    const tkn_piece user = {host, colon ? colon : end};
+    if (tkn_is_secret(TKN_SECRET_IF_RANDOM, user) || tkn_known_token_end(host))
+        note(self, user);
+    if (colon && colon[1] != '$' && tkn_is_secret(TKN_SECRET_ALWAYS, (tkn_piece){colon + 1, end}))
+        note(self, (tkn_piece){colon + 1, end});
+    return end;
+}
+
+/* Each of these returns where the search goes on. */
+static const char *search_after_space(search *self, tkn_piece word)
+{
+    if (starts(word.start, "-----BEGIN") && memmem(word.end, strnlen(word.end, 32), "PRIVATE", 7)) {
+        const char *end = strstr(word.end, "-----END");
+        return note(self, (tkn_piece){word.start, end ? end : strchr(word.end, '\0')});
+    }
+    const bool user = *word.start == '-' && tkn_piece_is_among(word, "-u --user --proxy-user");
+    if (!user && !tkn_piece_is_among(word, "bearer login"))
+        return word.end;
+    tkn_piece value = value_at(word.end + 1, BLANKS ";&|");
+    const char *colon = memchr(value.start, ':', (size_t)(value.end - value.start));
+    value.start = !user ? value.start : colon ? colon + 1 : value.end;
+    const tkn_secrecy secrecy = user                 ? TKN_SECRET_IF_TEXT
+                                : *word.start == 'B' ? TKN_SECRET_IF_LONG
+                                                     : TKN_SECRET_IF_RANDOM;
+    return tkn_is_secret(secrecy, value) ? note(self, value) : word.end;
+}
+
+static const char *search_word(search *self, tkn_piece word)
+{
+    for (const char *at = word.start, *end; word.end - at >= SHORTEST_KNOWN_TOKEN; at++)
+        if ((at == word.start || !tkn_is_alphanumeric(at[-1])) && (end = tkn_known_token_end(at)))
+            return note(self, (tkn_piece){at, end});
+    const char next = *word.end;
+    if (next == ':' && word.end[1] == '/' && word.end[2] == '/')
+        return search_address(self, word.end + 3);
+    /* Most words of a kernel's or an operator's name end here. */
+    if (!(next == '=' || next == ' ' || next == '\t' || next == '"' || next == '\'' ||
+          next == '\\' || (next == ':' && word.end[1] != ':')))
+        return word.end;
+    if (next == ' ' && *word.start != '-' && word.end[1] != '=' && word.end[1] != ':')
+        return search_after_space(self, word);
+    const tkn_secrecy secrecy = tkn_secrecy_of(word);
+    if (secrecy == TKN_SECRET_NEVER)
+        return next == ' ' && *word.start == '-' ? search_after_space(self, word) : word.end;
+    const tkn_piece value = value_of(self, word);
+    if (!tkn_is_secret(secrecy, value))
+        return word.end;
+    /* The token of "Bearer TOKEN" may be repeated without its scheme. */
+    const char *space = memchr(value.start, ' ', (size_t)(value.end - value.start));
+    if (!space || !tkn_piece_is_among((tkn_piece){value.start, space}, "bearer basic token"))
+        return note(self, value);
+    const tkn_piece token = {space + 1, value.end};
+    return space[1] != '$' && tkn_is_secret(TKN_SECRET_ALWAYS, token) ? note(self, token)
+                                                                      : value.end;
+}
+
+static void search_text(search *self)
+{
+    for (const char *at = self->text; *at;) {
+        const char *end = at;
+        while (is_in_name(*end))
+            end++;
+        at = end > at ? search_word(self, (tkn_piece){at, end}) : at + 1;
+    }
+}
+
+/* A path says only where a secret is kept. */
+static void keep(tkn_secrets *secrets, tkn_piece value)
+{
+    const size_t length = (size_t)(value.end - value.start);
+    if (length < SHORTEST_VALUE || (*value.start == '/' && access(value.start, F_OK) == 0))
+        return;
+    tkn_text_add_bytes(&secrets->values, value.start, length);
+    tkn_text_add_bytes(&secrets->values, "", 1);
+}
+
+void tkn_secrets_learn(tkn_secrets *secrets, const char *command)
+{
+    search self = {command};
+    search_text(&self);
+    TKN_EACH (secret, &self.found)
+        keep(secrets, *secret);
+    secrets->values.failed |= self.failed;
+    TKN_VEC_FREE(&self.found);
+}
+
+static void learn_environment(tkn_secrets *secrets)
+{
+    for (char **variable = environ; variable && *variable; variable++) {
+        const char *sign = strchr(*variable, '=');
+        if (!sign)
+            continue;
+        const tkn_piece value = {sign + 1, strchr(sign, '\0')};
+        if (tkn_is_secret(tkn_secrecy_of((tkn_piece){*variable, sign}), value))
+            keep(secrets, value);
+        else if (strstr(sign, "://"))
+            tkn_secrets_learn(secrets, value.start);
+    }
+    secrets->has_environment = true;
+}
+
+void tkn_secrets_free(tkn_secrets *secrets)
+{
+    tkn_text_free(&secrets->values);
+    secrets->has_environment = false;
+}
+
+static void search_values(search *self, tkn_secrets *secrets)
+{
+    if (!secrets->has_environment)
+        learn_environment(secrets);
+    self->failed |= secrets->values.failed;
+    for (size_t place = 0, length; !self->failed && place < secrets->values.length;
+         place += length + 1) {
+        const char *value = secrets->values.data + place;
+        length = strlen(value);
+        for (const char *at = self->text; (at = strstr(at, value)); at += length)
+            if (length >= SHORTEST_WITHIN_A_WORD ||
+                !((at > self->text && tkn_is_alphanumeric(at[-1])) ||
+                  tkn_is_alphanumeric(at[length])))
+                note(self, (tkn_piece){at, at + length});
+    }
+}
+
+static int by_start(const void *a, const void *b)
+{
+    const char *x = ((const tkn_piece *)a)->start, *y = ((const tkn_piece *)b)->start;
+    return (x > y) - (x < y);
+}
+
+/* FNV-1a, folded to 16 bits, which are far too few to work a secret out from. */
+static unsigned hash_of(tkn_piece secret)
+{
+    uint32_t hash = 2166136261U;
+    for (const char *at = secret.start; at < secret.end; at++)
+        hash = (hash ^ (unsigned char)*at) * 16777619U;
+    return (hash >> 16 ^ hash) & 0xFFFF;
+}
+
+/* Ends the search. Secrets that overlap get one mask. */
+static void add_masked(search *self, bool hashed, tkn_text *out)
+{
+    const char *done = self->text;
+    if (self->found.count > 1)
+        qsort(self->found.items, self->found.count, sizeof(tkn_piece), by_start);
+    for (size_t i = 0; i < self->found.count && !self->failed;) {
+        tkn_piece secret = self->found.items[i];
+        for (i++; i < self->found.count && self->found.items[i].start < secret.end; i++)
+            if (self->found.items[i].end > secret.end)
+                secret.end = self->found.items[i].end;
+        tkn_text_add_bytes(out, done, (size_t)(secret.start - done));
+        tkn_text_addf(out, hashed ? TKN_MASK "%04x" : TKN_MASK, hash_of(secret));
+        done = secret.end;
+    }
+    tkn_text_add(out, self->failed ? TKN_MASK : done);
+    TKN_VEC_FREE(&self->found);
+}
+
+void tkn_secrets_mask(tkn_secrets *secrets, const char *text, tkn_text *out)
+{
+    search self = {text};
+    search_text(&self);
+    search_values(&self, secrets);
+    add_masked(&self, false, out);
+}
+
+void tkn_text_add_masked(tkn_text *out, const char *text)
+{
+    tkn_secrets secrets = {0};
+    tkn_secrets_learn(&secrets, text);
+    tkn_secrets_mask(&secrets, text, out);
+    tkn_secrets_free(&secrets);
+}
+
+void tkn_text_add_command(tkn_text *out, const tkn_words *command)
+{
+    tkn_text line = {0};
+    TKN_EACH (word, command) {
+        tkn_text_add(&line, line.length ? " " : "");
+        tkn_text_add_quoted(&line, *word);
+    }
+    tkn_text_add_masked(out, tkn_text_get(&line));
+    out->failed |= line.failed;
+    tkn_text_free(&line);
+}
+
+bool tkn_secrets_mask_name(tkn_secrets *secrets, const char *key, const char *name, tkn_text *out)
+{
+    search self = {name};
+    const tkn_piece whole = {name, strchr(name, '\0')};
+    if (key && tkn_is_secret(tkn_secrecy_of((tkn_piece){key, strchr(key, '\0')}), whole))
+        note(&self, whole);
+    search_text(&self);
+    search_values(&self, secrets);
+    if (self.found.count == 0 && !self.failed)
+        return false;
+    add_masked(&self, true, out);
+    return true;
+}

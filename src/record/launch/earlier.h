@@ -1,0 +1,12 @@
+/* A run that would replace an earlier recording writes beside it, until the run has succeeded. */
+#pragma once
+
+#include "record/run.h"
+#include "trace/trace.h"
+
+/* Whether the file is a recording that has GPU work. */
+bool tkn_recording_has_work(const char *path);
+
+/* Gives each member's file the name that was asked for, unless that would trade a good recording
+ * for a failed or empty one. The trace's files follow, and it warns of each that was kept. */
+tkn_status tkn_run_replace_earlier(tkn_run *run, bool failed, tkn_trace *trace);

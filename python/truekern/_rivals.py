@@ -16,7 +16,13 @@ _STARTS = {
     "jax.profiler": ("start_trace", "jax._src.profiler", "jax.profiler"),
     "Proton": ("start", "triton.profiler.profile", "triton.profiler"),
 }
+# The class of PyTorch's own CUPTI collector, under its present name and its earlier one.
+_CUSPY = {"torch.profiler._cuspy.core": "Cuspy", "torch.profiler._cupti.monitor": "CuptiMonitor"}
 _regions: list[object] = []
+
+
+def _cuspy_classes() -> list[Any]:
+    return [getattr(sys.modules.get(module), name, None) for module, name in _CUSPY.items()]
 
 
 def _jax_is_profiling() -> bool:
@@ -48,6 +54,9 @@ def active() -> str | None:
     enabled = getattr(sys.modules.get("torch.autograd.profiler"), "_is_profiler_enabled", False)
     if enabled and not are_kept_out():
         return "torch.profiler"
+    # Once it has made CUPTI's V2 calls, ours must not follow in this process.
+    if any(getattr(collector, "_instance", None) is not None for collector in _cuspy_classes()):
+        return "torch.profiler's Cuspy backend"
     if _jax_is_profiling():
         return "jax.profiler"
     return "Proton" if _proton_is_profiling() else None
@@ -76,18 +85,27 @@ def _guard(rival: str, start: Any) -> Any:
 @contextmanager
 def kept_out() -> Iterator[None]:
     """Refuses the profilers that are imported. They would take a region's records, or get none."""
-    guards = []
-    for rival, (name, *modules) in _STARTS.items():
-        for module in map(sys.modules.get, modules):
-            if start := getattr(module, name, None):
-                guards.append((module, name, start, _guard(rival, start)))
+    starts: list[tuple[str, Any, str]] = [
+        (rival, sys.modules.get(module), name)
+        for rival, (name, *modules) in _STARTS.items()
+        for module in modules
+    ]
+    # Cuspy subscribes before _prepare_profiler, and prepare_trace may be the first to import it.
+    profile = getattr(sys.modules.get("torch.profiler.profiler"), "_KinetoProfile", None)
+    starts.append(("torch.profiler", profile, "prepare_trace"))
+    starts += [("torch.profiler", owner, "_ensure_subscribed") for owner in _cuspy_classes()]
+    guards = [
+        (owner, name, start, _guard(rival, start))
+        for rival, owner, name in starts
+        if (start := getattr(owner, name, None))
+    ]
     _regions.append(guards)
     try:
-        for module, name, _, guard in guards:
-            setattr(module, name, guard)
+        for owner, name, _, guard in guards:
+            setattr(owner, name, guard)
         yield
     finally:
         _regions.pop()
-        for module, name, start, guard in guards:
-            if getattr(module, name) is guard:
-                setattr(module, name, start)
+        for owner, name, start, guard in guards:
+            if getattr(owner, name) is guard:
+                setattr(owner, name, start)

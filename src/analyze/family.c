@@ -10,6 +10,11 @@ const char *const tkn_family_names[TKN_FAMILIES] = {
     "reduction", "indexing",    "layout",    "copy",        "other",
 };
 
+#define COLLECTIVES                                                                      \
+    " allreduce|shotallreduce| all reduce| allgather| all gather|reducescatter| reduce " \
+    "scatter|alltoall|"                                                                  \
+    " all to all| all all |sendrecv| send recv"
+
 /* Rules look at a name as words in lower case, each between spaces: "nchwToNhwc4" is " nchw to nhwc
  * ". A rule fits when the name has one of its `signs` and, if it lists any, one of its `with`. Both
  * are lists between bars. The first rule that fits decides. */
@@ -17,15 +22,25 @@ static const struct rule {
     tkn_family family;
     const char *signs, *with;
 } rules[] = {
-    {TKN_FAMILY_COMMUNICATION,
-     " nccl| rccl| msccl|nvshmem|rocshmem|allreduce| all reduce|allgather| all gather|"
-     "reducescatter| reduce scatter|alltoall| all to all| all all |sendrecv| send recv|"
-     " cross device reduce| deep ep | quickreduce| multimem "},
-
     /* A compiler names a kernel after every operator that it touches, so its kind comes first. */
     {TKN_FAMILY_ELEMENTWISE, " triton poi | triton for fused "},
     {TKN_FAMILY_NORMALISATION, " triton red | triton per ", "norm |softmax"},
     {TKN_FAMILY_REDUCTION, " triton red | triton per | triton spl "},
+    {TKN_FAMILY_ATTENTION, " triton tem ", "attention"},
+    {TKN_FAMILY_CONVOLUTION, " triton tem ", "convol"},
+    {TKN_FAMILY_PRODUCT, " triton tem "},
+
+    /* These work on one GPU's own data, though their names speak of collectives. */
+    {TKN_FAMILY_LAYOUT, " get dispatch layout "},
+    {TKN_FAMILY_LAYOUT, COLLECTIVES, " copy in | copy out "},
+    {TKN_FAMILY_COMMUNICATION, " nccl| rccl| msccl|nvshmem|rocshmem| deep ep "},
+    /* A product with a collective fused into it keeps the tensor cores busy. */
+    {TKN_FAMILY_PRODUCT, COLLECTIVES, "gemm|matmul"},
+    {TKN_FAMILY_COMMUNICATION,
+     COLLECTIVES "| cross device reduce| quickreduce| multimem |userbuffers| symmetric memory |"
+                 " symm mem | hybrid ep | moe a a | moe comm | ep dispatch | ep combine | pplx "},
+    {TKN_FAMILY_COMMUNICATION, " intranode | internode ", " dispatch | combine | barrier "},
+
     {TKN_FAMILY_COPY, " rocclr copy| rocclr fill| memcpy | memset "},
     {TKN_FAMILY_INDEXING, " index elementwise | scatter gather | and cache "},
     {TKN_FAMILY_ELEMENTWISE, "elementwise|pointwise apply| multi tensor apply | rotary | rope "},
@@ -42,7 +57,7 @@ static const struct rule {
      " sp asm conv"},
     {TKN_FAMILY_PRODUCT,
      "gemm|gemv|matmul| mat mul | mul mat | nvjet | cijk | mm | bmm | addmm | dot |marlin|machete|"
-     "kreduce| split k | triton tem | fused moe kernel | fmoe |syrk |trsm |trmm |symm kernel |"
+     "kreduce| split k | fused moe kernel | fmoe |syrk |trsm |trmm |symm kernel |"
      " wv split| epilogue impl | matrix mul"},
     {TKN_FAMILY_NORMALISATION,
      "norm |softmax| soft max | bn | rowwise moments | gamma beta | compute internal gradients |"

@@ -5,7 +5,7 @@
  * needs spans to nest. */
 #pragma once
 
-#include "analyze/order.h"
+#include "base/order.h"
 #include "trace/trace.h"
 
 typedef struct tkn_links {

@@ -1,5 +1,6 @@
 #include "device/card.h"
 
+#include <limits.h>
 #include <math.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -25,10 +26,12 @@
     X(nvmlDeviceGetNvLinkState) X(nvmlDeviceGetComputeRunningProcesses_v2)                       \
     X(nvmlDeviceGetGraphicsRunningProcesses_v2)
 
-/* The first two are deprecated since CUDA 13.0, and the last takes over from CUDA 12.2. */
+/* The first two are deprecated since CUDA 13.0, and the third takes over from CUDA 12.2. */
 #define OPTIONAL_FUNCTIONS(X)                                                                    \
     X(nvmlDeviceGetTemperature) X(nvmlDeviceGetCurrentClocksThrottleReasons)                     \
-    X(nvmlDeviceGetCurrentClocksEventReasons)
+    X(nvmlDeviceGetCurrentClocksEventReasons) X(nvmlDeviceGetMPSComputeRunningProcesses_v2)      \
+    X(nvmlSystemGetProcessName) X(nvmlDeviceGetMigMode)                                          \
+    X(nvmlDeviceGetDeviceHandleFromMigDeviceHandle)
 /* clang-format on */
 
 static struct {
@@ -65,10 +68,30 @@ tkn_card tkn_card_find(const char *uuid, const char *bus_id)
     nvmlDevice_t card;
     if (tkn_nvml_load() != TKN_OK)
         return NULL;
+    /* CUDA gives a UUID as bytes, and NVML knows a MIG instance's under another prefix. */
+    char instance[NVML_DEVICE_UUID_V2_BUFFER_SIZE];
+    snprintf(instance, sizeof instance, "MIG%s", strchrnul(uuid, '-'));
     return nvml.nvmlDeviceGetHandleByUUID(uuid, &card) == NVML_SUCCESS ||
+                   nvml.nvmlDeviceGetHandleByUUID(instance, &card) == NVML_SUCCESS ||
                    nvml.nvmlDeviceGetHandleByPciBusId_v2(bus_id, &card) == NVML_SUCCESS
                ? card
                : NULL;
+}
+
+/* A MIG instance has processes of its own, but its clocks, power and heat are its card's. */
+static tkn_card whole_card(tkn_card card)
+{
+    nvmlDevice_t whole;
+    __auto_type query = nvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle;
+    return card && query && query(card, &whole) == NVML_SUCCESS ? whole : card;
+}
+
+static bool is_split_by_mig(tkn_card card)
+{
+    unsigned mode, pending;
+    return card == whole_card(card) && nvml.nvmlDeviceGetMigMode &&
+           nvml.nvmlDeviceGetMigMode(card, &mode, &pending) == NVML_SUCCESS &&
+           mode == NVML_DEVICE_MIG_ENABLE;
 }
 
 static double read_number(nvmlReturn_t (*query)(nvmlDevice_t, unsigned *), tkn_card card)
@@ -97,7 +120,7 @@ static bool add_processes(nvmlReturn_t (*query)(nvmlDevice_t, unsigned *, nvmlPr
 {
     nvmlProcessInfo_v2_t found[MOST_PROCESSES];
     unsigned count = MOST_PROCESSES;
-    if (query(card, &count, found) != NVML_SUCCESS)
+    if (!query || query(card, &count, found) != NVML_SUCCESS)
         return false;
     for (unsigned i = 0; i < count; i++) {
         const bool sized = found[i].usedGpuMemory != (unsigned long long)NVML_VALUE_NOT_AVAILABLE;
@@ -110,6 +133,35 @@ static bool add_processes(nvmlReturn_t (*query)(nvmlDevice_t, unsigned *, nvmlPr
     return true;
 }
 
+/* The MPS server only runs its clients' work. In a container its name cannot be read, but with
+ * clients it must be there, and it is taken to be the nameless process with the least memory. */
+static void remove_mps_server(json_t *processes, const json_t *clients)
+{
+    size_t likeliest = SIZE_MAX;
+    double least_bytes = INFINITY;
+    for (size_t i = 0; i < json_array_size(processes); i++) {
+        const json_t *process = json_array_get(processes, i);
+        const unsigned pid = (unsigned)tkn_json_get_number(process, "pid");
+        const double bytes = fmax(tkn_json_get_number(process, "memory_bytes"), 0);
+        char name[PATH_MAX] = "";
+        if (pid == (unsigned)getpid())
+            continue;
+        const bool named = nvml.nvmlSystemGetProcessName &&
+                           nvml.nvmlSystemGetProcessName(pid, name, sizeof name) == NVML_SUCCESS;
+        if (named && strstr(name, "nvidia-cuda-mps-server")) {
+            likeliest = i;
+            break;
+        }
+        if (!(named && *name) && json_array_size(clients) > 0 && !lists_pid(clients, pid) &&
+            bytes < least_bytes) {
+            likeliest = i;
+            least_bytes = bytes;
+        }
+    }
+    if (likeliest != SIZE_MAX)
+        json_array_remove(processes, likeliest);
+}
+
 /* NULL when unknown. A process with a context here is always listed, but in a container under the
  * host's id for it: then one entry is ours, though we cannot tell which. */
 static json_t *list_other_processes(tkn_card card, bool *found_self)
@@ -119,6 +171,15 @@ static json_t *list_other_processes(tkn_card card, bool *found_self)
         json_decref(processes);
         return NULL;
     }
+    json_t *clients = json_array();
+    add_processes(nvml.nvmlDeviceGetMPSComputeRunningProcesses_v2, card, clients);
+    remove_mps_server(processes, clients);
+    for (size_t i = 0; i < json_array_size(clients); i++) {
+        json_t *client = json_array_get(clients, i);
+        if (!lists_pid(processes, (unsigned)tkn_json_get_number(client, "pid")))
+            json_array_append(processes, client);
+    }
+    json_decref(clients);
     add_processes(nvml.nvmlDeviceGetGraphicsRunningProcesses_v2, card, processes);
     *found_self = lists_pid(processes, (unsigned)getpid());
     for (size_t i = json_array_size(processes); i-- > 0;)
@@ -129,6 +190,9 @@ static json_t *list_other_processes(tkn_card card, bool *found_self)
 
 static double count_other_processes(tkn_card card)
 {
+    /* The card's list has the processes of every instance, and ours was not found. */
+    if (is_split_by_mig(card))
+        return NAN;
     bool found_self = false;
     json_t *others = list_other_processes(card, &found_self);
     const double count = (double)json_array_size(others) - !found_self;
@@ -141,7 +205,7 @@ static void read_throttle(tkn_card card, tkn_card_state *state)
     unsigned long long reasons = 0;
     __auto_type query = nvml.nvmlDeviceGetCurrentClocksThrottleReasons;
     query = query ? query : nvml.nvmlDeviceGetCurrentClocksEventReasons;
-    state->throttle_known = card && query && query(card, &reasons) == NVML_SUCCESS;
+    state->throttle_known = card && query && query(whole_card(card), &reasons) == NVML_SUCCESS;
     state->throttle = reasons;
 }
 
@@ -150,10 +214,11 @@ tkn_card_state tkn_card_read(tkn_card card)
     tkn_card_state state = {NAN, NAN, NAN, NAN, NAN, false, 0};
     if (!card)
         return state;
+    state.other_processes = count_other_processes(card);
+    card = whole_card(card);
     state.sm_clock_mhz = read_clock(nvml.nvmlDeviceGetClockInfo, card, NVML_CLOCK_SM);
     state.memory_clock_mhz = read_clock(nvml.nvmlDeviceGetClockInfo, card, NVML_CLOCK_MEM);
     state.power_w = read_number(nvml.nvmlDeviceGetPowerUsage, card) / 1000;
-    state.other_processes = count_other_processes(card);
     unsigned degrees;
     if (nvml.nvmlDeviceGetTemperature &&
         nvml.nvmlDeviceGetTemperature(card, NVML_TEMPERATURE_GPU, &degrees) == NVML_SUCCESS)

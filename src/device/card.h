@@ -15,7 +15,7 @@ typedef struct tkn_card_state {
 
 tkn_status tkn_nvml_load(void);
 
-/* NULL without NVML. A MIG slice has a UUID of its own, and is found by its card's bus id. */
+/* NULL without NVML. Under MIG it is the instance, or failing that its card. */
 tkn_card tkn_card_find(const char *uuid, const char *bus_id);
 
 /* For a card on which this process has a context. `card` may be NULL. */

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "device/library.h"
+#include "trace/dependent.h"
 
 typedef TKN_VEC(tkn_record) record_list;
 
@@ -147,7 +148,7 @@ tkn_status tkn_capture_take(tkn_capture *capture, tkn_trace **trace)
     tkn_trace_clear(*trace);
     TKN_EACH (record, &capture->taken)
         TKN_TRY(add_record(*trace, record));
-    return TKN_OK;
+    return tkn_trace_trim_dependent_launches(*trace, 0);
 }
 
 tkn_status tkn_capture_note(tkn_capture *capture, unsigned kinds)

@@ -26,23 +26,29 @@ static const struct {
     tkn_api_class class;
     const char *beginnings;
 } classes[] = {
-    {TKN_API_LAUNCH, "Launch GraphLaunch ExtLaunch ModuleLaunch ExtModuleLaunch HccModuleLaunch "},
-    {TKN_API_COPY, "Memcpy MemPrefetch DrvMemcpy "},
+    {TKN_API_LAUNCH, "Launch GraphLaunch ExtLaunch ModuleLaunch ExtModuleLaunch HccModuleLaunch "
+                     "DrvLaunch "},
+    {TKN_API_COPY, "Memcpy MemPrefetch MemDiscardAndPrefetch MemBatchDecompress DrvMemcpy "},
     {TKN_API_MEMSET, "Memset "},
     {TKN_API_SYNC, "DeviceSynchronize ThreadSynchronize CtxSynchronize StreamSynchronize "
-                   "EventSynchronize "},
-    {TKN_API_EVENT, "EventRecord StreamWait StreamWriteValue CtxRecordEvent CtxWaitEvent "},
+                   "EventSynchronize ExecutionCtxSynchronize "},
+    {TKN_API_EVENT, "EventRecord StreamWait StreamWriteValue CtxRecordEvent CtxWaitEvent "
+                    "GreenCtxRecordEvent GreenCtxWaitEvent ExecutionCtxRecordEvent "
+                    "ExecutionCtxWaitEvent StreamBatchMemOp WaitExternalSemaphores "
+                    "SignalExternalSemaphores "},
     {TKN_API_ALLOC, "Malloc Free HostAlloc HostMalloc HostFree HostRegister HostUnregister "
                     "ExtMalloc MemAlloc MemFree MemHostAlloc MemHostRegister MemHostUnregister "
                     "MemCreate MemRelease MemMap MemUnmap MemSetAccess MemPoolTrim ArrayCreate "
-                    "Array3DCreate ArrayDestroy "},
+                    "Array3DCreate ArrayDestroy MipmappedArrayCreate MipmappedArrayDestroy "},
     {TKN_API_SWITCH, "SetDevice. CtxSetCurrent "},
     {TKN_API_QUERY, "GetDeviceProperties MemGetInfo DeviceGetProperties "},
     {TKN_API_SETUP, "CtxCreate CtxDestroy DevicePrimaryCtxRetain DevicePrimaryCtxReset DeviceReset "
                     "InitDevice StreamCreate StreamDestroy StreamBeginCapture StreamEndCapture "
                     "GraphInstantiate GraphExecUpdate GraphUpload GraphExecDestroy ModuleLoad "
                     "ModuleUnload LibraryLoad LibraryUnload LinkAdd LinkComplete "
-                    "DeviceEnablePeerAccess CtxEnablePeerAccess IpcOpen MemAdvise Profiler "},
+                    "DeviceEnablePeerAccess CtxEnablePeerAccess IpcOpen MemAdvise Profiler "
+                    "GreenCtxCreate GreenCtxDestroy GreenCtxStreamCreate ExecutionCtxDestroy "
+                    "ExecutionCtxStreamCreate "},
 };
 
 /* A beginning that ends in a point must be the whole name. */

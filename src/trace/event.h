@@ -97,3 +97,7 @@ static inline const char *tkn_copy_name(int64_t kind)
 
 /* The name of a pause that is Python's garbage collection. */
 #define TKN_NAME_GC "Python garbage collection"
+
+/* The name of an overhead, on thread 0, that lasts from one capture's end to the next one's start.
+ */
+#define TKN_NAME_CAPTURE_OFF "Capture off"

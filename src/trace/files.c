@@ -13,6 +13,7 @@
 #include "trace/load.h"
 #include "trace/merge.h"
 #include "trace/ranks.h"
+#include "trace/runs.h"
 
 static int is_visible(const struct dirent *entry)
 {
@@ -111,6 +112,7 @@ typedef struct visit {
     bool failed;
     bool found;      /* a trace, in the folder whose turn it is */
     tkn_text excuse; /* for that folder's first file that is none */
+    tkn_run_marks marks;
 } visit;
 
 /* What is found in a folder and is no trace is passed over, with a warning. */
@@ -154,6 +156,13 @@ static tkn_status check_folder(visit *self, size_t index, const tkn_trace *trace
     return TKN_OK;
 }
 
+static tkn_status check_runs(visit *self, size_t index, const tkn_run_marks *own, tkn_trace *trace)
+{
+    TKN_EACH (mark, own)
+        TKN_TRY(TKN_VEC_PUSH(&self->marks, *mark));
+    return index + 1 == self->files->count ? tkn_run_marks_check(&self->marks, trace) : TKN_OK;
+}
+
 /* Jobs start in order, so the one whose turn it is never waits. */
 static tkn_status visit_file(void *context, size_t index)
 {
@@ -162,8 +171,11 @@ static tkn_status visit_file(void *context, size_t index)
     const locale_t previous = tkn_locale_use_plain();
     tkn_trace trace = {0};
     tkn_status status = read_one(&self->files->items[index], &trace);
-    if (self->files->count > 1)
+    tkn_run_marks marks = {0};
+    if (status == TKN_OK && self->files->count > 1) {
         take_rank_from_name(self->files->items[index].path, &trace);
+        status = tkn_run_marks_add(&marks, &self->files->items[index], &trace);
+    }
     if (status == TKN_OK && visitor->prepare)
         status = visitor->prepare(visitor->context, index, &trace);
 
@@ -172,12 +184,14 @@ static tkn_status visit_file(void *context, size_t index)
         pthread_cond_wait(&self->moved, &self->lock);
     if (self->failed)
         status = TKN_OK;
-    else if (status == TKN_OK && (status = check_folder(self, index, &trace)) == TKN_OK)
+    else if (status == TKN_OK && (status = check_folder(self, index, &trace)) == TKN_OK &&
+             (status = check_runs(self, index, &marks, &trace)) == TKN_OK)
         status = visitor->take(visitor->context, index, &trace);
     self->failed |= status != TKN_OK;
     self->turn++;
     pthread_cond_broadcast(&self->moved);
     pthread_mutex_unlock(&self->lock);
+    TKN_VEC_FREE(&marks);
     tkn_trace_free(&trace);
     uselocale(previous);
     return status;
@@ -188,6 +202,7 @@ tkn_status tkn_trace_files_visit(const tkn_trace_files *files, const tkn_trace_v
     visit self = {files, visitor, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
     const tkn_status status = tkn_jobs_run(files->count, true, visit_file, &self);
     tkn_text_free(&self.excuse);
+    TKN_VEC_FREE(&self.marks);
     return status;
 }
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "trace/api.h"
 #include "trace/files.h"
 #include "trace/formats/formats.h"
 #include "trace/formats/json/stream.h"
@@ -50,19 +51,43 @@ static const struct reader *reader_for(const tkn_source *source)
     return NULL;
 }
 
+/* A file with no GPU work to read may show that there was some. `before` has the earlier counts. */
+static tkn_status note_signs_of_work(tkn_trace *trace, const tkn_trace *before, const char *path)
+{
+    size_t launches = 0;
+    for (size_t row = before->calls.count; row < trace->calls.count; row++)
+        launches +=
+            tkn_api_classify(tkn_trace_name(trace, trace->calls.name[row])) == TKN_API_LAUNCH;
+    if (trace->lost_events > before->lost_events)
+        return tkn_trace_note_unread(trace, 0,
+                                     "%s has events that were lost or have impossible "
+                                     "values, and the rest are all the host's",
+                                     path);
+    for (size_t i = before->processes.count; i < trace->processes.count; i++)
+        if (trace->processes.items[i].cut)
+            return tkn_trace_note_unread(trace, 0, "%s is cut short before any GPU event", path);
+    return launches == 0
+               ? TKN_OK
+               : tkn_trace_note_unread(trace, 0,
+                                       "%s holds %zu launch call%s, but no record of what ran",
+                                       path, launches, launches == 1 ? "" : "s");
+}
+
 static tkn_status read_with(const struct reader *reader, tkn_source *source, tkn_trace *trace)
 {
-    const size_t first = trace->processes.count;
+    const tkn_trace before = *trace;
     const char *format_text = "";
     uint32_t file, format;
     TKN_TRY(reader->read(source, trace, &format_text));
     TKN_TRY(tkn_trace_intern_string(trace, tkn_source_path(source), &file));
     TKN_TRY(tkn_trace_intern_string(trace, format_text, &format));
-    for (size_t i = first; i < trace->processes.count; i++) {
+    for (size_t i = before.processes.count; i < trace->processes.count; i++) {
         trace->processes.items[i].file = file;
         trace->processes.items[i].format = format;
     }
-    return TKN_OK;
+    return trace->activities.count > before.activities.count
+               ? TKN_OK
+               : note_signs_of_work(trace, &before, tkn_source_path(source));
 }
 
 static tkn_status refuse_unknown(const tkn_source *source)

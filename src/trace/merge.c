@@ -28,6 +28,9 @@ tkn_status tkn_trace_add_outline(tkn_trace *into, const tkn_trace *from)
     }
     TKN_EACH (warning, &from->warnings)
         TKN_TRY(tkn_trace_warn(into, "%s", tkn_trace_name(from, *warning)));
+    if (from->unread)
+        TKN_TRY(
+            tkn_trace_note_unread(into, from->unread_ns, "%s", tkn_trace_name(from, from->unread)));
     if (__builtin_add_overflow(into->lost_events, from->lost_events, &into->lost_events))
         into->lost_events = UINT64_MAX;
     return TKN_OK;

@@ -34,7 +34,6 @@ tkn_status tkn_attendance_take(const tkn_trace *trace, tkn_attendance *self)
         end = process->rank < end ? end : process->rank + 1;
         if (process->ranks <= 0 || process->ranks > MOST_RANKS)
             continue;
-        self->sizes_differ |= self->expected >= 0 && self->expected != process->ranks;
         self->expected = process->ranks > self->expected ? process->ranks : self->expected;
     }
     TKN_TRY(list_ranks(trace, end > self->expected ? end : self->expected, self));
@@ -87,10 +86,6 @@ static tkn_status warn(tkn_trace *trace, const tkn_attendance *ranks)
                       ranks->missing.count == 1 ? "its trace" : "their traces",
                       ranks->missing.count == 1 ? "it" : "them");
     }
-    TKN_TRY(warn_first(trace, &text));
-    if (ranks->sizes_differ)
-        tkn_text_add(&text, "the files are of jobs with different numbers of ranks, so some are "
-                            "probably left from another run");
     return warn_first(trace, &text);
 }
 

@@ -5,8 +5,7 @@
 #include "trace/trace.h"
 
 typedef struct tkn_attendance {
-    int64_t expected; /* the size of the job; -1 when no file gives it */
-    bool sizes_differ;
+    int64_t expected;                    /* the size of the job; -1 when no file gives it */
     tkn_rank_list present, missing, cut; /* each rising */
 } tkn_attendance;
 

@@ -8,6 +8,7 @@
 #include <unistd.h>
 #include <zlib.h>
 #include <zstd.h>
+#include <zstd_errors.h>
 
 #include "base/units.h"
 
@@ -86,6 +87,14 @@ static tkn_status step_zstd(tkn_source *source, char *buffer, size_t capacity, s
     ZSTD_inBuffer in = {source->packed, source->packed_length, source->packed_at};
     ZSTD_outBuffer out = {buffer, capacity, 0};
     const size_t result = ZSTD_decompressStream(source->zstd, &out, &in);
+    const ZSTD_ErrorCode error = ZSTD_getErrorCode(result);
+    if (error == ZSTD_error_memory_allocation || error == ZSTD_error_dictionary_wrong ||
+        error == ZSTD_error_frameParameter_windowTooLarge)
+        return TKN_FAIL(
+            TKN_ERROR_INPUT, "%s, near byte %llu: its zstd data needs %s; unpack it first",
+            source->path, bytes_used(source),
+            error == ZSTD_error_dictionary_wrong ? "the dictionary that it was packed with"
+                                                 : "a larger window than there is memory for");
     if (ZSTD_isError(result))
         return damaged(source, "zstd", ZSTD_getErrorName(result));
     if (in.pos > source->packed_at || out.pos > 0)
@@ -156,6 +165,9 @@ static tkn_status start(tkn_source *source)
         if (!(source->zstd = ZSTD_createDCtx()))
             return TKN_NO_MEMORY();
         source->packing = ZSTD;
+        /* `zstd --long=31` needs more than the default. The window costs memory as it is filled. */
+        ZSTD_DCtx_setParameter(source->zstd, ZSTD_d_windowLogMax,
+                               ZSTD_dParam_getBounds(ZSTD_d_windowLogMax).upperBound);
     }
     return unpack(source, source->head, TKN_SOURCE_HEAD_BYTES, &source->head_length);
 }

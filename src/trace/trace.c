@@ -131,17 +131,37 @@ tkn_status tkn_trace_card(tkn_trace *trace, uint16_t process, uint8_t device,
     return TKN_OK;
 }
 
-tkn_status tkn_trace_warn(tkn_trace *trace, const char *format, ...)
+TKN_PRINTF(3, 0)
+static tkn_status intern_formatted(tkn_trace *trace, uint32_t *name, const char *format,
+                                   va_list arguments)
 {
     tkn_text text = {0};
+    tkn_text_addv(&text, format, arguments);
+    const tkn_status status =
+        text.failed ? TKN_NO_MEMORY() : tkn_trace_intern_string(trace, tkn_text_get(&text), name);
+    tkn_text_free(&text);
+    return status;
+}
+
+tkn_status tkn_trace_note_unread(tkn_trace *trace, int64_t ns, const char *format, ...)
+{
+    const bool kept = !trace->unread || (ns > 0 && trace->unread_ns == 0);
     va_list arguments;
     va_start(arguments, format);
-    tkn_text_addv(&text, format, arguments);
-    va_end(arguments);
-    uint32_t name = 0;
     const tkn_status status =
-        text.failed ? TKN_NO_MEMORY() : tkn_trace_intern_string(trace, tkn_text_get(&text), &name);
-    tkn_text_free(&text);
+        kept ? intern_formatted(trace, &trace->unread, format, arguments) : TKN_OK;
+    va_end(arguments);
+    trace->unread_ns = tkn_times_add(trace->unread_ns, ns);
+    return status;
+}
+
+tkn_status tkn_trace_warn(tkn_trace *trace, const char *format, ...)
+{
+    uint32_t name = 0;
+    va_list arguments;
+    va_start(arguments, format);
+    const tkn_status status = intern_formatted(trace, &name, format, arguments);
+    va_end(arguments);
     TKN_TRY(status);
     uint32_t place;
     TKN_TRY(TKN_VEC_RESERVE(&trace->warnings, trace->warnings.count + 1));
@@ -159,6 +179,22 @@ size_t tkn_trace_event_count(const tkn_trace *trace)
     for (size_t i = 0; i < TKN_COUNT(tables); i++)
         count += tables[i]->count;
     return count;
+}
+
+int64_t tkn_trace_uncaptured_ns(const tkn_trace *trace, uint16_t process, int64_t start_ns,
+                                int64_t end_ns)
+{
+    const tkn_span_table *spans = &trace->overheads;
+    uint32_t name;
+    int64_t total_ns = 0;
+    if (!tkn_interner_find(&trace->names, TKN_NAME_CAPTURE_OFF, strlen(TKN_NAME_CAPTURE_OFF),
+                           &name))
+        return 0;
+    for (size_t row = 0; row < spans->count; row++)
+        if (spans->name[row] == name && spans->process[row] == process &&
+            spans->start_ns[row] >= start_ns && spans->end_ns[row] <= end_ns)
+            total_ns = tkn_times_add(total_ns, spans->end_ns[row] - spans->start_ns[row]);
+    return total_ns;
 }
 
 static void widen(const tkn_trace *trace, size_t count, const int64_t *starts, const int64_t *ends,

@@ -29,6 +29,7 @@ typedef struct tkn_process {
     bool cut;               /* its recording stops short */
     int64_t ranks;          /* how many its job has */
     int64_t moved_ns;       /* the part of its clock's offset that came of aligning collectives */
+    int64_t run;            /* shared by the processes of one `truekern profile`; else 0 */
 } tkn_process;
 
 typedef struct tkn_thread {
@@ -139,6 +140,8 @@ typedef struct tkn_trace {
     uint64_t lost_events;       /* that the recorder dropped, or that could not be read */
     TKN_VEC(uint32_t) warnings; /* names: sentences that whoever reads the figures must see */
     tkn_interner warned;        /* the same names, so that each is told once */
+    uint32_t unread;   /* a name: why GPU work may be missing from the activities; else 0 */
+    int64_t unread_ns; /* how long the work that was not read ran, as far as that is known */
 } tkn_trace;
 
 /* Initialises an array of pointers to all of them. */
@@ -172,6 +175,11 @@ const tkn_traced_card *tkn_trace_find_card(const tkn_trace *trace, uint16_t proc
 /* Adds a warning, unless the trace has the very same. */
 tkn_status tkn_trace_warn(tkn_trace *trace, const char *format, ...) TKN_PRINTF(2, 3);
 
+/* Notes GPU work that is not among the activities, with a clause that says what the file holds. The
+ * trace keeps the first such clause, or the first that comes with a time. */
+tkn_status tkn_trace_note_unread(tkn_trace *trace, int64_t ns, const char *format, ...)
+    TKN_PRINTF(3, 4);
+
 static inline bool tkn_shape_is_pageable(const tkn_shape *shape)
 {
     return shape->from == TKN_STORAGE_PAGEABLE || shape->to == TKN_STORAGE_PAGEABLE;
@@ -183,7 +191,17 @@ static inline bool tkn_times_valid(int64_t start_ns, int64_t end_ns)
     return start_ns >= 0 && start_ns <= end_ns && end_ns <= TKN_LATEST_NS;
 }
 
+/* The sum of two durations, which stops at TKN_LATEST_NS. */
+static inline int64_t tkn_times_add(int64_t a_ns, int64_t b_ns)
+{
+    return a_ns + b_ns < TKN_LATEST_NS ? a_ns + b_ns : TKN_LATEST_NS;
+}
+
 size_t tkn_trace_event_count(const tkn_trace *trace);
+
+/* For how much of this stretch of a process its capture was off. No GPU work lies in that part. */
+int64_t tkn_trace_uncaptured_ns(const tkn_trace *trace, uint16_t process, int64_t start_ns,
+                                int64_t end_ns);
 
 /* The earliest start and the latest end on the common clock; both 0 when there are no events. */
 void tkn_trace_extent(const tkn_trace *trace, int64_t *start_ns, int64_t *end_ns);

@@ -144,6 +144,24 @@ def test_sustain_tells_burst_from_sustained_and_spares_the_next_case(fake):
         assert result["sustained_sm_clock_mhz"] == 1200
 
 
+@pytest.mark.parametrize("container", ["no", "yes"])
+@pytest.mark.parametrize(
+    ("sharing", "others"),
+    [
+        ({"FAKE_MPS": 1}, 0),
+        ({"FAKE_MPS": 3}, 2),
+        ({"FAKE_MPS": 2, "FAKE_OTHERS": 1}, 2),
+        ({"FAKE_MIG": "found"}, 0),
+        ({"FAKE_MIG": "found", "FAKE_OTHERS": 1}, 1),
+        ({"FAKE_MIG": "hidden"}, None),
+    ],
+)
+def test_who_shares_the_card_under_mps_and_mig(fake, sharing, others, container):
+    result = fake.but(FAKE_CONTAINER=container, **sharing).one("spin us=10")
+    assert (result["other_processes"], result["sm_clock_mhz"]) == (others, 1500)
+    assert ("shared-card" in topics(result)) == bool(others)
+
+
 def test_the_state_of_the_card(fake):
     quiet = fake.but(FAKE_CONTAINER="yes").one("spin us=10")
     assert (quiet["sm_clock_mhz"], quiet["power_w"], quiet["other_processes"]) == (1500, 120, 0)

@@ -184,17 +184,19 @@ def test_files_of_two_runs_are_not_made_to_fit(explain, tmp_path):
     other = Job(8, late={1: 1500})
     other.offsets = [1e7] * 8
     other.write_rank(1, folder / "old.json")
-    found = explain(folder, options="--rank 0")
+    assert "more than one run" in explain.machine.refusal(f"explain {folder}")
+    found = explain(*sorted(folder.iterdir()), options="--rank 0")
     assert warned(found, "some ranks have several traces") and warned(
         found, "different numbers of ranks"
     )
     assert "straggler" not in [finding["rule"] for finding in found["findings"]]
 
 
-def test_a_folder_read_side_by_side_adds_up_to_its_files(cpu, tmp_path):
+def test_files_read_side_by_side_add_up(cpu, tmp_path):
     """Between them these have names, shapes, stacks, threads, cards and counters."""
     paths = [shutil.copy(path, tmp_path) for path in RECORDINGS]
-    whole, parts = cpu.json(f"report {tmp_path}"), [cpu.json(f"report {path}") for path in paths]
+    whole = cpu.json(f"report {' '.join(paths)}")
+    parts = [cpu.json(f"report {path}") for path in paths]
 
     def rows(summary, table):
         keys = "name", "place", "calls", "total_ns", "bytes", "peak_bytes", "kernels", "busy_ns"

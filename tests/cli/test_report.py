@@ -231,10 +231,9 @@ def test_a_folder_keeps_its_ranks_apart(cpu, tmp_path):
     assert "no process has rank 3" in cpu.refusal(f"report {tmp_path} --rank 3")
 
 
-def test_a_process_that_is_read_twice_is_warned_of(cpu, trace, tmp_path):
+def test_a_process_is_not_read_twice(cpu, trace, tmp_path):
     cpu.run(f"report {trace} --perfetto {tmp_path}/view.json")
-    (warning,) = cpu.json(f"report {tmp_path}")["warnings"]
-    assert f"view.json seems to repeat a process of {trace}" in warning
+    assert f"view.json repeats a process of {trace}" in cpu.refusal(f"report {tmp_path}")
 
 
 def test_no_trace_is_refused(cpu, tmp_path):

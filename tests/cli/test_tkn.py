@@ -95,3 +95,9 @@ def test_nonsense_with_a_good_checksum_crashes_nothing(file):
 def test_a_thread_that_the_profiler_held_up_is_not_charged_for_it(cpu):
     """All of that recording's samples in cudaMallocManaged fall in the set-up of tracing it."""
     assert [row["place"] for row in cpu.json(f"report {SAMPLE}")["idle_places"]] == [None]
+
+
+def test_a_recording_that_lost_much_gets_no_verdict(cpu, file):
+    lost_tag, million = b"\x11", b"\xc0\x84\x3d"
+    found = cpu.json(f"explain {file(SAMPLE.read_bytes() + sealed(lost_tag + million))}")
+    assert found["verdict"] == "unknown" and "lost 1000000 events" in found["summary"]

@@ -138,6 +138,12 @@ def test_python_lines_and_garbage_collection(profiler):
     assert any(entry["pause"] == "Python garbage collection" for entry in summary["idle_places"])
 
 
+@needs_plain_build
+def test_cupti_is_handed_over_before_cuspy_subscribes(fake_profiler):
+    summary, _ = fake_profiler.command(f"{PYTHON} {DATA / 'programs/cuspy.py'}")
+    assert calls(summary, "activities") == {"[CUDA memset]": 1} and warned(summary, "Cuspy")
+
+
 def test_bench_shares_the_recorder(profiler):
     bench = f"{BUILD / 'truekern'} bench spin us=10 --samples 6 --no-ceilings --json bench.json"
     summary, _ = profiler.command(bench)

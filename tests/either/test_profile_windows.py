@@ -72,6 +72,16 @@ def test_a_second_capture_is_pointed_out(profiler):
     assert warned(profiler.steps(BY_API, "--capture api"), "capture was off for part")
 
 
+def test_time_with_capture_off_is_not_idle(profiler):
+    steps = "init start launch=2 sync stop sleep=600 start launch=2 sync stop"
+    summary = profiler.steps(steps, "--capture api")
+    (device,) = summary["devices"]
+    assert device["uncaptured_ns"] >= 500e6
+    assert summary["idle_ns"] == device["span_ns"] - device["busy_ns"] - device["uncaptured_ns"]
+    found = profiler.machine.json(f"explain {profiler.folder}/run.tkn --whole")
+    assert found["breakdown"]["profiler"] >= 500e6
+
+
 def test_a_real_nsys_line(profiler):
     done = profiler.run(
         "nsys profile -w true -t cuda,nvtx,osrt,cudnn,cublas -s none -o out --cudabacktrace=true "

@@ -163,6 +163,8 @@ class TestFromPython:
             "torch": "needs PyTorch",
             "nested": "do not nest",
             "rival within": "UnavailableError: jax.profiler cannot start within",
+            "cuspy within": "UnavailableError: torch.profiler cannot start within",
+            "cuspy": "UnavailableError: torch.profiler's Cuspy backend",
             "again": "records one region",
             "table": "'kernals'",
             "top": "top must be",

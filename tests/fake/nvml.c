@@ -1,4 +1,7 @@
-/* NVML. A card's handle is its index plus one. */
+/* NVML. A card's handle is its index plus one, and that of our MIG instance is apart.
+ *
+ * FAKE_MIG is "found" or "hidden", by whether NVML gives that instance. FAKE_MPS is how many
+ * clients an MPS server has, of which this process is the first. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,6 +14,18 @@
 #include <nvml.h>
 #pragma GCC visibility pop
 
+enum { INSTANCE = 1000, MPS_SERVER = 4000000 };
+
+static bool is_instance(nvmlDevice_t card)
+{
+    return (uintptr_t)card == INSTANCE;
+}
+
+static bool has_mig(void)
+{
+    return fake_is("FAKE_MIG", "found") || fake_is("FAKE_MIG", "hidden");
+}
+
 static unsigned index_of(nvmlDevice_t card)
 {
     return (unsigned)(uintptr_t)card - 1;
@@ -19,6 +34,8 @@ static unsigned index_of(nvmlDevice_t card)
 #define ANSWERS(function, value, ...)                   \
     nvmlReturn_t function(__VA_ARGS__, unsigned *found) \
     {                                                   \
+        if (is_instance(card))                          \
+            return NVML_ERROR_INVALID_ARGUMENT;         \
         *found = (value);                               \
         return NVML_SUCCESS;                            \
     }
@@ -68,12 +85,28 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *card)
 
 nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *card)
 {
+    if (fake_is("FAKE_MIG", "found") && strncmp(uuid, "MIG-", 4) == 0)
+        return nvmlDeviceGetHandleByIndex_v2(INSTANCE - 1, card);
+    if (has_mig())
+        return NVML_ERROR_NOT_FOUND;
     return nvmlDeviceGetHandleByIndex_v2((unsigned)strtoul(strrchr(uuid, '-') + 1, NULL, 16), card);
 }
 
 nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char *id, nvmlDevice_t *card)
 {
-    return NVML_ERROR_NOT_FOUND;
+    return has_mig() ? nvmlDeviceGetHandleByIndex_v2(0, card) : NVML_ERROR_NOT_FOUND;
+}
+
+nvmlReturn_t nvmlDeviceGetDeviceHandleFromMigDeviceHandle(nvmlDevice_t instance, nvmlDevice_t *card)
+{
+    return is_instance(instance) ? nvmlDeviceGetHandleByIndex_v2(0, card)
+                                 : NVML_ERROR_INVALID_ARGUMENT;
+}
+
+nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t card, unsigned *mode, unsigned *pending)
+{
+    *mode = *pending = has_mig() ? NVML_DEVICE_MIG_ENABLE : NVML_DEVICE_MIG_DISABLE;
+    return is_instance(card) ? NVML_ERROR_INVALID_ARGUMENT : NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t card, char *text, unsigned bytes)
@@ -126,15 +159,37 @@ nvmlReturn_t nvmlDeviceGetNvLinkState(nvmlDevice_t card, unsigned link, nvmlEnab
 }
 
 /* In a container this process is listed under the id that the host has for it. */
+static void list_processes(unsigned count, unsigned first_pid, nvmlProcessInfo_v2_t *processes)
+{
+    for (unsigned i = 0; i < count; i++)
+        processes[i] = (nvmlProcessInfo_v2_t){.pid = first_pid + i, .usedGpuMemory = 1 << 20};
+    if (count > 0 && !fake_is("FAKE_CONTAINER", "yes"))
+        processes[0].pid = (unsigned)getpid();
+}
+
+/* A card under MIG also lists three processes of its other instances. */
 nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v2(nvmlDevice_t card, unsigned *count,
                                                      nvmlProcessInfo_v2_t *processes)
 {
-    *count = 1 + (unsigned)fake_setting("FAKE_OTHERS", 0);
-    for (unsigned i = 0; i < *count; i++)
-        processes[i] = (nvmlProcessInfo_v2_t){.pid = 5000000 + i, .usedGpuMemory = 1 << 20};
-    if (!fake_is("FAKE_CONTAINER", "yes"))
-        processes[0].pid = (unsigned)getpid();
+    *count = 1 + (unsigned)fake_setting("FAKE_OTHERS", 0) + 3 * (has_mig() && !is_instance(card));
+    list_processes(*count, 5000000, processes);
+    if (fake_setting("FAKE_MPS", 0) > 0)
+        processes[0] = (nvmlProcessInfo_v2_t){.pid = MPS_SERVER, .usedGpuMemory = 1 << 10};
     return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMPSComputeRunningProcesses_v2(nvmlDevice_t card, unsigned *count,
+                                                        nvmlProcessInfo_v2_t *processes)
+{
+    *count = (unsigned)fake_setting("FAKE_MPS", 0);
+    list_processes(*count, 6000000, processes);
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlSystemGetProcessName(unsigned pid, char *name, unsigned bytes)
+{
+    snprintf(name, bytes, "%s", pid == MPS_SERVER ? "nvidia-cuda-mps-server" : "python");
+    return fake_is("FAKE_CONTAINER", "yes") ? NVML_ERROR_NOT_FOUND : NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetGraphicsRunningProcesses_v2(nvmlDevice_t card, unsigned *count,

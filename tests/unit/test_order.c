@@ -1,6 +1,6 @@
 #include "unit.h"
 
-#include "analyze/order.h"
+#include "base/order.h"
 #include "stats/select.h"
 #include "stats/summary.h"
 

@@ -193,6 +193,14 @@ static void add_no_basis(const tkn_diffing *self, tkn_text *out)
                          is(self->sides[TKN_AFTER], "verdict", "no-gpu-work")};
     const bool steps[] = {tkn_diffing_steps(self, TKN_BEFORE) > 0,
                           tkn_diffing_steps(self, TKN_AFTER) > 0};
+    const bool unread[] = {is(self->sides[TKN_BEFORE], "verdict", "unknown"),
+                           is(self->sides[TKN_AFTER], "verdict", "unknown")};
+    if (unread[TKN_BEFORE] || unread[TKN_AFTER]) {
+        tkn_text_addf(out, "the GPU's work cannot be timed %s; `truekern explain` says why",
+                      unread[TKN_BEFORE] == unread[TKN_AFTER] ? "in either"
+                                                              : tkn_side_words[unread[TKN_AFTER]]);
+        return;
+    }
     if (idle[TKN_BEFORE] || idle[TKN_AFTER]) {
         tkn_text_addf(out, "there is no GPU work %s",
                       idle[TKN_BEFORE] == idle[TKN_AFTER] ? "in either"

@@ -166,6 +166,30 @@ static tkn_status add_cautions(explaining *self)
     return TKN_OK;
 }
 
+/* Work that was not read looks like idle time. A tenth of the time is enough to turn a verdict. */
+static bool misses_too_much(const explaining *self)
+{
+    const tkn_trace *trace = self->study.trace;
+    double span_ns = 0;
+    for (size_t i = 0; i < json_array_size(self->devices); i++)
+        span_ns += tkn_json_get_number(json_array_get(self->devices, i), "span_ns");
+    return trace->unread &&
+           (self->scene.tasks.count == 0 || 10 * (double)trace->unread_ns > span_ns);
+}
+
+static tkn_status withhold_verdict(explaining *self)
+{
+    const tkn_trace *trace = self->study.trace;
+    json_t *summary = tkn_json_stringf("%s GPU's work cannot be timed: %s.",
+                                       self->scene.tasks.count > 0 ? "Much of the" : "The",
+                                       tkn_trace_name(trace, trace->unread));
+    tkn_scene_free(&self->scene);
+    self->scene = (tkn_scene){0};
+    json_array_clear(self->devices);
+    return added(json_object_update_new(
+        self->document, json_pack("{ss so}", "verdict", "unknown", "summary", summary)));
+}
+
 static tkn_status explain(explaining *self)
 {
     const tkn_trace *trace = self->study.trace;
@@ -178,6 +202,8 @@ static tkn_status explain(explaining *self)
                      (unsigned long long)trace->lost_events));
     TKN_TRY(choose_subject(self));
     TKN_TRY(tkn_describe_ranks(trace, &self->survey->roster, self->document));
+    if (misses_too_much(self))
+        TKN_TRY(withhold_verdict(self));
     if (self->scene.tasks.count == 0)
         return add_what_ifs(self);
     TKN_TRY(added(json_object_update_new(self->document, tkn_describe_gpu(&self->scene))));

@@ -1,8 +1,8 @@
 /* Which collectives of two ranks are the same, and so how far apart their clocks are. */
 #pragma once
 
-#include "analyze/order.h"
 #include "analyze/ranks/roster.h"
+#include "base/order.h"
 
 /* All zeros is ready for use, and one can be used again and again. */
 typedef struct tkn_pairing {

@@ -79,6 +79,10 @@ static void add_rows(tkn_summing *self, uint16_t process, const loads *all, json
         tkn_summing_set_count(self, row, "id", id);
         tkn_summing_set_name(self, row, "name", card ? card->name : 0);
         set_load(self, row, &all->devices[id]);
+        tkn_summing_set_count(self, row, "uncaptured_ns",
+                              tkn_trace_uncaptured_ns(self->trace, process,
+                                                      all->devices[id].first_ns,
+                                                      all->devices[id].covered_ns));
         tkn_summing_set_count(self, row, "unlinked", all->devices[id].unlinked);
         tkn_summing_set_count(self, row, "unlinked_ns", all->devices[id].unlinked_ns);
     }

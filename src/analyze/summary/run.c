@@ -103,33 +103,6 @@ static void add_warnings(tkn_summing *self)
         tkn_summing_warn(self, "%s", tkn_trace_name(self->trace, *warning));
 }
 
-/* A folder may hold a trace beside a copy or an export of it. */
-static tkn_status warn_of_copies(tkn_summing *self, const extent *extents)
-{
-    const tkn_trace *trace = self->trace;
-    tkn_interner seen = {0};
-    TKN_VEC(uint32_t) files = {0}; /* where each entry of `seen` was found first */
-    tkn_status status = TKN_OK;
-    for (size_t i = 0; status == TKN_OK && i < trace->processes.count; i++) {
-        const tkn_process *process = &trace->processes.items[i];
-        const int64_t marks[] = {process->pid, process->rank, process->host, extents[i].events,
-                                 length_of(extents[i])};
-        uint32_t id = 0;
-        if (extents[i].events == 0 || !process->file)
-            continue;
-        status = tkn_intern(&seen, marks, sizeof marks, &id);
-        if (status == TKN_OK && id >= files.count)
-            status = TKN_VEC_PUSH(&files, process->file);
-        else if (status == TKN_OK)
-            tkn_summing_warn(self, "%s seems to repeat a process of %s, which then counts twice",
-                             tkn_trace_name(trace, process->file),
-                             tkn_trace_name(trace, files.items[id]));
-    }
-    tkn_interner_free(&seen);
-    TKN_VEC_FREE(&files);
-    return status;
-}
-
 tkn_status tkn_summing_add_run(tkn_summing *self)
 {
     const tkn_trace *trace = self->trace;
@@ -148,13 +121,14 @@ tkn_status tkn_summing_add_run(tkn_summing *self)
     tkn_summing_set_count(self, self->document, "lost_events",
                           trace->lost_events < INT64_MAX ? (int64_t)trace->lost_events
                                                          : TKN_SUM_OVERFLOW);
+    const bool unread = trace->unread_ns > 0 || trace->activities.count == 0;
+    tkn_summing_set_name(self, self->document, "unread_work", unread ? trace->unread : 0);
     tkn_summing_set(self, self->document, "filter", json_null());
     add_warnings(self);
     json_t *processes = tkn_summing_table(self, "processes");
     for (size_t i = 0; i < trace->processes.count; i++)
         add_process(self, processes, (uint16_t)i, extents[i]);
     add_threads(self, processes);
-    const tkn_status status = warn_of_copies(self, extents);
     free(extents);
-    return status;
+    return TKN_OK;
 }

@@ -166,17 +166,20 @@ static tkn_status charge_gaps(sampling *self, tkn_rows rows)
     const uint16_t process = work->process[rows.items[0]];
     tkn_rows samples = tkn_lanes_find(&self->samples, process, 0);
     tkn_rows pauses = tkn_lanes_find(&self->pauses, process, 0);
-    int64_t covered_ns = work->start_ns[rows.items[0]];
+    const int64_t first_ns = work->start_ns[rows.items[0]];
+    int64_t covered_ns = first_ns, idle_ns = 0;
     for (size_t i = 0; i < rows.count; i++) {
         const int64_t start_ns = work->start_ns[rows.items[i]],
                       end_ns = work->end_ns[rows.items[i]];
         if (start_ns > covered_ns) {
-            tkn_sum_add(&self->idle_ns, start_ns - covered_ns);
+            idle_ns += start_ns - covered_ns;
             if (samples.count + pauses.count > 0)
                 TKN_TRY(charge_gap(self, &samples, &pauses, covered_ns, start_ns));
         }
         covered_ns = end_ns > covered_ns ? end_ns : covered_ns;
     }
+    idle_ns -= tkn_trace_uncaptured_ns(self->trace, process, first_ns, covered_ns);
+    tkn_sum_add(&self->idle_ns, idle_ns > 0 ? idle_ns : 0);
     return TKN_OK;
 }
 
@@ -251,7 +254,8 @@ static void add_idle(const sampling *self)
 {
     tkn_summing *summing = self->summing;
     const bool known = !summing->opts.work_hidden && self->trace->activities.count > 0;
-    tkn_summing_set_count(summing, summing->document, "idle_ns", known ? self->idle_ns : -1);
+    tkn_summing_set_count(summing, summing->document, "idle_ns",
+                          known && summing->trace->unread_ns == 0 ? self->idle_ns : -1);
     json_t *table = tkn_summing_table(summing, "idle_places");
     for (size_t i = 0; i < self->idle.accounts.count; i++) {
         const account *own = &self->idle.accounts.items[i];

@@ -18,6 +18,9 @@ from typing import Any
 
 Function = Callable[..., Any]
 
+# The class of PyTorch's own CUPTI collector, under its present name and its earlier one.
+CUSPY = {"torch.profiler._cuspy.core": "Cuspy", "torch.profiler._cupti.monitor": "CuptiMonitor"}
+
 
 class AfterImport:
     """Calls each hook once its module is there, now or later."""
@@ -58,18 +61,22 @@ class AfterImport:
         return found
 
 
-def surround(modules: list[str], name: str, context: Function) -> None:
-    """Has the function `name`, wherever these modules hold it, run within `context()`."""
-    original = getattr(sys.modules[modules[0]], name)
-
+def surrounded(original: Function, context: Function) -> Function:
     @functools.wraps(original)
-    def surrounded(*arguments: Any, **options: Any) -> Any:
+    def within(*arguments: Any, **options: Any) -> Any:
         with context():
             return original(*arguments, **options)
 
+    return within
+
+
+def surround(modules: list[str], name: str, context: Function) -> None:
+    """Has the function `name`, wherever these modules hold it, run within `context()`."""
+    original = getattr(sys.modules[modules[0]], name)
+    replacement = surrounded(original, context)
     for module in modules:
         if getattr(sys.modules.get(module), name, None) is original:
-            setattr(sys.modules[module], name, surrounded)
+            setattr(sys.modules[module], name, replacement)
 
 
 class Rival:
@@ -185,6 +192,17 @@ def install(tell: Function, wants_operators: int, cupti: bytes | None) -> None:
         if wants_operators:
             Operators(tell).watch(modules)
 
+    def hook_cuspy(module: str, name: str) -> None:
+        """It uses CUPTI's V2 calls, which must not mix with ours, so it keeps CUPTI for good."""
+        rival = Rival(tell, "torch.profiler's Cuspy backend, from its start to the program's end,")
+        collector = getattr(sys.modules[module], name)
+        if getattr(getattr(collector, "_instance", None), "_subscriber", None) is not None:
+            with rival.starting():
+                return
+        for start in ("_ensure_subscribed", "register_callbacks"):
+            if hasattr(collector, start):
+                setattr(collector, start, surrounded(getattr(collector, start), rival.starting))
+
     def hook_jax() -> None:
         modules = ["jax._src.profiler", "jax.profiler"]
         Rival(tell, "jax.profiler").watch(modules, "start_trace", "stop_trace")
@@ -209,8 +227,13 @@ def install(tell: Function, wants_operators: int, cupti: bytes | None) -> None:
     gc.callbacks.append(tell)
     if wants_operators:
         atexit.register(miss_torch)
-    finder: Any = AfterImport(
-        {"torch": hook_torch, "jax.profiler": hook_jax, "triton.profiler": hook_proton}
-    )
+    hooks: dict[str, Callable[[], None]] = {
+        "torch": hook_torch,
+        "jax.profiler": hook_jax,
+        "triton.profiler": hook_proton,
+    }
+    for module, name in CUSPY.items():
+        hooks[module] = functools.partial(hook_cuspy, module, name)
+    finder: Any = AfterImport(hooks)
     finder.run_ready()
     sys.meta_path.insert(0, finder)

@@ -312,7 +312,7 @@ static void prepare(void)
     }
     const tkn_python python = tkn_python_find();
     if (python == TKN_PYTHON_UNKNOWN)
-        trouble = "Python's lines were not sampled, which needs CPython 3.10 to 3.14 with the GIL";
+        trouble = "Python's lines were not sampled, which needs CPython 3.10 to 3.15 with the GIL";
     has_python = python == TKN_PYTHON_READABLE;
     signals_threads = (tkn_inject_run && tkn_inject_run->settings.cpu) || tkn_ticks_are_harmless();
     sem_init(&wanted, 0, 0);

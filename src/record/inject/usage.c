@@ -88,6 +88,7 @@ void tkn_usage_note_process(void)
     tkn_encoder *encoder = tkn_journal_lock_always();
     if (!encoder)
         return;
+    tkn_encode_run(encoder, tkn_inject_run->start_ns);
     tkn_usage_encode_process(encoder, start_ns);
     tkn_journal_unlock();
 }

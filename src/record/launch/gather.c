@@ -84,6 +84,7 @@ static void stand_in(tkn_run *run, const tkn_program *program, const char *why)
         tkn_text_add_quoted(&command, *word);
     }
     const int64_t end_ns = tkn_clock_now_ns();
+    tkn_encode_run(&encoder, run->start_ns);
     tkn_encode_process(&encoder, program->pid, run->start_ns, tkn_text_get(&command));
     TKN_ENCODE(&encoder, WARNING, tkn_encode_string(&encoder, why));
     TKN_ENCODE(&encoder, STATE, TKN_STATE_ENDED, (uint64_t)end_ns, (uint64_t)program->cpu_ns + 1);

@@ -254,8 +254,8 @@ static void point_out_older_files(const launcher *self)
         closedir(folder);
     if (older > 0)
         notify(self,
-               "%s also holds recordings of earlier runs (%zu), which a report of the folder will "
-               "include",
+               "%s also holds recordings of earlier runs (%zu), so name this run's files, and not "
+               "the folder, to report on it",
                output, older);
     else if (!folder && is_older(self, output))
         notify(self, "%s is an earlier run's; the summary names this one's files", output);

@@ -1,4 +1,4 @@
-/* The Python frames of a thread, for CPython 3.10 to 3.14 with the GIL. They are read from memory
+/* The Python frames of a thread, for CPython 3.10 to 3.15 with the GIL. They are read from memory
  * with no lock of Python's, so nothing can deadlock. One thread at a time. */
 #pragma once
 

@@ -3,7 +3,7 @@
  */
 #pragma once
 
-#include "analyze/order.h"
+#include "base/order.h"
 #include "render/html/window.h"
 
 typedef struct tkn_band {

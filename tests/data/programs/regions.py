@@ -150,10 +150,13 @@ def graph():
 def misuse():
     driver, fresh = Driver(), truekern.profile()
     rival = sys.modules["jax._src.profiler"] = types.SimpleNamespace(start_trace=lambda: None)
+    cuspy = type("Cuspy", (), {"_ensure_subscribed": lambda self: None})
+    sys.modules["torch.profiler._cuspy.core"] = types.SimpleNamespace(Cuspy=cuspy)
     found = {"early": refusal(fresh.to_dict), "torch": refusal(lambda: record(0, 0, torch=True))}
     with fresh:
         found["nested"] = refusal(lambda: record(driver, 1))
         found["rival within"] = refusal(rival.start_trace)
+        found["cuspy within"] = refusal(cuspy()._ensure_subscribed)
         driver.fill()
     assert memsets(fresh) == 1 and refusal(rival.start_trace) is None
     found |= {
@@ -164,6 +167,9 @@ def misuse():
         "replace": refusal(lambda: fresh.save("precious.txt")),
         "folder": refusal(lambda: record(driver, 1, output="nowhere/run.tkn")),
     }
+    cuspy._instance = cuspy()
+    found["cuspy"] = refusal(lambda: record(driver, 1))
+    del cuspy._instance
     rival._profile_state = types.SimpleNamespace(profile_session=True)
     return found | {"rival": refusal(lambda: record(driver, 1))}
 

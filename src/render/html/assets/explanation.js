@@ -68,7 +68,7 @@ function breakdownCard(explanation) {
 function verdictCard(explanation, processes) {
   const { verdict, summary, process, device, device_name: deviceName } = explanation;
   const { span_ns: spanNs, step_ns: stepNs, steps, startup } = explanation;
-  const mood = { "gpu-bound": ".healthy", "no-gpu-work": ".idle" }[verdict] ?? "";
+  const mood = { "gpu-bound": ".healthy", "no-gpu-work": ".idle", unknown: ".idle" }[verdict] ?? "";
   const owner = processes.length > 1 ? `${processName(processes, process)}, ` : "";
   const figures = [
     spanNs > 0 && [say.time(spanNs), "steady span"],
@@ -119,7 +119,7 @@ function findingItem(finding, explanation, timeline) {
 
 function findingsCard(explanation, timeline) {
   const { findings, verdict, what_if: answers } = explanation;
-  if (verdict === "no-gpu-work") return null;
+  if (verdict === "no-gpu-work" || verdict === "unknown") return null;
   const items = findings.map((finding) => findingItem(finding, explanation, timeline));
   const answer = ({ change, predicted_speedup: speedup }) =>
     ["What if", `${change}: ${speedup === null ? "this trace cannot tell" : sayGain(speedup)}`];

@@ -1,6 +1,7 @@
 /* The envelope of a Trace Event file: an object with `traceEvents`, or a bare array of events. */
 #include <inttypes.h>
 
+#include "trace/dependent.h"
 #include "trace/formats/formats.h"
 #include "trace/formats/json/reader.h"
 #include "trace/formats/json/stream.h"
@@ -111,6 +112,12 @@ static tkn_status take_notes(document *doc, tkn_token notes)
     tkn_trace *trace = doc->reader.trace;
     trace->lost_events +=
         (uint64_t)tkn_token_natural(member_of(doc, notes, "lost_events"), INT64_MAX, 0);
+    uint32_t unread;
+    TKN_TRY(tkn_json_intern(&doc->reader, member_of(doc, notes, "unread"), &unread));
+    if (unread)
+        TKN_TRY(tkn_trace_note_unread(
+            trace, tkn_token_natural(member_of(doc, notes, "unread_ns"), TKN_LATEST_NS, 0), "%s",
+            tkn_trace_name(trace, unread)));
     for (tkn_token list = member_of(doc, notes, "warnings"), item; tkn_scan_item(&list, &item);) {
         uint32_t warning;
         TKN_TRY(tkn_json_intern(&doc->reader, item, &warning));
@@ -227,6 +234,48 @@ static tkn_status warn_of(tkn_json_reader *reader, uint64_t count, const char *w
                                        count, count == 1 ? "" : "s", what);
 }
 
+static const char *plural(uint64_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
+/* Says what the file holds that may be GPU work and was not read as such. */
+static tkn_status note_unread(tkn_json_reader *reader)
+{
+    tkn_trace *trace = reader->trace;
+    const tkn_json_unread *unknown = &reader->unknown_work, *redrawn = &reader->redrawn;
+    const bool none_read = trace->activities.count == reader->before.activities.count;
+    if (reader->counter_ranges > 0) {
+        TKN_TRY(tkn_trace_note_unread(
+            trace, 0,
+            "%s is a trace of hardware counters for %" PRIu64 " kernel%s, which does not say how "
+            "long they ran; record it again without profiler_metrics",
+            reader->path, reader->counter_ranges, plural(reader->counter_ranges)));
+        TKN_TRY(warn_of(reader, reader->counter_ranges,
+                        "left out for holding a kernel's hardware counters, and not its time"));
+    }
+    if (unknown->count > 0 && (none_read || unknown->work_ns > 0))
+        TKN_TRY(tkn_trace_note_unread(
+            trace, unknown->work_ns,
+            "%s holds %" PRIu64 " accelerator event%s of a kind that truekern does not read, such "
+            "as \"%.80s\"",
+            reader->path, unknown->count, plural(unknown->count),
+            tkn_trace_name(trace, unknown->kind)));
+    if (none_read && redrawn->count > 0)
+        TKN_TRY(tkn_trace_note_unread(
+            trace, 0,
+            "%s holds %" PRIu64 " GPU event%s on rows such as \"%.80s\", and none on a stream",
+            reader->path, redrawn->count, plural(redrawn->count),
+            tkn_trace_name(trace, redrawn->kind)));
+    if (none_read && reader->plain > 0)
+        TKN_TRY(tkn_trace_note_unread(
+            trace, 0,
+            "%s is neither PyTorch's nor JAX's, so truekern cannot tell whether its %" PRIu64
+            " event%s ran on a GPU",
+            reader->path, reader->plain, plural(reader->plain)));
+    return TKN_OK;
+}
+
 static tkn_status warn(document *doc)
 {
     tkn_json_reader *reader = &doc->reader;
@@ -266,6 +315,9 @@ static tkn_status read_all(document *doc, tkn_source *source)
     TKN_TRY(tkn_json_name_rows(reader));
     TKN_TRY(describe_processes(reader));
     TKN_TRY(tkn_json_set_clock(reader));
+    if (!reader->exported)
+        TKN_TRY(tkn_trace_trim_dependent_launches(reader->trace, reader->before.activities.count));
+    TKN_TRY(note_unread(reader));
     return warn(doc);
 }
 

@@ -27,6 +27,7 @@ static const struct category {
     CATEGORY("cuda_event", RECORD, 0),
     CATEGORY("overhead", OVERHEAD, 0),
     CATEGORY("host_pause", PAUSE, 0),
+    CATEGORY("graph_event_node", DRAWING, 0),
     CATEGORY("Operator", OPERATOR, 0),
     CATEGORY("Runtime", CALL, 0),
     CATEGORY("Memcpy", COPY, 0),

@@ -74,7 +74,8 @@ static tkn_status borrow_shapes(tkn_json_reader *reader, const tkn_index *calls)
             continue;
         const tkn_shape *asked = tkn_trace_shape(trace, reader->call_shapes.items[call] - 1);
         tkn_shape shape = *tkn_trace_shape(trace, work->shape[i]);
-        if (work->kind[i] == TKN_ACTIVITY_KERNEL && shape.grid[0] == 0) {
+        /* A kernel's own grid may be a copy of one that its call counted in threads. */
+        if (work->kind[i] == TKN_ACTIVITY_KERNEL && asked->grid[0] != 0) {
             memcpy(shape.grid, asked->grid, sizeof shape.grid);
             memcpy(shape.block, asked->block, sizeof shape.block);
         } else if (work->kind[i] != TKN_ACTIVITY_KERNEL && !(shape.flags & TKN_SHAPE_BYTES)) {

@@ -16,7 +16,7 @@ typedef enum tkn_json_field {
     TKN_F_DEVICE, TKN_F_CONTEXT, TKN_F_STREAM, TKN_F_CORRELATION, TKN_F_EXTERNAL, TKN_F_BYTES,
     TKN_F_GRID, TKN_F_BLOCK, TKN_F_REGISTERS, TKN_F_SHARED, TKN_F_GRAPH, TKN_F_NODE, TKN_F_DIMS,
     TKN_F_TYPES, TKN_F_WAIT_STREAM, TKN_F_WAIT_RECORD, TKN_F_DEVICE_TYPE,
-    TKN_F_TOTAL,
+    TKN_F_TOTAL, TKN_F_COPY_KIND,
     /* XLA's */
     TKN_F_KERNEL_DETAILS, TKN_F_COPY_DETAILS, TKN_F_MEMSET_DETAILS, TKN_F_HLO_OP,
     /* our export's */
@@ -90,6 +90,13 @@ typedef struct tkn_json_level {
     bool has_total, has_change;
 } tkn_json_level;
 
+/* Events on an accelerator's rows that are not taken as its work. */
+typedef struct tkn_json_unread {
+    uint64_t count;
+    int64_t work_ns; /* of those that a call launched, which are no mere labels */
+    uint32_t kind;   /* a name: the first one's */
+} tkn_json_unread;
+
 typedef struct tkn_json_reader {
     tkn_trace *trace;
     tkn_trace before; /* only its counts are of use: where this file's rows start */
@@ -122,6 +129,8 @@ typedef struct tkn_json_reader {
     /* Counted for the warnings. */
     uint64_t spans, impossible, unpaired, far_devices, strangers, plain;
     uint32_t stranger; /* a name: the first one's kind */
+    uint64_t counter_ranges;
+    tkn_json_unread unknown_work, redrawn;
 } tkn_json_reader;
 
 /* events.c */

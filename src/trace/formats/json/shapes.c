@@ -55,9 +55,12 @@ static uint8_t storage_of(const char *word, size_t length)
     return TKN_STORAGE_UNKNOWN;
 }
 
+/* A word, or CUPTI's number. */
 static uint8_t storage_in(tkn_token word)
 {
-    return storage_of(word.text, word.length);
+    return word.type == TKN_TOKEN_NUMBER
+               ? (uint8_t)tkn_token_natural(word, TKN_STORAGE_KINDS - 1, TKN_STORAGE_UNKNOWN)
+               : storage_of(word.text, word.length);
 }
 
 static void read_bytes(tkn_token number, tkn_shape *shape)
@@ -104,10 +107,18 @@ tkn_status tkn_json_transfer_shape(tkn_json_reader *reader, const tkn_fields *fi
         shape.from = storage_of(from + 1, strlen(from + 1));
     if (to)
         shape.to = storage_of(to + 3, strlen(to + 3));
+    /* Cuspy names every copy "Memcpy", and gives its direction as a word or as CUPTI's number. */
+    const tkn_token direction = tkn_field(fields, TKN_F_COPY_KIND);
+    if (direction.type == TKN_TOKEN_STRING)
+        TKN_TRY(tkn_json_intern(reader, direction, &event->name));
+    else if (direction.type == TKN_TOKEN_NUMBER)
+        TKN_TRY(tkn_trace_intern_string(reader->trace,
+                                        tkn_copy_name(tkn_token_natural(direction, INT64_MAX, 0)),
+                                        &event->name));
     return keep(reader, &shape, event);
 }
 
-/* AMD's files have the sizes on the call, and not on the work. */
+/* AMD's files have the sizes on the call, and the work has none or a copy of them. */
 tkn_status tkn_json_call_shape(tkn_json_reader *reader, const tkn_fields *fields,
                                tkn_json_event *event)
 {

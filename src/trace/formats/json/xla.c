@@ -76,6 +76,14 @@ static const struct stand_in *find_stand_in(const char *name)
     return NULL;
 }
 
+static void count_unread(tkn_json_unread *unread, const tkn_json_event *event, uint32_t kind)
+{
+    if (unread->count++ == 0)
+        unread->kind = kind;
+    if (event->correlation != 0)
+        unread->work_ns = tkn_times_add(unread->work_ns, event->end_ns - event->start_ns);
+}
+
 static tkn_status store_on_gpu(tkn_json_reader *reader, tkn_json_event *event)
 {
     const char *row = tkn_trace_name(reader->trace, reader->rows.items[event->row].name);
@@ -85,11 +93,16 @@ static tkn_status store_on_gpu(tkn_json_reader *reader, tkn_json_event *event)
     }
     const int64_t stream = number_after(row, "Stream #");
     const bool plainly_work = event->likely_role <= TKN_ROLE_MEMSET;
-    if (!*row && !plainly_work)
+    if (!*row && !plainly_work) {
         tkn_json_count_stranger(reader, event->name);
-    /* Rows such as "XLA Ops" and "Steps" draw the streams' work again. */
-    if (stream < 0 && (*row || !plainly_work))
+        count_unread(&reader->unknown_work, event, event->name);
         return TKN_OK;
+    }
+    /* Rows such as "XLA Ops" and "Steps" draw the streams' work again. */
+    if (stream < 0 && *row) {
+        count_unread(&reader->redrawn, event, reader->rows.items[event->row].name);
+        return TKN_OK;
+    }
     if (!plainly_work && find_stand_in(tkn_trace_name(reader->trace, event->name)))
         return TKN_OK;
     if (event->flags & TKN_SPAN_OPEN) {
@@ -154,8 +167,16 @@ tkn_status tkn_xla_store(tkn_json_reader *reader, tkn_json_event *event)
         return store_on_gpu(reader, event);
     /* Another accelerator's work must not pass for the host's. */
     const bool foreign = strstr(heading, "/device:") || (reader->kineto && owner->process < 0);
+    if (strcmp(tkn_trace_name(reader->trace, event->category), "cuda_profiler_range") == 0) {
+        reader->counter_ranges++;
+        return TKN_OK;
+    }
     if (foreign) {
-        tkn_json_count_stranger(reader, event->category ? event->category : owner->name);
+        const uint32_t kind = event->category ? event->category : owner->name;
+        tkn_json_count_stranger(reader, kind);
+        /* Kineto's other headings, such as "Spans", have no number. */
+        if (owner->pid >= 0 || event->correlation != 0)
+            count_unread(&reader->unknown_work, event, kind);
         return TKN_OK;
     }
     if (reader->xla && !reader->kineto)

@@ -381,7 +381,11 @@ static tkn_status write_all(writer *out)
             out->base_ns, TKN_SCHEMA, trace->lost_events);
     for (size_t i = 0; i < trace->warnings.count; i++)
         fprintf(out->file, "%s%s", i ? "," : "", quote(out, trace->warnings.items[i], false));
-    fputs("]}}\n", out->file);
+    fputc(']', out->file);
+    if (trace->unread)
+        fprintf(out->file, ",\"unread\":%s,\"unread_ns\":%" PRId64,
+                quote(out, trace->unread, false), trace->unread_ns);
+    fputs("}}\n", out->file);
     return out->out_of_memory ? TKN_NO_MEMORY() : TKN_OK;
 }
 

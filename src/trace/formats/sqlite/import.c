@@ -33,6 +33,7 @@ static tkn_status import_table(tkn_import *import, const tkn_import_table *table
 {
     tkn_db *db = &import->db;
     unsigned long long impossible = 0, first = 0;
+    int64_t unread_ns = 0;
     import->nameless_rows = 0;
     TKN_TRY(tkn_db_scan(db, table->name, table->required ? table->required : "", table->where));
     for (bool found;;) {
@@ -41,6 +42,8 @@ static tkn_status import_table(tkn_import *import, const tkn_import_table *table
             break;
         import->impossible = false;
         TKN_TRY(table->take ? table->take(import, &db->row) : TKN_OK);
+        if (table->is_work && tkn_times_valid(db->row.start, db->row.end))
+            unread_ns = tkn_times_add(unread_ns, db->row.end - db->row.start);
         if (import->impossible && impossible++ == 0)
             first = db->rows;
     }
@@ -55,6 +58,10 @@ static tkn_status import_table(tkn_import *import, const tkn_import_table *table
         TKN_TRY(tkn_trace_warn(import->trace, "%s: %llu of %llu rows of %s lack their names",
                                db->path, (unsigned long long)import->nameless_rows, rows,
                                table->name));
+    if (table->is_work && rows > 0)
+        TKN_TRY(tkn_trace_note_unread(import->trace, unread_ns,
+                                      "%s holds %llu row%s of %s, which truekern does not read",
+                                      db->path, rows, rows == 1 ? "" : "s", table->name));
     if (table->unread && rows > 0)
         TKN_TRY(tkn_trace_warn(import->trace, "%s: %s has %llu row%s: %s", db->path, table->name,
                                rows, rows == 1 ? "" : "s", table->unread));

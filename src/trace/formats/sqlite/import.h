@@ -52,6 +52,7 @@ typedef struct tkn_import_table {
     tkn_status (*take)(tkn_import *import, const tkn_db_row *row);
     const char *where;
     const char *unread; /* instead of `take`: what it means for the figures that it has rows */
+    bool is_work;       /* those rows are GPU work, or stand in its place */
 } tkn_import_table;
 
 /* In order. Rows that `take` finds impossible are counted as lost, in a warning. */

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "trace/dependent.h"
 #include "trace/formats/sqlite/import.h"
 
 /* Numbers that the file's own ENUM_ tables explain. */
@@ -288,7 +289,8 @@ static tkn_status take_diagnostic(tkn_import *import, const tkn_db_row *row)
     return TKN_OK;
 }
 
-#define OTHER_WORK .unread = "this GPU work is not read, so the GPU was busier than shown"
+#define OTHER_WORK \
+    .unread = "this GPU work is not read, so the GPU was busier than shown", .is_work = true
 
 /* Events come before the tables that describe their processes. Type 75 names a domain. */
 static const tkn_import_table tables[] = {
@@ -326,13 +328,15 @@ static const tkn_import_table tables[] = {
 tkn_status tkn_import_nsys(tkn_import *import)
 {
     tkn_trace *trace = import->trace;
-    const size_t before = trace->activities.count + trace->calls.count;
+    const size_t first = trace->activities.count, before = first + trace->calls.count;
     TKN_TRY(tkn_import_tables(import, tables, TKN_COUNT(tables)));
-    if (trace->activities.count + trace->calls.count == before)
-        return tkn_trace_warn(trace,
-                              "%s holds no CUDA calls or GPU work; nsys records them with "
-                              "--trace=cuda",
-                              import->db.path);
+    TKN_TRY(tkn_trace_trim_dependent_launches(trace, first));
+    if (trace->activities.count + trace->calls.count == before && !trace->unread) {
+        TKN_TRY(tkn_trace_note_unread(
+            trace, 0, "%s holds no CUDA calls or GPU work; nsys records them with --trace=cuda",
+            import->db.path));
+        return tkn_trace_warn(trace, "%s", tkn_trace_name(trace, trace->unread));
+    }
     if (import->whole_graphs == 0)
         return TKN_OK;
     return tkn_trace_warn(

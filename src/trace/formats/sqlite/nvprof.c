@@ -223,7 +223,8 @@ static tkn_status take_card(tkn_import *import, const tkn_db_row *row)
 #define KIND(name) "CUPTI_ACTIVITY_KIND_" name
 #define COUNTERS                                                                                   \
     .unread = "hardware counters are not read; to collect them nvprof ran kernels one by one and " \
-              "replayed them, so these times are not those of a plain run"
+              "replayed them, so these times are not those of a plain run",                        \
+    .is_work = true
 
 /* Tables that name the process come before those that do not. */
 static const tkn_import_table tables[] = {

@@ -1,6 +1,8 @@
 #include "trace/formats/tkn/decode.h"
 
+#include "trace/dependent.h"
 #include "trace/formats/tkn/format.h"
+#include "trace/formats/tkn/gaps.h"
 
 typedef struct work_form {
     tkn_activity activity; /* with the shape of its last use */
@@ -31,12 +33,14 @@ struct tkn_decoder {
     tkn_interner place_keys, named_threads;
     TKN_VEC(tkn_frame) places;
     size_t first_frame;
+    tkn_gaps gaps;
 
     uint64_t work_end, work_correlation, span_end, span_correlation, range_time;
     uint64_t edge_correlation, counter_time, sample_time;
     tkn_file_state state;
-    size_t captures;
-    int64_t latest_ns; /* no time may pass this, or it would overflow on the common clock */
+    bool captured;
+    int64_t stopped_ns; /* when capture went off, while it is; else 0 */
+    int64_t latest_ns;  /* no time may pass this, or it would overflow on the common clock */
 };
 
 #define BAD(what) TKN_FAIL(TKN_ERROR_INPUT, "a record has %s", what)
@@ -104,6 +108,11 @@ static tkn_status on_STRING(tkn_decoder *self, const uint64_t *n)
         return BAD("a string that runs past its chunk");
     TKN_TRY(tkn_trace_intern(self->trace, (const char *)self->at, n[0], &name));
     self->at += n[0];
+    const char *text = tkn_trace_name(self->trace, name);
+    if (self->trace->processes.items[self->process].pid < 0 &&
+        strncmp(text, TKN_RUN_PREFIX, strlen(TKN_RUN_PREFIX)) == 0)
+        self->trace->processes.items[self->process].run =
+            strtoll(text + strlen(TKN_RUN_PREFIX), NULL, 10);
     return TKN_VEC_PUSH(&self->strings, name);
 }
 
@@ -326,9 +335,15 @@ static tkn_status on_STATE(tkn_decoder *self, const uint64_t *n)
 {
     if (n[0] >= TKN_STATES || n[1] > (uint64_t)self->latest_ns)
         return BAD("an unknown state or an impossible time");
-    self->captures +=
-        n[0] == TKN_STATE_CAPTURING && (self->state == TKN_STATE_STOPPING ||
-                                        self->state == TKN_STATE_RESTING || self->captures == 0);
+    if (n[0] == TKN_STATE_CAPTURING) {
+        if (self->stopped_ns > 0)
+            TKN_TRY(
+                TKN_VEC_PUSH(&self->gaps.off, (tkn_stretch_off){self->stopped_ns, (int64_t)n[1]}));
+        self->captured = true;
+        self->stopped_ns = 0;
+    } else if (n[0] != TKN_STATE_ENDED && self->captured && self->stopped_ns == 0) {
+        self->stopped_ns = (int64_t)n[1];
+    }
     self->state = (tkn_file_state)n[0];
     process_of(self)->end_ns = (int64_t)n[1];
     if (n[2])
@@ -339,6 +354,7 @@ static tkn_status on_STATE(tkn_decoder *self, const uint64_t *n)
 static tkn_status on_LOST(tkn_decoder *self, const uint64_t *n)
 {
     self->trace->lost_events += n[0] & UINT32_MAX;
+    self->gaps.lost += n[0] & UINT32_MAX;
     return TKN_OK;
 }
 
@@ -395,6 +411,8 @@ tkn_status tkn_decoder_create(tkn_trace *trace, tkn_decoder **decoder)
         .process = process,
         .homes = {&trace->calls, &trace->ranges, &trace->operators, &trace->pauses,
                   &trace->overheads},
+        .gaps = {.first_activity = trace->activities.count,
+                 .events_before = tkn_trace_event_count(trace)},
         .first_frame = trace->frames.count,
         /* Eighteen years of uptime leave room for offsets until the year 2097. */
         .latest_ns = TKN_LATEST_NS / 8,
@@ -419,10 +437,9 @@ tkn_status tkn_decoder_finish(tkn_decoder *decoder, bool *whole)
         if (tkn_interner_find(&decoder->place_keys, key, sizeof key, &id))
             trace->frames.items[i] = decoder->places.items[id];
     }
+    TKN_TRY(tkn_trace_trim_dependent_launches(trace, decoder->gaps.first_activity));
     *whole = decoder->state >= TKN_STATE_RESTING;
-    return decoder->captures > 1 ? tkn_trace_warn(trace, "capture was off for part of the run, and "
-                                                         "spans and idle times include that part")
-                                 : TKN_OK;
+    return tkn_gaps_note(&decoder->gaps, trace, decoder->process);
 }
 
 void tkn_decoder_free(tkn_decoder *decoder)
@@ -433,6 +450,7 @@ void tkn_decoder_free(tkn_decoder *decoder)
     TKN_VEC_FREE(&decoder->work_forms);
     TKN_VEC_FREE(&decoder->span_forms);
     TKN_VEC_FREE(&decoder->opened);
+    TKN_VEC_FREE(&decoder->gaps.off);
     TKN_VEC_FREE(&decoder->places);
     tkn_interner_free(&decoder->place_keys);
     tkn_interner_free(&decoder->named_threads);

@@ -102,6 +102,14 @@ static uint64_t step(uint64_t *last, int64_t value, int64_t next)
     return zigzag(difference);
 }
 
+void tkn_encode_run(tkn_encoder *encoder, int64_t start_ns)
+{
+    tkn_text text = {0};
+    tkn_text_addf(&text, TKN_RUN_PREFIX "%lld", (long long)start_ns);
+    tkn_encode_string(encoder, tkn_text_get(&text));
+    tkn_text_free(&text);
+}
+
 void tkn_encode_process(tkn_encoder *encoder, pid_t pid, int64_t start_ns, const char *command)
 {
     const tkn_launcher launcher = tkn_launcher_read();

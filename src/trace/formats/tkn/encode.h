@@ -54,6 +54,9 @@ typedef struct tkn_sample_event {
     tkn_place stack[TKN_DEEPEST_STACK];
 } tkn_sample_event;
 
+/* Comes before the process. The time at which the launcher started names the run. */
+void tkn_encode_run(tkn_encoder *encoder, int64_t start_ns);
+
 /* A process of this machine, whose times are on the monotonic clock. Its rank is its launcher's. */
 void tkn_encode_process(tkn_encoder *encoder, pid_t pid, int64_t start_ns, const char *command);
 

@@ -7,6 +7,10 @@
 
 #define TKN_FILE_MARK "\x89TKN\r\n\x1A\n"
 
+/* A string before PROCESS may be this and a number, which the files of one `truekern profile`
+ * share. No record refers to it, so a reader that does not know it loses nothing else. */
+#define TKN_RUN_PREFIX "truekern-run:"
+
 enum {
     TKN_FILE_VERSION = 2,
     TKN_FILE_MARK_BYTES = 8,

@@ -1,4 +1,4 @@
-#include "analyze/order.h"
+#include "base/order.h"
 
 #include <string.h>
 

@@ -94,7 +94,7 @@ tkn_secrecy tkn_secrecy_of(tkn_piece name)
         return TKN_SECRET_NEVER;
     if (tkn_piece_is_among(before, locks))
         return TKN_SECRET_ALWAYS;
-    return variable && !alone && tkn_piece_is_among(last, "key") &&
+    return variable && !alone && tkn_piece_is_among(last, "key pass pat") &&
                    !tkn_piece_is_among(before, ordinary)
                ? TKN_SECRET_IF_LONG
                : TKN_SECRET_IF_RANDOM;
@@ -107,7 +107,9 @@ static bool looks_random(tkn_piece value)
     for (const char *at = value.start + 1; at < value.end; at++) {
         changes += tkn_is_alphanumeric(*at) && tkn_is_alphanumeric(at[-1]) &&
                    is_digit(*at) != is_digit(at[-1]);
-        breaks += strchr("._/ ", *at) != NULL;
+        breaks += strchr("._/", *at) != NULL;
+        if (strchr(" #,:()[]<>", *at))
+            return false;
     }
     return length_of(value) >= 16 && changes >= 4 + 2 * breaks;
 }

@@ -3,6 +3,7 @@
 #include "base/units.h"
 #include "cli/command.h"
 #include "record/run.h"
+#include "record/launch/earlier.h"
 
 typedef struct settings {
     const char *json;
@@ -16,7 +17,7 @@ static json_t *describe(const tkn_run *run, bool on)
     for (size_t i = 0; i < tkn_run_member_count(run); i++) {
         const tkn_member *member = &run->members[i];
         char path[sizeof member->path];
-        snprintf(path, sizeof path, "%.*s", (int)sizeof path - 1, member->path);
+        snprintf(path, sizeof path, "%.*s", (int)sizeof path - 1, member->published ? member->earlier : member->path);
         tkn_string_make_printable(path);
         if (tkn_member_is_alive(member))
             json_array_append_new(processes,
@@ -55,6 +56,7 @@ static tkn_status request(const settings *self, const tkn_words *words)
         return TKN_FAIL(TKN_ERROR_INPUT, "'%s' is not a process id", words->items[1]);
     TKN_TRY(tkn_run_find((pid_t)pid, &run));
     const bool answered = tkn_run_request(run, on);
+    tkn_run_publish_captures(run);
     json_t *document = describe(run, on);
     tkn_run_close(run);
     const tkn_status status =

@@ -124,6 +124,19 @@ def test_only_a_good_run_replaces_a_good_recording(fake_profiler, recorder):
     assert contents(fake_profiler.folder).keys() == before.keys()
 
 
+def test_a_capture_that_has_ended_takes_the_name_at_once(fake_profiler):
+    fake_profiler.command(WORK)
+    with fake_profiler.start("--duration 400ms", "init serve") as server:
+        try:
+            assert "capture is over" in server.stderr.readline()
+            meanwhile = kernels(fake_profiler.report())
+        finally:
+            server.terminate()
+        server.communicate(timeout=60)
+    assert meanwhile == kernels(fake_profiler.summary()) == kernels(fake_profiler.report()) != 3
+    assert sorted(os.listdir(fake_profiler.folder)) == ["run.tkn", "summary.json"]  # noqa: PTH208
+
+
 def test_a_failed_run_replaces_an_empty_recording(fake_profiler):
     fake_profiler.command("false", 1)
     summary = fake_profiler.steps("init launch=2 sync exit=7", status=7)

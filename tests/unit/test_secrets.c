@@ -60,6 +60,7 @@ static void ordinary_settings_stay(void **state)
         "TOKENIZERS_PARALLELISM=false HF_TOKEN=$HF_TOKEN cmd --token \"${TOKEN}\"",
         "ssh://git@host:22/r.git http://host:80/a@b docker run -u 1000:1000",
         "token=17 token: hello aten::embedding, seq = 3 task-classification-of-long-documents",
+        "XlaPass:#name=fusion1,module=jit2f3,program_id=4a5b6c7#",
         "void at::native::sort_by_key<Key=float, 128>(Token::Kind) --token",
     };
     for (size_t i = 0; i < TKN_COUNT(cases); i++)

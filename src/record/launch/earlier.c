@@ -1,6 +1,5 @@
 #include "record/launch/earlier.h"
 
-#include <errno.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -61,9 +60,28 @@ tkn_status tkn_run_replace_earlier(tkn_run *run, bool failed, tkn_trace *trace)
                           : member->file_error         ? "this one could not be written whole"
                                                        : NULL;
         const bool keeps =
-            member->whole_bytes == 0 || (why && tkn_recording_has_work(member->earlier));
+            member->whole_bytes == 0 || (why && !member->published && tkn_recording_has_work(member->earlier));
         TKN_TRY(keeps ? keep_earlier(member, why ? why : "nothing was written", trace)
                       : replace(member, trace));
     }
     return TKN_OK;
+}
+
+/* The recorder goes on writing under its own name, so the file gets a second one. */
+void tkn_run_publish_captures(tkn_run *run)
+{
+    for (size_t i = 0; i < tkn_run_member_count(run); i++) {
+        tkn_member *member = &run->members[i];
+        if (member->state != TKN_MEMBER_RESTING || !*member->earlier || member->published ||
+            !tkn_recording_has_work(member->path))
+            continue;
+        char second[PATH_MAX];
+        memcpy(second, member->path, sizeof second);
+        tkn_run_name_beside(second, getpid());
+        if (link(member->path, second) != 0)
+            continue;
+        if (tkn_file_move(second, member->earlier) == TKN_OK)
+            member->published = true;
+        unlink(second);
+    }
 }

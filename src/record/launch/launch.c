@@ -149,9 +149,6 @@ static void announce(launcher *self)
         const tkn_member *member = &self->run->members[self->announced];
         if (member->state == TKN_MEMBER_JOINING)
             return;
-        if (*member->earlier && (self->run->settings.paused || self->run->settings.duration_ns))
-            notify(self, "%s is an earlier run's until the program ends; this one is in %s",
-                   member->earlier, member->path);
         if (self->launch->on_process)
             self->launch->on_process(self->launch->user, member->pid);
     }
@@ -190,6 +187,7 @@ static void watch(launcher *self)
         if (self->killed || !is_capture_over(self->run))
             continue;
         self->killed = true;
+        tkn_run_publish_captures(self->run);
         notify(self, signal_number
                          ? "the capture is over, so the program is told to end"
                          : "the capture is over and its files can be read; the program runs on");

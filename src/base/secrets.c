@@ -149,7 +149,8 @@ static const char *search_word(search *self, tkn_piece word)
     if (!(next == '=' || next == ' ' || next == '\t' || next == '"' || next == '\'' ||
           next == '\\' || (next == ':' && word.end[1] != ':')))
         return word.end;
-    /* So do those of PyTorch's ranges, such as "seq = 3, sizes = [[2]]", of which no two are alike. */
+    /* So do those of PyTorch's ranges, such as "seq = 3, sizes = [[2]]", of which no two are alike.
+     */
     if (starts(word.end, " = ") && strchr(",[", word.end[3 + strspn(word.end + 3, "0123456789")]))
         return word.end;
     if (next == ' ' && *word.start != '-' && word.end[1] != '=' && word.end[1] != ':')

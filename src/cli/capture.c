@@ -2,8 +2,8 @@
 
 #include "base/units.h"
 #include "cli/command.h"
-#include "record/run.h"
 #include "record/launch/earlier.h"
+#include "record/run.h"
 
 typedef struct settings {
     const char *json;
@@ -17,7 +17,8 @@ static json_t *describe(const tkn_run *run, bool on)
     for (size_t i = 0; i < tkn_run_member_count(run); i++) {
         const tkn_member *member = &run->members[i];
         char path[sizeof member->path];
-        snprintf(path, sizeof path, "%.*s", (int)sizeof path - 1, member->published ? member->earlier : member->path);
+        snprintf(path, sizeof path, "%.*s", (int)sizeof path - 1,
+                 member->published ? member->earlier : member->path);
         tkn_string_make_printable(path);
         if (tkn_member_is_alive(member))
             json_array_append_new(processes,

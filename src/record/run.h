@@ -54,7 +54,7 @@ typedef struct tkn_member {
     atomic_uint heard;          /* the latest request that it has carried out */
     atomic_bool captured;       /* its capture has been on */
     atomic_bool over;           /* and will not be again, unless that is requested */
-    atomic_bool published; /* its file has the name `earlier` too */
+    atomic_bool published;      /* its file has the name `earlier` too */
     atomic_bool refused;        /* CUPTI could not be had */
     atomic_int file_error;      /* the errno at which it stopped writing */
     _Atomic(off_t) whole_bytes; /* of its file */

@@ -81,6 +81,8 @@ json_t *tkn_tune_policy_key(const tkn_tune_policy *policy, const json_t *identit
 {
     const tkn_tuner_opts *opts = &policy->opts;
     json_t *key = json_pack("{so si}", "problem", tkn_json_string(problem), "alignment", alignment);
+    /* A function's problem holds the strings among its arguments. */
+    tkn_json_mask(key);
     json_object_update_new(key, json_deep_copy(identity));
     if (opts->sm_count)
         json_object_set_new(key, "sm_count", json_integer((json_int_t)opts->sm_count));

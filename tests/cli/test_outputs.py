@@ -19,8 +19,8 @@ from outputs import (
     PTX,
     STEERING,
     TEXTS,
-    strings_of,
     Folder,
+    strings_of,
 )
 from pages import is_unharmed
 from programs import BUILD, PROGRAM

@@ -38,9 +38,8 @@ def belongings(tmp_path_factory):
 @pytest.mark.parametrize("output", FILES, ids=str)
 def test_no_other_file_is_replaced(belongings, output):
     before = contents(belongings.path)
-    for (
-        name
-    ) in "train.py settings.json table.csv notes.md mine.db link after.json store.db".split():
+    texts = ("train.py", "settings.json", "table.csv", "notes.md", "after.json")
+    for name in (*texts, "mine.db", "store.db", "link"):
         done = belongings.run(output.line(name), 2)
         assert b"would overwrite" in done.stderr and done.stdout == b""
     assert contents(belongings.path) == before

@@ -1,7 +1,7 @@
 """Python's save methods follow the commands' rule, and store no secret."""
 
+import numpy as np
 import pytest
-
 import truekern
 
 
@@ -33,3 +33,13 @@ def test_a_comparison_does_not_replace_its_input(results, tmp_path, name):
     with pytest.raises(truekern.InputError, match="would overwrite"):
         comparison.save(base)
     assert base.read_bytes() == before
+
+
+def test_the_tuning_store_keeps_no_secret(tmp_path):
+    def scale(x, address, block):
+        return x * 2
+
+    store = tmp_path / "store.db"
+    tuned = truekern.tune(scale, [{"block": 1}, {"block": 2}], store=store, budget=0.2)
+    tuned(np.ones(8), "https://me:swordfish42@db")
+    assert b"https://me:***" in store.read_bytes() and b"swordfish42" not in store.read_bytes()

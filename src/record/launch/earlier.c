@@ -59,8 +59,8 @@ tkn_status tkn_run_replace_earlier(tkn_run *run, bool failed, tkn_trace *trace)
                           : failed                     ? "the program failed"
                           : member->file_error         ? "this one could not be written whole"
                                                        : NULL;
-        const bool keeps =
-            member->whole_bytes == 0 || (why && !member->published && tkn_recording_has_work(member->earlier));
+        const bool keeps = member->whole_bytes == 0 ||
+                           (why && !member->published && tkn_recording_has_work(member->earlier));
         TKN_TRY(keeps ? keep_earlier(member, why ? why : "nothing was written", trace)
                       : replace(member, trace));
     }

@@ -9,5 +9,6 @@
 tkn_status tkn_diff_side(const tkn_trace *trace, const tkn_explain_opts *opts, const json_t *before,
                          json_t **side);
 
-/* The caller releases the document. */
+/* With `proved` true in `after`, a small change is not put down to noise. The caller releases the
+ * document. */
 tkn_status tkn_diff_sides(const json_t *before, const json_t *after, json_t **document);

@@ -61,6 +61,7 @@ static void explain_case(const tkn_comparison *self, const tkn_case *one, const 
     json_t *before = describe_call(self, one, TKN_BASE, tkn_json_get_number(row, "base_ns"));
     json_t *after = describe_call(self, one, TKN_NEW, tkn_json_get_number(row, "new_ns"));
     json_t *difference;
+    json_object_set_new(after, "proved", json_true());
     if (before && after && tkn_diff_sides(before, after, &difference) == TKN_OK) {
         /* These doubt that the work is the same and the change real, which the gate has settled. */
         json_array_clear(json_object_get(difference, "warnings"));

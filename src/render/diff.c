@@ -81,6 +81,8 @@ static void add_change(const json_t *document, size_t width, tkn_text *out)
     } else {
         if (strcmp(verdict, "same") == 0)
             tkn_text_add(&text, "none");
+        else if (strcmp(verdict, "unknown") == 0)
+            tkn_text_add(&text, "within the noise");
         else
             tkn_text_addf(&text, "%.2f× %s", fmax(speedup, 1 / speedup), verdict);
         tkn_text_addf(&text, ": from %s to %s%s", time_of(document, "before_ns").text,

@@ -98,7 +98,9 @@ def test_another_run_of_the_same_program(diff):
 
 def test_a_small_change_may_be_noise(diff):
     found = diff(run(model), run(lambda sim: model(sim, 208)))
-    assert found["verdict"] == "slower" and warned(found, "from noise")
+    assert found["verdict"] == "unknown" and warned(found, "from noise")
+    assert 0.95 < found["speedup"] < 0.98
+    assert diff(run(model), run(lambda sim: model(sim, 216)))["verdict"] == "slower"
 
 
 def test_kernels_new_gone_and_changed(diff):

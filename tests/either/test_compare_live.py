@@ -29,6 +29,12 @@ def test_gpu_time_is_compared_and_a_regression_explained(gate):
     assert all("20 → 60" in gate.read(name) for name in ("c.md", "j.xml"))
 
 
+def test_more_of_the_same_steps_are_explained_as_slower(gate):
+    base, new = (f"{PROGRAM} init " + "push=step launch=5 sleep=2 sync pop " * n for n in (6, 60))
+    (explanation,) = gate.commands(base, new, "--gpu-time --warmup 0", 1)["explanations"]
+    assert explanation["diff"]["verdict"] == "slower"
+
+
 def test_a_range_is_timed_alone(gate):
     base = f"{PROGRAM} init launch=50 sleep=200 push=step launch=10 sleep=5 sync pop"
     new = f"{PROGRAM} init push=step launch=10 sleep=50 sync pop"

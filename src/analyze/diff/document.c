@@ -8,9 +8,6 @@
 /* Of a side's time: what the host must cost for a profiler's hooks to bear on it. */
 static const double host_matters = 0.05;
 
-/* Runs of one program on a shared host differ by about this much. */
-static const double usual_noise = 0.1;
-
 void tkn_diffing_set(tkn_diffing *self, json_t *row, const char *key, json_t *value)
 {
     self->failed |= json_object_set_new(row, key, value) != 0;
@@ -78,7 +75,7 @@ static void warn_of_slow_steps(tkn_diffing *self)
     const double after_ns = median_step_ns(self, TKN_AFTER);
     const double mean = log(tkn_json_get_number(self->document, "speedup"));
     if (self->basis == TKN_BASIS_STEPS &&
-        fabs(log(before_ns / after_ns) - mean) > fmax(fabs(mean) / 2, usual_noise / 2))
+        fabs(log(before_ns / after_ns) - mean) > fmax(fabs(mean) / 2, tkn_usual_noise / 2))
         tkn_diffing_warn(
             self, "a few slow steps weigh on these means: the median step goes from %s to %s",
             tkn_label_time(before_ns).text, tkn_label_time(after_ns).text);
@@ -115,7 +112,7 @@ static void warn_of_the_pair(tkn_diffing *self)
                          "waits for requests were found only %s, and are left out; --server yes or "
                          "--server no treats both sides alike",
                          tkn_side_words[waits_for_requests(self, TKN_AFTER)]);
-    if (change < usual_noise && strcmp(tkn_json_get_string(self->document, "verdict"), "same") != 0)
+    if (change < tkn_usual_noise && strcmp(tkn_json_get_string(self->document, "verdict"), "same") != 0)
         tkn_diffing_warn(self, "one run of each cannot tell so small a change from noise; record "
                                "one side again, and diff that with itself");
 }

@@ -50,7 +50,7 @@ void tkn_diffing_add_finding(tkn_diffing *self)
     const char *verdict = tkn_json_get_string(self->document, "verdict");
     const int slower = strcmp(verdict, "slower") == 0 ? TKN_AFTER : TKN_BEFORE;
     const json_t *part = tkn_diffing_largest_part(self, slower == TKN_AFTER ? 1 : -1, NULL);
-    if (!part || strcmp(verdict, "same") == 0)
+    if (!part || strcmp(verdict, "same") == 0 || strcmp(verdict, "unknown") == 0)
         return;
     const double part_ns = fabs(tkn_json_get_number(part, "change_ns"));
     const double all_ns = fmax(part_ns, fabs(tkn_json_get_number(self->document, "change_ns")));

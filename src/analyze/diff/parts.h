@@ -3,6 +3,9 @@
 
 #include "analyze/diff.h"
 
+/* Runs of one program on a shared host differ by about this much. */
+static const double tkn_usual_noise = 0.1;
+
 enum { TKN_BEFORE, TKN_AFTER, TKN_SIDES };
 
 static const char *const tkn_side_words[TKN_SIDES] = {"before", "after"};

@@ -218,12 +218,27 @@ static void add_no_basis(const tkn_diffing *self, tkn_text *out)
                       "are not compared");
 }
 
+/* A small change is the program's only if what it does has changed too, or a gate has proved it. */
+static bool may_be_noise(const tkn_diffing *self, double share)
+{
+    const census kernels = count_kernels(self);
+    bool alike = kernels.added + kernels.gone + kernels.recounted == 0 && same_device_time(self);
+    const json_t *part;
+    size_t i;
+    json_array_foreach (json_object_get(self->document, "parts"), i, part)
+        alike &= !tkn_diffing_counts_differ(self, number(part, "before_calls"),
+                                            number(part, "after_calls"));
+    return alike && fabs(share) < tkn_usual_noise &&
+           !json_is_true(json_object_get(self->sides[TKN_AFTER], "proved"));
+}
+
 void tkn_diffing_add_words(tkn_diffing *self)
 {
     const double before_ns = number(self->document, "before_ns");
     const double change_ns = number(self->document, "change_ns");
     const bool same = fabs(change_ns) <= least_change * before_ns;
-    const char *verdict = isnan(change_ns) ? "unknown"
+    const bool noise = !same && may_be_noise(self, change_ns / before_ns);
+    const char *verdict = isnan(change_ns) || noise ? "unknown"
                           : same           ? "same"
                           : change_ns < 0  ? "faster"
                                            : "slower";
@@ -235,6 +250,8 @@ void tkn_diffing_add_words(tkn_diffing *self)
         add_device_time(self, &out);
         if (same)
             add_sameness(self, before_ns, &out);
+        else if (noise)
+            tkn_text_add(&out, "; two runs of one program may differ this much");
         else
             add_difference(self, change_ns, &out);
     }

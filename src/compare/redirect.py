@@ -2,7 +2,7 @@
 tree, or from the other side's checkout, come from this side's checkout."""
 
 # Importing pathlib would slow the start of the program that is timed.
-# ruff: noqa: PTH
+# ruff: noqa: PTH110, PTH118, PTH120, PTH123
 from __future__ import annotations
 
 import atexit

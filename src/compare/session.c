@@ -92,7 +92,8 @@ static tkn_status diff_as_one_step(json_t *const sides[TKN_SIDES], json_t **diff
 }
 
 /* `difference` stays NULL if a side does no GPU work. */
-static tkn_status profile_both(tkn_commands *self, const json_t *cases, bool slower, json_t **difference)
+static tkn_status profile_both(tkn_commands *self, const json_t *cases, bool slower,
+                               json_t **difference)
 {
     json_t *sides[TKN_SIDES] = {NULL, NULL};
     tkn_status status = TKN_OK;

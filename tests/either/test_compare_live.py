@@ -48,7 +48,9 @@ def test_a_range_is_timed_alone(gate):
 def test_a_range_is_timed_without_tracing(gate):
     """After its first run each side's CUPTI would drop records, which fails a traced run."""
     line = "[ ! -e {0} ] || export FAKE_CUPTI=drops; touch {0}; {1}"
-    sides = [line.format(side, f"{PROGRAM} init push=step launch=99 sleep=9 sync pop") for side in "ab"]
+    sides = [
+        line.format(side, f"{PROGRAM} init push=step launch=99 sleep=9 sync pop") for side in "ab"
+    ]
     document = gate.commands(*sides, "--range step --max-pairs 2", 1)
     assert (document["error"], document["pairs"]) == (None, 2)
 

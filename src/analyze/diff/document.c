@@ -112,7 +112,8 @@ static void warn_of_the_pair(tkn_diffing *self)
                          "waits for requests were found only %s, and are left out; --server yes or "
                          "--server no treats both sides alike",
                          tkn_side_words[waits_for_requests(self, TKN_AFTER)]);
-    if (change < tkn_usual_noise && strcmp(tkn_json_get_string(self->document, "verdict"), "same") != 0)
+    if (change < tkn_usual_noise &&
+        strcmp(tkn_json_get_string(self->document, "verdict"), "same") != 0)
         tkn_diffing_warn(self, "one run of each cannot tell so small a change from noise; record "
                                "one side again, and diff that with itself");
 }

@@ -239,9 +239,9 @@ void tkn_diffing_add_words(tkn_diffing *self)
     const bool same = fabs(change_ns) <= least_change * before_ns;
     const bool noise = !same && may_be_noise(self, change_ns / before_ns);
     const char *verdict = isnan(change_ns) || noise ? "unknown"
-                          : same           ? "same"
-                          : change_ns < 0  ? "faster"
-                                           : "slower";
+                          : same                    ? "same"
+                          : change_ns < 0           ? "faster"
+                                                    : "slower";
     tkn_text out = {0};
     if (isnan(change_ns)) {
         add_no_basis(self, &out);

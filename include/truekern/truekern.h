@@ -51,7 +51,7 @@ typedef struct tkn_device tkn_device;
 typedef struct tkn_device_opts {
     size_t size;
     /** Non-zero promises that no other thread uses CUDA during a measurement. CUPTI is then
-     *  detached after each one, since even idle it slows the launches of the next. */
+     *  detached after each one, which loses 0.6 MiB of the GPU until the process ends. */
     uint64_t exclusive;
 } tkn_device_opts;
 

@@ -177,7 +177,7 @@ def bench(
     sustain: float | None = None,
     cupti: bool = True,
     ceilings: bool = True,
-    detach: bool = True,
+    detach: bool = False,
     ranks: bool | None = None,
     rank_timeout: float | None = None,
 ) -> Results:
@@ -195,8 +195,7 @@ def bench(
     stream: the one that `fn` launches on, if that is not PyTorch's or CuPy's current one.
     mode: "kernel", "discrete", "continuous", "continuous-events", "graph" or "all".
     l2: "cold" or "warm". `budget` and `sustain` are seconds, and `precision` is a fraction.
-    detach: remove CUPTI afterwards, since even idle it slows launches. Each time it keeps some
-        of the GPU's memory, so pass False for thousands of measurements in one process.
+    detach: remove CUPTI afterwards, where that looks safe. docs/profile.md has what it costs.
     ranks: under torchrun, mpirun or srun, every rank must call this and they are lined up, unless
         it is False. True makes it an error that they cannot be. `rank_timeout` is seconds.
 

@@ -26,10 +26,6 @@ _Call = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p)
 _Calls = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_uint64)
 
 
-class _DeviceOpts(ctypes.Structure):
-    _fields_ = [("size", c_size_t), ("exclusive", c_uint64)]
-
-
 class _WorkloadOpts(ctypes.Structure):
     _fields_ = [
         ("size", c_size_t),
@@ -100,7 +96,7 @@ def bench_opts(
     sustain: float | None = None,
     cupti: bool = True,
     ceilings: bool = True,
-    detach: bool = True,
+    detach: bool = False,
 ) -> BenchOpts:
     """ctypes would wrap a negative number round, so those are refused here."""
     flags = _NO_CUPTI * (not cupti) | _NO_CEILINGS * (not ceilings) | _NO_DETACH * (not detach)
@@ -119,14 +115,13 @@ def bench_opts(
 
 
 class Device:
-    """Each stays open, since its ceilings and its flush buffer serve later measurements."""
+    """Each stays open, since its ceilings serve later measurements."""
 
     _open: dict[str, Device] = {}
 
     def __init__(self, name: str) -> None:
         self.handle = c_void_p()
-        opts = _DeviceOpts(ctypes.sizeof(_DeviceOpts), exclusive=True)
-        _native.call("tkn_device_open", name.encode(), byref(opts), byref(self.handle))
+        _native.call("tkn_device_open", name.encode(), None, byref(self.handle))
         self.name: str = _native.function("tkn_device_name", c_char_p, c_void_p)(
             self.handle
         ).decode()
@@ -248,13 +243,6 @@ class Callbacks:
             raise error
 
 
-def _has_company() -> bool:
-    """Whether another thread may call CUDA, which makes a quick detach of CUPTI unsafe."""
-    distributed = sys.modules.get("torch.distributed")
-    is_distributed = getattr(distributed, "is_initialized", bool)()
-    return bool(threading.active_count() > 1 or "jax" in sys.modules or is_distributed)
-
-
 def device_name(device: object) -> str | None:
     return None if device is None else f"cuda:{device}" if isinstance(device, int) else str(device)
 
@@ -282,9 +270,8 @@ class Turn:
 
     def __init__(self, device: Device, flags: int) -> None:
         self.rival = None if flags & _NO_CUPTI else _rivals.active()
-        flags |= _NO_CUPTI * bool(self.rival) | _SHARE_CUPTI * _rivals.may_share()
-        self.listens = device.is_gpu and not flags & (_NO_CUPTI | _NO_DETACH) and _has_company()
-        self.flags = flags | _NO_DETACH * self.listens
+        self.flags = flags | _NO_CUPTI * bool(self.rival) | _SHARE_CUPTI * _rivals.may_share()
+        self.detaches = device.is_gpu and not self.flags & (_NO_CUPTI | _NO_DETACH)
 
     def in_our_terms(self, text: str) -> str:
         reason = f"{self.rival} is using CUPTI"
@@ -298,7 +285,7 @@ def measuring(device: Device, callbacks: Callbacks, flags: int) -> Iterator[Turn
         with _alone(), callbacks.relaying():
             yield turn
     finally:
-        if turn.listens:
+        if turn.detaches:
             detach_cupti()
 
 

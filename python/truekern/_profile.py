@@ -133,8 +133,7 @@ class Profile:
             finally:
                 problem = detach_cupti() if self._detaches else None
         if problem and kind is None:
-            advice = "time nothing launch-bound here, or pass detach=False to accept it"
-            warnings.warn(f"{problem}; {advice}", MeasurementWarning, stacklevel=2)
+            warnings.warn(problem, MeasurementWarning, stacklevel=2)
 
     def _recorded(self) -> ctypes.c_void_p:
         if not self._ended:
@@ -218,7 +217,7 @@ def profile(
     torch: bool = False,
     stacks: bool = True,
     all_calls: bool = False,
-    detach: bool = True,
+    detach: bool = False,
 ) -> Profile:
     """Records what every thread does within `with truekern.profile() as p:`.
 
@@ -226,7 +225,7 @@ def profile(
     torch: add PyTorch's operators and their shapes, which slows every operator.
     stacks: sample call sites, and where threads are while the GPU is idle.
     all_calls: record every CUDA call, even those such as cudaGetDevice.
-    detach: remove CUPTI afterwards, since even idle it slows launches.
+    detach: remove CUPTI afterwards, where that looks safe, since even idle it slows launches.
     """
     chosen = {_TORCH: torch, _NO_STACKS: not stacks, _ALL_CALLS: all_calls}
     flags = sum(flag for flag, on in chosen.items() if on)

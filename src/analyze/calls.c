@@ -6,7 +6,7 @@
 
 /* A row of a table, under the key that it is being sorted by. */
 typedef struct keyed_row {
-    int64_t key;
+    int64_t key, tie;
     size_t row;
 } keyed_row;
 
@@ -15,6 +15,8 @@ static int by_key(const void *a, const void *b)
     const keyed_row *x = a, *y = b;
     if (x->key != y->key)
         return x->key < y->key ? -1 : 1;
+    if (x->tie != y->tie)
+        return x->tie < y->tie ? -1 : 1;
     return (x->row > y->row) - (x->row < y->row);
 }
 
@@ -170,17 +172,52 @@ static tkn_status add_call(call *self, keyed_row *rows, size_t count)
     return TKN_VEC_PUSH(&calls->span_ns, (double)(covered_ns - first_ns));
 }
 
+/* Puts the activities in order of launch, which their correlation ids tell. But CUPTI gives
+ * a conditional node's kernels no id, and some releases give a graph's a wrong one. The host waits
+ * between calls, so where an id contradicts the marker that ran last, that marker decides. */
+static void order_by_launch(const tkn_activity_table *activities, tkn_markers markers,
+                            keyed_row *rows)
+{
+    const size_t count = activities->count;
+    for (size_t i = 0; i < count; i++)
+        rows[i] = (keyed_row){activities->start_ns[i], activities->start_ns[i], i};
+    qsort(rows, count, sizeof *rows, by_key);
+    size_t next = 0; /* the place of the next `begin` marker */
+    while (activities->name[rows[next].row] != markers.begin)
+        next++;
+    const size_t first = rows[next].row;
+    const uint64_t origin = activities->correlation[first];
+    int64_t begin_id = INT32_MIN, marker_id = INT32_MIN;
+    for (size_t i = 0; i < count; i++) {
+        const size_t row = rows[i].row;
+        const int64_t id = rows[i].key = distance(activities->correlation[row], origin);
+        if (i == next) {
+            begin_id = marker_id = id;
+            while (++next < count && activities->name[rows[next].row] != markers.begin)
+                continue;
+        } else if (markers.end && activities->name[row] == markers.end) {
+            marker_id = id;
+        } else if (activities->device[row] == activities->device[first] &&
+                   (activities->graph[row] || activities->stream[row] == activities->stream[first])) {
+            const int64_t next_id =
+                next < count ? distance(activities->correlation[rows[next].row], origin) : INT32_MAX;
+            rows[i].key = id < begin_id || id >= next_id ? marker_id : id;
+        }
+    }
+    qsort(rows, count, sizeof *rows, by_key);
+}
+
 static tkn_status add_calls(tkn_calls *calls, const tkn_trace *trace, tkn_markers markers,
                             keyed_row *rows)
 {
     const tkn_activity_table *activities = &trace->activities;
-    for (size_t i = 0; i < activities->count; i++)
-        rows[i] = (keyed_row){distance(activities->correlation[i], activities->correlation[0]), i};
-    qsort(rows, activities->count, sizeof *rows, by_key);
+    order_by_launch(activities, markers, rows);
+    calls->marked_ns.count = 0;
     size_t first = 0;
     for (size_t i = 0; i < activities->count; i++) {
         if (activities->name[rows[i].row] != markers.begin)
             continue;
+        TKN_TRY(TKN_VEC_PUSH(&calls->marked_ns, activities->end_ns[rows[i].row]));
         if (first > 0) {
             call one = {calls, trace, rows[first - 1].row, rows[i].row, 0, INT64_MAX};
             const size_t count = read_markers(&one, markers, rows + first, i - first);
@@ -197,7 +234,7 @@ static void add_peak(tkn_calls *calls, const tkn_trace *trace, keyed_row *rows)
     size_t count = 0;
     for (size_t i = 0; i < counters->count; i++)
         if (strcmp(tkn_trace_name(trace, counters->name[i]), TKN_COUNTER_DEVICE_BYTES) == 0)
-            rows[count++] = (keyed_row){counters->time_ns[i], i};
+            rows[count++] = (keyed_row){counters->time_ns[i], 0, i};
     qsort(rows, count, sizeof *rows, by_key);
     int64_t bytes = 0;
     for (size_t i = 0; i < count; i++) {
@@ -263,6 +300,7 @@ void tkn_calls_free(tkn_calls *calls)
 {
     TKN_VEC_FREE(&calls->busy_ns);
     TKN_VEC_FREE(&calls->span_ns);
+    TKN_VEC_FREE(&calls->marked_ns);
     TKN_VEC_FREE(&calls->totals);
     tkn_interner_free(&calls->total_ids);
     *calls = (tkn_calls){0};

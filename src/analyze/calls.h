@@ -28,6 +28,7 @@ typedef enum tkn_habit {
 typedef struct tkn_calls {
     tkn_doubles busy_ns; /* for each call, the union of its activities; 0 when it had none */
     tkn_doubles span_ns; /* for each call, first start to last end */
+    TKN_VEC(int64_t) marked_ns; /* when each `begin` marker of the latest trace ended */
     TKN_VEC(tkn_activity_total) totals; /* in order of first launch */
     tkn_interner total_ids;
     int64_t peak_bytes;           /* the most that any trace allocated above its starting level */

@@ -143,23 +143,44 @@ static void audit_evenness(tkn_result *result)
                         "the samples, and time each kind of call apart.");
 }
 
-static void audit_rates(tkn_result *result, const tkn_device *device)
+/* A rate that the card cannot reach is no rate, and is left out. */
+static void refuse_rate(tkn_result *result, const char *unit, const char *cause, double *rate,
+                        double *share)
 {
-    const double uncached_share =
-        result->bytes_share * (1 - (double)device->cache_bytes / result->bytes);
-    if (device->gpu && (uncached_share > 1.25 || result->flops_share > 1.25))
-        tkn_result_warn(
-            result,
-            "impossible-rate: the %s are past what this card can do, so the call does less than is "
-            "counted%s. Check that the grid covers the data, and the count itself.",
-            uncached_share > 1.25 ? "bytes/s" : "FLOP/s",
-            uncached_share > 1.25 ? "" : ", or does it in a lower precision than its dtype");
-    else if (result->bytes_share > 1.02)
-        tkn_result_explain(
-            result,
-            "bytes: above the ceiling, which is possible while part of the traffic stays in the "
-            "cache%s.",
-            result->l2 == TKN_L2_COLD ? ": output is written back after the call ends" : "");
+    tkn_result_warn(result,
+                    "impossible-rate: the %s would be past what this card can do, so the call does "
+                    "less than is counted%s. Check that the grid covers the data, and the count "
+                    "itself.",
+                    unit, cause);
+    *rate = *share = NAN;
+}
+
+static void audit_rates(tkn_result *result, const tkn_workload *workload)
+{
+    const tkn_device *device = workload->device;
+    const bool warm = result->l2 == TKN_L2_WARM;
+    if (device->gpu && result->flops_share > 1.25)
+        refuse_rate(result, "FLOP/s", ", or does it in a lower precision than its dtype",
+                    &result->flops_per_s, &result->flops_share);
+    if (device->gpu) {
+        const double bus = workload->path == TKN_PATH_MEMORY ? device->gpu->memory_bytes_per_s : 0;
+        const double uncached = warm ? 1 - (double)device->cache_bytes / result->bytes : 1;
+        if (result->bytes_per_s * uncached > (bus > 0 ? bus : 1.25 * result->ceiling_bytes_per_s))
+            refuse_rate(result, "bytes/s", "", &result->bytes_per_s, &result->bytes_share);
+    }
+    if (!(result->bytes_share > 1))
+        return;
+    if (device->gpu && !warm) {
+        /* The ceiling is the best rate that has been seen, and reading alone beats a copy. */
+        result->ceiling_bytes_per_s = result->bytes_per_s;
+        result->bytes_share = 1;
+    } else if (result->bytes_share > 1.02) {
+        tkn_result_explain(result, "bytes: the cache serves part of the traffic, so the ceiling of "
+                                   "the memory does not apply.");
+        result->bytes_share = NAN;
+    } else {
+        result->bytes_share = 1;
+    }
 }
 
 static void audit_card(tkn_result *result)
@@ -201,5 +222,5 @@ void tkn_audit(tkn_result *result, const tkn_workload *workload, const tkn_findi
         audit_evenness(result);
         audit_card(result);
     }
-    audit_rates(result, device);
+    audit_rates(result, workload);
 }

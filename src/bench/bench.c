@@ -1,18 +1,22 @@
 /* One case from its first call to its results. Everything that reads the host's clock comes before
- * CUPTI is started, and everything that heats the card comes after the samples. */
+ * tracing starts, and everything that heats the card comes after the samples. */
 #include <math.h>
 #include <nvtx3/nvToolsExt.h>
 
 #include "base/clock.h"
 #include "bench/audit.h"
 #include "bench/ceilings.h"
+#include "bench/host_times.h"
 #include "bench/options.h"
 #include "bench/ranks/figures.h"
 #include "bench/sampling.h"
 #include "bench/sustain.h"
+#include "bench/writeback.h"
 #include "device/environment.h"
 #include "ops/check.h"
 #include "record/capture.h"
+#include "record/detach.h"
+#include "record/idle_cost.h"
 
 typedef struct run {
     tkn_workload *workload;
@@ -24,6 +28,8 @@ typedef struct run {
     tkn_capture *capture;
     tkn_text no_cupti;
     tkn_findings findings;
+    tkn_attached attached;
+    double writeback_ns;
     /* Short kernel-mode runs, by l2, that give the other modes their device time. */
     tkn_result *brief[TKN_L2_WARM + 1];
 } run;
@@ -232,6 +238,7 @@ static tkn_status find_device_time(run *self, tkn_l2 l2, const tkn_result **foun
 static tkn_status watch(run *self)
 {
     tkn_result *last = self->modes.list.items[self->modes.list.count - 1];
+    self->findings.card_is_shared = last->other_processes > 0;
     tkn_timer timer;
     TKN_TRY(make_timer(self, &tkn_timer_graph, &timer));
     tkn_status status =
@@ -251,10 +258,10 @@ static tkn_status watch(run *self)
 /* Ranks use CUPTI only if all can. */
 static tkn_status start_cupti(run *self, bool *started)
 {
-    tkn_status status =
-        self->opts.flags & TKN_BENCH_NO_CUPTI
-            ? TKN_FAIL(TKN_ERROR_UNAVAILABLE, "CUPTI was turned off")
-            : tkn_capture_start(self->opts.flags & TKN_BENCH_SHARE_CUPTI, &self->capture);
+    const uint64_t flags = self->opts.flags;
+    if (!(flags & TKN_BENCH_NO_CUPTI) && !tkn_capture_detaches(self->device, flags))
+        tkn_idle_cost_measure(self->device);
+    tkn_status status = tkn_capture_start(flags, &self->capture);
     status =
         tkn_ranks_regroup(self->workload->ranks, status == TKN_OK ? TKN_OK : TKN_ERROR_UNAVAILABLE);
     *started = status == TKN_OK;
@@ -264,10 +271,8 @@ static tkn_status start_cupti(run *self, bool *started)
     return TKN_OK;
 }
 
-static tkn_status time_device(run *self)
+static tkn_status take_device_times(run *self)
 {
-    bool has_cupti;
-    TKN_TRY(start_cupti(self, &has_cupti));
     TKN_EACH (slot, &self->modes.list) {
         tkn_result *result = *slot;
         if (result->mode == TKN_MODE_KERNEL) {
@@ -281,7 +286,67 @@ static tkn_status time_device(run *self)
         result->peak_bytes = traced->peak_bytes;
         result->kernels = json_incref(traced->kernels);
     }
+    return TKN_OK;
+}
+
+static void forget_device_times(run *self)
+{
+    TKN_EACH (slot, &self->modes.list) {
+        tkn_result *result = *slot;
+        json_decref(result->kernels);
+        result->kernels = NULL;
+        result->span_ns = NAN;
+        if (result->mode == TKN_MODE_KERNEL) {
+            json_decref(result->warnings);
+            result->warnings = json_incref(self->common->warnings);
+        }
+    }
+    for (size_t i = 0; i < TKN_COUNT(self->brief); i++) {
+        tkn_result_free(self->brief[i]);
+        self->brief[i] = NULL;
+    }
+}
+
+static tkn_status time_device(run *self)
+{
+    bool has_cupti;
+    TKN_TRY(start_cupti(self, &has_cupti));
+    TKN_TRY(take_device_times(self));
     return has_cupti ? watch(self) : TKN_OK;
+}
+
+/* What follows the tracing. Events see what CUPTI missed. */
+static tkn_status finish_device(run *self)
+{
+    if (self->findings.misses_work && !self->no_cupti.length) {
+        tkn_text_add(&self->no_cupti,
+                     "the GPU is busy with work of which CUPTI has no record, such as a graph's "
+                     "conditional node or a graph launched from the device");
+        forget_device_times(self);
+        TKN_TRY(take_device_times(self));
+    }
+    const tkn_result *first = self->modes.list.items[0];
+    if (first->l2 != TKN_L2_COLD)
+        return TKN_OK;
+    tkn_timer timer;
+    TKN_TRY(make_timer(self, &tkn_timer_gated, &timer));
+    const tkn_status status = tkn_writeback_measure(&timer, &self->writeback_ns);
+    free_timer(&timer);
+    return tkn_ranks_regroup(self->workload->ranks, status);
+}
+
+static void stop_cupti(run *self, tkn_status status)
+{
+    const tkn_findings *findings = &self->findings;
+    if (findings->has[TKN_HABIT_LATE])
+        tkn_recorder_note_hazard(TKN_HAZARD_THREAD);
+    else if (findings->graph_nodes > 0 || findings->misses_work)
+        tkn_recorder_note_hazard(TKN_HAZARD_GRAPH);
+    tkn_capture_stop(self->capture);
+    if (tkn_capture_detaches(self->device, self->opts.flags) &&
+        !tkn_findings_suspect_threads(findings) &&
+        (status == TKN_OK || status == TKN_ERROR_CALLBACK))
+        tkn_capture_detach(true);
 }
 
 static tkn_status time_modes(run *self)
@@ -297,16 +362,11 @@ static tkn_status time_modes(run *self)
         if (mode != TKN_MODE_KERNEL)
             TKN_TRY(time_untraced(self, result));
     }
-    const tkn_status status = on_gpu ? time_device(self) : TKN_OK;
-
-    const bool quiet = !tkn_findings_suspect_threads(&self->findings) &&
-                       (status == TKN_OK ||
-                        (status == TKN_ERROR_CALLBACK && tkn_device_sync(self->device) == TKN_OK));
-    if (self->findings.has[TKN_HABIT_LATE])
-        tkn_recorder_note_race();
-    tkn_capture_stop(self->capture,
-                     self->device->exclusive && quiet && !(self->opts.flags & TKN_BENCH_NO_DETACH));
-    return status;
+    if (!on_gpu)
+        return TKN_OK;
+    const tkn_status status = time_device(self);
+    stop_cupti(self, status);
+    return status == TKN_OK ? finish_device(self) : status;
 }
 
 static tkn_status measure(run *self)
@@ -314,7 +374,9 @@ static tkn_status measure(run *self)
     tkn_device_settle(self->device);
     TKN_TRY(tkn_ranks_compare_options(self->workload, &self->opts));
     TKN_TRY(first_calls(self));
+    self->attached.for_samples = tkn_recorder_has_traced();
     TKN_TRY(time_modes(self));
+    self->attached.for_sustain = tkn_recorder_has_traced();
     if (self->opts.sustain_ns)
         TKN_TRY(tkn_sustain(self->workload, &self->pace, self->opts.sustain_ns,
                             self->modes.list.items[0]));
@@ -324,6 +386,10 @@ static tkn_status measure(run *self)
 static tkn_status conclude(run *self)
 {
     TKN_EACH (result, &self->modes.list) {
+        if (self->device->gpu)
+            tkn_host_times_correct(*result, &self->findings, self->attached);
+        if ((*result)->l2 == TKN_L2_COLD)
+            (*result)->with_writeback_ns = (*result)->time.median + self->writeback_ns;
         tkn_ceilings_rate(self->workload, !(self->opts.flags & TKN_BENCH_NO_CEILINGS), *result);
         tkn_audit(*result, self->workload, &self->findings, self->no_cupti.data);
     }
@@ -363,6 +429,9 @@ static tkn_status run_on_device(run *self)
     nvtxRangePop();
     if (status == TKN_OK)
         status = conclude(self);
+    /* The rest of the program may need that memory. */
+    if (self->device->gpu && !self->device->exclusive)
+        tkn_device_release_flush(self->device);
     tkn_device_leave(self->device);
     tkn_text_free(&title);
     return status;
@@ -383,7 +452,7 @@ tkn_status tkn_bench_run(tkn_workload *workload, const tkn_bench_opts *opts, tkn
 {
     if (!workload || !results)
         return TKN_FAIL(TKN_ERROR_INPUT, "tkn_bench_run needs a workload and results");
-    run self = {.workload = workload, .device = workload->device};
+    run self = {.workload = workload, .device = workload->device, .writeback_ns = NAN};
     tkn_status status = tkn_bench_opts_resolve(opts, &self.opts);
     workload->ranks = tkn_ranks_count(self.opts.ranks) > 1 ? self.opts.ranks : NULL;
     status = settle(workload, status == TKN_OK ? run_on_device(&self) : status);

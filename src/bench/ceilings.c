@@ -97,7 +97,8 @@ static tkn_dtype arithmetic_of(const tkn_workload *workload, tkn_result *result)
 void tkn_ceilings_rate(const tkn_workload *workload, bool ceilings, tkn_result *result)
 {
     result->flops_per_s = result->flops / result->time.median * TKN_SECOND;
-    result->bytes_per_s = result->bytes / result->time.median * TKN_SECOND;
+    result->bytes_per_s =
+        result->bytes / fmax(result->time.median, result->with_writeback_ns) * TKN_SECOND;
     if (ceilings && result->flops_per_s > 0)
         result->ceiling_flops_per_s =
             flops_ceiling(workload->device, arithmetic_of(workload, result));

@@ -1,5 +1,8 @@
 #include "bench/watch.h"
 
+#include <math.h>
+
+#include "analyze/stalls.h"
 #include "base/clock.h"
 #include "base/demangle.h"
 #include "bench/timers/events.h"
@@ -13,6 +16,10 @@ enum {
     QUIET_NS = 300 * TKN_US,
     LAST_QUIET_NS = 2 * TKN_MS,
     SUSPICIOUS_QUIET_NS = 50 * TKN_MS,
+    /* For the last launch to reach the GPU's queue, before the gate opens. */
+    QUEUED_NS = 50 * TKN_US,
+    /* In a longer call, work that only the gate would reveal is under 1%. */
+    SHORT_NS = 5 * TKN_MS,
 };
 
 typedef struct watcher {
@@ -20,6 +27,7 @@ typedef struct watcher {
     int64_t last_quiet_ns;
     tkn_trace *trace;
     tkn_calls plain, gated, replays;
+    double stalled_ns; /* the least in any of the latest calls */
 } watcher;
 
 static tkn_status launch(tkn_device *device, CUfunction marker)
@@ -38,11 +46,30 @@ static tkn_status watch_call(tkn_timer *timer, bool gated, int64_t quiet_ns)
     tkn_status status = tkn_events_submit(timer);
     if (status == TKN_OK)
         status = launch(device, device->gpu->end);
+    tkn_clock_sleep(gated ? QUEUED_NS : 0);
     tkn_gpu_gate_open(device);
     TKN_TRY(status);
     TKN_TRY(tkn_device_sync(device));
     tkn_clock_sleep(quiet_ns);
     return launch(device, device->gpu->end);
+}
+
+/* Unrecorded work stalls every call, where a busy host stalls one here and there. */
+static tkn_status measure_stalls(watcher *self, const tkn_calls *calls)
+{
+    tkn_stalls stalls = {0};
+    const tkn_status status = tkn_stalls_find(self->trace, &stalls);
+    self->stalled_ns = INFINITY;
+    for (size_t call = 0; call + 1 < calls->marked_ns.count; call++) {
+        const int64_t *marked_ns = calls->marked_ns.items + call;
+        int64_t stalled_ns = 0;
+        TKN_EACH (stall, &stalls)
+            if (stall->start_ns >= marked_ns[0] && stall->end_ns <= marked_ns[1])
+                stalled_ns += stall->end_ns - stall->start_ns;
+        self->stalled_ns = fmin(self->stalled_ns, (double)stalled_ns);
+    }
+    TKN_VEC_FREE(&stalls);
+    return status;
 }
 
 static tkn_status watch_calls(watcher *self, size_t count, tkn_calls *calls)
@@ -69,7 +96,7 @@ static tkn_status watch_calls(watcher *self, size_t count, tkn_calls *calls)
     TKN_TRY(tkn_calls_add(calls, self->trace, markers, count));
     if (!whole && !self->plain.showing[TKN_HABIT_LATE])
         return TKN_FAIL(TKN_ERROR_UNAVAILABLE, "CUPTI lost records");
-    return TKN_OK;
+    return measure_stalls(self, calls);
 }
 
 static void add_name(const watcher *self, uint32_t name, tkn_text *out)
@@ -103,26 +130,56 @@ static tkn_status watch_graph(watcher *self, tkn_findings *findings)
     return TKN_OK;
 }
 
-static tkn_status watch(watcher *self, bool graph, tkn_findings *findings)
+static void count_launches(const tkn_calls *calls, tkn_findings *findings)
+{
+    const double count = (double)calls->busy_ns.count;
+    TKN_EACH (total, &calls->totals) {
+        findings->launches += (double)(total->count - total->in_graphs) / count;
+        findings->graph_nodes += (double)total->in_graphs / count;
+    }
+    findings->launches += findings->graph_nodes > 0;
+}
+
+static tkn_status watch_eager(watcher *self, tkn_findings *findings)
 {
     tkn_timer *timer = self->timer;
     const size_t count = tkn_calls_within(WORTH_NS, timer->pace.wall_ns, MOST_CALLS);
-    TKN_TRY(tkn_capture_note(timer->capture, TKN_RECORD_CALL));
-    const tkn_status status =
-        watch_calls(self, count > FEWEST_CALLS ? count : FEWEST_CALLS, &self->plain);
-    tkn_capture_stop_noting(timer->capture);
-    TKN_TRY(status);
+    TKN_TRY(watch_calls(self, count > FEWEST_CALLS ? count : FEWEST_CALLS, &self->plain));
     for (tkn_habit habit = 0; habit < TKN_HABITS; habit++)
         adopt(self, &self->plain, habit, findings);
-    /* Short work on another stream is over before anything can overtake it. With the given stream
-     * held, it shows whether it waits and is waited for. */
-    const bool *has = findings->has;
-    bool known = !has[TKN_HABIT_OTHER_STREAM] || has[TKN_HABIT_UNORDERED] || has[TKN_HABIT_SYNC];
+    count_launches(&self->plain, findings);
+
+    /* Where another process may have the card, or the host is slow, only a long stall counts. */
+    const bool *has = findings->has, graphs = findings->graph_nodes > 0;
+    const double busy_ns = tkn_median(self->plain.busy_ns.items, self->plain.busy_ns.count);
+    const double harmless_ns = 2 * TKN_US + 0.03 * busy_ns;
+    const bool stalls = self->stalled_ns > harmless_ns;
+    findings->misses_work =
+        stalls && (graphs || (self->stalled_ns > busy_ns && !findings->card_is_shared));
+
+    /* With the given stream held, short work on another stream shows whether it waits and is waited
+     * for, and a stall cannot be the host's. A call that waits for the GPU cannot be held. */
+    bool known = has[TKN_HABIT_UNORDERED] || has[TKN_HABIT_SYNC] ||
+                 !(has[TKN_HABIT_OTHER_STREAM] || stalls || (graphs && busy_ns < SHORT_NS));
     TKN_TRY(tkn_ranks_all(timer->workload->ranks, &known));
     if (!known) {
         TKN_TRY(watch_calls(self, FEWEST_CALLS, &self->gated));
         adopt(self, &self->gated, TKN_HABIT_UNORDERED, findings);
+        findings->misses_work = self->stalled_ns > harmless_ns;
     }
+if(getenv("TKN_DEBUG"))fprintf(stderr,"[busy %.0f plain %d known %d stalled %.0f launches %.0f nodes %.0f]\n",busy_ns,stalls,known,self->stalled_ns,findings->launches,findings->graph_nodes);
+    bool whole = !findings->misses_work;
+    TKN_TRY(tkn_ranks_all(timer->workload->ranks, &whole));
+    findings->misses_work = !whole;
+    return TKN_OK;
+}
+
+static tkn_status watch(watcher *self, bool graph, tkn_findings *findings)
+{
+    TKN_TRY(tkn_capture_note(self->timer->capture, TKN_RECORD_CALL));
+    const tkn_status status = watch_eager(self, findings);
+    tkn_capture_stop_noting(self->timer->capture);
+    TKN_TRY(status);
     if (graph)
         TKN_TRY(watch_graph(self, findings));
     findings->watched = true;

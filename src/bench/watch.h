@@ -7,7 +7,10 @@
 
 typedef struct tkn_findings {
     bool samples_were_idle; /* known beforehand, as TKN_HABIT_VARIES may be */
+    bool card_is_shared;    /* likewise */
     bool watched;
+    bool misses_work;             /* the GPU is busy with work of which CUPTI has no record */
+    double launches, graph_nodes; /* that a call submits */
     bool has[TKN_HABITS];
     tkn_text witness[TKN_HABITS]; /* a kernel or an API call, for people */
     bool graph_is_empty;

@@ -114,6 +114,12 @@ tkn_status tkn_device_flush_cache(tkn_device *device)
     return device->ops->flush_cache(device);
 }
 
+void tkn_device_release_flush(tkn_device *device)
+{
+    device->ops->release(device, TKN_MEMORY_DEVICE, device->flush_data);
+    device->flush_data = NULL;
+}
+
 void tkn_device_note_load(tkn_device *device)
 {
     /* The card reports its state this much later. */

@@ -67,6 +67,9 @@ tkn_status tkn_device_sync(tkn_device *device);
 tkn_status tkn_device_flush_cache(tkn_device *device);
 size_t tkn_device_flush_bytes(const tkn_device *device);
 
+/* Gives back the buffer that flushing takes. The next flush allocates it again. */
+void tkn_device_release_flush(tkn_device *device);
+
 /* Heavy work can leave the card holding its clock down, which the next measurement must not
  * inherit. The first notes such work; the second waits, a second at most, for the card to recover.
  */

@@ -158,6 +158,9 @@ static tkn_status read_properties(tkn_device *device)
         .reserved_shared_bytes = ATTRIBUTE(RESERVED_SHARED_MEMORY_PER_BLOCK),
     };
     device->cache_bytes = (size_t)ATTRIBUTE(L2_CACHE_SIZE);
+    /* The clock is in kHz, the bus in bits, and data moves on both edges of the clock. */
+    gpu->memory_bytes_per_s =
+        2e3 * ATTRIBUTE(MEMORY_CLOCK_RATE) * ATTRIBUTE(GLOBAL_MEMORY_BUS_WIDTH) / 8;
 #undef ATTRIBUTE
     if (gpu->sm.major < 6)
         return TKN_FAIL(TKN_ERROR_UNAVAILABLE, "%s has compute capability %d.%d; 6.0 is needed",
@@ -176,7 +179,7 @@ static tkn_status prepare(tkn_device *device)
     /* A blocking stream: work that strays onto the default stream is then inside our events. */
     CUstream stream;
     TKN_TRY(TKN_CUDA(cuStreamCreate, &stream, CU_STREAM_DEFAULT));
-    device->stream = stream;
+    device->stream = gpu->own_stream = stream;
     TKN_TRY(tkn_driver_load_module(tkn_helpers_ptx, &gpu->helpers));
     const struct {
         const char *name;
@@ -233,17 +236,23 @@ static tkn_status wait_for(CUdevice other)
     return status;
 }
 
+bool tkn_gpu_is_in_use(int ordinal)
+{
+    CUdevice handle;
+    unsigned flags;
+    int active;
+    return tkn_driver.cuDeviceGet(&handle, ordinal) == CUDA_SUCCESS &&
+           tkn_driver.cuDevicePrimaryCtxGetState(handle, &flags, &active) == CUDA_SUCCESS && active;
+}
+
 tkn_status tkn_gpu_wait_for_others(const tkn_device *device)
 {
     int count;
     TKN_TRY(TKN_CUDA(cuDeviceGetCount, &count));
     for (int ordinal = 0; ordinal < count; ordinal++) {
         CUdevice other;
-        unsigned flags;
-        int active;
         TKN_TRY(TKN_CUDA(cuDeviceGet, &other, ordinal));
-        TKN_TRY(TKN_CUDA(cuDevicePrimaryCtxGetState, other, &flags, &active));
-        if (active && !(device && other == device->gpu->handle))
+        if (!(device && other == device->gpu->handle) && tkn_gpu_is_in_use(ordinal))
             TKN_TRY(wait_for(other));
     }
     return TKN_OK;

@@ -19,9 +19,11 @@ enum { TKN_OLD_EVENT_TICK_NS = 1024 };
 typedef struct tkn_gpu {
     CUdevice handle;
     CUcontext context;
+    CUstream own_stream; /* the device's stream may be the caller's for a while */
     CUmodule helpers;
     CUfunction spin, mark, end, gate, flush, fill, chase;
     int sms;
+    double memory_bytes_per_s; /* the most that its memory bus can carry; 0 when unknown */
     tkn_sm_limits sm;
     volatile unsigned *gate_flags; /* in pinned memory */
     unsigned gate_ticket;
@@ -36,6 +38,9 @@ tkn_status tkn_gpu_launch(tkn_device *device, CUfunction kernel, size_t blocks, 
 /* Makes it the device's stream, for the vendor libraries too. `sms` is the size of its partition,
  * or 0. */
 tkn_status tkn_gpu_use_stream(tkn_device *device, void *stream, int sms);
+
+/* Whether the process has that GPU's primary context. */
+bool tkn_gpu_is_in_use(int ordinal);
 
 /* Waits for the process's other GPUs, on which a call may have left work; with NULL, for all. */
 tkn_status tkn_gpu_wait_for_others(const tkn_device *device);

@@ -260,15 +260,14 @@ tkn_status tkn_overlap_trace(tkn_overlap *self, tkn_outcome *outcomes, size_t co
     const uint64_t flags = self->opts.bench_flags;
     reading all = {self};
     tkn_capture *capture = NULL;
-    tkn_status status = flags & TKN_BENCH_NO_CUPTI
-                            ? TKN_FAIL(TKN_ERROR_UNAVAILABLE, "CUPTI was turned off")
-                            : tkn_capture_start(flags & TKN_BENCH_SHARE_CUPTI, &capture);
+    tkn_status status = tkn_capture_start(flags, &capture);
     if (status == TKN_OK)
         status = watch_all(&all, capture, outcomes, count);
     if (status == TKN_ERROR_UNAVAILABLE)
         tkn_overlap_lacks(self, "kernels' timestamps", tkn_error_message());
-    tkn_capture_stop(capture, status == TKN_OK && self->team.device->exclusive &&
-                                  !(flags & TKN_BENCH_NO_DETACH));
+    tkn_capture_stop(capture);
+    if (status == TKN_OK && tkn_capture_detaches(self->team.device, flags))
+        tkn_capture_detach(true);
     TKN_VEC_FREE(&all.pieces);
     return status == TKN_ERROR_UNAVAILABLE ? TKN_OK : status;
 }

@@ -3,7 +3,8 @@
 #include <pthread.h>
 #include <unistd.h>
 
-#include "device/library.h"
+#include "device/gpu.h"
+#include "record/detach.h"
 #include "trace/dependent.h"
 
 typedef TKN_VEC(tkn_record) record_list;
@@ -75,14 +76,16 @@ static void free_capture(tkn_capture *capture)
     free(capture);
 }
 
-tkn_status tkn_capture_start(bool insists, tkn_capture **capture)
+tkn_status tkn_capture_start(uint64_t flags, tkn_capture **capture)
 {
+    if (flags & TKN_BENCH_NO_CUPTI)
+        return TKN_FAIL(TKN_ERROR_UNAVAILABLE, "CUPTI was turned off");
     tkn_capture *fresh = calloc(1, sizeof *fresh);
     if (!fresh)
         return TKN_NO_MEMORY();
     pthread_mutex_init(&fresh->lock, NULL);
     fresh->activities = (tkn_recorder_client){TKN_RECORD_WORK | TKN_RECORD_MEMORY, receive, fresh,
-                                              .insists = insists};
+                                              .insists = flags & TKN_BENCH_SHARE_CUPTI};
     uint16_t process;
     tkn_status status = tkn_trace_add_process(&fresh->trace, getpid(), &process);
     if (status == TKN_OK)
@@ -162,7 +165,7 @@ tkn_status tkn_capture_note(tkn_capture *capture, unsigned kinds)
 void tkn_capture_stop_noting(tkn_capture *capture)
 {
     if (capture->noting)
-        tkn_recorder_leave(&capture->details, false);
+        tkn_recorder_leave(&capture->details);
     capture->noting = false;
 }
 
@@ -177,11 +180,26 @@ void *tkn_capture_function(tkn_capture *capture, const char *name)
     return function;
 }
 
-void tkn_capture_stop(tkn_capture *capture, bool detach)
+void tkn_capture_stop(tkn_capture *capture)
 {
     if (!capture)
         return;
     tkn_capture_stop_noting(capture);
-    tkn_recorder_leave(&capture->activities, detach);
+    tkn_recorder_leave(&capture->activities);
     free_capture(capture);
+}
+
+bool tkn_capture_detaches(const tkn_device *device, uint64_t flags)
+{
+    return device->exclusive && !(flags & (TKN_BENCH_NO_DETACH | TKN_BENCH_NO_CUPTI));
+}
+
+static bool wait_for_gpus(void)
+{
+    return tkn_gpu_wait_for_others(NULL) == TKN_OK;
+}
+
+const char *tkn_capture_detach(bool alone)
+{
+    return tkn_recorder_detach(wait_for_gpus, alone);
 }

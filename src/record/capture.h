@@ -1,13 +1,14 @@
 /* Records this process's GPU work into a trace. */
 #pragma once
 
+#include "device/device.h"
 #include "record/recorder.h"
 #include "trace/trace.h"
 
 typedef struct tkn_capture tkn_capture;
 
-/* TKN_ERROR_UNAVAILABLE when CUPTI is missing, or is taken and the caller does not insist. */
-tkn_status tkn_capture_start(bool insists, tkn_capture **capture);
+/* `flags` are TKN_BENCH_*. TKN_ERROR_UNAVAILABLE when CUPTI is missing, taken or turned off. */
+tkn_status tkn_capture_start(uint64_t flags, tkn_capture **capture);
 
 /* Hands over what was recorded since the last call; the device must be idle. The trace is the
  * caller's to read until the next call, and its ids hold for the whole capture. */
@@ -21,5 +22,11 @@ void tkn_capture_stop_noting(tkn_capture *capture);
 /* The handle that a kernel was launched with, or NULL. Use it before any more work runs. */
 void *tkn_capture_function(tkn_capture *capture, const char *name);
 
-/* See tkn_recorder_leave for `detach`. */
-void tkn_capture_stop(tkn_capture *capture, bool detach);
+/* Accepts NULL. CUPTI stays attached. */
+void tkn_capture_stop(tkn_capture *capture);
+
+/* Whether CUPTI is to be detached after a measurement with these TKN_BENCH_* flags. */
+bool tkn_capture_detaches(const tkn_device *device, uint64_t flags);
+
+/* Detaches it where that is possible; see record/detach.h. Returns NULL, or why it stays. */
+const char *tkn_capture_detach(bool alone);

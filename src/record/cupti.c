@@ -10,7 +10,10 @@
 struct tkn_cupti tkn_cupti;
 
 /* CUDA 13.0 has 807 driver calls; a later CUPTI knows more than our headers do. */
-enum { OLDEST_API = 18, MOST_CALLS = 1536 };
+enum { MOST_CALLS = 1536 };
+
+/* The versions of CUPTI's API in CUDA 12.0, and in the first release of 13.0. */
+enum { OLDEST_API = 18, FAULTY_API = 130000 };
 
 static tkn_cupti_call runtime_calls[MOST_CALLS], driver_calls[MOST_CALLS];
 
@@ -28,6 +31,9 @@ const char *tkn_cupti_bind(void *library)
         return "cannot start with this driver";
     if (version < OLDEST_API)
         return "is older than CUDA 12.0";
+    if (version == FAULTY_API)
+        return "is the first release of CUDA 13.0, which can hang or crash the process as tracing "
+               "ends (pip install 'nvidia-cuda-cupti>=13.0.85' mends that)";
     tkn_cupti.version = lack ? 0 : version;
     return lack;
 }

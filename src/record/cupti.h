@@ -11,7 +11,7 @@
     X(cuptiEnableCallback) X(cuptiActivityRegisterCallbacks) X(cuptiActivityEnable)              \
     X(cuptiActivityDisable) X(cuptiActivityFlushAll) X(cuptiActivityGetNextRecord)               \
     X(cuptiActivityGetNumDroppedRecords) X(cuptiFinalize) X(cuptiGetCallbackName)                \
-    X(cuptiActivityRegisterTimestampCallback) X(cuptiSetThreadIdType)                            \
+    X(cuptiActivityRegisterTimestampCallback) X(cuptiSetThreadIdType) X(cuptiGetTimestamp)       \
     X(cuptiActivityConfigureUnifiedMemoryCounter) X(cuptiGetStreamIdEx) X(cuptiEnableDomain)
 
 /* Without these, trivial calls that are not wanted are dropped as they arrive. */
@@ -23,13 +23,8 @@ extern struct tkn_cupti {
     TKN_CUPTI_FUNCTIONS(TKN_CUPTI_DECLARE)
     TKN_CUPTI_LATER_FUNCTIONS(TKN_CUPTI_DECLARE)
     uint32_t version;
-    /* Another thread was calling CUDA as tracing was turned off. From then on cuptiFinalize
-     * corrupts the heap, even with every thread at rest and after a flush. */
-    _Atomic(bool) was_raced;
+    _Atomic(bool) has_traced;
 } tkn_cupti;
-
-/* CUDA 12.6; before it, detaching crashed processes with graphs. */
-enum { TKN_CUPTI_OLDEST_SAFE_DETACH = 24 };
 
 /* NULL, or why the library will not do, in words that follow "this CUPTI". */
 const char *tkn_cupti_bind(void *library);

@@ -5,11 +5,15 @@
 #include <unistd.h>
 
 #include "analyze/links.h"
+#include "analyze/stalls.h"
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/opts.h"
+#include "base/units.h"
 #include "device/driver.h"
 #include "device/gpu.h"
-#include "record/detach.h"
+#include "record/capture.h"
+#include "record/idle_cost.h"
 #include "record/inject/region.h"
 #include "record/launch/earlier.h"
 #include "record/launch/symbols.h"
@@ -46,6 +50,7 @@ static tkn_status open_region(uint64_t flags)
     if (status != TKN_OK)
         return TKN_FAIL(status, "a region starts by waiting for the GPU, which failed: %s",
                         tkn_error_message());
+    tkn_idle_cost_measure_anywhere();
     const tkn_region_settings settings = {.no_stacks = flags & TKN_PROFILE_NO_STACKS,
                                           .all_calls = flags & TKN_PROFILE_ALL_CALLS,
                                           .torch = flags & TKN_PROFILE_TORCH,
@@ -103,15 +108,10 @@ static void encode_warning(tkn_encoder *events, const char *sentence)
     TKN_ENCODE(events, WARNING, tkn_encode_string(events, sentence));
 }
 
-static bool wait_for_gpus(void)
-{
-    return tkn_gpu_wait_for_others(NULL) == TKN_OK;
-}
-
 static void close_region(tkn_profile *profile, tkn_encoder *events)
 {
     tkn_recorder_region_close();
-    const bool idle = wait_for_gpus();
+    const bool idle = tkn_gpu_wait_for_others(NULL) == TKN_OK;
     tkn_recorder_region_take(events);
     if (!idle) {
         tkn_error_set("the region's last work may be missing: %s", tkn_error_message());
@@ -168,6 +168,26 @@ static tkn_status check_graphs(tkn_profile *profile, tkn_encoder *events)
                 "first use in a process; `truekern profile` does not meet it");
 }
 
+/* A region cannot be timed again by another clock, as a benchmark can. */
+static tkn_status check_stalls(tkn_profile *profile, tkn_encoder *events)
+{
+    tkn_stalls stalls = {0};
+    const tkn_status status = tkn_stalls_find(&profile->trace, &stalls);
+    int64_t total_ns = 0;
+    TKN_EACH (stall, &stalls)
+        if (stall->is_beside_graph && stall->end_ns - stall->start_ns > 200 * TKN_US)
+            total_ns += stall->end_ns - stall->start_ns;
+    TKN_VEC_FREE(&stalls);
+    if (status != TKN_OK || total_ns == 0)
+        return status;
+    tkn_error_set("the GPU's time is short by up to %s, for which CUDA graphs ran or waited with no "
+                  "record. CUPTI cannot see into a conditional node that was made before it was "
+                  "attached, nor into a graph launched from the device; `truekern profile` records "
+                  "both",
+                  tkn_label_time((double)total_ns).text);
+    return warn(profile, events, tkn_error_message());
+}
+
 static tkn_status complete(tkn_profile *profile, tkn_encoder *events)
 {
     tkn_trace *trace = &profile->trace;
@@ -177,6 +197,7 @@ static tkn_status complete(tkn_profile *profile, tkn_encoder *events)
     TKN_TRY(tkn_symbols_resolve(trace, false));
     tkn_symbols_encode(trace, 0, trace->frames.count, events);
     TKN_TRY(check_graphs(profile, events));
+    TKN_TRY(check_stalls(profile, events));
     if (trace->activities.count == 0 && trace->lost_events == 0)
         TKN_TRY(warn(profile, events, "no kernel, copy or memset was recorded in the region"));
     tkn_text rest = {0};
@@ -245,7 +266,7 @@ void tkn_profile_free(tkn_profile *profile)
 
 tkn_status tkn_profile_detach(void)
 {
-    const char *why = tkn_recorder_detach(wait_for_gpus);
+    const char *why = tkn_capture_detach(false);
     return why ? TKN_FAIL(TKN_ERROR_UNAVAILABLE,
                           "CUPTI stays attached, which slows each launch a little: %s", why)
                : TKN_OK;

@@ -28,6 +28,7 @@ static _Atomic(CUpti_SubscriberHandle) subscriber;
 static atomic_uint enabled_kinds;
 static _Atomic(tkn_watch_fn) watcher;
 static atomic_int lent_buffers;
+static _Atomic(int64_t) clock_offset_ns; /* from CUPTI's clock to the monotonic one */
 
 /* A watching client's kinds come and go, and it is owed what was recorded while they were on. */
 static bool wants(const tkn_recorder_client *client, tkn_record_kind kind)
@@ -70,8 +71,11 @@ static void CUPTIAPI take_buffer(CUcontext context, uint32_t stream, uint8_t *bu
     while (valid_bytes > 0 && (result = tkn_cupti.cuptiActivityGetNextRecord(
                                    buffer, valid_bytes, &activity)) == CUPTI_SUCCESS) {
         tkn_record record;
-        if (tkn_decode_activity(activity, &record))
-            deliver(&record);
+        if (!tkn_decode_activity(activity, &record))
+            continue;
+        record.start_ns += record.start_ns ? clock_offset_ns : 0;
+        record.end_ns += record.end_ns ? clock_offset_ns : 0;
+        deliver(&record);
     }
     /* An unfinished record ends the reading, and nothing tells how many stand behind it. */
     if (result != CUPTI_ERROR_MAX_LIMIT_REACHED)
@@ -104,6 +108,8 @@ static CUptiResult follow_clients(void)
     unsigned kinds = 0;
     for (const tkn_recorder_client *client = clients; client; client = client->next)
         kinds |= client->kinds;
+    if (kinds & TKN_RECORD_WORK)
+        tkn_cupti.has_traced = true;
     return tkn_cupti_switch(subscriber, atomic_exchange(&enabled_kinds, kinds), kinds);
 }
 
@@ -141,14 +147,40 @@ static void disarm_in_child(void)
     enabled_kinds = 0;
 }
 
-static uint64_t CUPTIAPI monotonic_ns(void)
-{
-    return (uint64_t)tkn_clock_now_ns();
-}
-
 static uint64_t CUPTIAPI realtime_ns(void)
 {
     return (uint64_t)tkn_clock_read_ns(CLOCK_REALTIME);
+}
+
+/* CUPTI keeps its own clock, since from CUDA 12.6 update 2 until 13.1 a timestamp callback can make
+ * kernels' times zero. The offset moves only when that clock is set, so that records of different
+ * buffers stay in order. */
+static void follow_clock(void)
+{
+    enum { TRIES = 8, TIGHT_NS = 2 * TKN_US, SET_NS = 20 * TKN_US };
+    int64_t offset_ns = 0, doubt_ns = INT64_MAX;
+    for (int try = 0; try < TRIES && (try < 2 || doubt_ns > TIGHT_NS); try++) {
+        uint64_t theirs_ns = 0;
+        const int64_t before_ns = tkn_clock_now_ns();
+        tkn_cupti.cuptiGetTimestamp(&theirs_ns);
+        const int64_t took_ns = tkn_clock_now_ns() - before_ns;
+        if (took_ns < doubt_ns) {
+            doubt_ns = took_ns;
+            offset_ns = before_ns + took_ns / 2 - (int64_t)theirs_ns;
+        }
+    }
+    if (llabs(offset_ns - clock_offset_ns) > SET_NS + doubt_ns)
+        clock_offset_ns = offset_ns;
+}
+
+/* Another tool may have left a clock that does not count nanoseconds, as PyTorch does. CUPTI's own
+ * is the real-time clock, or on WSL the raw monotonic one. */
+static bool has_own_clock(void)
+{
+    uint64_t theirs_ns = 0;
+    tkn_cupti.cuptiGetTimestamp(&theirs_ns);
+    return llabs((int64_t)theirs_ns - tkn_clock_read_ns(CLOCK_REALTIME)) < TKN_SECOND ||
+           llabs((int64_t)theirs_ns - tkn_clock_read_ns(CLOCK_MONOTONIC_RAW)) < TKN_SECOND;
 }
 
 static bool subscribe(void *library, bool insists, char *why, size_t why_bytes)
@@ -166,9 +198,9 @@ static bool subscribe(void *library, bool insists, char *why, size_t why_bytes)
     if (result != CUPTI_SUCCESS && !insists)
         return refuse(result, why, why_bytes);
     subscriber = result == CUPTI_SUCCESS ? handle : NULL;
-    /* The other tool may have left a clock that does not count nanoseconds, as PyTorch does. */
-    if (!subscriber)
+    if (!subscriber || !has_own_clock())
         tkn_cupti.cuptiActivityRegisterTimestampCallback(realtime_ns);
+    follow_clock();
     lent_buffers = 0;
     /* What was dropped before now was another tool's. */
     tkn_cupti.cuptiActivityGetNumDroppedRecords(NULL, 0, &(size_t){0});
@@ -183,7 +215,6 @@ static bool subscribe(void *library, bool insists, char *why, size_t why_bytes)
 /* With NULL it puts back CUPTI's defaults, which the next tool counts on. */
 static void set_watcher(tkn_watch_fn watch)
 {
-    tkn_cupti.cuptiActivityRegisterTimestampCallback(watch ? monotonic_ns : realtime_ns);
     tkn_cupti.cuptiSetThreadIdType(watch ? CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM
                                          : CUPTI_ACTIVITY_THREAD_ID_TYPE_DEFAULT);
     tkn_cupti_learn_calls();
@@ -200,7 +231,7 @@ static bool is_watched(void)
     return client != NULL;
 }
 
-static void remove_client(tkn_recorder_client *client, bool detach)
+static void remove_client(tkn_recorder_client *client)
 {
     pthread_mutex_lock(&delivery);
     tkn_recorder_client **link = &clients;
@@ -218,20 +249,14 @@ static void remove_client(tkn_recorder_client *client, bool detach)
         tkn_cupti.cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
     if (client->watch && !is_watched())
         set_watcher(NULL);
-    if (clients)
-        return;
-    /* Detaching would end another tool's subscription behind its back. */
-    const bool alone = subscriber != NULL;
-    unsubscribe();
-    if (detach && alone && !tkn_cupti.was_raced &&
-        tkn_cupti.version >= TKN_CUPTI_OLDEST_SAFE_DETACH)
-        tkn_cupti.cuptiFinalize();
+    if (!clients)
+        unsubscribe();
 }
 
 bool tkn_recorder_join(tkn_recorder_client *client, void *library, char *why, size_t why_bytes)
 {
     pthread_mutex_lock(&control);
-    /* A watcher changes CUPTI's clock, which would spoil the times of a client that is there. */
+    /* A watcher's callbacks would spoil the times of a client that is there. */
     const bool disturbs = clients && client->watch && !watcher;
     if (disturbs)
         snprintf(why, why_bytes, "a benchmark is running in this process");
@@ -246,7 +271,7 @@ bool tkn_recorder_join(tkn_recorder_client *client, void *library, char *why, si
         const CUptiResult result = follow_clients();
         if (result != CUPTI_SUCCESS) {
             joined = refuse(result, why, why_bytes);
-            remove_client(client, false);
+            remove_client(client);
         }
     }
     pthread_mutex_unlock(&control);
@@ -277,8 +302,10 @@ bool tkn_recorder_is_subscribed(void)
 static void flush(uint32_t flags)
 {
     pthread_mutex_lock(&control);
-    if (clients)
+    if (clients) {
+        follow_clock();
         tkn_cupti.cuptiActivityFlushAll(flags);
+    }
     /* With no memory for a buffer, none comes back to tell of what was dropped. */
     if (clients && flags == CUPTI_ACTIVITY_FLAG_FLUSH_FORCED)
         count_dropped(NULL, 0);
@@ -296,14 +323,14 @@ void tkn_recorder_flush(void)
     flush(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
 }
 
-void tkn_recorder_note_race(void)
-{
-    tkn_cupti.was_raced = true;
-}
-
-void tkn_recorder_leave(tkn_recorder_client *client, bool detach)
+void tkn_recorder_leave(tkn_recorder_client *client)
 {
     pthread_mutex_lock(&control);
-    remove_client(client, detach);
+    remove_client(client);
     pthread_mutex_unlock(&control);
+}
+
+bool tkn_recorder_has_traced(void)
+{
+    return tkn_cupti.has_traced;
 }

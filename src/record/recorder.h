@@ -35,7 +35,7 @@ typedef enum tkn_record_kind {
 
 typedef struct tkn_record {
     tkn_record_kind kind;
-    int64_t start_ns, end_ns;
+    int64_t start_ns, end_ns; /* on the monotonic clock */
     uint32_t correlation;
     uint32_t device, stream, graph, node;
     uint32_t thread, flags; /* flags are TKN_SPAN_* */
@@ -77,8 +77,7 @@ typedef struct tkn_recorder_client {
     void *user;
     /* Optional, for clients that record a program or a region; all give the same function. It
      * runs with no lock held, may call the recorder, and may run once more after they have left.
-     * They also get times on the monotonic clock, the system's thread ids, and buffers that fill
-     * quickly. */
+     * They also get the system's thread ids, and buffers that fill quickly. */
     tkn_watch_fn watch;
     /* Join even if another tool keeps the subscription, at the price of `watch`. */
     bool insists;
@@ -106,9 +105,9 @@ bool tkn_recorder_drain(void);
 /* Delivers all records so far. Work that has not finished is counted as lost. */
 TKN_RECORDER_API void tkn_recorder_flush(void);
 
-/* Another thread may be calling CUDA as tracing ends, so CUPTI must never be detached. */
-TKN_RECORDER_API void tkn_recorder_note_race(void);
+/* The last client to leave frees CUPTI for other tools. Its hooks stay in the driver; see
+ * record/detach.h. */
+TKN_RECORDER_API void tkn_recorder_leave(tkn_recorder_client *client);
 
-/* The last client to leave frees CUPTI for other tools. With `detach` it also removes CUPTI's
- * hooks from the driver, which is safe only while no other thread is in a CUDA call. */
-TKN_RECORDER_API void tkn_recorder_leave(tkn_recorder_client *client, bool detach);
+/* Whether GPU work has been traced since CUPTI was attached, after which each launch costs more. */
+TKN_RECORDER_API bool tkn_recorder_has_traced(void);

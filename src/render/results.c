@@ -82,7 +82,7 @@ static void add_title(const group *self, const json_t *environment, tkn_style st
 static void add_columns(const group *self, tkn_table *table)
 {
     static const char *const figures[] = {"time",      "±95%",   "slowest", "spread",
-                                          "device",    "submit", "wall",    "burst",
+                                          "device", "written back", "submit", "wall",    "burst",
                                           "sustained", "FLOP/s", "bytes/s"};
     const char *key;
     json_t *unused;
@@ -150,6 +150,8 @@ static void add_row(const group *self, const tkn_result *row, tkn_table *table)
     /* Kernel mode's time is the device time, and the CPU has no submitting. */
     add_word(table, self->modes_vary || row->mode != TKN_MODE_KERNEL,
              tkn_label_time(row->device_ns).text);
+    add_word(table, row->with_writeback_ns > 1.01 * row->time.median,
+             tkn_label_time(row->with_writeback_ns).text);
     const char *device = json_string_value(row->device);
     add_word(table, !device || strcmp(device, "cpu") != 0, tkn_label_time(row->submit_ns).text);
     add_word(table, true, tkn_label_time(row->wall_ns).text);

@@ -53,6 +53,7 @@ struct tkn_result {
     double loop_calls, warmup_calls, measure_ns;
 
     double device_ns, span_ns, submit_ns, wall_ns, first_ns;
+    double with_writeback_ns, cupti_idle_ns;
     double burst_ns, sustained_ns, sustained_sm_clock_mhz;
     json_t *sustained_throttle;
     json_t *kernels;

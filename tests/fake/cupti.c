@@ -3,6 +3,7 @@
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "fake.h"
@@ -23,6 +24,34 @@ static bool enabled[CUPTI_ACTIVITY_KIND_COUNT], watched[CUPTI_DRIVER_TRACE_CBID_
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static record *records;
 static size_t count, capacity, seen, dropped;
+static bool has_traced;
+static _Thread_local bool in_exit_callback;
+
+/* CUPTI's clock is not the monotonic one. */
+static uint64_t stamp(int64_t ns)
+{
+    return (uint64_t)ns + UINT64_C(1000000000000000);
+}
+
+static uint64_t gpu_stamp(int64_t ns)
+{
+    static int64_t first_ns;
+    first_ns = first_ns ? first_ns : ns;
+    return stamp(fake_is("FAKE_CUPTI", "slow-clock") ? first_ns + (ns - first_ns) / 5 * 4 : ns);
+}
+
+CUptiResult cuptiGetTimestamp(uint64_t *ns)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    *ns = stamp(now.tv_sec * 1000000000 + now.tv_nsec);
+    return CUPTI_SUCCESS;
+}
+
+int64_t fake_cupti_idle_ns(void)
+{
+    return has_traced ? (int64_t)fake_setting("FAKE_IDLE_NS", 0) : 0;
+}
 
 bool fake_cupti_records(void)
 {
@@ -70,14 +99,16 @@ void fake_cupti_left(const fake_call *call)
                                      .functionParams = call->parameters,
                                      .functionReturnValue = &result,
                                      .symbolName = launched ? launched->name : NULL};
+    in_exit_callback = true;
     if (watched[call->id])
         callback(NULL, CUPTI_CB_DOMAIN_DRIVER_API, call->id, &data);
+    in_exit_callback = false;
     if (!enabled[CUPTI_ACTIVITY_KIND_DRIVER])
         return;
     keep(&(record){.call = {.kind = CUPTI_ACTIVITY_KIND_DRIVER,
                             .cbid = call->id,
-                            .start = (uint64_t)call->start_ns,
-                            .end = (uint64_t)fake_now_ns,
+                            .start = stamp(call->start_ns),
+                            .end = stamp(fake_now_ns),
                             .threadId = (uint32_t)gettid(),
                             .correlationId = call->correlation}});
 }
@@ -91,16 +122,21 @@ static const char *keep_name(const char *name)
 }
 
 #define COMMON(our_kind)                                                             \
-    .kind = CUPTI_ACTIVITY_KIND_##our_kind, .start = (uint64_t)work->start_ns,       \
-    .end = (uint64_t)work->end_ns, .correlationId = correlation,                     \
+    .kind = CUPTI_ACTIVITY_KIND_##our_kind, .start = gpu_stamp(work->start_ns),       \
+    .end = gpu_stamp(work->end_ns), .correlationId = correlation,                     \
     .deviceId = work->stream->id > 1 && fake_is("FAKE_SIDE_STREAM", "other-device"), \
     .streamId = work->stream->id, .graphId = work->node != 0,                        \
     .graphNodeId = work->node ? (UINT64_C(1) << 32) + work->node - 1 : 0
 
 void fake_cupti_ran(const fake_work *work)
 {
+    /* As in a conditional node, of which CUPTI may record only one turn, or give no ids. */
+    if (work->node > fake_setting("FAKE_RECORDED_NODES", UINT32_MAX))
+        return;
     const uint32_t correlation =
-        work->correlation - (work->node && fake_is("FAKE_CUPTI", "astray"));
+        work->node && fake_is("FAKE_CUPTI", "no-ids")
+            ? 0
+            : work->correlation - (work->node && fake_is("FAKE_CUPTI", "astray"));
     const uint64_t bytes = work->arguments[2].whole;
     if (work->kind == FAKE_COPY)
         keep(&(record){
@@ -127,7 +163,7 @@ void fake_cupti_allocated(int64_t bytes)
                                                   : CUPTI_ACTIVITY_MEMORY_OPERATION_TYPE_ALLOCATION,
                        .memoryKind = CUPTI_ACTIVITY_MEMORY_KIND_DEVICE,
                        .bytes = (uint64_t)llabs(bytes),
-                       .timestamp = (uint64_t)++fake_now_ns,
+                       .timestamp = stamp(++fake_now_ns),
                    }});
 }
 
@@ -190,6 +226,7 @@ CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind)
     if (fake_is("FAKE_CUPTI", "refuses"))
         return CUPTI_ERROR_NOT_COMPATIBLE;
     enabled[kind] = true;
+    has_traced |= fake_cupti_records();
     return CUPTI_SUCCESS;
 }
 
@@ -238,6 +275,10 @@ CUptiResult cuptiFinalize(void)
 {
     if (fake_setting("FAKE_CUPTI_VERSION", CUPTI_API_VERSION) < 24)
         abort(); /* as those before CUDA 12.6 may */
+    if (!in_exit_callback)
+        abort(); /* as it may beside another thread */
+    cuptiUnsubscribe(NULL);
+    has_traced = false;
     fake_detaches++;
     if (fake_is("FAKE_DETACH", "leaks")) {
         void **block = malloc(80 << 10);

@@ -129,6 +129,7 @@ void fake_inject(void);
 void fake_cupti_entered(const fake_call *call);
 void fake_cupti_left(const fake_call *call);
 bool fake_cupti_records(void);
+int64_t fake_cupti_idle_ns(void); /* that a launch costs more, once it has */
 
 void fake_cupti_ran(const fake_work *work);
 void fake_cupti_allocated(int64_t bytes);

@@ -11,6 +11,7 @@ enum { CACHED_BUFFERS = 8, ANY_KERNEL_NS = 5000, FLUSH_NS = 40000 };
 
 static const void *cached[CACHED_BUFFERS];
 static size_t touches;
+static bool is_dirty;
 static int64_t busy_since_ns, last_end_ns;
 
 /* Whether the buffer was in the cache, where it now is. */
@@ -25,6 +26,7 @@ static bool touch(const void *buffer)
 
 static int64_t stream_through(const void *buffer, uint64_t bytes)
 {
+    is_dirty = true;
     const bool warm = touch(buffer) && bytes <= L2_BYTES;
     return 1 + (int64_t)bytes / (warm ? WARM_BYTES_PER_NS : COLD_BYTES_PER_NS);
 }
@@ -62,7 +64,9 @@ static int64_t flush(const fake_work *work)
 {
     if (work->arguments[1].whole * 16 >= L2_BYTES && !fake_is("FAKE_FLUSH", "broken"))
         memset(cached, 0, sizeof cached);
-    return FLUSH_NS;
+    const int64_t writeback_ns = is_dirty ? (int64_t)fake_setting("FAKE_WRITEBACK_NS", 0) : 0;
+    is_dirty = false;
+    return FLUSH_NS + writeback_ns;
 }
 
 static int64_t fill(const fake_work *work)

@@ -47,7 +47,7 @@ static void enqueue(CUstream stream, fake_work work, int64_t gap_ns)
 static void spend_on_launch(void)
 {
 
-    fake_now_ns += fake_cupti_records() ? 2 * LAUNCH_NS : LAUNCH_NS;
+    fake_now_ns += fake_cupti_records() ? 2 * LAUNCH_NS : LAUNCH_NS + fake_cupti_idle_ns();
 }
 
 CUresult fake_submit(CUstream stream, fake_work work)

@@ -5,24 +5,35 @@
 #include <math.h>
 
 #include "analyze/calls.h"
+#include "base/clock.h"
 #include "base/demangle.h"
 #include "bench/timer.h"
 #include "device/gpu.h"
 #include "record/capture.h"
 
+/* Something that happened between two readings of the host's clock. */
+typedef struct moment {
+    int64_t earliest_ns, latest_ns;
+} moment;
+
 typedef struct traced {
     tkn_trace *trace;
     tkn_markers markers;
     tkn_calls calls;
+    moment latest_mark;
     tkn_doubles local_bytes; /* by name id */
 } traced;
 
 static tkn_status mark(tkn_timer *timer)
 {
+    traced *self = timer->state;
     tkn_device *device = timer->device;
+    self->latest_mark.earliest_ns = tkn_clock_now_ns();
     TKN_TRY(timer->cold ? tkn_device_flush_cache(device)
                         : tkn_gpu_launch(device, device->gpu->mark, 1, 1, NULL));
-    return tkn_device_sync(device);
+    TKN_TRY(tkn_device_sync(device));
+    self->latest_mark.latest_ns = tkn_clock_now_ns();
+    return TKN_OK;
 }
 
 static tkn_status set_up_and_mark(tkn_timer *timer)
@@ -75,16 +86,32 @@ static tkn_status open_traced(tkn_timer *timer)
                                    &self->markers.begin);
 }
 
+/* CUPTI's time from a batch's first marker to its last must be one that the host's clock allows. */
+static tkn_status check_clock(const traced *self, moment first)
+{
+    const int64_t *marked_ns = self->calls.marked_ns.items;
+    const int64_t ns = marked_ns[self->calls.marked_ns.count - 1] - marked_ns[0];
+    const int64_t least_ns = self->latest_mark.earliest_ns - first.latest_ns;
+    const int64_t most_ns = self->latest_mark.latest_ns - first.earliest_ns;
+    const int64_t slack_ns = most_ns / 50 + 20 * TKN_US;
+    if (ns < least_ns - slack_ns || ns > most_ns + slack_ns)
+        return TKN_FAIL(TKN_ERROR_UNAVAILABLE, "CUPTI's clock disagrees with the host's");
+    return TKN_OK;
+}
+
 static tkn_status take(tkn_timer *timer, size_t count, tkn_doubles *samples)
 {
     traced *self = timer->state;
+    moment first_mark = {0};
     for (size_t i = 0; i < count; i++) {
         TKN_TRY(set_up_and_mark(timer));
+        first_mark = i == 0 ? self->latest_mark : first_mark;
         TKN_TRY(call_and_wait(timer));
     }
     TKN_TRY(mark_and_collect(timer));
     const size_t first = self->calls.busy_ns.count;
     TKN_TRY(tkn_calls_add(&self->calls, self->trace, self->markers, count));
+    TKN_TRY(check_clock(self, first_mark));
     for (size_t i = 0; i < count; i++)
         TKN_TRY(TKN_VEC_PUSH(samples, self->calls.busy_ns.items[first + i]));
     return TKN_OK;

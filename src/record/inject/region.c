@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/clock.h"
+#include "record/detach.h"
 #include "record/inject/events.h"
 #include "record/inject/inject.h"
 #include "record/inject/sampler.h"
@@ -167,7 +168,9 @@ static void take(void *user, const tkn_record *record)
     pthread_mutex_lock(&lock);
     if (record->kind == TKN_RECORD_CALL && region.closer && record->thread != region.closer &&
         record->end_ns >= region.close_ns)
-        tkn_recorder_note_race();
+        tkn_recorder_note_hazard(TKN_HAZARD_THREAD);
+    if (record->graph)
+        tkn_recorder_note_hazard(TKN_HAZARD_GRAPH);
     if (record->kind == TKN_RECORD_LOST)
         region.lost += (uint64_t)record->amount;
     else if (record->device >= TKN_MOST_DEVICES)
@@ -216,7 +219,7 @@ static void begin(const tkn_region_settings *settings, bool drained)
         warn(blocking);
     if (!subscribed)
         warn("another profiler, such as torch.profiler, kept CUPTI's callbacks when it stopped: "
-             "there are no call sites, recording costs more, and CUPTI stays attached");
+             "there are no call sites, and recording costs more");
     wants_operators = settings->torch;
     is_open = true;
     leave();
@@ -274,7 +277,7 @@ void tkn_recorder_region_take(tkn_encoder *events)
     tkn_clock_sleep(longest_launch_ns);
     if (!tkn_recorder_drain())
         tkn_recorder_flush();
-    tkn_recorder_leave(&client, false);
+    tkn_recorder_leave(&client);
 
     encode_threads(&threads);
     for (int device = 0; device < TKN_MOST_DEVICES; device++) {

@@ -199,7 +199,7 @@ static void drop_recorder(void)
 {
     if (now.joined) {
         tkn_recorder_flush();
-        tkn_recorder_leave(&client, false);
+        tkn_recorder_leave(&client);
     }
     now.joined = false;
 }

@@ -1,0 +1,98 @@
+#include "analyze/stalls.h"
+
+#include "analyze/links.h"
+#include "base/clock.h"
+#include "trace/api.h"
+
+/* The longest that each of these takes when nothing is hidden. */
+enum {
+    NODE_TO_NODE_NS = 2500,       /* between kernels of graphs */
+    NODE_TO_KERNEL_NS = 5000,     /* into or out of a graph */
+    BETWEEN_WORK_NS = 15000,      /* between any other queued work, such as on two engines */
+    LATENCY_NS = 30 * TKN_US,     /* from a launch until an idle GPU starts */
+    WAKE_UP_NS = 200 * TKN_US,    /* from the end of work until a thread that sleeps on it returns */
+};
+
+/* GPU work, or with no duration the return of a call that waited for the GPU. */
+typedef struct step {
+    int64_t start_ns, end_ns;
+    int64_t submitted_ns;
+    enum { WAIT, TRANSFER, KERNEL, NODE } kind;
+} step;
+
+typedef TKN_VEC(step) steps;
+
+static int by_start(const void *a, const void *b)
+{
+    const int64_t x = ((const step *)a)->start_ns, y = ((const step *)b)->start_ns;
+    return (x > y) - (x < y);
+}
+
+static step step_of(const tkn_links *links, size_t row)
+{
+    const tkn_trace *trace = links->trace;
+    const tkn_activity_table *work = &trace->activities;
+    const uint32_t call = links->call_of[row];
+    step one = {work->start_ns[row], work->end_ns[row], work->start_ns[row],
+                work->kind[row] != TKN_ACTIVITY_KERNEL ? TRANSFER
+                : work->graph[row]                     ? NODE
+                                                       : KERNEL};
+    /* A copy to pageable memory returns only when it is done. */
+    const bool blocks = work->kind[row] == TKN_ACTIVITY_COPY &&
+                        tkn_trace_shape(trace, work->shape[row])->to == TKN_STORAGE_PAGEABLE;
+    if (call != TKN_NO_ROW)
+        one.submitted_ns =
+            blocks ? trace->calls.start_ns[call] + LATENCY_NS : trace->calls.end_ns[call];
+    return one;
+}
+
+static tkn_status list_steps(const tkn_links *links, steps *all)
+{
+    const tkn_trace *trace = links->trace;
+    const tkn_span_table *calls = &trace->calls;
+    for (size_t row = 0; row < trace->activities.count; row++)
+        TKN_TRY(TKN_VEC_PUSH(all, step_of(links, row)));
+    for (size_t row = 0; row < calls->count; row++) {
+        const step wait = {calls->end_ns[row], calls->end_ns[row], calls->start_ns[row], WAIT};
+        if (wait.end_ns - wait.submitted_ns > WAKE_UP_NS &&
+            tkn_api_classify(tkn_trace_name(trace, calls->name[row])) == TKN_API_SYNC)
+            TKN_TRY(TKN_VEC_PUSH(all, wait));
+    }
+    if (all->count > 0)
+        qsort(all->items, all->count, sizeof(step), by_start);
+    return TKN_OK;
+}
+
+static int64_t latest_start_ns(const step *before, const step *next)
+{
+    const int nodes = (before->kind == NODE) + (next->kind == NODE);
+    const int64_t gap_ns = next->kind == WAIT                              ? WAKE_UP_NS
+                           : before->kind < KERNEL || next->kind < KERNEL  ? BETWEEN_WORK_NS
+                           : nodes == 2                                    ? NODE_TO_NODE_NS
+                           : nodes == 1                                    ? NODE_TO_KERNEL_NS
+                                                                           : BETWEEN_WORK_NS;
+    const int64_t queued_ns = before->end_ns + gap_ns;
+    const int64_t fresh_ns = next->submitted_ns + (next->kind == WAIT ? WAKE_UP_NS : LATENCY_NS);
+    return queued_ns > fresh_ns ? queued_ns : fresh_ns;
+}
+
+tkn_status tkn_stalls_find(const tkn_trace *trace, tkn_stalls *stalls)
+{
+    tkn_links links;
+    steps all = {0};
+    tkn_status status = tkn_links_make(trace, &links);
+    if (status == TKN_OK)
+        status = list_steps(&links, &all);
+    const step *before = &(step){0};
+    for (size_t i = 0; status == TKN_OK && i < all.count; i++) {
+        const step *next = &all.items[i];
+        const tkn_stall stall = {latest_start_ns(before, next), next->start_ns,
+                                 before->kind == NODE || next->kind == NODE};
+        if (stall.end_ns > stall.start_ns)
+            status = TKN_VEC_PUSH(stalls, stall);
+        before = next->end_ns > before->end_ns ? next : before;
+    }
+    tkn_links_free(&links);
+    TKN_VEC_FREE(&all);
+    return status;
+}

@@ -1,0 +1,16 @@
+/* Finds the stretches in which the GPU had work to do, yet the trace shows nothing running. Work
+ * that CUPTI does not record shows only in this way. So does another process's turn on the card. */
+#pragma once
+
+#include "trace/trace.h"
+
+/* It starts when the waiting work should have started at the latest. */
+typedef struct tkn_stall {
+    int64_t start_ns, end_ns;
+    bool is_beside_graph;
+} tkn_stall;
+
+typedef TKN_VEC(tkn_stall) tkn_stalls;
+
+/* Appends them in order of time. The trace is of one process, with its API calls. */
+tkn_status tkn_stalls_find(const tkn_trace *trace, tkn_stalls *stalls);

@@ -1,0 +1,62 @@
+/* The flush that follows a call must evict the call's dirty lines, and the flush after that meets
+ * none. The difference between the two is the write-back. */
+#include "bench/writeback.h"
+
+#include <math.h>
+
+#include "base/clock.h"
+#include "bench/timers/events.h"
+
+enum { MOST_ROUNDS = 7, WORTH_NS = TKN_MS, LONGEST_CALL_NS = 5 * TKN_MS };
+
+static tkn_status queue_flushes(tkn_timer *timer)
+{
+    TKN_TRY(tkn_events_record(timer, 0));
+    TKN_TRY(tkn_device_flush_cache(timer->device));
+    TKN_TRY(tkn_events_record(timer, 1));
+    TKN_TRY(tkn_device_flush_cache(timer->device));
+    return tkn_events_record(timer, 2);
+}
+
+static tkn_status run_round(tkn_timer *timer, bool is_first, tkn_doubles *dirty, tkn_doubles *clean)
+{
+    tkn_device *device = timer->device;
+    if (is_first || timer->workload->callbacks.setup) {
+        TKN_TRY(tkn_workload_set_up(timer->workload));
+        TKN_TRY(tkn_device_sync(device));
+        TKN_TRY(tkn_device_flush_cache(device));
+        TKN_TRY(tkn_device_sync(device));
+    }
+    TKN_TRY(tkn_timer_line_up(timer));
+    TKN_TRY(tkn_workload_call(timer->workload, 1));
+    TKN_TRY(tkn_device_sync(device));
+    TKN_TRY(tkn_events_close_gate(timer));
+    const tkn_status status = queue_flushes(timer);
+    tkn_gpu_gate_open(device);
+    TKN_TRY(status);
+    TKN_TRY(tkn_device_sync(device));
+    TKN_TRY(tkn_events_read(timer, 0, dirty));
+    return tkn_events_read(timer, 1, clean);
+}
+
+tkn_status tkn_writeback_measure(tkn_timer *timer, double *writeback_ns)
+{
+    *writeback_ns = NAN;
+    if (timer->pace.wall_ns > LONGEST_CALL_NS)
+        return TKN_OK;
+    tkn_doubles dirty = {0}, clean = {0};
+    const size_t rounds = tkn_calls_within(WORTH_NS, timer->pace.wall_ns, MOST_ROUNDS);
+    tkn_status status = tkn_events_reserve(timer, 3);
+    for (size_t round = 0; status == TKN_OK && round < rounds; round++)
+        status = run_round(timer, round == 0, &dirty, &clean);
+    /* Flushes differ by a hundredth on their own. The slowest rounds are those that were disturbed,
+     * and no write-back can take longer than reading twice the cache does. */
+    const double clean_ns = tkn_quantile(clean.items, clean.count, 0.25);
+    const double more_ns = fmin(tkn_quantile(dirty.items, dirty.count, 0.25) - clean_ns, clean_ns);
+    if (status == TKN_OK)
+        *writeback_ns = more_ns > 0.01 * clean_ns ? round(more_ns) : 0;
+if(getenv("TKN_DEBUG"))fprintf(stderr,"[clean %.0f more %.0f]\n",clean_ns,more_ns);
+    TKN_VEC_FREE(&dirty);
+    TKN_VEC_FREE(&clean);
+    return status;
+}

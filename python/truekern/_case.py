@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from . import _arrays, _engine, _streams
+from . import _arrays, _engine, _lazy, _streams
 from ._call import Call
 from ._fresh import Fresh
 from ._ranks import Ranks
@@ -32,7 +32,7 @@ class Case:
         self.ranks: Ranks | None = None
         self._unverified = False
 
-    def _set_up(self) -> None:
+    def _set_up(self, is_first: bool = False) -> None:
         if self.fresh:
             self._settle()
             self.call.output = None
@@ -40,7 +40,9 @@ class Case:
             if self.verifier:
                 self.verifier.spoil_outputs()
         if self.user_setup:
-            self.user_setup()
+            made = self.user_setup()
+            if is_first:
+                _lazy.refuse_unfinished(made, self.call.inputs, True, "setup")
         if self.verifier:
             self.verifier.remember()
 
@@ -72,7 +74,7 @@ class Case:
     def _first_call(self, device: str | None) -> int:
         """It is made here, since it shows where the work runs. Returns its time."""
         self.device = _engine.Device.get(device or _streams.likely_device(self.call.inputs))
-        self._set_up()
+        self._set_up(is_first=True)
         if self.verifier:
             self.verifier.find_pure_outputs()
             if not self.user_setup:
@@ -88,6 +90,7 @@ class Case:
         data = [self.call.inputs, self.call.output]
         self.device = _engine.Device.get(device or _streams.likely_device(data))
         self.device.wait()
+        _lazy.refuse_unfinished(self.call.output, self.call.inputs, self.device.is_gpu)
         if self.verifier:
             self.verifier.verify_first(bool(self.user_setup or self.fresh))
         return first_ns
@@ -183,6 +186,8 @@ class Case:
         ):
             self.device = _engine.Device.get("cpu")
             document, warnings = self._run(how, plain), [_ON_THE_CPU]
+        if not (self.fresh or self.user_setup):
+            _lazy.refuse_used_up(self.call.inputs)
         verifier = self.verifier
         warnings += verifier.warnings if verifier else []
         unchecked = verifier and not verifier.reference

@@ -33,25 +33,33 @@ class Jitter:
         return Noise(probes, gain, self.finer_by, math.sqrt(self.squares))
 
     def _shaken(self, array: Any, share: float) -> Any:
+        """It stays within its range, which a reference may assert, as of probabilities. An array of
+        whole numbers is exact, and may hold indices."""
         self.seed += 1
         if _arrays.kind(array) == "torch":
-            torch = sys.modules["torch"]
-            if array.layout != torch.strided:
+            xp = sys.modules["torch"]
+            if array.layout != xp.strided:
                 return array
             wide = array.detach().float() if array.element_size() < 4 else array.detach()
-            draws = torch.Generator(array.device).manual_seed(self.seed)
-            steps = torch.empty(array.shape, dtype=torch.float32, device=array.device)
-            change = (wide * steps.uniform_(-share, share, generator=draws)).nan_to_num(0, 0, 0)
-            shaken = _arrays.clone(array)
-            shaken.detach().copy_(wide + change)
+            steps = xp.empty(array.shape, dtype=xp.float32, device=array.device)
+            steps.uniform_(
+                -share, share, generator=xp.Generator(array.device).manual_seed(self.seed)
+            )
         else:
-            numpy = importlib.import_module("numpy")
-            wide = _arrays.to_host(array)
-            steps = numpy.random.default_rng(self.seed).uniform(-share, share, wide.shape)
-            change = numpy.nan_to_num(wide * steps, posinf=0, neginf=0)
-            shaken = _arrays.from_host(wide + change, array)
+            xp, wide = importlib.import_module("numpy"), _arrays.to_host(array)
+            wide = wide.astype("float32") if wide.itemsize < 4 else wide
+            steps = xp.random.default_rng(self.seed).uniform(-share, share, wide.shape)
+        sizes = abs(wide)
+        if bool((sizes == sizes.round()).all()):
+            return array
+        largest = xp.where(xp.isfinite(sizes), sizes, 0).max()
+        change = xp.where(sizes * (1 + steps) <= largest, wide * steps, 0)
         # A mask's huge values do not cancel.
-        self.squares += float(((abs(change) * (abs(change) < 1e4)) ** 2).sum())
+        self.squares += float((xp.where(abs(change) < 1e4, abs(change), 0) ** 2).sum())
+        if _arrays.kind(array) != "torch":
+            return _arrays.from_host(wide + change, array)
+        shaken = _arrays.clone(array)
+        shaken.detach().copy_(wide + change)
         return shaken
 
     @staticmethod

@@ -8,7 +8,7 @@ from contextlib import ExitStack, nullcontext, suppress
 from ctypes import byref, c_char_p, c_double, c_int64, c_size_t, c_uint64, c_void_p
 from typing import Any
 
-from . import _arrays, _compare, _engine, _native, _streams
+from . import _arrays, _compare, _engine, _lazy, _native, _streams
 from ._bench import name_of
 from ._call import Call, wants_arguments
 from ._explain import Document, StrPath, listed
@@ -96,6 +96,7 @@ class _Job:
         device.wait()
         self.run(self.own_lane)
         device.wait()
+        _lazy.refuse_unfinished(self.call.output, self.call.inputs, device.is_gpu)
         self.first = _arrays.duplicate(self.call.output)
         device.wait()
         self.run(self.own_lane)

@@ -123,8 +123,10 @@ class Errors:
             moved = functools.reduce(self.xp.maximum, map(abs, changes))
             usual: Any = sum(abs(change).clip(0, 1) for change in changes) / len(changes)
             nearby = self._nearby(usual, float(usual.mean()))
+            # Among millions of elements, a few whose terms cancel are far worse than the rest.
+            least = max(allowed, min(3 * allowed, 2 * noise.gain * float(moved.max())))
             allowed = noise.gain * self.xp.maximum(2 * moved, _OVER_PROBES * nearby)
-            allowed = allowed.clip(precision(name).tolerance, None)
+            allowed = allowed.clip(least, None)
         errors, values = self._in_rows(error) / self.sizes, self.want / self.sizes
         wrong = (abs(errors) > allowed).reshape(-1)[: self.count]
         sums = self.xp.concatenate([self._sums(one, values) for one in (errors, *changes)])

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
-from . import _arrays, _compare
+from . import _arrays, _compare, _lazy
 from ._call import Call, Inputs
 from ._native import InputError
 from ._snapshot import Snapshot
@@ -157,6 +157,8 @@ class Trial:
         )
         self._restore()
         call.once()
+        on_gpu = any(_arrays.gpu_of(array) is not None for array in _arrays.arrays(self.inputs))
+        _lazy.refuse_unfinished(call.output, self.inputs, on_gpu)
         self._restore()
         verifier.remember()
         if reference:

@@ -8,10 +8,11 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
-from . import _arrays, _compare
+from . import _arrays, _compare, _lazy
 from ._call import Call, Inputs, apply
 from ._jitter import Jitter
 from ._native import InputError
+from ._ranks import Ranks
 from ._rounding import Noise
 
 Key = int | str
@@ -40,6 +41,13 @@ class Answer(NamedTuple):
 
 def _changed(now: Inputs, before: Inputs) -> list[Key]:
     return [key for key in before if not _compare.same(now[key], before[key])]
+
+
+def _has_peers() -> bool:
+    """A reference may then hold collectives, so no rank may call it more often than the others."""
+    group = sys.modules.get("torch.distributed")
+    in_group = group and group.is_available() and group.is_initialized()
+    return bool(Ranks.joined or (group and in_group and group.get_world_size() > 1))
 
 
 class Verifier:
@@ -88,6 +96,7 @@ class Verifier:
         inputs = _arrays.duplicate(before)
         with watch or nullcontext():
             returned = apply(self.reference, inputs)
+        _lazy.refuse_unfinished(returned, inputs, True, "the reference")
         returned = _arrays.convert(returned, _arrays.without_history)
         written = {key: _arrays.values(inputs[key]) for key in _changed(inputs, before)}
         return Answer(_arrays.values(returned), written, _arrays.opaque(returned))
@@ -155,6 +164,8 @@ class Verifier:
         inexact = isinstance(want, float) or (_arrays.kind(want) and _arrays.is_float(want))
         if not (how and name and inexact) or (self.rtol, self.atol) != (None, None):
             return how
+        if _has_peers():
+            return how
         # A reference that draws random numbers would excuse anything.
         if (key, place) not in self.repeatable:
             again = self._ask(self.before).part(key)[place : place + 1]
@@ -209,13 +220,41 @@ class Verifier:
         self.probes.clear()
         return fault
 
+    def _stale_fault(self) -> str | None:
+        """An output argument that held the answer already does not look written, so one that the
+        call returns is tried again, on spoilt copies."""
+        inputs, returned = self.call.inputs, _arrays.arrays(self.call.output)
+        owners = [
+            getattr(a, "_base" if _arrays.kind(a) == "torch" else "base", a) for a in returned
+        ]
+        keys = [
+            key
+            for key, value in inputs.items()
+            if key not in self.written
+            and _arrays.kind(value)
+            and _arrays.is_float(value)
+            and any(value is array for array in returned + owners)
+        ]
+        if (
+            not (keys and self.answer and self.answer.returned)
+            or len(_arrays.arrays(inputs)) <= len(keys)
+            or _has_peers()
+        ):
+            return None
+        spoilt = _arrays.duplicate(self.before)
+        _arrays.convert([spoilt[key] for key in keys], _arrays.spoil)
+        if not _compare.same(self._ask(spoilt).returned, self.answer.returned):
+            return None
+        how = self._differs(_arrays.values(apply(self.call.function, spoilt)), self.answer, None)
+        return how and f"argument {keys[0]!r} held the answer beforehand; without that, {how}"
+
     def verify_first(self, is_restored: bool) -> None:
         """It also learns what the call writes. `is_restored` when a setup precedes each call."""
         if not self.strict:
             self.written += [
                 k for k in _changed(self.call.inputs, self.before) if k not in self.written
             ]
-        self.fault, self.verified = self._find_fault(), 1
+        self.fault, self.verified = self._find_fault() or self._stale_fault(), 1
         if self.fault or not self.answer or not self.written:
             return
         if not self.only_writes:

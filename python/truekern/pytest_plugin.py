@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import fcntl
 import json
 from collections import Counter
 from collections.abc import Callable, Generator
@@ -50,6 +52,18 @@ def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(_Collector(_output(config)), "truekern-collector")
 
 
+@contextlib.contextmanager
+def _turn(request: pytest.FixtureRequest) -> Generator[None, None, None]:
+    """Under xdist one worker measures at a time, or each would time the others' work too."""
+    if not hasattr(request.config, "workerinput"):
+        yield
+        return
+    shared = request.getfixturevalue("tmp_path_factory").getbasetemp().parent
+    with (shared / "truekern.lock").open("w") as lock:
+        fcntl.lockf(lock, fcntl.LOCK_EX)
+        yield
+
+
 @pytest.fixture
 def truekern_bench(request: pytest.FixtureRequest) -> Callable[..., truekern.Results]:
     """`truekern.bench`, with its results named after the test, shown at the end and saved.
@@ -64,7 +78,8 @@ def truekern_bench(request: pytest.FixtureRequest) -> Callable[..., truekern.Res
         case = repr((title, options.get("params")))
         uses[case] += 1
         title += f" #{uses[case]}" if uses[case] > 1 else ""
-        results = truekern.bench(fn, *args, name=title, **options)
+        with _turn(request):
+            results = truekern.bench(fn, *args, name=title, **options)
         documents.append(json.dumps(results.to_dict()))
         if any(result.check == "fail" for result in results):
             pytest.fail(f"the output is wrong:\n{results}")
@@ -108,7 +123,9 @@ class _Collector:
         )
         self.lines = [str(results), ""]
         if getattr(session.config.option, "numprocesses", 0) not in (None, 0, 1):
-            self.lines.append("Tests ran side by side, and may have slowed each other; try -n 0.")
+            self.lines.append(
+                "Tests ran side by side, and their untimed work may have slowed others; try -n 0."
+            )
         try:
             results.save(self.path)
             self.lines.append(f"Saved in {self.path}")

@@ -113,3 +113,27 @@ def test_probes_leave_the_arguments_and_the_random_numbers_alone():
     assert not fault_of(softmax, fused(softmax, BF16), x)
     assert torch.equal(x, before)
     assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_probes_keep_probabilities_in_range():
+    seen = []
+
+    def reference(p):
+        seen.append(p.max().item())
+        return p.clone()
+
+    assert fault_of(lambda p: p * 1.02, reference, torch.rand(99, 99).to(BF16))
+    assert len(seen) > 2
+    assert max(seen) == 1
+
+
+def test_an_answer_that_was_there_beforehand_does_not_pass():
+    def double(rows, x, out):
+        torch.mul(x[:rows], 2, out=out[:rows])
+        return out
+
+    x = torch.randn(8, 8)
+    out = 2 * x
+    assert not fault_of(lambda x, out: double(8, x, out), lambda x, out: 2 * x, x, out)
+    assert "beforehand" in fault_of(lambda x, out: double(4, x, out), lambda x, out: 2 * x, x, out)
+    assert torch.equal(out, 2 * x)

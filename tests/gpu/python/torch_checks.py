@@ -4,6 +4,7 @@ import inspect
 import itertools
 
 import pytest
+import rounding_pairs
 import torch
 import triton
 import triton.language as tl
@@ -173,3 +174,13 @@ def test_before_during_and_after_pytorchs_profiler(a):
         during, times_us = profile(lambda: truekern.bench(torch.mm, a, a, samples=10))
     assert (during.timer, during.audit) == ("gated-events", "none")
     assert len(times_us) > 10
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32], ids=str)
+def test_rounding_passes_and_faults_do_not(dtype, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    torch.manual_seed(0)
+    for pairs, is_right in ((rounding_pairs.honest, True), (rounding_pairs.faulty, False)):
+        for name, function, reference, arguments in pairs(dtype, "cuda", 4):
+            fault = rounding_pairs.fault_of(function, reference, *arguments)
+            assert (not fault) == is_right, f"{name}: {fault}"

@@ -1,0 +1,88 @@
+"""A call that returns before its work is done is refused, with a cure that works."""
+
+import asyncio
+import functools
+import itertools
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+import truekern
+
+FEW = {"device": "cpu", "samples": 6, "warmup": 1, "budget": 0.02, "ceilings": False}
+POOL = ThreadPoolExecutor(1)
+
+
+async def coroutine(*unused):
+    time.sleep(0.002)
+
+
+def generator(*unused):
+    yield time.sleep(0.002)
+
+
+async def async_generator(*unused):
+    yield time.sleep(0.002)
+
+
+class Service:
+    async def __call__(self, *unused):
+        time.sleep(0.002)
+
+
+LAZY = {
+    "coroutine": (coroutine, "run_until_complete"),
+    "generator": (generator, "list"),
+    "async generator": (async_generator, "async for"),
+    "lambda": (lambda *_: coroutine(), "run_until_complete"),
+    "partial": (functools.partial(generator, 1), "list"),
+    "object": (Service(), "run_until_complete"),
+    "map": (lambda *_: map(time.sleep, [0.002]), "list"),
+    "future": (lambda *_: POOL.submit(time.sleep, 0.002), "result"),
+    "PyTorch's future": (lambda *_: torch.futures.Future(), "wait"),
+    "nested": (lambda *_: {"all": [coroutine(), coroutine()]}, "run_until_complete"),
+}
+USES = {
+    "bench": lambda f: truekern.bench(f, **FEW),
+    "setup": lambda f: truekern.bench(int, setup=f, **FEW),
+    "reference": lambda f: truekern.bench(int, reference=f, **FEW),
+    "do_bench": truekern.do_bench,
+    "compare": lambda f: truekern.compare(int, f, device="cpu"),
+    "overlap": lambda f: truekern.overlap(lambda: f(), lambda: 1, device="cpu"),
+    "tune": lambda f: truekern.tune(f, [1, 2])(np.ones(4)),
+}
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("use", USES)
+@pytest.mark.parametrize("kind", LAZY)
+def test_it_is_refused(kind, use):
+    function, cure = LAZY[kind]
+    with pytest.raises(truekern.InputError, match=f"work is not done.*{cure}"):
+        USES[use](function)
+
+
+def test_the_cures_time_the_work():
+    async def drain():
+        return [y async for y in async_generator()]
+
+    loop = asyncio.new_event_loop()
+    cured = [
+        lambda: loop.run_until_complete(coroutine()),
+        lambda: loop.run_until_complete(drain()),
+        lambda: list(generator()),
+        lambda: POOL.submit(time.sleep, 0.002).result(),
+    ]
+    assert all(truekern.bench(function, **FEW).median_ns >= 2e6 for function in cured)
+    loop.close()
+
+
+def test_an_argument_that_runs_out_is_refused():
+    with pytest.raises(truekern.InputError, match="argument 0 is an iterator that ran out"):
+        truekern.bench(list, generator(), **FEW)
+
+
+def test_an_endless_argument_may_be_read_and_handed_back():
+    assert truekern.bench(lambda it: (next(it), it), itertools.count(), **FEW).sound

@@ -211,7 +211,7 @@ def faulty(dtype, device, size=1):
     )
     few = x[:, :48].contiguous(), w[:48]
     yield "n - 1", fused(lambda x, w: layer_norm(x, w, 1), dtype), fused(layer_norm, dtype), few
-    yield "a sum held in bf16", lambda a, b: split_k(a, b, 128, BF16), torch.matmul, ab
+    yield "a sum held in bf16", lambda a, b: split_k(a, b, 64, BF16), torch.matmul, ab
     yield (
         "a loss",
         fused(lambda x: x.square().mean() * (1 + 4 * off), dtype),

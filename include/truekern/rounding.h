@@ -28,7 +28,7 @@ typedef struct tkn_error_sums {
 /* The `count` elements of an output lie in rows of `columns`; the last row may be short. `sums` has
  * an entry for each row and then for each column. As many follow for each of `probes` answers that
  * the reference gave for jittered inputs. They show what rounding does to this computation, and
- * count `gain` times. `fault` is empty if rounding explains the errors; free it with
+ * their scatter counts `gain` times. `fault` is empty if rounding explains the errors; free it with
  * tkn_string_free. */
 TKN_API tkn_status tkn_errors_judge(const char *precision, const tkn_error_sums *sums, size_t count,
                                     size_t columns, size_t probes, double gain, char **fault);

@@ -29,7 +29,7 @@ class Jitter:
 
     def noise(self, probes: list[Any]) -> Noise:
         """The errors of the steps that a kernel may round add up as a random walk."""
-        gain = min(_MOST_GAIN, math.sqrt(max(1, self.finer_steps / 3)))
+        gain = min(_MOST_GAIN, math.sqrt(max(1, self.finer_steps / 2)))
         return Noise(probes, gain, self.finer_by, math.sqrt(self.squares))
 
     def _shaken(self, array: Any, share: float) -> Any:
@@ -64,8 +64,8 @@ class Jitter:
 
     @staticmethod
     def _share(name: str) -> float:
-        """A change of under half a place would be rounded away."""
-        return 1.5 * float(precision(name).jitter)
+        """Most changes are rounded away, and the rest add up to about one rounding of the array."""
+        return 0.9 * float(precision(name).jitter)
 
     def inputs(self, inputs: Inputs) -> Inputs:
         """Beside arrays of the judged type, finer ones are meant to be exact, as positions are.

@@ -11,7 +11,7 @@ enum { FEWEST = 16, MANY = 256, PHRASE_BYTES = 160 };
 
 /* In units of roundoff. A factor that all elements share may be rounded twice the same way. One
  * that a row shares, such as its norm, has many more chances to be unlucky. */
-static const double whole_limits[TKN_ERROR_KINDS] = {2, 2, 1.25};
+static const double whole_limits[TKN_ERROR_KINDS] = {2, 2, 1};
 static const double part_limits[TKN_ERROR_KINDS] = {3, 3, 3};
 
 /* A bias must stand this many standard errors from zero, and any figure this many times above the
@@ -127,10 +127,14 @@ static void find_noise(const table *all, grouping by, size_t probes, double gain
         for (size_t i = 0; i < all->groups[by]; i++) {
             const tkn_error_sums sums = group_of(all, probe, by, i);
             const double count = (double)length_of(all->count, all->groups[COLUMNS], by, i);
-            const double times = gain * (all->count < MANY ? over_few_probes : over_probes);
-            for (tkn_error_kind kind = 0; kind < TKN_ERROR_KINDS; kind++)
-                if (by == WHOLE || count >= FEWEST)
-                    noise[kind] = fmax(noise[kind], times * figure_of(&sums, count, kind));
+            const double times = all->count < MANY ? over_few_probes : over_probes;
+            if (by != WHOLE && count < FEWEST)
+                continue;
+            for (tkn_error_kind kind = 0; kind < TKN_ERROR_KINDS; kind++) {
+                /* More roundings add scatter, which many elements tell from a bias. */
+                const double more = kind == TKN_ERRORS_SCATTERED || count < FEWEST ? gain : 1;
+                noise[kind] = fmax(noise[kind], more * times * figure_of(&sums, count, kind));
+            }
         }
     }
 }

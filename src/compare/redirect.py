@@ -1,8 +1,8 @@
-"""The sitecustomize of a side's Python processes. It makes packages that are installed from the work
-tree, or from the other side's checkout, come from this side's checkout."""
+"""The sitecustomize of a side's Python processes. It makes packages that are installed from the
+work tree, or from the other side's checkout, come from this side's checkout."""
 
 # Importing pathlib would slow the start of the program that is timed.
-# ruff: noqa: PTH110, PTH118, PTH120, PTH123
+# ruff: noqa: PTH110, PTH112, PTH118, PTH120, PTH123
 from __future__ import annotations
 
 import atexit

@@ -43,9 +43,9 @@ TKN_API tkn_status tkn_profile_stop_failed(tkn_profile *profile);
 TKN_API void tkn_profile_free(tkn_profile *profile);
 
 /** Removes CUPTI, which after a region still slows each launch a little. Each removal loses 0.6 MiB
- *  of the GPU. It listens for 20 ms first, and refuses for good, with TKN_ERROR_UNAVAILABLE, once it
- *  has heard another thread call CUDA or a CUDA graph has been traced. It does nothing while a tool,
- *  or truekern, has CUPTI's subscription. */
+ *  of the GPU. It listens for 20 ms first, and refuses for good, with TKN_ERROR_UNAVAILABLE, once
+ * it has heard another thread call CUDA or a CUDA graph has been traced. It does nothing while a
+ * tool, or truekern, has CUPTI's subscription. */
 TKN_API tkn_status tkn_profile_detach(void);
 
 /** Writes a stopped profile as a .tkn file, for `truekern report`. It replaces only a recording. */

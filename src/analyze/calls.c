@@ -198,9 +198,11 @@ static void order_by_launch(const tkn_activity_table *activities, tkn_markers ma
         } else if (markers.end && activities->name[row] == markers.end) {
             marker_id = id;
         } else if (activities->device[row] == activities->device[first] &&
-                   (activities->graph[row] || activities->stream[row] == activities->stream[first])) {
-            const int64_t next_id =
-                next < count ? distance(activities->correlation[rows[next].row], origin) : INT32_MAX;
+                   (activities->graph[row] ||
+                    activities->stream[row] == activities->stream[first])) {
+            const int64_t next_id = next < count
+                                        ? distance(activities->correlation[rows[next].row], origin)
+                                        : INT32_MAX;
             rows[i].key = id < begin_id || id >= next_id ? marker_id : id;
         }
     }

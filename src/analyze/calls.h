@@ -26,8 +26,8 @@ typedef enum tkn_habit {
 
 /* Grows over several traces that share their ids. All zeros is an empty one. */
 typedef struct tkn_calls {
-    tkn_doubles busy_ns; /* for each call, the union of its activities; 0 when it had none */
-    tkn_doubles span_ns; /* for each call, first start to last end */
+    tkn_doubles busy_ns;        /* for each call, the union of its activities; 0 when it had none */
+    tkn_doubles span_ns;        /* for each call, first start to last end */
     TKN_VEC(int64_t) marked_ns; /* when each `begin` marker of the latest trace ended */
     TKN_VEC(tkn_activity_total) totals; /* in order of first launch */
     tkn_interner total_ids;

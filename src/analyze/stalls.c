@@ -6,11 +6,11 @@
 
 /* The longest that each of these takes when nothing is hidden. */
 enum {
-    NODE_TO_NODE_NS = 2500,       /* between kernels of graphs */
-    NODE_TO_KERNEL_NS = 5000,     /* into or out of a graph */
-    BETWEEN_WORK_NS = 15000,      /* between any other queued work, such as on two engines */
-    LATENCY_NS = 30 * TKN_US,     /* from a launch until an idle GPU starts */
-    WAKE_UP_NS = 200 * TKN_US,    /* from the end of work until a thread that sleeps on it returns */
+    NODE_TO_NODE_NS = 2500,    /* between kernels of graphs */
+    NODE_TO_KERNEL_NS = 7000,  /* into or out of a graph */
+    BETWEEN_WORK_NS = 15000,   /* between any other queued work, such as on two engines */
+    LATENCY_NS = 30 * TKN_US,  /* from a launch until an idle GPU starts */
+    WAKE_UP_NS = 200 * TKN_US, /* from the end of work until a thread that sleeps on it returns */
 };
 
 /* GPU work, or with no duration the return of a call that waited for the GPU. */
@@ -21,6 +21,8 @@ typedef struct step {
 } step;
 
 typedef TKN_VEC(step) steps;
+
+enum { UNKNOWN = -1 };
 
 static int by_start(const void *a, const void *b)
 {
@@ -40,7 +42,10 @@ static step step_of(const tkn_links *links, size_t row)
     /* A copy to pageable memory returns only when it is done. */
     const bool blocks = work->kind[row] == TKN_ACTIVITY_COPY &&
                         tkn_trace_shape(trace, work->shape[row])->to == TKN_STORAGE_PAGEABLE;
-    if (call != TKN_NO_ROW)
+    /* The kernels of a conditional node lead back to no launch. */
+    if (call == TKN_NO_ROW && one.kind == NODE)
+        one.submitted_ns = UNKNOWN;
+    else if (call != TKN_NO_ROW)
         one.submitted_ns =
             blocks ? trace->calls.start_ns[call] + LATENCY_NS : trace->calls.end_ns[call];
     return one;
@@ -66,11 +71,13 @@ static tkn_status list_steps(const tkn_links *links, steps *all)
 static int64_t latest_start_ns(const step *before, const step *next)
 {
     const int nodes = (before->kind == NODE) + (next->kind == NODE);
-    const int64_t gap_ns = next->kind == WAIT                              ? WAKE_UP_NS
-                           : before->kind < KERNEL || next->kind < KERNEL  ? BETWEEN_WORK_NS
-                           : nodes == 2                                    ? NODE_TO_NODE_NS
-                           : nodes == 1                                    ? NODE_TO_KERNEL_NS
-                                                                           : BETWEEN_WORK_NS;
+    const int64_t gap_ns = next->kind == WAIT                             ? WAKE_UP_NS
+                           : before->kind < KERNEL || next->kind < KERNEL ? BETWEEN_WORK_NS
+                           : nodes == 2                                   ? NODE_TO_NODE_NS
+                           : nodes == 1                                   ? NODE_TO_KERNEL_NS
+                                                                          : BETWEEN_WORK_NS;
+    if (next->submitted_ns == UNKNOWN && before->kind != NODE)
+        return next->start_ns;
     const int64_t queued_ns = before->end_ns + gap_ns;
     const int64_t fresh_ns = next->submitted_ns + (next->kind == WAIT ? WAKE_UP_NS : LATENCY_NS);
     return queued_ns > fresh_ns ? queued_ns : fresh_ns;

@@ -38,10 +38,10 @@ void tkn_host_times_correct(tkn_result *result, const tkn_findings *findings, tk
     const tkn_idle_cost *idle = tkn_idle_cost_get();
     if (!idle || !findings->watched) {
         if (attached.for_samples && is_host_bound(result, result->wall_ns))
-            tkn_result_warn(result,
-                            "cupti-attached: CUPTI has traced this process before, and adds about a "
-                            "microsecond to each launch. That could not be measured here, so the "
-                            "host's times include it. Measure in a fresh process.");
+            tkn_result_warn(
+                result, "cupti-attached: CUPTI has traced this process before, and adds about a "
+                        "microsecond to each launch. That could not be measured here, so the "
+                        "host's times include it. Measure in a fresh process.");
         return;
     }
     const double nodes_ns = findings->graph_nodes * idle->node_ns;
@@ -54,11 +54,10 @@ void tkn_host_times_correct(tkn_result *result, const tkn_findings *findings, tk
     if (!attached.for_samples)
         return;
     const double median_ns = result->time.median;
-    /* A lone call keeps the GPU waiting at least for its first launch. A queued flush hides the host
-     * from events. */
-    const double lone_ns = result->submit_ns > result->device_ns
-                               ? cost_ns
-                               : fmin(cost_ns, idle->launch_ns + nodes_ns);
+    /* A lone call keeps the GPU waiting at least for its first launch. A queued flush hides the
+     * host from events. */
+    const double lone_ns =
+        result->submit_ns > result->device_ns ? cost_ns : fmin(cost_ns, idle->launch_ns + nodes_ns);
     if (result->mode == TKN_MODE_DISCRETE)
         shift_samples(result, without(result, median_ns, lone_ns, least_ns));
     else if (result->mode == TKN_MODE_CONTINUOUS ||

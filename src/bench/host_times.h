@@ -8,4 +8,5 @@ typedef struct tkn_attached {
     bool for_sustain;
 } tkn_attached;
 
-void tkn_host_times_correct(tkn_result *result, const tkn_findings *findings, tkn_attached attached);
+void tkn_host_times_correct(tkn_result *result, const tkn_findings *findings,
+                            tkn_attached attached);

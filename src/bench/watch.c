@@ -167,7 +167,6 @@ static tkn_status watch_eager(watcher *self, tkn_findings *findings)
         adopt(self, &self->gated, TKN_HABIT_UNORDERED, findings);
         findings->misses_work = self->stalled_ns > harmless_ns;
     }
-if(getenv("TKN_DEBUG"))fprintf(stderr,"[busy %.0f plain %d known %d stalled %.0f launches %.0f nodes %.0f]\n",busy_ns,stalls,known,self->stalled_ns,findings->launches,findings->graph_nodes);
     bool whole = !findings->misses_work;
     TKN_TRY(tkn_ranks_all(timer->workload->ranks, &whole));
     findings->misses_work = !whole;
@@ -176,9 +175,9 @@ if(getenv("TKN_DEBUG"))fprintf(stderr,"[busy %.0f plain %d known %d stalled %.0f
 
 static tkn_status watch(watcher *self, bool graph, tkn_findings *findings)
 {
-    TKN_TRY(tkn_capture_note(self->timer->capture, TKN_RECORD_CALL));
+    TKN_TRY(tkn_capture_start_api_calls(self->timer->capture));
     const tkn_status status = watch_eager(self, findings);
-    tkn_capture_stop_noting(self->timer->capture);
+    tkn_capture_stop_api_calls(self->timer->capture);
     TKN_TRY(status);
     if (graph)
         TKN_TRY(watch_graph(self, findings));

@@ -7,15 +7,20 @@
 #include "base/clock.h"
 #include "bench/timers/events.h"
 
-enum { MOST_ROUNDS = 7, WORTH_NS = TKN_MS, LONGEST_CALL_NS = 5 * TKN_MS };
+enum { MOST_ROUNDS = 6, WORTH_NS = 2 * TKN_MS, LONGEST_CALL_NS = 5 * TKN_MS };
+
+/* Consecutive flushes take two lengths in turn, so an odd number gives each place both. */
+enum { FLUSHES = 3 };
 
 static tkn_status queue_flushes(tkn_timer *timer)
 {
-    TKN_TRY(tkn_events_record(timer, 0));
-    TKN_TRY(tkn_device_flush_cache(timer->device));
-    TKN_TRY(tkn_events_record(timer, 1));
-    TKN_TRY(tkn_device_flush_cache(timer->device));
-    return tkn_events_record(timer, 2);
+    /* Whatever comes first after the gate reads long. */
+    TKN_TRY(tkn_gpu_launch(timer->device, timer->device->gpu->mark, 1, 1, NULL));
+    for (size_t i = 0; i < FLUSHES; i++) {
+        TKN_TRY(tkn_events_record(timer, i));
+        TKN_TRY(tkn_device_flush_cache(timer->device));
+    }
+    return tkn_events_record(timer, FLUSHES);
 }
 
 static tkn_status run_round(tkn_timer *timer, bool is_first, tkn_doubles *dirty, tkn_doubles *clean)
@@ -35,8 +40,9 @@ static tkn_status run_round(tkn_timer *timer, bool is_first, tkn_doubles *dirty,
     tkn_gpu_gate_open(device);
     TKN_TRY(status);
     TKN_TRY(tkn_device_sync(device));
-    TKN_TRY(tkn_events_read(timer, 0, dirty));
-    return tkn_events_read(timer, 1, clean);
+    for (size_t i = 0; i < FLUSHES; i++)
+        TKN_TRY(tkn_events_read(timer, i, i == 0 ? dirty : clean));
+    return TKN_OK;
 }
 
 tkn_status tkn_writeback_measure(tkn_timer *timer, double *writeback_ns)
@@ -46,16 +52,15 @@ tkn_status tkn_writeback_measure(tkn_timer *timer, double *writeback_ns)
         return TKN_OK;
     tkn_doubles dirty = {0}, clean = {0};
     const size_t rounds = tkn_calls_within(WORTH_NS, timer->pace.wall_ns, MOST_ROUNDS);
-    tkn_status status = tkn_events_reserve(timer, 3);
+    tkn_status status = tkn_events_reserve(timer, FLUSHES + 1);
     for (size_t round = 0; status == TKN_OK && round < rounds; round++)
         status = run_round(timer, round == 0, &dirty, &clean);
-    /* Flushes differ by a hundredth on their own. The slowest rounds are those that were disturbed,
-     * and no write-back can take longer than reading twice the cache does. */
-    const double clean_ns = tkn_quantile(clean.items, clean.count, 0.25);
-    const double more_ns = fmin(tkn_quantile(dirty.items, dirty.count, 0.25) - clean_ns, clean_ns);
+    /* The quickest were disturbed least, and still differ by a fiftieth. No write-back can take
+     * longer than reading twice the cache does. */
+    const double clean_ns = tkn_quantile(clean.items, clean.count, 0);
+    const double more_ns = fmin(tkn_quantile(dirty.items, dirty.count, 0) - clean_ns, clean_ns);
     if (status == TKN_OK)
-        *writeback_ns = more_ns > 0.01 * clean_ns ? round(more_ns) : 0;
-if(getenv("TKN_DEBUG"))fprintf(stderr,"[clean %.0f more %.0f]\n",clean_ns,more_ns);
+        *writeback_ns = more_ns > 0.02 * clean_ns ? round(more_ns) : 0;
     TKN_VEC_FREE(&dirty);
     TKN_VEC_FREE(&clean);
     return status;

@@ -84,8 +84,9 @@ tkn_status tkn_capture_start(uint64_t flags, tkn_capture **capture)
     if (!fresh)
         return TKN_NO_MEMORY();
     pthread_mutex_init(&fresh->lock, NULL);
-    fresh->activities = (tkn_recorder_client){TKN_RECORD_WORK | TKN_RECORD_MEMORY, receive, fresh,
-                                              .insists = flags & TKN_BENCH_SHARE_CUPTI};
+    fresh->activities =
+        (tkn_recorder_client){TKN_RECORD_WORK | TKN_RECORD_MEMORY | TKN_RECORD_FUNCTION, receive,
+                              fresh, .insists = flags & TKN_BENCH_SHARE_CUPTI};
     uint16_t process;
     tkn_status status = tkn_trace_add_process(&fresh->trace, getpid(), &process);
     if (status == TKN_OK)
@@ -154,15 +155,15 @@ tkn_status tkn_capture_take(tkn_capture *capture, tkn_trace **trace)
     return tkn_trace_trim_dependent_launches(*trace, 0);
 }
 
-tkn_status tkn_capture_note(tkn_capture *capture, unsigned kinds)
+tkn_status tkn_capture_start_api_calls(tkn_capture *capture)
 {
-    capture->details = (tkn_recorder_client){kinds, receive_detail, capture};
+    capture->details = (tkn_recorder_client){TKN_RECORD_CALL, receive_detail, capture};
     TKN_TRY(join(&capture->details));
     capture->noting = true;
     return TKN_OK;
 }
 
-void tkn_capture_stop_noting(tkn_capture *capture)
+void tkn_capture_stop_api_calls(tkn_capture *capture)
 {
     if (capture->noting)
         tkn_recorder_leave(&capture->details);
@@ -184,7 +185,7 @@ void tkn_capture_stop(tkn_capture *capture)
 {
     if (!capture)
         return;
-    tkn_capture_stop_noting(capture);
+    tkn_capture_stop_api_calls(capture);
     tkn_recorder_leave(&capture->activities);
     free_capture(capture);
 }

@@ -14,10 +14,9 @@ tkn_status tkn_capture_start(uint64_t flags, tkn_capture **capture);
  * caller's to read until the next call, and its ids hold for the whole capture. */
 tkn_status tkn_capture_take(tkn_capture *capture, tkn_trace **trace);
 
-/* Between these two, launches are slower. `kinds` are TKN_RECORD_FUNCTION, for the handle of each
- * kernel, or TKN_RECORD_CALL. Take API calls before stopping. */
-tkn_status tkn_capture_note(tkn_capture *capture, unsigned kinds);
-void tkn_capture_stop_noting(tkn_capture *capture);
+/* Between these two, API calls are recorded too, which slows them. Take them before stopping. */
+tkn_status tkn_capture_start_api_calls(tkn_capture *capture);
+void tkn_capture_stop_api_calls(tkn_capture *capture);
 
 /* The handle that a kernel was launched with, or NULL. Use it before any more work runs. */
 void *tkn_capture_function(tkn_capture *capture, const char *name);

@@ -247,7 +247,7 @@ const size_t tkn_decoded_call_count = sizeof tkn_decoded_calls / sizeof *tkn_dec
 
 bool tkn_decode_call(CUpti_CallbackId id, const CUpti_CallbackData *call, tkn_record *record)
 {
-    *record = (tkn_record){.kind = TKN_RECORD_FUNCTION};
+    *record = (tkn_record){.kind = TKN_RECORD_FUNCTION, .correlation = call->correlationId};
     if (call->callbackSite != CUPTI_API_EXIT)
         return false;
     switch (id) {

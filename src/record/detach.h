@@ -1,8 +1,9 @@
 /* Removes CUPTI's hooks, which slow launches even when nothing is recorded.
  *
  * This happens only on request, since it is never free. Each detach loses a stream's worth of GPU
- * memory. It corrupts the heap if another thread was within a CUDA call when tracing was turned off,
- * even when done as NVIDIA documents. And a graph that has run under CUPTI can fault afterwards. */
+ * memory. It corrupts the heap if another thread was within a CUDA call when tracing was turned
+ * off, even when done as NVIDIA documents. And a graph that has run under CUPTI can fault
+ * afterwards. */
 #pragma once
 
 #include "record/recorder.h"

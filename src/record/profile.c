@@ -180,11 +180,12 @@ static tkn_status check_stalls(tkn_profile *profile, tkn_encoder *events)
     TKN_VEC_FREE(&stalls);
     if (status != TKN_OK || total_ns == 0)
         return status;
-    tkn_error_set("the GPU's time is short by up to %s, for which CUDA graphs ran or waited with no "
-                  "record. CUPTI cannot see into a conditional node that was made before it was "
-                  "attached, nor into a graph launched from the device; `truekern profile` records "
-                  "both",
-                  tkn_label_time((double)total_ns).text);
+    tkn_error_set(
+        "the GPU's time is short by up to %s, for which CUDA graphs ran or waited with no "
+        "record. CUPTI cannot see into a conditional node that was made before it was "
+        "attached, nor into a graph launched from the device; `truekern profile` records "
+        "both",
+        tkn_label_time((double)total_ns).text);
     return warn(profile, events, tkn_error_message());
 }
 

@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "record/calls.h"
 #include "record/decode.h"
+#include "record/kernel_names.h"
 
 enum {
     BUFFER_BYTES = 1 << 20,
@@ -39,7 +40,15 @@ static bool wants(const tkn_recorder_client *client, tkn_record_kind kind)
 
 static void deliver(const tkn_record *record)
 {
+    tkn_record named;
     pthread_mutex_lock(&delivery);
+    if (record->kind == TKN_RECORD_FUNCTION) {
+        tkn_kernel_names_note(record);
+    } else if (record->kind == TKN_RECORD_KERNEL) {
+        named = *record;
+        tkn_kernel_names_correct(&named);
+        record = &named;
+    }
     for (tkn_recorder_client *client = clients; client; client = client->next)
         if (wants(client, record->kind))
             client->sink(client->user, record);
@@ -96,7 +105,7 @@ static void CUPTIAPI on_call(void *user, CUpti_CallbackDomain domain, CUpti_Call
         return;
     if (watch || (kinds & TKN_RECORD_CALL))
         tkn_calls_follow(domain, id, data, kinds, watch, deliver);
-    if (domain == CUPTI_CB_DOMAIN_DRIVER_API && (kinds & TKN_RECORD_FUNCTION) &&
+    if (domain == CUPTI_CB_DOMAIN_DRIVER_API && (kinds & TKN_RECORD_KERNEL) &&
         tkn_decode_call(id, data, &record))
         deliver(&record);
     errno = cause;

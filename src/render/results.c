@@ -81,9 +81,9 @@ static void add_title(const group *self, const json_t *environment, tkn_style st
 
 static void add_columns(const group *self, tkn_table *table)
 {
-    static const char *const figures[] = {"time",      "±95%",   "slowest", "spread",
-                                          "device", "written back", "submit", "wall",    "burst",
-                                          "sustained", "FLOP/s", "bytes/s"};
+    static const char *const figures[] = {"time",   "±95%",         "slowest", "spread",
+                                          "device", "written back", "submit",  "wall",
+                                          "burst",  "sustained",    "FLOP/s",  "bytes/s"};
     const char *key;
     json_t *unused;
     json_object_foreach (self->varying, key, unused)

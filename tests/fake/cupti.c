@@ -122,8 +122,8 @@ static const char *keep_name(const char *name)
 }
 
 #define COMMON(our_kind)                                                             \
-    .kind = CUPTI_ACTIVITY_KIND_##our_kind, .start = gpu_stamp(work->start_ns),       \
-    .end = gpu_stamp(work->end_ns), .correlationId = correlation,                     \
+    .kind = CUPTI_ACTIVITY_KIND_##our_kind, .start = gpu_stamp(work->start_ns),      \
+    .end = gpu_stamp(work->end_ns), .correlationId = correlation,                    \
     .deviceId = work->stream->id > 1 && fake_is("FAKE_SIDE_STREAM", "other-device"), \
     .streamId = work->stream->id, .graphId = work->node != 0,                        \
     .graphNodeId = work->node ? (UINT64_C(1) << 32) + work->node - 1 : 0
@@ -137,6 +137,7 @@ void fake_cupti_ran(const fake_work *work)
         work->node && fake_is("FAKE_CUPTI", "no-ids")
             ? 0
             : work->correlation - (work->node && fake_is("FAKE_CUPTI", "astray"));
+    const bool is_stale = fake_is("FAKE_CUPTI", "stale-names");
     const uint64_t bytes = work->arguments[2].whole;
     if (work->kind == FAKE_COPY)
         keep(&(record){
@@ -145,7 +146,8 @@ void fake_cupti_ran(const fake_work *work)
         keep(&(record){.set = {COMMON(MEMSET), .bytes = bytes}});
     else
         keep(&(record){
-            .kernel = {COMMON(CONCURRENT_KERNEL), .name = keep_name(work->function->name),
+            .kernel = {COMMON(CONCURRENT_KERNEL),
+                       .name = keep_name(is_stale ? "an_unloaded_kernel" : work->function->name),
                        .gridX = (int)work->grid[0], .gridY = (int)work->grid[1],
                        .gridZ = (int)work->grid[2], .blockX = (int)work->block[0],
                        .blockY = (int)work->block[1], .blockZ = (int)work->block[2],

@@ -71,10 +71,7 @@ static tkn_status open_traced(tkn_timer *timer)
 {
     traced *self = timer->state;
     TKN_TRY(set_up_and_mark(timer));
-    TKN_TRY(tkn_capture_note(timer->capture, TKN_RECORD_FUNCTION));
-    const tkn_status status = call_and_wait(timer);
-    tkn_capture_stop_noting(timer->capture);
-    TKN_TRY(status);
+    TKN_TRY(call_and_wait(timer));
     TKN_TRY(mark_and_collect(timer));
     for (uint32_t name = 0; name < self->trace->names.entries.count; name++) {
         void *function = tkn_capture_function(timer->capture, tkn_trace_name(self->trace, name));

@@ -44,9 +44,9 @@ static tkn_status note_losses(const tkn_gaps *gaps, tkn_trace *trace)
     double ns = 0;
     for (size_t row = gaps->first_activity; row < work->count; row++)
         ns += (double)(work->end_ns[row] - work->start_ns[row]);
-    return tkn_trace_note_unread(
-        trace, (int64_t)fmin(ns * (double)gaps->lost / (double)kept, 1e18),
-        "the recorder lost %llu events and kept %zu", (unsigned long long)gaps->lost, kept);
+    return tkn_trace_note_unread(trace, (int64_t)fmin(ns * (double)gaps->lost / (double)kept, 1e18),
+                                 "the recorder lost %llu events and kept %zu",
+                                 (unsigned long long)gaps->lost, kept);
 }
 
 tkn_status tkn_gaps_note(tkn_gaps *gaps, tkn_trace *trace, uint16_t process)

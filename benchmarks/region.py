@@ -40,9 +40,9 @@ def main() -> None:
         with truekern.profile():
             take_turn("within a region")
         take_turn("after it")
-        with truekern.profile(detach=False):
+        with truekern.profile(detach=True):
             step()
-        take_turn("after it, with `detach=False`")
+        take_turn("after it, with `detach=True`")
     print(f"| {torch.cuda.get_device_name()} | step | one launch |\n| --- | ---: | ---: |")
     for state, times in turns.items():
         step_s, launch_s = map(statistics.median, zip(*times, strict=True))

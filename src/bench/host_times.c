@@ -4,21 +4,26 @@
 
 #include "record/idle_cost.h"
 
-/* Whether the host sets the pace of a loop that takes this long for a call. */
-static bool is_host_bound(const tkn_result *result, double ns)
+/* What an idle CUPTI does to one call. */
+typedef struct effect {
+    double cost_ns;
+    double submit_ns; /* with that cost */
+    double floor_ns;  /* a quicker host helps only until the GPU sets the pace */
+} effect;
+
+static bool is_host_bound(double submit_ns, double loop_ns)
 {
-    return result->submit_ns > 0.8 * ns;
+    return submit_ns > 0.8 * loop_ns;
 }
 
-/* A quicker host helps a loop only until the GPU sets the pace. */
-static double without(const tkn_result *result, double ns, double cost_ns, double least_ns)
+static double without(double ns, double cost_ns, double floor_ns)
 {
-    return round(fmax(ns - cost_ns, fmin(ns, fmax(result->device_ns, least_ns))));
+    return round(fmax(ns - cost_ns, fmin(ns, floor_ns)));
 }
 
-static double loop_without(const tkn_result *result, double ns, double cost_ns, double least_ns)
+static double loop_without(effect idle, double ns)
 {
-    return is_host_bound(result, ns) ? without(result, ns, cost_ns, least_ns) : ns;
+    return is_host_bound(idle.submit_ns, ns) ? without(ns, idle.cost_ns, idle.floor_ns) : ns;
 }
 
 static void shift_samples(tkn_result *result, double median_ns)
@@ -37,7 +42,7 @@ void tkn_host_times_correct(tkn_result *result, const tkn_findings *findings, tk
 {
     const tkn_idle_cost *idle = tkn_idle_cost_get();
     if (!idle || !findings->watched) {
-        if (attached.for_samples && is_host_bound(result, result->wall_ns))
+        if (attached.for_samples && is_host_bound(result->submit_ns, result->wall_ns))
             tkn_result_warn(
                 result, "cupti-attached: CUPTI has traced this process before, and adds about a "
                         "microsecond to each launch. That could not be measured here, so the "
@@ -47,9 +52,11 @@ void tkn_host_times_correct(tkn_result *result, const tkn_findings *findings, tk
     const double nodes_ns = findings->graph_nodes * idle->node_ns;
     const double cost_ns = findings->launches * idle->launch_ns + nodes_ns;
     const double least_ns = findings->launches * idle->least_ns;
+    const effect call = {cost_ns, result->submit_ns + (attached.for_samples ? 0 : cost_ns),
+                         fmax(result->device_ns, least_ns)};
     if (attached.for_sustain) {
-        result->burst_ns = loop_without(result, result->burst_ns, cost_ns, least_ns);
-        result->sustained_ns = loop_without(result, result->sustained_ns, cost_ns, least_ns);
+        result->burst_ns = loop_without(call, result->burst_ns);
+        result->sustained_ns = loop_without(call, result->sustained_ns);
     }
     if (!attached.for_samples)
         return;
@@ -59,12 +66,11 @@ void tkn_host_times_correct(tkn_result *result, const tkn_findings *findings, tk
     const double lone_ns =
         result->submit_ns > result->device_ns ? cost_ns : fmin(cost_ns, idle->launch_ns + nodes_ns);
     if (result->mode == TKN_MODE_DISCRETE)
-        shift_samples(result, without(result, median_ns, lone_ns, least_ns));
+        shift_samples(result, without(median_ns, lone_ns, call.floor_ns));
     else if (result->mode == TKN_MODE_CONTINUOUS ||
              (result->mode == TKN_MODE_CONTINUOUS_EVENTS && result->l2 == TKN_L2_WARM))
-        shift_samples(result, loop_without(result, median_ns, cost_ns, least_ns));
-    result->wall_ns = loop_without(result, result->wall_ns, cost_ns, least_ns);
-    const double submit_ns = result->submit_ns;
-    result->submit_ns = round(fmax(submit_ns - cost_ns, fmin(submit_ns, least_ns)));
-    result->cupti_idle_ns = submit_ns - result->submit_ns;
+        shift_samples(result, loop_without(call, median_ns));
+    result->wall_ns = loop_without(call, result->wall_ns);
+    result->submit_ns = without(call.submit_ns, cost_ns, least_ns);
+    result->cupti_idle_ns = call.submit_ns - result->submit_ns;
 }

@@ -11,6 +11,7 @@
 enum {
     FEWEST_CALLS = 2,
     MOST_CALLS = 4,
+    CONFIRMING_CALLS = 6,
     WORTH_NS = 20 * TKN_MS,
     /* The samples come first, so work that they left for much later arrives in these times too. */
     QUIET_NS = 300 * TKN_US,
@@ -54,17 +55,33 @@ static tkn_status watch_call(tkn_timer *timer, bool gated, int64_t quiet_ns)
     return launch(device, device->gpu->end);
 }
 
-/* Unrecorded work stalls every call, where a busy host stalls one here and there. */
-static tkn_status measure_stalls(watcher *self, const tkn_calls *calls)
+/* Narrows a gated call's stretch to what was queued behind the gate. */
+static void narrow_to_queued(const tkn_activity_table *work, tkn_markers markers, int64_t *from_ns,
+                             int64_t *to_ns)
+{
+    for (size_t row = 0; row < work->count; row++) {
+        if (work->start_ns[row] < *from_ns || work->start_ns[row] > *to_ns)
+            continue;
+        if (work->name[row] == markers.gate)
+            *from_ns = work->end_ns[row];
+        else if (work->name[row] == markers.end)
+            *to_ns = work->start_ns[row];
+    }
+}
+
+/* Unrecorded work stalls every call. A busy host or another process stalls one here and there. */
+static tkn_status measure_stalls(watcher *self, const tkn_calls *calls, tkn_markers markers)
 {
     tkn_stalls stalls = {0};
     const tkn_status status = tkn_stalls_find(self->trace, &stalls);
     self->stalled_ns = INFINITY;
     for (size_t call = 0; call + 1 < calls->marked_ns.count; call++) {
-        const int64_t *marked_ns = calls->marked_ns.items + call;
+        int64_t from_ns = calls->marked_ns.items[call], to_ns = calls->marked_ns.items[call + 1];
         int64_t stalled_ns = 0;
+        if (calls == &self->gated)
+            narrow_to_queued(&self->trace->activities, markers, &from_ns, &to_ns);
         TKN_EACH (stall, &stalls)
-            if (stall->start_ns >= marked_ns[0] && stall->end_ns <= marked_ns[1])
+            if (stall->start_ns >= from_ns && stall->end_ns <= to_ns)
                 stalled_ns += stall->end_ns - stall->start_ns;
         self->stalled_ns = fmin(self->stalled_ns, (double)stalled_ns);
     }
@@ -96,7 +113,7 @@ static tkn_status watch_calls(watcher *self, size_t count, tkn_calls *calls)
     TKN_TRY(tkn_calls_add(calls, self->trace, markers, count));
     if (!whole && !self->plain.showing[TKN_HABIT_LATE])
         return TKN_FAIL(TKN_ERROR_UNAVAILABLE, "CUPTI lost records");
-    return measure_stalls(self, calls);
+    return measure_stalls(self, calls, markers);
 }
 
 static void add_name(const watcher *self, uint32_t name, tkn_text *out)
@@ -140,37 +157,48 @@ static void count_launches(const tkn_calls *calls, tkn_findings *findings)
     findings->launches += findings->graph_nodes > 0;
 }
 
+/* Whether any rank has it. */
+static tkn_status any(const watcher *self, bool *has)
+{
+    bool lacks = !*has;
+    TKN_TRY(tkn_ranks_all(self->timer->workload->ranks, &lacks));
+    *has = !lacks;
+    return TKN_OK;
+}
+
 static tkn_status watch_eager(watcher *self, tkn_findings *findings)
 {
-    tkn_timer *timer = self->timer;
-    const size_t count = tkn_calls_within(WORTH_NS, timer->pace.wall_ns, MOST_CALLS);
+    const size_t count = tkn_calls_within(WORTH_NS, self->timer->pace.wall_ns, MOST_CALLS);
     TKN_TRY(watch_calls(self, count > FEWEST_CALLS ? count : FEWEST_CALLS, &self->plain));
     for (tkn_habit habit = 0; habit < TKN_HABITS; habit++)
         adopt(self, &self->plain, habit, findings);
     count_launches(&self->plain, findings);
 
-    /* Where another process may have the card, or the host is slow, only a long stall counts. */
+    /* Outside graphs, a stall on a shared card is another process's turn. */
     const bool *has = findings->has, graphs = findings->graph_nodes > 0;
     const double busy_ns = tkn_median(self->plain.busy_ns.items, self->plain.busy_ns.count);
-    const double harmless_ns = 2 * TKN_US + 0.03 * busy_ns;
-    const bool stalls = self->stalled_ns > harmless_ns;
-    findings->misses_work =
-        stalls && (graphs || (self->stalled_ns > busy_ns && !findings->card_is_shared));
+    double harmless_ns =
+        findings->card_is_shared && !graphs && busy_ns > 0 ? INFINITY : 2 * TKN_US + 0.03 * busy_ns;
 
     /* With the given stream held, short work on another stream shows whether it waits and is waited
      * for, and a stall cannot be the host's. A call that waits for the GPU cannot be held. */
-    bool known = has[TKN_HABIT_UNORDERED] || has[TKN_HABIT_SYNC] ||
-                 !(has[TKN_HABIT_OTHER_STREAM] || stalls || (graphs && busy_ns < SHORT_NS));
-    TKN_TRY(tkn_ranks_all(timer->workload->ranks, &known));
-    if (!known) {
+    bool gates = !has[TKN_HABIT_UNORDERED] && !has[TKN_HABIT_SYNC] &&
+                 (has[TKN_HABIT_OTHER_STREAM] || self->stalled_ns > harmless_ns ||
+                  (graphs && busy_ns < SHORT_NS));
+    TKN_TRY(any(self, &gates));
+    if (gates) {
         TKN_TRY(watch_calls(self, FEWEST_CALLS, &self->gated));
         adopt(self, &self->gated, TKN_HABIT_UNORDERED, findings);
-        findings->misses_work = self->stalled_ns > harmless_ns;
+    } else if (!graphs) {
+        harmless_ns += busy_ns;
     }
-    bool whole = !findings->misses_work;
-    TKN_TRY(tkn_ranks_all(timer->workload->ranks, &whole));
-    findings->misses_work = !whole;
-    return TKN_OK;
+    findings->misses_work = self->stalled_ns > harmless_ns;
+    TKN_TRY(any(self, &findings->misses_work));
+    if (!findings->misses_work)
+        return TKN_OK;
+    TKN_TRY(watch_calls(self, CONFIRMING_CALLS, gates ? &self->gated : &self->plain));
+    findings->misses_work = self->stalled_ns > harmless_ns;
+    return any(self, &findings->misses_work);
 }
 
 static tkn_status watch(watcher *self, bool graph, tkn_findings *findings)

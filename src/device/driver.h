@@ -29,7 +29,7 @@ CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *statu
     X(cuThreadExchangeStreamCaptureMode) X(cuStreamGetCaptureInfo_v2) X(cuStreamGetId)           \
     X(cuStreamSynchronize) X(cuMemAllocAsync) X(cuMemFreeAsync)                                  \
     X(cuUserObjectCreate) X(cuGraphRetainUserObject) X(cuLaunchKernelEx)                         \
-    X(cuGraphDestroy)                                                                            \
+    X(cuGraphDestroy) X(cuGraphCreate) X(cuGraphAddKernelNode)                                   \
     X(cuModuleLoadDataEx) X(cuModuleUnload) X(cuModuleGetFunction)                               \
     X(cuCtxGetStreamPriorityRange) X(cuStreamCreateWithPriority) X(cuStreamWaitEvent)            \
     X(cuEventQuery)                                                                              \

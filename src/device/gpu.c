@@ -179,7 +179,7 @@ static tkn_status prepare(tkn_device *device)
     /* A blocking stream: work that strays onto the default stream is then inside our events. */
     CUstream stream;
     TKN_TRY(TKN_CUDA(cuStreamCreate, &stream, CU_STREAM_DEFAULT));
-    device->stream = gpu->own_stream = stream;
+    device->stream = stream;
     TKN_TRY(tkn_driver_load_module(tkn_helpers_ptx, &gpu->helpers));
     const struct {
         const char *name;

@@ -19,7 +19,6 @@ enum { TKN_OLD_EVENT_TICK_NS = 1024 };
 typedef struct tkn_gpu {
     CUdevice handle;
     CUcontext context;
-    CUstream own_stream; /* the device's stream may be the caller's for a while */
     CUmodule helpers;
     CUfunction spin, mark, end, gate, flush, fill, chase;
     int sms;

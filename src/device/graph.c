@@ -41,3 +41,20 @@ tkn_status tkn_graph_capture(CUstream stream, tkn_status (*queue)(void *user), v
         tkn_driver.cuGraphDestroy(graph);
     return status;
 }
+
+tkn_status tkn_graph_chain(CUfunction kernel, void **arguments, size_t count, CUgraphExec *ready)
+{
+    const CUDA_KERNEL_NODE_PARAMS launch = {kernel, 1, 1, 1, 1, 1, 1, .kernelParams = arguments};
+    CUgraph graph;
+    CUgraphNode node = NULL;
+    TKN_TRY(TKN_CUDA(cuGraphCreate, &graph, 0));
+    tkn_status status = TKN_OK;
+    for (size_t i = 0; status == TKN_OK && i < count; i++) {
+        CUgraphNode before = node;
+        status = TKN_CUDA(cuGraphAddKernelNode, &node, graph, &before, i > 0, &launch);
+    }
+    if (status == TKN_OK)
+        status = instantiate(graph, 0, ready);
+    tkn_driver.cuGraphDestroy(graph);
+    return status;
+}

@@ -12,19 +12,7 @@
 enum { LOOPS = 15, LAUNCHES = 32, GRAPH_LAUNCHES = 2, NODES = 64 };
 
 static tkn_idle_cost cost;
-static bool is_known;
-
-static tkn_status launch_marks(tkn_device *device, int count)
-{
-    for (int i = 0; i < count; i++)
-        TKN_TRY(tkn_gpu_launch(device, device->gpu->mark, 1, 1, NULL));
-    return TKN_OK;
-}
-
-static tkn_status queue_nodes(void *device)
-{
-    return launch_marks(device, NODES);
-}
+static bool was_tried, is_known;
 
 static tkn_status time_launches(tkn_device *device, CUgraphExec graph, double *kernel_ns,
                                 double *graph_ns)
@@ -32,7 +20,8 @@ static tkn_status time_launches(tkn_device *device, CUgraphExec graph, double *k
     double kernels[LOOPS], graphs[LOOPS];
     for (int loop = 0; loop < LOOPS; loop++) {
         const int64_t start_ns = tkn_clock_now_ns();
-        TKN_TRY(launch_marks(device, LAUNCHES));
+        for (int i = 0; i < LAUNCHES; i++)
+            TKN_TRY(tkn_gpu_launch(device, device->gpu->mark, 1, 1, NULL));
         const int64_t middle_ns = tkn_clock_now_ns();
         for (int i = 0; i < GRAPH_LAUNCHES; i++)
             TKN_TRY(TKN_CUDA(cuGraphLaunch, graph, device->stream));
@@ -62,42 +51,31 @@ static tkn_status measure(tkn_device *device, CUgraphExec graph)
 /* One try is enough: a CUPTI that refuses now will refuse the measurement that follows too. */
 static bool is_due(void)
 {
-    static bool tried;
-    return !tkn_recorder_has_traced() && !tried && (tried = true);
-}
-
-static void measure_on(tkn_device *device)
-{
-    CUgraphExec graph;
-    if (tkn_graph_capture(device->stream, queue_nodes, device, 0, &graph) != TKN_OK)
-        return;
-    is_known = measure(device, graph) == TKN_OK;
-    tkn_driver.cuGraphExecDestroy(graph);
+    return !was_tried && !tkn_recorder_has_traced();
 }
 
 void tkn_idle_cost_measure(tkn_device *device)
 {
-    /* The stream that is being timed may be the default one, which cannot be captured. */
-    void *const stream = device->stream;
-    device->stream = device->gpu->own_stream;
-    if (is_due())
-        measure_on(device);
-    device->stream = stream;
+    CUgraphExec graph;
+    if (!is_due() || tkn_graph_chain(device->gpu->mark, NULL, NODES, &graph) != TKN_OK)
+        return;
+    was_tried = true;
+    is_known = measure(device, graph) == TKN_OK;
+    tkn_driver.cuGraphExecDestroy(graph);
 }
 
 void tkn_idle_cost_measure_anywhere(void)
 {
     int count = 0;
     tkn_driver.cuDeviceGetCount(&count);
-    for (int ordinal = 0; ordinal < count && !tkn_recorder_has_traced(); ordinal++) {
+    for (int ordinal = 0; ordinal < count && is_due(); ordinal++) {
         char name[24];
         tkn_device *device;
         snprintf(name, sizeof name, "cuda:%d", ordinal);
-        if (!tkn_gpu_is_in_use(ordinal) || !is_due() ||
-            tkn_device_open(name, NULL, &device) != TKN_OK)
+        if (!tkn_gpu_is_in_use(ordinal) || tkn_device_open(name, NULL, &device) != TKN_OK)
             continue;
         if (tkn_device_enter(device) == TKN_OK) {
-            measure_on(device);
+            tkn_idle_cost_measure(device);
             tkn_device_leave(device);
         }
         tkn_device_close(device);

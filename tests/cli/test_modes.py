@@ -199,3 +199,41 @@ def test_cases_are_nvtx_ranges(fake):
         "pop",
         "pop",
     ]
+
+
+def test_a_cupti_whose_clock_is_wrong_gives_way_to_events(fake):
+    result = fake.but(FAKE_CUPTI="slow-clock").one("spin us=500")
+    assert result["timer"] == "gated-events" and 500_000 <= result["median_ns"] < 505_000
+
+
+def test_kernels_have_the_names_that_they_were_launched_by(fake):
+    result = fake.but(FAKE_CUPTI="stale-names").one("spin us=50")
+    assert [kernel["name"] for kernel in result["kernels"]] == ["tkn_spin"]
+
+
+def test_the_release_of_cupti_that_can_hang_is_not_used(fake):
+    result = fake.but(FAKE_CUPTI_VERSION=130000).one("spin us=50")
+    assert result["timer"] == "gated-events" and "13.0.85" in " ".join(result["warnings"])
+
+
+@pytest.mark.parametrize("options", ["", "--no-cupti"])
+def test_a_cold_call_is_charged_for_its_write_back(fake, options):
+    dirty = fake.but(FAKE_WRITEBACK_NS=3000)
+    result = dirty.one(f"add n=64Ki {options}")
+    assert result["with_writeback_ns"] == result["median_ns"] + 3000
+    assert result["bytes_per_s"] == pytest.approx(
+        result["bytes"] / result["with_writeback_ns"] * 1e9
+    )
+    assert "written back" in dirty.run("bench add n=64Ki").stdout
+    spin = dirty.one(f"spin us=5 {options}")
+    assert spin["with_writeback_ns"] == spin["median_ns"]
+    assert dirty.one("add n=64Ki --l2 warm")["with_writeback_ns"] is None
+
+
+def test_no_rate_passes_the_memorys_limit(fake):
+    """The fake's memory moves 100 GB/s, and its cache 200."""
+    cold, warm = (fake.one(f"add n=16Ki --l2 {l2}") for l2 in ("cold", "warm"))
+    assert 0.9 < cold["bytes_share"] <= 1
+    assert warm["bytes_per_s"] > 190e9 and warm["bytes_share"] is None
+    slow_bus = fake.but(FAKE_MEMORY_KHZ=700_000).one("add n=16Ki --no-ceilings")
+    assert slow_bus["bytes_per_s"] is None and "impossible-rate" in topics(slow_bus)

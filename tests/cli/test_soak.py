@@ -36,35 +36,9 @@ def test_kills_leave_readable_traces(trial):
 
 @needs_glibcs_heap
 def test_benchmarks_leak_nothing(fake, trial):
-    trial.machine = fake
-    finding = leaks.leaks(trial, 100, leaks.OWN_CASES, leaks.ALLOWED_ON_THE_FAKE, nullcontext)
-    assert finding.problems == [] and finding.figures[0].startswith("120 benchmarks gained")
-
-
-@needs_glibcs_heap
-def test_what_a_bare_client_of_cupti_leaks_too_is_told_apart(fake, trial):
     trial.machine = fake.but(FAKE_DETACH="leaks")
     finding = leaks.leaks(trial, 100, leaks.OWN_CASES, leaks.ALLOWED_ON_THE_FAKE, nullcontext)
-    ours, bare, _ = finding.figures
-    assert finding.problems == [] and bare.startswith("a bare client's 20 detaches and 0 handles")
-    assert all(f" {20 << 20:,} on the device" in figure for figure in (ours, bare))
-
-
-@needs_glibcs_heap
-def test_a_leak_beside_those_of_the_libraries_is_noticed(fake, trial):
-    trial.machine = fake.but(FAKE_DETACH="leaks")
-    libraries = dict.fromkeys(["cupti", "cudnn"], {"path": fake.variables["TRUEKERN_DRIVER"]})
-    with leaks.warmed_up(trial, ["spin us=2"]) as benchmarker:
-        before = benchmarker.weigh()
-        benchmarker.run_round("detaching")
-        benchmarker.ask("leak device")
-        after = benchmarker.weigh()
-        benchmarker.starts["cudnn"] = 3
-        benchmarker.repeat_starts_bare(libraries)
-        bare = leaks.gained(after, benchmarker.weigh())
-    assert bare["heap"] == pytest.approx((80 + 3 * 39) << 10, abs=1 << 10)
-    finding = leaks.judge(leaks.gained(before, after), bare, 1, leaks.ALLOWED_ON_THE_FAKE)
-    assert f"device grew by {17 << 20:,}, past {1 << 20:,}" in finding.problems
+    assert finding.problems == [] and finding.figures[0].startswith("100 benchmarks gained")
 
 
 @needs_glibcs_heap
@@ -75,7 +49,7 @@ def test_each_kind_of_leak_is_noticed(fake, trial):
             before = benchmarker.weigh()
             benchmarker.ask(f"leak {what}")
             gains = leaks.gained(before, benchmarker.weigh())
-            finding = leaks.judge(gains, {}, 1, leaks.ALLOWED_ON_THE_FAKE)
+            finding = leaks.judge(gains, 1, leaks.ALLOWED_ON_THE_FAKE)
             assert any(problem.startswith(f"{what} grew") for problem in finding.problems)
 
 

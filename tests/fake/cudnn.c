@@ -18,7 +18,7 @@ size_t cudnnGetCudartVersion(void)
 EXPORT int cudnnCreate(void **handle);
 int cudnnCreate(void **handle)
 {
-    *handle = malloc(39 << 10);
+    *handle = NULL;
     return 0;
 }
 

@@ -85,6 +85,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
         IS(MAX_SHARED_MEMORY_PER_BLOCK_OPTIN) = 227 << 10,
         IS(RESERVED_SHARED_MEMORY_PER_BLOCK) = 1024,
         IS(MEMORY_POOLS_SUPPORTED) = 1,
+        IS(GLOBAL_MEMORY_BUS_WIDTH) = 512,
         IS(MAX_GRID_DIM_X) = INT32_MAX,
         IS(MAX_GRID_DIM_Y) = 65535,
         IS(MAX_GRID_DIM_Z) = 65535,
@@ -93,7 +94,9 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
         IS(MAX_BLOCK_DIM_Z) = 64,
     };
     const int capability = device == 0 ? (int)fake_setting("FAKE_FIRST_CAPABILITY", 90) : 90;
-    *value = attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT       ? (int)fake_sms()
+    *value = attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT ? (int)fake_sms()
+             : attribute == CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE
+                 ? (int)fake_setting("FAKE_MEMORY_KHZ", 0)
              : attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? capability / 10
              : attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR ? capability % 10
                                                                          : values[attribute];

@@ -202,6 +202,21 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode)
     return CUDA_SUCCESS;
 }
 
+CUresult cuGraphCreate(CUgraph *graph, unsigned flags)
+{
+    *graph = calloc(1, sizeof **graph);
+    return CUDA_SUCCESS;
+}
+
+/* Only chains of kernels with no arguments. */
+CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *before,
+                              size_t count, const CUDA_KERNEL_NODE_PARAMS *launch)
+{
+    append(graph, &(fake_work){FAKE_KERNEL, .function = launch->func, .grid = {1, 1, 1},
+                               .block = {1, 1, 1}});
+    return CUDA_SUCCESS;
+}
+
 CUresult cuGraphDestroy(CUgraph graph)
 {
     fake_graph_destroyed(graph);

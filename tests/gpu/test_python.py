@@ -23,7 +23,14 @@ def run(*arguments):
 
 @pytest.mark.parametrize(
     "program",
-    ["torch", "others", "overlap", "compare", pytest.param("tune", marks=pytest.mark.shares_gpu)],
+    [
+        "torch",
+        "others",
+        "overlap",
+        "compare",
+        "cupti",
+        pytest.param("tune", marks=pytest.mark.shares_gpu),
+    ],
 )
 def test_a_framework(gpu, program):
     run("-m", "pytest", "-p", "no:cacheprovider", f"tests/gpu/python/{program}_checks.py")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -154,9 +155,71 @@ def test_overlap_protects_by_name():
     assert found["protection"]["workload"] == 1 and found["protection"]["best"]
 
 
-@pytest.mark.parametrize("company", ["None", "sys.modules.setdefault('jax', sys)"])
-def test_cupti_is_detached_unless_told_not_to(company):
+def test_cupti_is_detached_only_on_request():
     count = "ctypes.c_int.in_dll(cuda, 'fake_detaches').value"
-    pairs = f"[(bench(spin, detach=d)[0]['median_ns'], {count}) for d in (False, False, True)]"
-    ((first, _), *rest), _ = evaluate(f"({company}, {pairs})[1]")
-    assert rest == [[first, 0], [first, 1]]
+    options = "({}, {}, {'detach': True})"
+    found, _ = evaluate(f"[(bench(spin, **o)[0]['median_ns'], {count}) for o in {options}]")
+    assert found == [[50_000, 0], [50_000, 0], [50_000, 1]]
+
+
+def test_measuring_keeps_none_of_the_gpus_memory():
+    program = """
+def free():
+    found = ctypes.c_size_t()
+    cuda.cuMemGetInfo_v2(ctypes.byref(found), ctypes.byref(ctypes.c_size_t()))
+    return found.value
+"""
+    expression = f"exec({program!r}, globals()) or [free(), bench(spin), bench(spin), free()]"
+    (before, *_, after), _ = evaluate(expression, FAKE_DETACH="leaks")
+    assert after == before > 0
+
+
+@pytest.mark.parametrize("us", [1, 50])
+def test_the_hosts_times_leave_out_an_idle_cupti(us):
+    twice = f"[bench(lambda: (spin({us}), spin({us})), mode='all', sustain=0.1) for _ in 'ab']"
+    (first, later), _ = evaluate(twice, FAKE_IDLE_NS="1000")
+    (truth, _), _ = evaluate(twice)
+    assert [first[0]["cupti_idle_ns"], later[0]["cupti_idle_ns"]] == [None, 2000]
+    for results in first, later:
+        for field in "median_ns", "submit_ns", "wall_ns", "sustained_ns":
+            wanted = [result[field] or 0 for result in truth]
+            assert [result[field] or 0 for result in results] == pytest.approx(wanted, rel=0.01), (
+                field
+            )
+
+
+GRAPH = """
+graph, ready = ctypes.c_void_p(), ctypes.c_void_p()
+cuda.cuStreamBeginCapture_v2(stream, 0)
+for _ in range(50):
+    spin(20)
+cuda.cuStreamEndCapture(stream, ctypes.byref(graph))
+cuda.cuGraphInstantiateWithFlags(ctypes.byref(ready), graph, ctypes.c_uint64(0))
+def replay(waits=False):
+    cuda.cuGraphLaunch(ready, stream)
+    if waits:
+        cuda.cuCtxSynchronize()
+"""
+
+
+@pytest.mark.parametrize("recorded, waits", [(0, False), (1, False), (45, False), (1, True)])
+def test_work_with_no_records_is_timed_by_events(recorded, waits):
+    expression = f"exec({GRAPH!r}, globals()) or bench(replay, {waits})"
+    (result,), _ = evaluate(expression, FAKE_RECORDED_NODES=str(recorded))
+    assert result["median_ns"] == pytest.approx(50 * 20_500, rel=0.02)
+    assert result["timer"] == ("events" if waits else "gated-events") and result["kernels"] is None
+
+
+@pytest.mark.parametrize("fault", ["none", "astray", "no-ids"])
+def test_a_graphs_kernels_stay_in_their_call_whatever_their_ids(fault):
+    (result,), _ = evaluate(f"exec({GRAPH!r}, globals()) or bench(replay)", FAKE_CUPTI=fault)
+    assert (result["timer"], set(result["samples_ns"])) == ("cupti", {50 * 20_000})
+
+
+@pytest.mark.parametrize("recorded, warns", [(1, True), (50, False)])
+def test_a_region_tells_of_work_with_no_records(recorded, warns):
+    program = GRAPH.replace("spin(20)", "spin(4000)") + "with truekern.profile() as p: replay(True)"
+    expression = f"exec({program!r}, globals()) or p.to_dict()['warnings']"
+    variables = {"FAKE_CLOCK": "real", "LD_PRELOAD": "", "FAKE_RECORDED_NODES": str(recorded)}
+    found, _ = evaluate(expression, **variables)
+    assert any(re.search(r"short by up to [12]\d\d\.\d ms", line) for line in found) == warns

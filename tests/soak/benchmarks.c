@@ -1,7 +1,6 @@
 /* Runs a benchmark through the public API for each line that it reads, and answers with the bytes
  * of the heap that are in use and those of the GPU that are free. A line is "WAY CASE", "reopen"
- * for a new device, "weigh" for the answer alone, or "leak WHAT", which the check must notice.
- * "cupti FILE" and "cudnn FILE" start and end that library as a client with none of our code. */
+ * for a new device, "weigh" for the answer alone, or "leak WHAT", which the check must notice. */
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <malloc.h>
@@ -14,7 +13,6 @@
 #include <unistd.h>
 
 #include <cuda.h>
-#include <cupti.h>
 
 #if !__GLIBC_PREREQ(2, 33)
 #define mallinfo2 mallinfo
@@ -38,9 +36,8 @@ static void must(bool fine, const char *what)
 
 static void reopen(void)
 {
-    const tkn_device_opts alone = {.size = sizeof alone, .exclusive = true};
     tkn_device_close(device);
-    must(tkn_device_open("cuda:0", &alone, &device) == TKN_OK, "opening the device");
+    must(tkn_device_open("cuda:0", NULL, &device) == TKN_OK, "opening the device");
 }
 
 /* As a framework would. A context that ended with each device would take its leaks along. */
@@ -56,15 +53,16 @@ static void hold_context(void)
 
 static void measure(const char *way, const char *text)
 {
-    enum { STAYS = TKN_BENCH_NO_DETACH };
     static const struct {
         const char *name;
         tkn_mode mode;
         uint64_t flags;
     } ways[] = {
-        {"kernel", TKN_MODE_KERNEL, STAYS},         {"discrete", TKN_MODE_DISCRETE, STAYS},
-        {"continuous", TKN_MODE_CONTINUOUS, STAYS}, {"graph", TKN_MODE_GRAPH, STAYS},
-        {"detaching", TKN_MODE_KERNEL, 0},          {"gated", TKN_MODE_KERNEL, TKN_BENCH_NO_CUPTI},
+        {"kernel", TKN_MODE_KERNEL},
+        {"discrete", TKN_MODE_DISCRETE},
+        {"continuous", TKN_MODE_CONTINUOUS},
+        {"graph", TKN_MODE_GRAPH},
+        {"gated", TKN_MODE_KERNEL, TKN_BENCH_NO_CUPTI},
     };
     size_t i = 0;
     while (strcmp(ways[i].name, way) != 0)
@@ -88,28 +86,6 @@ static void measure(const char *way, const char *text)
     tkn_string_free(json);
     tkn_workload_close(workload);
     tkn_results_free(results);
-}
-
-static void CUPTIAPI ignore(void *user, CUpti_CallbackDomain domain, CUpti_CallbackId id,
-                            const void *data)
-{
-}
-
-static void attach_and_detach(const char *path)
-{
-    void *cupti = dlopen(path, RTLD_NOW);
-    CUpti_SubscriberHandle subscriber;
-    must(cupti && !FROM(cupti, cuptiSubscribe)(&subscriber, ignore, NULL) &&
-             !FROM(cupti, cuptiUnsubscribe)(subscriber) && !FROM(cupti, cuptiFinalize)(),
-         path);
-}
-
-static void make_and_destroy_handle(const char *path)
-{
-    void *cudnn = dlopen(path, RTLD_LAZY), *handle;
-    must(cudnn && !((int (*)(void **))dlsym(cudnn, "cudnnCreate"))(&handle) &&
-             !((int (*)(void *))dlsym(cudnn, "cudnnDestroy"))(handle),
-         path);
 }
 
 static void *rest(void *unused)
@@ -144,10 +120,6 @@ int main(void)
             reopen();
         else if (strcmp(word, "leak") == 0)
             leak(text);
-        else if (strcmp(word, "cupti") == 0)
-            attach_and_detach(text);
-        else if (strcmp(word, "cudnn") == 0)
-            make_and_destroy_handle(text);
         else if (strcmp(word, "weigh") != 0)
             measure(word, text);
         size_t free_bytes, total_bytes;

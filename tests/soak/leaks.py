@@ -1,12 +1,10 @@
 """Many benchmarks in one process. What it holds is compared between the ends of two passes through
-every way of measuring, after passes that fill the libraries' caches. CUPTI leaks at each detach and
-cuDNN with each handle, so a bare client then does as many of both, and its gain is taken off."""
+every way of measuring, after passes that fill the libraries' caches."""
 
 import re
 import subprocess
 import threading
 import time
-from collections import Counter
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -20,9 +18,9 @@ VENDOR_CASES = [
     "conv2d n=2 c=8 h=32 k=16 r=3",
     "batchnorm n=2 c=8 h=32",
 ]
-WAYS = ["kernel", "discrete", "continuous", "graph", "detaching", "gated"]
+WAYS = ["kernel", "discrete", "continuous", "graph", "gated"]
 WARM_PASSES = 2
-LAST_SECONDS = 20  # kept for a round of each way that is left, and the bare client
+LAST_SECONDS = 20  # kept for a round of each way that is left
 
 # What may be gained, at first and for each benchmark. The GPU's memory goes in steps of 2 MiB.
 # On the fake, the heap is ours alone, and less than one smallest block for each benchmark is none.
@@ -42,7 +40,6 @@ class Benchmarker:
     def __init__(self, process, cases):
         self.process, self.cases = process, cases
         self.heap = self.free = self.count = 0
-        self.starts = Counter()  # of each library that leaks
 
     def ask(self, line):
         print(line, file=self.process.stdin, flush=True)
@@ -52,21 +49,15 @@ class Benchmarker:
         self.heap, self.free = map(int, answer.split())
 
     def run_round(self, way):
-        self.ask("reopen")
         for case in self.cases:
             self.ask(f"{way} {case}")
             self.count += 1
-        self.starts["cupti"] += len(self.cases) * (way == "detaching")
-        self.starts["cudnn"] += any(case.startswith(("conv2d", "batchnorm")) for case in self.cases)
-
-    def repeat_starts_bare(self, libraries):
-        for name in self.starts.elements():
-            self.ask(f"{name} {libraries[name]['path']}")
 
     def run_ways(self, count, has_time=lambda: True):
         """What the heap gained for each benchmark of a way, once the way's first round was over."""
         gains = {}
         for way in WAYS:
+            self.ask("reopen")
             heaps = []
             while not heaps or (len(heaps) * len(self.cases) * len(WAYS) < count and has_time()):
                 self.run_round(way)
@@ -104,7 +95,7 @@ def warmed_up(trial, cases):
             benchmarker = Benchmarker(process, cases)
             for _ in range(WARM_PASSES):
                 benchmarker.run_ways(0)
-            benchmarker.count, benchmarker.starts = 0, Counter()
+            benchmarker.count = 0
             yield benchmarker
         finally:
             guard.cancel()
@@ -122,17 +113,16 @@ def in_words(gains):
     )
 
 
-def judge(gains, bare_gains, count, allowed):
+def judge(gains, count, allowed):
     finding = Finding([f"{count:,} benchmarks {in_words(gains)}"])
     for what, (at_first, for_each) in allowed.items():
-        most = at_first + for_each * count + max(0, bare_gains.get(what, 0))
+        most = at_first + for_each * count
         finding.expect(gains[what] <= most, f"{what} grew by {gains[what]:,}, past {most:,}")
     return finding
 
 
 def leaks(trial, count, cases, allowed, beside):
     """The GPU's free memory is everyone's, so the other parts run within `beside`."""
-    libraries = trial.machine.json("env")["environment"]["libraries"]
     with warmed_up(trial, cases) as benchmarker:
         before = benchmarker.weigh_at_rest()
         with beside():
@@ -140,11 +130,7 @@ def leaks(trial, count, cases, allowed, beside):
             gains = benchmarker.run_ways(count, lambda: trial.seconds_left() > LAST_SECONDS)
             seconds = time.monotonic() - start
         after = benchmarker.weigh_at_rest()
-        benchmarker.repeat_starts_bare(libraries)
-        bare = gained(after, benchmarker.weigh_at_rest())
-    finding = judge(gained(before, after), bare, benchmarker.count, allowed)
-    starts = "{cupti} detaches and {cudnn} handles".format_map(benchmarker.starts)
-    finding.figures.append(f"a bare client's {starts} {in_words(bare)}")
+    finding = judge(gained(before, after), benchmarker.count, allowed)
     ways = ", ".join(f"{way} {gain:,}" for way, gain in gains.items())
     finding.figures.append(f"the benchmarks took {seconds:.0f} s; bytes of heap for each: {ways}")
     finding.expect(benchmarker.count >= count, f"the time ran out before {count:,} benchmarks")

@@ -23,8 +23,8 @@ def record(driver, fills, **options):
     return profile
 
 
-def bench(driver, call):
-    quick = {"samples": 5, "warmup": 1, "ceilings": False}
+def bench(driver, call, **options):
+    quick = {"samples": 5, "warmup": 1, "ceilings": False} | options
     return truekern.bench(call, device="cuda:0", stream=driver.stream.value, **quick).timer
 
 
@@ -108,30 +108,30 @@ def beside_a_thread():
         profiles = [record(driver, 1) for _ in range(20)]
     done.set()
     thread.join()
-    return [[memsets(profile) for profile in profiles], first_warning()]
+    return [[memsets(profile) for profile in profiles], first_warning(detach=True)]
 
 
 def benchmark_after_a_race():
     beside_a_thread()
     driver = Driver()
     before = detaches(driver)
-    return [bench(driver, driver.fill), detaches(driver) - before]
+    return [bench(driver, driver.fill, detach=True), detaches(driver) - before]
 
 
-def first_warning():
+def first_warning(**options):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        record(Driver(), 1)
+        record(Driver(), 1, **options)
     return str(caught[0].message)
 
 
 def detaching():
     driver, counts = Driver(), []
-    for detach in True, False:
-        record(driver, 1, detach=detach)
+    for options in {}, {"detach": True}, {}:
+        record(driver, 1, **options)
         counts.append(detaches(driver))
-    ctypes.CDLL(None).prctl(15, b"pt_nccl_watchdg")  # PR_SET_NAME
-    warning = first_warning()
+    graph()
+    warning = first_warning(detach=True)
     return [*counts, detaches(driver), warning]
 
 

@@ -67,9 +67,11 @@ void tkn_host_times_correct(tkn_result *result, const tkn_findings *findings, tk
         result->submit_ns > result->device_ns ? cost_ns : fmin(cost_ns, idle->launch_ns + nodes_ns);
     if (result->mode == TKN_MODE_DISCRETE)
         shift_samples(result, without(median_ns, lone_ns, call.floor_ns));
-    else if (result->mode == TKN_MODE_CONTINUOUS ||
-             (result->mode == TKN_MODE_CONTINUOUS_EVENTS && result->l2 == TKN_L2_WARM))
+    else if (result->mode == TKN_MODE_CONTINUOUS)
         shift_samples(result, loop_without(call, median_ns));
+    else if (result->mode == TKN_MODE_CONTINUOUS_EVENTS && result->l2 == TKN_L2_WARM &&
+             is_host_bound(call.submit_ns, result->wall_ns))
+        shift_samples(result, without(median_ns, cost_ns, call.floor_ns));
     result->wall_ns = loop_without(call, result->wall_ns);
     result->submit_ns = without(call.submit_ns, cost_ns, least_ns);
     result->cupti_idle_ns = call.submit_ns - result->submit_ns;

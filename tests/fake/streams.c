@@ -44,10 +44,10 @@ static void enqueue(CUstream stream, fake_work work, int64_t gap_ns)
     append(&queue, &work);
 }
 
-static void spend_on_launch(void)
+static void spend_on_launch(fake_kind kind)
 {
-
-    fake_now_ns += fake_cupti_records() ? 2 * LAUNCH_NS : LAUNCH_NS + fake_cupti_idle_ns();
+    const int64_t idle_ns = kind == FAKE_EVENT ? 0 : fake_cupti_idle_ns();
+    fake_now_ns += fake_cupti_records() ? 2 * LAUNCH_NS : LAUNCH_NS + idle_ns;
 }
 
 CUresult fake_submit(CUstream stream, fake_work work)
@@ -60,7 +60,7 @@ CUresult fake_submit(CUstream stream, fake_work work)
         append(stream->capture, &work);
         return CUDA_SUCCESS;
     }
-    spend_on_launch();
+    spend_on_launch(work.kind);
     enqueue(stream, work, GAP_NS);
 
     return CUDA_SUCCESS;
@@ -258,7 +258,7 @@ CUresult cuGraphLaunch(CUgraphExec ready, CUstream stream)
 {
     FAKE_CALL(cuGraphLaunch);
     const struct CUgraph_st *graph = (CUgraph)ready;
-    spend_on_launch();
+    spend_on_launch(FAKE_KERNEL);
     for (size_t i = 0; i < graph->count; i++) {
         fake_work node = graph->items[i];
         node.node = (uint32_t)i + 1;

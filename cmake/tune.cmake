@@ -5,7 +5,7 @@ add_library(tune OBJECT ${tune_sources})
 target_compile_options(tune PRIVATE "-Wa,-I${PROJECT_SOURCE_DIR}/src")
 target_include_directories(tune PUBLIC include src)
 target_link_libraries(tune PUBLIC cuda_headers)
-set_property(SOURCE src/tune/kit.c PROPERTY OBJECT_DEPENDS ${PROJECT_SOURCE_DIR}/src/tune/kernels.ptx)
+set_property(SOURCE src/tune/kernels.c PROPERTY OBJECT_DEPENDS ${PROJECT_SOURCE_DIR}/src/tune/kernels.ptx)
 target_link_libraries(command PRIVATE tune)
 
 add_library(core_archive STATIC $<TARGET_OBJECTS:core>)

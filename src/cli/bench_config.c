@@ -4,7 +4,7 @@
 #include "base/file.h"
 #include "bench/options.h"
 #include "cli/bench.h"
-#include "ops/param/twin.h"
+#include "ops/param/builtin.h"
 
 enum { BATCH_SIZE = 50, BATCH_WARMUP = 5 };
 
@@ -83,7 +83,7 @@ static tkn_status choose_twins(command *self, bool alone)
         const size_t index = self->chosen.items[i];
         const char *name = tkn_config_op_name(&self->config, index);
         json_t *one_case = tkn_config_case(&self->config, index);
-        if (tkn_twin_find(one_case, on_gpu, &line))
+        if (tkn_builtin_find(one_case, on_gpu, &line))
             status = TKN_VEC_PUSH(&self->run.for_native, index);
         else if (name != last)
             tkn_text_join(&others, ", ", last = name);

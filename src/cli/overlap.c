@@ -150,12 +150,12 @@ static int show(const settings *self, const json_t *document)
 
 static tkn_status check_usage(settings *self, const tkn_words *words)
 {
-    if (words->count < 2 || words->count > TKN_MOST_JOBS ||
+    if (words->count < 2 || words->count > TKN_MOST_WORKLOADS ||
         strcspn(words->items[1], " \t") > strcspn(words->items[1], "="))
         return TKN_FAIL(TKN_ERROR_INPUT,
                         "overlap takes 2 to %d workloads, each in quotes, as in "
                         "'gemm m=4096 n=4096 k=4096' 'add n=64Mi'",
-                        TKN_MOST_JOBS);
+                        TKN_MOST_WORKLOADS);
     if (!self->protect && (self->load != 0 || self->requests.given))
         return TKN_FAIL(TKN_ERROR_INPUT, "--load and --requests need --protect");
     return TKN_VEC_PUSH(&self->placements, NULL);
@@ -164,8 +164,8 @@ static tkn_status check_usage(settings *self, const tkn_words *words)
 static int run(void *chosen, const tkn_words *words)
 {
     settings *self = chosen;
-    subject subjects[TKN_MOST_JOBS] = {0};
-    tkn_workload *workloads[TKN_MOST_JOBS] = {0};
+    subject subjects[TKN_MOST_WORKLOADS] = {0};
+    tkn_workload *workloads[TKN_MOST_WORKLOADS] = {0};
     tkn_device *device = NULL;
     json_t *document = NULL;
     tkn_status status = check_usage(self, words);
@@ -176,7 +176,7 @@ static int run(void *chosen, const tkn_words *words)
     tkn_cli_clear_status();
     const int outcome = status == TKN_OK ? show(self, document) : tkn_cli_fail(status);
     json_decref(document);
-    for (size_t i = 0; i < TKN_MOST_JOBS; i++) {
+    for (size_t i = 0; i < TKN_MOST_WORKLOADS; i++) {
         tkn_workload_close(workloads[i]);
         free_subject(&subjects[i]);
     }

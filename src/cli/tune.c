@@ -63,8 +63,8 @@ static const tkn_param conv2d_params[] = {
     EPILOGUE_PARAMS,
     {0},
 };
-static const tkn_param gemm_params[] = {TKN_PRODUCT_PARAMS, TKN_TRANS_PARAM, EPILOGUE_PARAMS, {0}};
-static const tkn_param bmm_params[] = {TKN_BATCH_PARAM, TKN_PRODUCT_PARAMS, TKN_TRANS_PARAM, EPILOGUE_PARAMS, {0}};
+static const tkn_param gemm_params[] = {TKN_GEMM_PARAMS, TKN_TRANS_PARAM, EPILOGUE_PARAMS, {0}};
+static const tkn_param bmm_params[] = {TKN_BATCH_PARAM, TKN_GEMM_PARAMS, TKN_TRANS_PARAM, EPILOGUE_PARAMS, {0}};
 /* clang-format on */
 
 static const char *const operator_names[] = {"conv2d", "gemm", "bmm", NULL};

@@ -122,19 +122,19 @@ tkn_status tkn_openblas_load(void)
     return tkn_library_bind(TKN_LIBRARY_OPENBLAS, symbols, TKN_COUNT(symbols));
 }
 
-void tkn_openblas_multiply(const tkn_product *product, const void *a, const void *b, void *c)
+void tkn_openblas_multiply(const tkn_gemm_shape *gemm, const void *a, const void *b, void *c)
 {
-    const int m = product->m, n = product->n, k = product->k;
-    const int how_a = product->transpose_a ? CBLAS_TRANSPOSED : CBLAS_AS_IS;
-    const int how_b = product->transpose_b ? CBLAS_TRANSPOSED : CBLAS_AS_IS;
-    const int row_a = product->row_a ? product->row_a : product->transpose_a ? m : k;
-    const int row_b = product->row_b ? product->row_b : product->transpose_b ? k : n;
-    if (product->dtype == TKN_FP64)
+    const int m = gemm->m, n = gemm->n, k = gemm->k;
+    const int how_a = gemm->transpose_a ? CBLAS_TRANSPOSED : CBLAS_AS_IS;
+    const int how_b = gemm->transpose_b ? CBLAS_TRANSPOSED : CBLAS_AS_IS;
+    const int row_a = gemm->row_a ? gemm->row_a : gemm->transpose_a ? m : k;
+    const int row_b = gemm->row_b ? gemm->row_b : gemm->transpose_b ? k : n;
+    if (gemm->dtype == TKN_FP64)
         openblas.cblas_dgemm(CBLAS_ROW_MAJOR, how_a, how_b, m, n, k, 1, a, row_a, b, row_b,
-                             product->adds, c, product->row_c);
+                             gemm->adds, c, gemm->row_c);
     else
         openblas.cblas_sgemm(CBLAS_ROW_MAJOR, how_a, how_b, m, n, k, 1, a, row_a, b, row_b,
-                             product->adds, c, product->row_c);
+                             gemm->adds, c, gemm->row_c);
 }
 
 json_t *tkn_openblas_version(void)

@@ -47,7 +47,7 @@ typedef struct tkn_cublas_types {
 tkn_cublas_types tkn_cublas_types_of(tkn_dtype dtype);
 
 /* A row-major product, C (m by n) = A B. A transposed operand is stored the other way round. */
-typedef struct tkn_product {
+typedef struct tkn_gemm_shape {
     int m, n, k;
     int row_c; /* elements from one row of C to the next */
     bool transpose_a, transpose_b;
@@ -55,12 +55,12 @@ typedef struct tkn_product {
     /* For OpenBLAS alone. */
     int row_a, row_b; /* likewise as they are stored; 0 when nothing lies between rows */
     bool adds;        /* to what C holds */
-} tkn_product;
+} tkn_gemm_shape;
 
 tkn_status tkn_openblas_load(void);
 
 /* In fp32 or fp64. */
-void tkn_openblas_multiply(const tkn_product *product, const void *a, const void *b, void *c);
+void tkn_openblas_multiply(const tkn_gemm_shape *gemm, const void *a, const void *b, void *c);
 
 /* Each loads its library; null when that fails. */
 json_t *tkn_cublaslt_version(void);

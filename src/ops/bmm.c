@@ -1,7 +1,7 @@
 /* A batch of matrix products, through each way that cuBLAS offers. As in matmul.c, B comes first.
  */
 #include "device/gpu.h"
-#include "ops/product.h"
+#include "ops/gemm_common.h"
 #include "ops/tuned.h"
 
 typedef enum bmm_api {
@@ -15,7 +15,7 @@ static const char *const api_names[] = {"strided", "pointers", "pointers-rebuilt
                                         "loop",    "tuned",    NULL};
 
 typedef struct bmm {
-    tkn_product product;
+    tkn_gemm_shape gemm;
     size_t batch;
     bmm_api api;
     void **host_table; /* the addresses of every A, then every B, then every C */
@@ -28,7 +28,7 @@ static tkn_status plan(tkn_workload *workload)
     bmm *self = workload->state;
     self->batch = (size_t)tkn_workload_integer(workload, "batch");
     self->api = (bmm_api)tkn_workload_choice(workload, "api");
-    return tkn_product_plan(workload, (int64_t)self->batch);
+    return tkn_gemm_plan(workload, (int64_t)self->batch);
 }
 
 static size_t stride_of(const tkn_workload *workload, size_t operand)
@@ -81,10 +81,9 @@ static tkn_status prepare(tkn_workload *workload)
 
 static tkn_status multiply_one(const tkn_workload *workload, size_t index)
 {
-    const tkn_product *p = workload->state;
-    const void *a = matrix(workload, TKN_PRODUCT_A, index),
-               *b = matrix(workload, TKN_PRODUCT_B, index);
-    void *c = matrix(workload, TKN_PRODUCT_C, index);
+    const tkn_gemm_shape *p = workload->state;
+    const void *a = matrix(workload, TKN_GEMM_A, index), *b = matrix(workload, TKN_GEMM_B, index);
+    void *c = matrix(workload, TKN_GEMM_C, index);
     if (!workload->device->gpu) {
         tkn_openblas_multiply(p, a, b, c);
         return TKN_OK;
@@ -105,15 +104,15 @@ static tkn_status call(tkn_workload *workload)
             TKN_TRY(multiply_one(workload, i));
         return TKN_OK;
     }
-    const tkn_product *p = &self->product;
+    const tkn_gemm_shape *p = &self->gemm;
     const tkn_cublas_types t = tkn_cublas_types_of(p->dtype);
     cublasHandle_t handle = workload->device->gpu->cublas;
     if (self->api == API_STRIDED)
         return TKN_CUBLAS(cublasGemmStridedBatchedEx, handle, CUBLAS_OP_N, CUBLAS_OP_N, p->n, p->m,
-                          p->k, t.one, tkn_workload_data(workload, TKN_PRODUCT_B), t.data, p->n,
-                          (long long)p->k * p->n, tkn_workload_data(workload, TKN_PRODUCT_A),
-                          t.data, p->k, (long long)p->m * p->k, t.zero,
-                          tkn_workload_data(workload, TKN_PRODUCT_C), t.data, p->n,
+                          p->k, t.one, tkn_workload_data(workload, TKN_GEMM_B), t.data, p->n,
+                          (long long)p->k * p->n, tkn_workload_data(workload, TKN_GEMM_A), t.data,
+                          p->k, (long long)p->m * p->k, t.zero,
+                          tkn_workload_data(workload, TKN_GEMM_C), t.data, p->n,
                           (long long)p->m * p->n, (int)self->batch, t.compute, CUBLAS_GEMM_DEFAULT);
     if (self->api == API_POINTERS_REBUILT)
         TKN_TRY(upload_table(workload));
@@ -133,7 +132,7 @@ static void release(tkn_workload *workload)
 
 static const tkn_param params[] = {
     TKN_BATCH_PARAM,
-    TKN_PRODUCT_PARAMS,
+    TKN_GEMM_PARAMS,
     {"api", "strided", "how cuBLAS is called, or the tuner", TKN_CHOICE(api_names)},
     {0},
 };
@@ -146,6 +145,6 @@ const tkn_op tkn_op_bmm = {
     .plan = plan,
     .prepare = prepare,
     .call = call,
-    .reference = tkn_product_reference,
+    .reference = tkn_gemm_reference,
     .release = release,
 };

@@ -1,7 +1,7 @@
 /* One matrix product: cuBLASLt's first choice, OpenBLAS, or the tuner's. */
 #include "device/gpu.h"
+#include "ops/gemm_common.h"
 #include "ops/matmul.h"
-#include "ops/product.h"
 #include "ops/tuned.h"
 
 typedef struct gemm {
@@ -15,9 +15,9 @@ static tkn_status plan(tkn_workload *workload)
 {
     gemm *self = workload->state;
     const int transposed = tkn_workload_choice(workload, "trans");
-    self->matmul.product.transpose_a = transposed & 2;
-    self->matmul.product.transpose_b = transposed & 1;
-    return tkn_product_plan(workload, 1);
+    self->matmul.gemm.transpose_a = transposed & 2;
+    self->matmul.gemm.transpose_b = transposed & 1;
+    return tkn_gemm_plan(workload, 1);
 }
 
 static tkn_status prepare(tkn_workload *workload)
@@ -46,7 +46,7 @@ static tkn_status call(tkn_workload *workload)
     if (device->gpu)
         return tkn_matmul_launch(&self->matmul, device->gpu->cublaslt, &self->choice, &operands,
                                  self->workspace, device->stream);
-    tkn_openblas_multiply(&self->matmul.product, operands.a, operands.b, operands.out);
+    tkn_openblas_multiply(&self->matmul.gemm, operands.a, operands.b, operands.out);
     return TKN_OK;
 }
 
@@ -57,7 +57,7 @@ static void release(tkn_workload *workload)
     tkn_tuned_release(&self->tuned);
 }
 
-static const tkn_param params[] = {TKN_PRODUCT_PARAMS, TKN_TRANS_PARAM, TKN_API_PARAM, {0}};
+static const tkn_param params[] = {TKN_GEMM_PARAMS, TKN_TRANS_PARAM, TKN_API_PARAM, {0}};
 
 const tkn_op tkn_op_gemm = {
     .name = "gemm",
@@ -67,7 +67,7 @@ const tkn_op tkn_op_gemm = {
     .plan = plan,
     .prepare = prepare,
     .call = call,
-    .reference = tkn_product_reference,
+    .reference = tkn_gemm_reference,
     .release = release,
     .plans_for_sms = true,
 };

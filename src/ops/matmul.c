@@ -11,8 +11,8 @@ static tkn_status describe(const tkn_matmul *self, int rows, int columns, bool t
 {
     const int fast = transposed ? rows : columns, slow = transposed ? columns : rows;
     TKN_TRY(TKN_CUBLAS(cublasLtMatrixLayoutCreate, layout,
-                       tkn_cublas_types_of(self->product.dtype).data, (uint64_t)fast,
-                       (uint64_t)slow, fast));
+                       tkn_cublas_types_of(self->gemm.dtype).data, (uint64_t)fast, (uint64_t)slow,
+                       fast));
     if (self->batch <= 1)
         return TKN_OK;
     const int64_t stride = shared ? 0 : (int64_t)rows * columns;
@@ -24,7 +24,7 @@ static tkn_status describe(const tkn_matmul *self, int rows, int columns, bool t
 
 tkn_status tkn_matmul_describe(tkn_matmul *self)
 {
-    const tkn_product *p = &self->product;
+    const tkn_gemm_shape *p = &self->gemm;
     const tkn_cublas_types types = tkn_cublas_types_of(p->dtype);
     const cublasOperation_t first = p->transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N;
     const cublasOperation_t second = p->transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N;
@@ -62,7 +62,7 @@ static tkn_status prefer(const tkn_matmul *self, uint64_t workspace_bytes,
 #define PREFER(name, value) \
     TKN_CUBLAS(cublasLtMatmulPreferenceSetAttribute, preference, name, &(value), sizeof(value))
     /* The other schemes round partial sums to the type of the output. */
-    const uint32_t sums = tkn_dtype_bytes(self->product.dtype) < sizeof(float)
+    const uint32_t sums = tkn_dtype_bytes(self->gemm.dtype) < sizeof(float)
                               ? CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE
                               : CUBLASLT_REDUCTION_SCHEME_MASK;
     const uint32_t alignment = (uint32_t)self->alignment;
@@ -106,7 +106,7 @@ tkn_status tkn_matmul_launch(const tkn_matmul *self, cublasLtHandle_t handle,
                              const cublasLtMatmulHeuristicResult_t *choice,
                              const tkn_operands *operands, void *workspace, void *stream)
 {
-    const tkn_cublas_types types = tkn_cublas_types_of(self->product.dtype);
+    const tkn_cublas_types types = tkn_cublas_types_of(self->gemm.dtype);
     if (self->bias)
         TKN_TRY(SET(self, BIAS_POINTER, operands->bias));
     return TKN_CUBLAS(cublasLtMatmul, handle, self->operation, types.one, operands->b, self->b,

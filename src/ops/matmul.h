@@ -9,7 +9,7 @@
 enum { TKN_MATMUL_WORKSPACE_BYTES = 32 << 20 };
 
 typedef struct tkn_matmul {
-    tkn_product product;
+    tkn_gemm_shape gemm;
     int batch;     /* 0 or 1 for a single product */
     bool shares_a; /* one A serves the whole batch */
     bool bias, residual, relu;

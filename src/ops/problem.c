@@ -60,10 +60,10 @@ static tkn_status take_axis(const tkn_conv2d_problem *p, int axis, tkn_problem *
     TKN_TRY(take("pad", p->pad[axis], 0, &s->pad[axis]));
     TKN_TRY(take("dilation", p->dilation[axis] ? p->dilation[axis] : 1, 1, &s->dilation[axis]));
     const int64_t input = axis ? s->w : s->h, filter = axis ? s->s : s->r;
-    const int64_t room = input + 2 * p->pad[axis] - s->dilation[axis] * (filter - 1) - 1;
-    if (room < 0)
+    const int64_t span = input + 2 * p->pad[axis] - s->dilation[axis] * (filter - 1) - 1;
+    if (span < 0)
         return TKN_FAIL(TKN_ERROR_INPUT, "the filter is larger than the padded image");
-    return take("a side of the output", room / s->stride[axis] + 1, 1, axis ? &s->q : &s->p);
+    return take("a side of the output", span / s->stride[axis] + 1, 1, axis ? &s->q : &s->p);
 }
 
 tkn_status tkn_problem_of_conv2d(const tkn_conv2d_problem *problem, tkn_problem *s)
@@ -98,7 +98,7 @@ tkn_status tkn_problem_of_gemm(const tkn_gemm_problem *problem, tkn_problem *s)
 {
     tkn_gemm_problem p;
     TKN_TRY(TKN_OPTS_READ(tkn_gemm_problem, problem, &p));
-    TKN_TRY(start(TKN_PROBLEM_PRODUCT, p.precision, p.epilogue, s));
+    TKN_TRY(start(TKN_PROBLEM_GEMM, p.precision, p.epilogue, s));
     s->transpose_a = !!p.transpose_a;
     s->transpose_b = !!p.transpose_b;
     TKN_TRY(take("m", p.m, 1, &s->m));
@@ -192,7 +192,7 @@ static void add_pair(tkn_text *text, const char *key, const int pair[2], int usu
 
 void tkn_problem_describe(const tkn_problem *s, tkn_text *text)
 {
-    if (s->kind == TKN_PROBLEM_PRODUCT) {
+    if (s->kind == TKN_PROBLEM_GEMM) {
         tkn_text_addf(text, s->batch > 1 ? "bmm batch=%d" : "gemm", s->batch);
         tkn_text_addf(text, " m=%d n=%d k=%d trans=%s", s->m, s->n, s->k,
                       tkn_transpose_names[2 * s->transpose_a + s->transpose_b]);
@@ -216,10 +216,10 @@ size_t tkn_problem_count(const tkn_problem *s, tkn_operand operand)
 {
     const size_t n = (size_t)s->n, k = (size_t)s->k, batch = (size_t)s->batch, m = (size_t)s->m;
     if (operand == TKN_OPERAND_BIAS)
-        return !s->bias ? 0 : s->kind == TKN_PROBLEM_PRODUCT ? n : k;
+        return !s->bias ? 0 : s->kind == TKN_PROBLEM_GEMM ? n : k;
     if (operand == TKN_OPERAND_RESIDUAL)
         return s->residual ? tkn_problem_count(s, TKN_OPERAND_OUT) : 0;
-    if (s->kind == TKN_PROBLEM_PRODUCT)
+    if (s->kind == TKN_PROBLEM_GEMM)
         return batch * (const size_t[]){m * k, k * n, m * n}[operand];
     const tkn_conv_images images = tkn_problem_images(s);
     const size_t x = n * (size_t)images.x.stride[TKN_N], w = k * (size_t)images.w.stride[TKN_N],
@@ -229,7 +229,7 @@ size_t tkn_problem_count(const tkn_problem *s, tkn_operand operand)
 
 double tkn_problem_terms(const tkn_problem *s)
 {
-    if (s->kind == TKN_PROBLEM_PRODUCT)
+    if (s->kind == TKN_PROBLEM_GEMM)
         return s->k;
     if (s->kind == TKN_PROBLEM_WEIGHT_GRADIENT)
         return (double)s->n * s->p * s->q;

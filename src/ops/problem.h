@@ -38,7 +38,7 @@ extern const char *const tkn_transpose_names[]; /* nn, nt, tn, tt */
     {"groups", "1", "groups of channels", TKN_SIDE},                                             \
     {"dtype", "fp32", "type", TKN_CHOICE(tkn_float_dtype_names)},                                \
     {"layout", "nchw", "order in memory", TKN_CHOICE(tkn_layout_names)}
-#define TKN_PRODUCT_PARAMS                                                                       \
+#define TKN_GEMM_PARAMS                                                                       \
     {"m", NULL, "rows of A and C", TKN_SIDE},                                                    \
     {"n", NULL, "columns of B and C", TKN_SIDE},                                                 \
     {"k", NULL, "columns of A and rows of B", TKN_SIDE},                                         \

@@ -9,7 +9,7 @@ typedef enum tkn_problem_kind {
     TKN_PROBLEM_FORWARD,
     TKN_PROBLEM_DATA_GRADIENT,
     TKN_PROBLEM_WEIGHT_GRADIENT,
-    TKN_PROBLEM_PRODUCT,
+    TKN_PROBLEM_GEMM,
 } tkn_problem_kind;
 
 typedef struct tkn_problem {

@@ -47,7 +47,7 @@ tkn_operands tkn_workload_operands(const tkn_workload *workload)
 
 static tkn_status call_with(const tkn_tuned *tuned, const tkn_operands *operands, void *stream)
 {
-    if (tuned->shape.kind == TKN_PROBLEM_PRODUCT) {
+    if (tuned->shape.kind == TKN_PROBLEM_GEMM) {
         const tkn_gemm_problem problem = tkn_problem_to_gemm(&tuned->shape);
         return TUNE(tkn_gemm, tuned->tuner, &problem, operands, stream);
     }

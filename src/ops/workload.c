@@ -93,8 +93,8 @@ static tkn_status fill(tkn_device *device, const tkn_buffer *buffer)
     return TKN_OK;
 }
 
-static tkn_status check_room_in(const char *place, double needed_bytes, size_t free_bytes,
-                                size_t total_bytes)
+static tkn_status check_memory_of(const char *place, double needed_bytes, size_t free_bytes,
+                                  size_t total_bytes)
 {
     if (needed_bytes <= (double)free_bytes)
         return TKN_OK;
@@ -104,7 +104,7 @@ static tkn_status check_room_in(const char *place, double needed_bytes, size_t f
                     tkn_label_bytes((double)total_bytes).text);
 }
 
-static tkn_status check_room(const tkn_workload *workload)
+static tkn_status check_memory(const tkn_workload *workload)
 {
     double on_device = 0, on_host = 0;
     tkn_device *device = workload->device;
@@ -113,9 +113,9 @@ static tkn_status check_room(const tkn_workload *workload)
             (double)tkn_buffer_bytes(buffer);
     size_t free_bytes, total_bytes;
     TKN_TRY(device->ops->memory_info(device, &free_bytes, &total_bytes));
-    TKN_TRY(check_room_in(device->name, on_device, free_bytes, total_bytes));
+    TKN_TRY(check_memory_of(device->name, on_device, free_bytes, total_bytes));
     tkn_host_memory_info(&free_bytes, &total_bytes);
-    return check_room_in("the host", on_host, free_bytes, total_bytes);
+    return check_memory_of("the host", on_host, free_bytes, total_bytes);
 }
 
 static tkn_status set_up(tkn_workload *workload)
@@ -125,7 +125,7 @@ static tkn_status set_up(tkn_workload *workload)
         workload->op->params)
         return TKN_FAIL(TKN_ERROR_INPUT, "dtype=%s needs a GPU; the CPU has fp32 and fp64",
                         tkn_float_dtype_names[workload->dtype]);
-    TKN_TRY(check_room(workload));
+    TKN_TRY(check_memory(workload));
     TKN_EACH (buffer, &workload->buffers) {
         TKN_TRY(allocate(workload, buffer));
         if (buffer->role == TKN_ROLE_INPUT || buffer->role == TKN_ROLE_INOUT)
@@ -145,25 +145,26 @@ tkn_status tkn_workload_attach(tkn_workload *workload, tkn_device *device)
     return status;
 }
 
-static tkn_status borrow_and_prepare(tkn_workload *twin, const tkn_workload *workload)
+static tkn_status borrow_and_prepare(tkn_workload *replanned, const tkn_workload *workload)
 {
-    TKN_TRY(twin->op->plan(twin));
-    for (; twin->borrowed < twin->buffers.count; twin->borrowed++)
-        twin->buffers.items[twin->borrowed].data = tkn_workload_data(workload, twin->borrowed);
-    twin->device = workload->device;
-    return twin->op->prepare(twin);
+    TKN_TRY(replanned->op->plan(replanned));
+    for (; replanned->borrowed < replanned->buffers.count; replanned->borrowed++)
+        replanned->buffers.items[replanned->borrowed].data =
+            tkn_workload_data(workload, replanned->borrowed);
+    replanned->device = workload->device;
+    return replanned->op->prepare(replanned);
 }
 
-tkn_status tkn_workload_fit(const tkn_workload *workload, int sms, tkn_workload **twin)
+tkn_status tkn_workload_replan(const tkn_workload *workload, int sms, tkn_workload **replanned)
 {
-    *twin = NULL;
+    *replanned = NULL;
     if (!workload->op->plans_for_sms)
         return TKN_OK;
-    TKN_TRY(create(workload->op, workload->op->name, twin));
-    (*twin)->seed = workload->seed;
-    (*twin)->params = json_incref(workload->params);
-    (*twin)->sms = sms;
-    return close_on_failure(borrow_and_prepare(*twin, workload), twin);
+    TKN_TRY(create(workload->op, workload->op->name, replanned));
+    (*replanned)->seed = workload->seed;
+    (*replanned)->params = json_incref(workload->params);
+    (*replanned)->sms = sms;
+    return close_on_failure(borrow_and_prepare(*replanned, workload), replanned);
 }
 
 tkn_status tkn_workload_poison(tkn_workload *workload)

@@ -55,7 +55,7 @@ tkn_status tkn_workload_attach(tkn_workload *workload, tkn_device *device);
 
 /* A twin on the same buffers, whose library is told that it has `sms` multiprocessors. It is NULL
  * if the operator would not care. Close it before the workload. */
-tkn_status tkn_workload_fit(const tkn_workload *workload, int sms, tkn_workload **twin);
+tkn_status tkn_workload_replan(const tkn_workload *workload, int sms, tkn_workload **replanned);
 
 /* All ones is a NaN in every floating type. */
 enum { TKN_POISON_BYTE = 0xFF };

@@ -15,7 +15,7 @@ static const double saturated = 0.75;
 /* A low ceiling is near even with no overlap, so half of the gain must be there too. */
 static bool is_at_ceiling(const tkn_overlap *self, const tkn_outcome *outcome)
 {
-    const double ceiling = tkn_team_ceiling(&self->team), speedup = outcome->speedup.median;
+    const double ceiling = tkn_mix_ceiling(&self->mix), speedup = outcome->speedup.median;
     return speedup >= at_ceiling * ceiling &&
            fmax(speedup - 1, outcome->overlap_fraction) >= (ceiling - 1) / 2;
 }
@@ -27,9 +27,9 @@ typedef struct kernel {
 } kernel;
 
 /* Copies and memsets have no blocks. */
-static kernel kernel_of(const tkn_job *job, size_t index)
+static kernel kernel_of(const tkn_mix_member *member, size_t index)
 {
-    const json_t *entry = json_array_get(job->bench->kernels, index);
+    const json_t *entry = json_array_get(member->bench->kernels, index);
     const json_t *grid = json_object_get(entry, "grid"), *block = json_object_get(entry, "block");
     kernel own = {tkn_json_get_text(entry, "name"), .blocks = 1,
                   .ns = tkn_json_get_number(entry, "mean_ns") *
@@ -43,19 +43,19 @@ static kernel kernel_of(const tkn_job *job, size_t index)
     return own;
 }
 
-static kernel chief_of(const tkn_job *job)
+static kernel longest_kernel_of(const tkn_mix_member *member)
 {
-    kernel chief = {""};
-    for (size_t i = 0; i < json_array_size(job->bench->kernels); i++)
-        chief = kernel_of(job, i).ns > chief.ns ? kernel_of(job, i) : chief;
-    return chief;
+    kernel longest = {""};
+    for (size_t i = 0; i < json_array_size(member->bench->kernels); i++)
+        longest = kernel_of(member, i).ns > longest.ns ? kernel_of(member, i) : longest;
+    return longest;
 }
 
-double tkn_job_reach(const tkn_job *job, const tkn_device *device)
+double tkn_mix_member_coverage(const tkn_mix_member *member, const tkn_device *device)
 {
     double all_ns = 0, covered_ns = 0;
-    for (size_t i = 0; device->gpu && i < json_array_size(job->bench->kernels); i++) {
-        const kernel own = kernel_of(job, i);
+    for (size_t i = 0; device->gpu && i < json_array_size(member->bench->kernels); i++) {
+        const kernel own = kernel_of(member, i);
         all_ns += own.ns;
         covered_ns += own.ns * (own.blocks ? fmin(1, own.blocks / device->gpu->sms) : 1);
     }
@@ -64,17 +64,17 @@ double tkn_job_reach(const tkn_job *job, const tkn_device *device)
 
 /* The resource that the holder's blocks leave too little of for one of the guest's; -1 for none. A
  * grid of several waves refills each place as it comes free, so it leaves none for long. */
-static int find_shortage(const kernel *holder, const kernel *guest, const tkn_gpu *gpu,
+static int find_shortage(const kernel *running, const kernel *waiting, const tkn_gpu *gpu,
                          int *resident)
 {
-    if (holder->blocks < gpu->sms || guest->blocks == 0)
+    if (running->blocks < gpu->sms || waiting->blocks == 0)
         return -1;
-    const tkn_occupancy occupancy = tkn_occupancy_of(&holder->shape, &gpu->sm);
-    const tkn_resources each = tkn_resources_of_block(&holder->shape, &gpu->sm),
-                        wanted = tkn_resources_of_block(&guest->shape, &gpu->sm),
+    const tkn_occupancy occupancy = tkn_occupancy_of(&running->shape, &gpu->sm);
+    const tkn_resources each = tkn_resources_of_block(&running->shape, &gpu->sm),
+                        wanted = tkn_resources_of_block(&waiting->shape, &gpu->sm),
                         whole = tkn_resources_of_sm(&gpu->sm);
-    const bool has_waves = holder->blocks > (double)occupancy.blocks * gpu->sms;
-    *resident = (int)fmin(occupancy.blocks, floor(holder->blocks / gpu->sms));
+    const bool has_waves = running->blocks > (double)occupancy.blocks * gpu->sms;
+    *resident = (int)fmin(occupancy.blocks, floor(running->blocks / gpu->sms));
     for (int i = 0; i < TKN_RESOURCES; i++)
         if (has_waves ? strcmp(occupancy.limit, tkn_resource_names[i]) == 0
                       : *resident * each.amounts[i] + wanted.amounts[i] > whole.amounts[i])
@@ -87,14 +87,14 @@ static tkn_label amount_of(int resource, int amount)
     return resource == TKN_RESOURCE_SHARED ? tkn_label_bytes(amount) : tkn_label_mean(amount);
 }
 
-static void add_arithmetic(const tkn_job *job, const kernel *holder, int resource, int resident,
-                           const tkn_gpu *gpu, tkn_text *why)
+static void add_arithmetic(const tkn_mix_member *member, const kernel *running, int resource,
+                           int resident, const tkn_gpu *gpu, tkn_text *why)
 {
-    const int each = tkn_resources_of_block(&holder->shape, &gpu->sm).amounts[resource];
+    const int each = tkn_resources_of_block(&running->shape, &gpu->sm).amounts[resource];
     tkn_text_addf(why,
                   "The kernel %s of %s fills the card: it has %.0f blocks for %d multiprocessors, "
                   "and on each, ",
-                  tkn_label_function(holder->name).text, job->label, holder->blocks, gpu->sms);
+                  tkn_label_function(running->name).text, member->label, running->blocks, gpu->sms);
     if (resource == TKN_RESOURCE_BLOCKS)
         tkn_text_addf(why, "%d blocks are as many as can be resident.", resident);
     else
@@ -105,37 +105,38 @@ static void add_arithmetic(const tkn_job *job, const kernel *holder, int resourc
 }
 
 /* Of the jobs whose chief kernel keeps another's out, the one that does so for longest. */
-static const char *explain_filling(const tkn_overlap *self, const tkn_layout *layout, tkn_text *why)
+static const char *explain_filling(const tkn_overlap *self, const tkn_placement_spec *spec,
+                                   tkn_text *why)
 {
-    const tkn_gpu *gpu = self->team.device->gpu;
-    const tkn_job *worst = NULL;
+    const tkn_gpu *gpu = self->mix.device->gpu;
+    const tkn_mix_member *worst = NULL;
     int resource = -1, resident = 0;
-    for (size_t i = 0; i < self->team.count * self->team.count; i++) {
-        const tkn_job *job = &self->jobs[i / self->team.count],
-                      *other = &self->jobs[i % self->team.count];
-        const kernel holder = chief_of(job), guest = chief_of(other);
-        int blocks, found = job == other || layout->sms[i / self->team.count]
+    for (size_t i = 0; i < self->mix.count * self->mix.count; i++) {
+        const tkn_mix_member *member = &self->members[i / self->mix.count],
+                             *other = &self->members[i % self->mix.count];
+        const kernel running = longest_kernel_of(member), waiting = longest_kernel_of(other);
+        int blocks, found = member == other || spec->sms[i / self->mix.count]
                                 ? -1
-                                : find_shortage(&holder, &guest, gpu, &blocks);
-        if (found >= 0 && (!worst || holder.ns > chief_of(worst).ns)) {
-            worst = job;
+                                : find_shortage(&running, &waiting, gpu, &blocks);
+        if (found >= 0 && (!worst || running.ns > longest_kernel_of(worst).ns)) {
+            worst = member;
             resource = found;
             resident = blocks;
         }
     }
     if (!worst)
         return NULL;
-    const kernel holder = chief_of(worst);
-    add_arithmetic(worst, &holder, resource, resident, gpu, why);
+    const kernel running = longest_kernel_of(worst);
+    add_arithmetic(worst, &running, resource, resident, gpu, why);
     return tkn_resource_names[resource];
 }
 
-static const char *explain_habits(const tkn_overlap *self, const tkn_outcome *outcome,
-                                  tkn_text *why)
+static const char *explain_streams_and_syncs(const tkn_overlap *self, const tkn_outcome *outcome,
+                                             tkn_text *why)
 {
-    for (size_t a = 0; a < self->team.count; a++) {
-        for (size_t b = a + 1; b < self->team.count; b++) {
-            const tkn_job *first = &self->jobs[a], *second = &self->jobs[b];
+    for (size_t a = 0; a < self->mix.count; a++) {
+        for (size_t b = a + 1; b < self->mix.count; b++) {
+            const tkn_mix_member *first = &self->members[a], *second = &self->members[b];
             if (!first->stream || first->stream != second->stream)
                 continue;
             tkn_text_addf(why,
@@ -145,7 +146,7 @@ static const char *explain_habits(const tkn_overlap *self, const tkn_outcome *ou
             return "same stream";
         }
     }
-    const tkn_job *waiter = tkn_team_waiter(&self->team);
+    const tkn_mix_member *waiter = tkn_mix_first_waiting(&self->mix);
     if (!waiter || is_at_ceiling(self, outcome))
         return NULL;
     const char *call = NULL, *warning;
@@ -160,22 +161,22 @@ static const char *explain_habits(const tkn_overlap *self, const tkn_outcome *ou
     return "sync";
 }
 
-static bool needs_memory(const tkn_job *job)
+static bool needs_memory(const tkn_mix_member *member)
 {
-    return job->bound && strcmp(job->bound, "memory") == 0;
+    return member->bound && strcmp(member->bound, "memory") == 0;
 }
 
 static const char *explain_rates(const tkn_overlap *self, const tkn_outcome *outcome, tkn_text *why)
 {
     double flops_share = 0, bytes_share = 0, bytes = 0, memory_ns = 0;
     size_t memory_bound = 0;
-    for (size_t i = 0; i < self->team.count; i++) {
-        const tkn_result *bench = self->jobs[i].bench;
+    for (size_t i = 0; i < self->mix.count; i++) {
+        const tkn_result *bench = self->members[i].bench;
         flops_share += fmax(0, bench->flops / bench->ceiling_flops_per_s) * 1e9 / outcome->round_ns;
         bytes_share += fmax(0, bench->bytes / bench->ceiling_bytes_per_s) * 1e9 / outcome->round_ns;
         bytes += fmax(0, bench->bytes);
-        memory_bound += needs_memory(&self->jobs[i]);
-        memory_ns += needs_memory(&self->jobs[i]) ? self->jobs[i].alone_ns : 0;
+        memory_bound += needs_memory(&self->members[i]);
+        memory_ns += needs_memory(&self->members[i]) ? self->members[i].alone_ns : 0;
     }
     if (flops_share >= saturated && flops_share > bytes_share) {
         tkn_text_addf(why, "Together they do %s of the arithmetic that this card can.",
@@ -198,23 +199,23 @@ static const char *explain_slowest(const tkn_overlap *self, const tkn_outcome *o
                                    tkn_text *why)
 {
     size_t last = 0;
-    for (size_t i = 1; i < self->team.count; i++)
-        last = outcome->slowdowns[i] * self->jobs[i].alone_ns >
-                       outcome->slowdowns[last] * self->jobs[last].alone_ns
+    for (size_t i = 1; i < self->mix.count; i++)
+        last = outcome->slowdowns[i] * self->members[i].alone_ns >
+                       outcome->slowdowns[last] * self->members[last].alone_ns
                    ? i
                    : last;
-    if (!outcome->layout.sms[last] || isnan(outcome->slowdowns[last]))
+    if (!outcome->spec.sms[last] || isnan(outcome->slowdowns[last]))
         return NULL;
     tkn_text_addf(why, "%s ends last, and takes %.2f× as long on %d of the %d multiprocessors.",
-                  self->jobs[last].label, outcome->slowdowns[last], outcome->layout.sms[last],
-                  self->team.device->gpu->sms);
+                  self->members[last].label, outcome->slowdowns[last], outcome->spec.sms[last],
+                  self->mix.device->gpu->sms);
     return "partition";
 }
 
 /* Kernels that run side by side and still slow each other share what a multiprocessor has. */
 static const char *explain_rest(const tkn_overlap *self, const tkn_outcome *outcome, tkn_text *why)
 {
-    const double most = fmin(1, tkn_team_ceiling(&self->team) - 1);
+    const double most = fmin(1, tkn_mix_ceiling(&self->mix) - 1);
     if (!(outcome->overlap_fraction >= most / 2)) {
         tkn_text_add(why, isnan(outcome->overlap_fraction)
                               ? "The cause cannot be told without the kernels' timestamps."
@@ -222,8 +223,8 @@ static const char *explain_rest(const tkn_overlap *self, const tkn_outcome *outc
         return NULL;
     }
     bool memory = false;
-    for (size_t i = 0; i < self->team.count; i++)
-        memory |= needs_memory(&self->jobs[i]) || self->jobs[i].probe_slowdown >= 1.55;
+    for (size_t i = 0; i < self->mix.count; i++)
+        memory |= needs_memory(&self->members[i]) || self->members[i].probe_slowdown >= 1.55;
     tkn_text_addf(
         why, "They run together for %s of the time, but slow each other, most likely through %s.",
         tkn_label_percent(outcome->overlap_fraction).text,
@@ -233,20 +234,20 @@ static const char *explain_rest(const tkn_overlap *self, const tkn_outcome *outc
 
 const char *tkn_overlap_limit(const tkn_overlap *self, const tkn_outcome *outcome, tkn_text *why)
 {
-    const char *limit = outcome->layout.serial ? NULL : explain_habits(self, outcome, why);
+    const char *limit = outcome->spec.serial ? NULL : explain_streams_and_syncs(self, outcome, why);
     if (limit)
         return limit;
-    if (outcome->layout.serial) {
+    if (outcome->spec.serial) {
         tkn_text_add(why, "One stream runs its work in order.");
         return "same stream";
     }
     if (is_at_ceiling(self, outcome)) {
         tkn_text_addf(why, "This is about as fast as the longest workload, %s, is alone.",
-                      self->jobs[tkn_team_longest(&self->team)].label);
+                      self->members[tkn_mix_longest(&self->mix)].label);
         return "none";
     }
     if (outcome->gap_ns >
-            (outcome->round_ns - self->jobs[tkn_team_longest(&self->team)].alone_ns) / 2 &&
+            (outcome->round_ns - self->members[tkn_mix_longest(&self->mix)].alone_ns) / 2 &&
         outcome->gap_ns > 0) {
         tkn_text_addf(why, "The GPU idles for %s between launches of the graph.",
                       tkn_label_time(outcome->gap_ns).text);
@@ -255,7 +256,7 @@ const char *tkn_overlap_limit(const tkn_overlap *self, const tkn_outcome *outcom
     if ((limit = explain_rates(self, outcome, why)) ||
         (limit = explain_slowest(self, outcome, why)))
         return limit;
-    if (!(limit = explain_filling(self, &outcome->layout, why)))
+    if (!(limit = explain_filling(self, &outcome->spec, why)))
         return explain_rest(self, outcome, why);
     if (outcome->overlap_fraction >= 0.1)
         tkn_text_add(why, " Another's blocks get in only by taking the place of its own.");

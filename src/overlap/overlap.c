@@ -21,7 +21,7 @@ void tkn_overlap_warn(tkn_overlap *self, const char *format, ...)
     va_end(arguments);
 }
 
-void tkn_overlap_lacks(tkn_overlap *self, const char *what, const char *why)
+void tkn_overlap_note_unavailable(tkn_overlap *self, const char *what, const char *why)
 {
     for (size_t i = 0; i < json_array_size(self->unavailable); i++)
         if (strcmp(tkn_json_get_text(json_array_get(self->unavailable, i), "what"), what) == 0)
@@ -33,9 +33,9 @@ void tkn_overlap_lacks(tkn_overlap *self, const char *what, const char *why)
 static tkn_status resolve(size_t count, const tkn_overlap_opts *opts, tkn_overlap_opts *chosen)
 {
     TKN_TRY(TKN_OPTS_READ(tkn_overlap_opts, opts, chosen));
-    if (count < 2 || count > TKN_MOST_JOBS)
-        return TKN_FAIL(TKN_ERROR_INPUT, "overlap takes 2 to %d workloads, not %zu", TKN_MOST_JOBS,
-                        count);
+    if (count < 2 || count > TKN_MOST_WORKLOADS)
+        return TKN_FAIL(TKN_ERROR_INPUT, "overlap takes 2 to %d workloads, not %zu",
+                        TKN_MOST_WORKLOADS, count);
     if (chosen->flags > TKN_OVERLAP_GRAPHS || chosen->budget_ns < 0)
         return TKN_FAIL(TKN_ERROR_INPUT,
                         "the flags are unknown to truekern %s, or the budget is negative",
@@ -43,7 +43,7 @@ static tkn_status resolve(size_t count, const tkn_overlap_opts *opts, tkn_overla
     if (chosen->placements && !*chosen->placements)
         chosen->placements = NULL;
     for (const char *const *name = chosen->placements; name && *name; name++)
-        TKN_TRY(tkn_layout_parse(*name, count, &(tkn_layout){0}));
+        TKN_TRY(tkn_placement_spec_parse(*name, count, &(tkn_placement_spec){0}));
     chosen->budget_ns = chosen->budget_ns ? chosen->budget_ns : 10 * TKN_SECOND;
     chosen->most_slowdown = chosen->most_slowdown != 0 ? chosen->most_slowdown : 1.1;
     chosen->load = chosen->load != 0 ? chosen->load : 0.3;
@@ -66,13 +66,13 @@ tkn_status tkn_overlap_check(size_t count, const tkn_overlap_opts *opts)
     return resolve(count, opts, &(tkn_overlap_opts){0});
 }
 
-static tkn_status enlist(tkn_overlap *self, tkn_workload *const *workloads, size_t index)
+static tkn_status add_member(tkn_overlap *self, tkn_workload *const *workloads, size_t index)
 {
     const tkn_workload *own = workloads[index];
     bool has_namesake = false;
     if (!own)
         return TKN_FAIL(TKN_ERROR_INPUT, "workload %zu is NULL", index + 1);
-    for (size_t i = 0; i < self->team.count; i++) {
+    for (size_t i = 0; i < self->mix.count; i++) {
         if (i == index || !workloads[i])
             continue;
         if (workloads[i]->device != own->device || workloads[i] == own)
@@ -82,55 +82,56 @@ static tkn_status enlist(tkn_overlap *self, tkn_workload *const *workloads, size
     if (own->callbacks.setup)
         return TKN_FAIL(TKN_ERROR_INPUT,
                         "overlap makes calls back to back, so it cannot run a setup");
-    tkn_job *job = self->team.jobs[index] = &self->jobs[index];
-    const int length = snprintf(job->label, LONGEST_LABEL, "%s", json_string_value(own->name));
+    tkn_mix_member *member = self->mix.members[index] = &self->members[index];
+    const int length = snprintf(member->label, LONGEST_LABEL, "%s", json_string_value(own->name));
     if (has_namesake || length >= LONGEST_LABEL)
-        snprintf(job->label + strlen(job->label), sizeof job->label - LONGEST_LABEL, " #%zu",
-                 index + 1);
-    tkn_string_make_printable(job->label);
+        snprintf(member->label + strlen(member->label), sizeof member->label - LONGEST_LABEL,
+                 " #%zu", index + 1);
+    tkn_string_make_printable(member->label);
     return TKN_OK;
 }
 
 /* A size that this card lacks is the user's mistake, and is found before anything is measured. */
-static tkn_status survey(tkn_overlap *self)
+static tkn_status survey_partitions(tkn_overlap *self)
 {
-    tkn_device *device = self->team.device;
+    tkn_device *device = self->mix.device;
     if (!device->gpu) {
-        tkn_overlap_lacks(self, "every placement",
-                          "these ran on the CPU, and sharing is measured on a GPU");
+        tkn_overlap_note_unavailable(self, "every placement",
+                                     "these ran on the CPU, and sharing is measured on a GPU");
         return TKN_OK;
     }
     if (tkn_partition_survey(device, &self->grain) != TKN_OK)
-        tkn_overlap_lacks(self, "partitions", tkn_error_message());
+        tkn_overlap_note_unavailable(self, "partitions", tkn_error_message());
     for (const char *const *name = self->opts.placements; self->grain.groups && name && *name;
          name++) {
         tkn_placement *placement;
-        TKN_TRY(tkn_placement_open(device, *name, self->team.count, &placement));
+        TKN_TRY(tkn_placement_open(device, *name, self->mix.count, &placement));
         tkn_placement_close(placement);
     }
     return TKN_OK;
 }
 
-static void warn_of_jobs(tkn_overlap *self)
+static void warn_of_members(tkn_overlap *self)
 {
-    for (const tkn_job *job = self->jobs; job < self->jobs + self->team.count; job++) {
-        if (job->strays)
+    for (const tkn_mix_member *member = self->members; member < self->members + self->mix.count;
+         member++) {
+        if (member->own_stream)
             tkn_overlap_warn(self,
                              "own-stream: %s does not launch on the stream that it is given, so "
                              "no placement reaches it, and the times include the host's.",
-                             job->label);
-        if (job->holds_graph && self->grain.groups)
+                             member->label);
+        if (member->holds_graph && self->grain.groups)
             tkn_overlap_warn(self,
                              "own-graph: %s launches a graph, which keeps the multiprocessors that "
                              "it was captured on, whatever its partition. Give overlap the plain "
                              "calls, and ask it for graphs.",
-                             job->label);
+                             member->label);
     }
 }
 
 static void warn_of_serial(tkn_overlap *self)
 {
-    const double sum_ns = tkn_team_sum_ns(&self->team);
+    const double sum_ns = tkn_mix_sum_ns(&self->mix);
     if (fabs(self->serial.round_ns / sum_ns - 1) > 0.15)
         tkn_overlap_warn(self,
                          "loose-ceiling: the times alone add up to %s, far from the time in "
@@ -141,21 +142,22 @@ static void warn_of_serial(tkn_overlap *self)
 
 static tkn_status settle_outcomes(tkn_overlap *self)
 {
-    const bool should_hold = !tkn_team_waiter(&self->team) && !tkn_team_stray(&self->team);
+    const bool can_queue_ahead =
+        !tkn_mix_first_waiting(&self->mix) && !tkn_mix_first_on_own_stream(&self->mix);
     TKN_EACH (outcome, &self->outcomes) {
-        const tkn_layout_name name = tkn_layout_describe(&outcome->layout);
-        TKN_TRY(tkn_outcome_check(&self->team, outcome));
+        const tkn_placement_name name = tkn_placement_name_of(&outcome->spec);
+        TKN_TRY(tkn_outcome_check(&self->mix, outcome));
         if (outcome->failed)
-            tkn_overlap_lacks(self, name.text, outcome->cause.text);
+            tkn_overlap_note_unavailable(self, name.text, outcome->cause.text);
         else if (outcome->check == TKN_CHECK_FAIL)
             tkn_overlap_warn(self, "wrong-output: under %s, %s. Do the workloads share a buffer?",
                              name.text, outcome->cause.text);
-        if (outcome->speedup.ci_low > 1.15 * tkn_team_ceiling(&self->team))
+        if (outcome->speedup.ci_low > 1.15 * tkn_mix_ceiling(&self->mix))
             tkn_overlap_warn(self,
                              "past-ceiling: %s beats perfect overlap, so the workloads do not cost "
                              "in sequence what they do alone, or its calls do less.",
                              name.text);
-        if (!outcome->failed && should_hold && !outcome->held)
+        if (!outcome->failed && can_queue_ahead && !outcome->queued_ahead)
             tkn_overlap_warn(
                 self,
                 "not-queued: the launches for %s could not all be queued ahead, so its "
@@ -171,8 +173,8 @@ static tkn_status confirm(tkn_overlap *self, json_t **afresh)
     const tkn_outcome *best = tkn_outcomes_best(self->outcomes.items, self->outcomes.count);
     if (!best)
         return TKN_OK;
-    tkn_outcome again = tkn_outcome_of(best->layout), serial;
-    TKN_TRY(tkn_outcomes_measure(&self->team, &again, 1, &serial));
+    tkn_outcome again = tkn_outcome_of(best->spec), serial;
+    TKN_TRY(tkn_outcomes_measure(&self->mix, &again, 1, &serial));
     if (fabs(again.speedup.median / best->speedup.median - 1) > 0.03)
         tkn_overlap_warn(self, "unsteady: the best placement moved by over 3%% when measured "
                                "again, so small differences between placements mean nothing.");
@@ -190,20 +192,20 @@ static tkn_status share(tkn_overlap *self, extras *more)
 {
     TKN_TRY(tkn_overlap_trace(self, &self->serial, 1));
     /* Workloads that keep to streams of their own did not run in sequence. */
-    if (tkn_team_stray(&self->team)) {
+    if (tkn_mix_first_on_own_stream(&self->mix)) {
         json_decref(self->serial.lanes);
         self->serial.lanes = NULL;
     }
-    warn_of_jobs(self);
+    warn_of_members(self);
     TKN_TRY(tkn_overlap_classify(self));
     TKN_TRY(tkn_overlap_propose(self));
-    TKN_TRY(tkn_outcomes_measure(&self->team, self->outcomes.items, self->outcomes.count,
+    TKN_TRY(tkn_outcomes_measure(&self->mix, self->outcomes.items, self->outcomes.count,
                                  &self->serial));
     warn_of_serial(self);
     TKN_TRY(settle_outcomes(self));
     TKN_TRY(confirm(self, &more->afresh));
-    if (self->team.count > 2)
-        TKN_TRY(tkn_overlap_pair(&self->team, more->pairings = json_array()));
+    if (self->mix.count > 2)
+        TKN_TRY(tkn_overlap_pair(&self->mix, more->pairings = json_array()));
     if (self->opts.protect)
         TKN_TRY(tkn_overlap_protect(self, &more->protection));
     return tkn_overlap_trace(self, self->outcomes.items, self->outcomes.count);
@@ -211,13 +213,13 @@ static tkn_status share(tkn_overlap *self, extras *more)
 
 static tkn_status study(tkn_overlap *self, tkn_workload *const *workloads, extras *more)
 {
-    TKN_TRY(survey(self));
-    for (size_t job = 0; job < self->team.count; job++)
-        TKN_TRY(tkn_overlap_meet(self, workloads[job], &self->jobs[job]));
-    if (self->team.device->gpu)
+    TKN_TRY(survey_partitions(self));
+    for (size_t member = 0; member < self->mix.count; member++)
+        TKN_TRY(tkn_overlap_measure_alone(self, workloads[member], &self->members[member]));
+    if (self->mix.device->gpu)
         return share(self, more);
     TKN_TRY(tkn_overlap_classify(self));
-    TKN_TRY(tkn_outcomes_measure(&self->team, NULL, 0, &self->serial));
+    TKN_TRY(tkn_outcomes_measure(&self->mix, NULL, 0, &self->serial));
     warn_of_serial(self);
     return self->opts.protect ? tkn_overlap_protect(self, &more->protection) : TKN_OK;
 }
@@ -236,17 +238,17 @@ static void free_study(tkn_overlap *self)
 tkn_status tkn_overlap_measure(tkn_workload *const *workloads, size_t count,
                                const tkn_overlap_opts *opts, json_t **document)
 {
-    tkn_overlap self = {.team.count = count};
+    tkn_overlap self = {.mix.count = count};
     extras more = {0};
     *document = NULL;
     TKN_TRY(resolve(count, opts, &self.opts));
     if (!workloads)
         return TKN_FAIL(TKN_ERROR_INPUT, "there are no workloads");
-    for (size_t job = 0; job < count; job++)
-        TKN_TRY(enlist(&self, workloads, job));
-    tkn_device *device = self.team.device = workloads[0]->device;
-    self.team.graphs = device->gpu && self.opts.flags & TKN_OVERLAP_GRAPHS;
-    self.serial = tkn_outcome_of((tkn_layout){count, .serial = true});
+    for (size_t member = 0; member < count; member++)
+        TKN_TRY(add_member(&self, workloads, member));
+    tkn_device *device = self.mix.device = workloads[0]->device;
+    self.mix.graphs = device->gpu && self.opts.flags & TKN_OVERLAP_GRAPHS;
+    self.serial = tkn_outcome_of((tkn_placement_spec){count, .serial = true});
     TKN_TRY(tkn_device_enter(device));
     self.kernels = json_array();
     self.warnings = json_array();

@@ -9,18 +9,18 @@
 
 /* The search takes one part in SHORT_RUN of the requests, and at least so many that p99 is not the
  * very worst. */
-enum { SHORT_RUN = 5, FEWEST_REQUESTS = 200, MOST_RETREATS = 2 };
+enum { SHORT_RUN = 5, FEWEST_REQUESTS = 200, MOST_STEPS_BACK = 2 };
 
-typedef struct guarding {
+typedef struct protector {
     tkn_overlap *study;
-    const tkn_team *team;
+    const tkn_mix *mix;
     tkn_traffic traffic;
     size_t few;
     double alone_ns, few_alone_ns; /* p99 of all the requests, and of the few */
     bool lacks_rates;
     json_t *rows;
     const json_t *best;
-} guarding;
+} protector;
 
 static double p99_of(const tkn_service *service, size_t count)
 {
@@ -28,33 +28,33 @@ static double p99_of(const tkn_service *service, size_t count)
 }
 
 /* What a request takes when nothing is in its way, with its launch. That sets the load. */
-static tkn_status time_request(const guarding *self, double *request_ns)
+static tkn_status time_request(const protector *self, double *request_ns)
 {
     enum { REQUESTS = 25 };
     tkn_traffic sparse = {self->study->opts.protect - 1, .patience_ns = INFINITY};
-    const tkn_job *job = self->team->jobs[sparse.urgent];
+    const tkn_mix_member *member = self->mix->members[sparse.prioritized];
     tkn_service service = {0};
     tkn_status status = TKN_OK;
     for (int i = 0; i < REQUESTS && status == TKN_OK; i++)
         status = TKN_VEC_PUSH(&sparse.arrivals_ns,
-                              i * (2 * (job->alone_ns + job->bench->submit_ns) + 1e5));
+                              i * (2 * (member->alone_ns + member->bench->submit_ns) + 1e5));
     if (status == TKN_OK)
-        status = tkn_serve(self->team, &(tkn_layout){self->team->count}, &sparse, REQUESTS, true,
-                           &service);
+        status = tkn_serve(self->mix, &(tkn_placement_spec){self->mix->count}, &sparse, REQUESTS,
+                           true, &service);
     *request_ns = tkn_median(service.latencies_ns.items, service.latencies_ns.count);
     TKN_VEC_FREE(&service.latencies_ns);
     TKN_VEC_FREE(&sparse.arrivals_ns);
     return status;
 }
 
-static tkn_status make_traffic(guarding *self)
+static tkn_status make_traffic(protector *self)
 {
     const tkn_overlap_opts *opts = &self->study->opts;
-    const size_t urgent = opts->protect - 1;
+    const size_t prioritized = opts->protect - 1;
     double request_ns, time_ns = 0;
     TKN_TRY(time_request(self, &request_ns));
     const double mean_ns = request_ns / opts->load;
-    self->traffic = (tkn_traffic){urgent, .patience_ns = INFINITY};
+    self->traffic = (tkn_traffic){prioritized, .patience_ns = INFINITY};
     for (uint64_t i = 0; i < opts->requests; i++) {
         time_ns -= mean_ns * log1p(-(double)(tkn_random(opts->seed, i) >> 11) * 0x1p-53);
         TKN_TRY(TKN_VEC_PUSH(&self->traffic.arrivals_ns, time_ns));
@@ -64,18 +64,18 @@ static tkn_status make_traffic(guarding *self)
     return TKN_OK;
 }
 
-static tkn_status add_row(guarding *self, const char *name, const tkn_service *service,
+static tkn_status add_row(protector *self, const char *name, const tkn_service *service,
                           tkn_check check, bool *meets)
 {
     const tkn_doubles *latencies_ns = &service->latencies_ns;
     const double p99_ns = p99_of(service, latencies_ns->count), slowdown = p99_ns / self->alone_ns;
     double throughput = 0;
     json_t *rates = json_array();
-    for (size_t job = 0; job < self->team->count; job++) {
-        if (job != self->traffic.urgent)
-            throughput += service->calls_per_s[job] * self->team->jobs[job]->alone_ns / 1e9 /
-                          (double)(self->team->count - 1);
-        json_array_append_new(rates, tkn_json_number(service->calls_per_s[job]));
+    for (size_t member = 0; member < self->mix->count; member++) {
+        if (member != self->traffic.prioritized)
+            throughput += service->calls_per_s[member] * self->mix->members[member]->alone_ns /
+                          1e9 / (double)(self->mix->count - 1);
+        json_array_append_new(rates, tkn_json_number(service->calls_per_s[member]));
     }
     *meets = slowdown <= self->study->opts.most_slowdown;
     self->lacks_rates |= *meets && isnan(throughput);
@@ -96,23 +96,24 @@ static tkn_status add_row(guarding *self, const char *name, const tkn_service *s
     return TKN_OK;
 }
 
-static tkn_status serve_alone(guarding *self)
+static tkn_status serve_alone(protector *self)
 {
     const tkn_overlap_opts *opts = &self->study->opts;
     tkn_service service;
-    self->traffic.patience_ns = 1e9 + 1000 * self->team->jobs[self->traffic.urgent]->alone_ns;
-    tkn_status status = tkn_serve(self->team, &(tkn_layout){self->team->count}, &self->traffic,
-                                  opts->requests, true, &service);
+    self->traffic.patience_ns =
+        1e9 + 1000 * self->mix->members[self->traffic.prioritized]->alone_ns;
+    tkn_status status = tkn_serve(self->mix, &(tkn_placement_spec){self->mix->count},
+                                  &self->traffic, opts->requests, true, &service);
     if (status == TKN_OK && service.overloaded)
         status = TKN_FAIL(TKN_ERROR_INPUT,
                           "the host cannot launch %s as fast as its requests come: "
                           "capture it in a graph, or lower the load",
-                          self->team->jobs[self->traffic.urgent]->label);
+                          self->mix->members[self->traffic.prioritized]->label);
     if (status == TKN_OK) {
         self->alone_ns = p99_of(&service, opts->requests);
         self->few_alone_ns = p99_of(&service, self->few);
         self->traffic.patience_ns =
-            fmax(1e8, 10 * (opts->most_slowdown * self->alone_ns + tkn_team_sum_ns(self->team)));
+            fmax(1e8, 10 * (opts->most_slowdown * self->alone_ns + tkn_mix_sum_ns(self->mix)));
         status = add_row(self, "alone", &service, TKN_CHECK_NONE, &(bool){0});
     }
     TKN_VEC_FREE(&service.latencies_ns);
@@ -120,113 +121,116 @@ static tkn_status serve_alone(guarding *self)
 }
 
 /* A full run gets a row. A placement that cannot run does not meet the limit. */
-static tkn_status attempt(guarding *self, const tkn_layout *layout, bool full, bool *meets)
+static tkn_status attempt(protector *self, const tkn_placement_spec *spec, bool full, bool *meets)
 {
     const tkn_overlap_opts *opts = &self->study->opts;
-    const tkn_layout_name name = tkn_layout_describe(layout);
+    const tkn_placement_name name = tkn_placement_name_of(spec);
     tkn_service service;
-    tkn_status status = tkn_serve(self->team, layout, &self->traffic,
+    tkn_status status = tkn_serve(self->mix, spec, &self->traffic,
                                   full ? opts->requests : self->few, false, &service);
     *meets =
         status == TKN_OK && p99_of(&service, self->few) <= opts->most_slowdown * self->few_alone_ns;
-    tkn_outcome checked = tkn_outcome_of(*layout);
+    tkn_outcome checked = tkn_outcome_of(*spec);
     if (full && status == TKN_OK)
-        status = tkn_outcome_check(self->team, &checked);
+        status = tkn_outcome_check(self->mix, &checked);
     if (full && status == TKN_OK)
         status = add_row(self, name.text, &service, checked.check, meets);
     else if (full && tkn_failure_is_local(status))
-        tkn_overlap_lacks(self->study, name.text, tkn_error_message());
+        tkn_overlap_note_unavailable(self->study, name.text, tkn_error_message());
     TKN_VEC_FREE(&service.latencies_ns);
     return tkn_failure_is_local(status) ? TKN_OK : status;
 }
 
 /* The others share `groups` evenly. The urgent job has the rest, or else the whole card. */
-static tkn_layout layout_for(const guarding *self, int groups, bool whole_card)
+static tkn_placement_spec spec_for(const protector *self, int groups, bool whole_card)
 {
     const tkn_grain *grain = &self->study->grain;
-    const size_t count = self->team->count, urgent = self->traffic.urgent;
-    tkn_layout layout = {count, .urgent = urgent + 1};
-    int shares[TKN_MOST_JOBS], left = groups, others = (int)count - 1;
-    for (size_t job = 0; job < count; job++)
-        if (job != urgent)
-            left -= shares[job] = left / others--;
-    shares[urgent] = grain->groups - groups;
-    tkn_layout_deal(&layout, grain, shares, urgent);
-    layout.sms[urgent] = whole_card ? 0 : layout.sms[urgent];
-    return layout;
+    const size_t count = self->mix->count, prioritized = self->traffic.prioritized;
+    tkn_placement_spec spec = {count, .prioritized = prioritized + 1};
+    int shares[TKN_MOST_WORKLOADS], left = groups, others = (int)count - 1;
+    for (size_t member = 0; member < count; member++)
+        if (member != prioritized)
+            left -= shares[member] = left / others--;
+    shares[prioritized] = grain->groups - groups;
+    tkn_placement_spec_assign_sms(&spec, grain, shares, prioritized);
+    spec.sms[prioritized] = whole_card ? 0 : spec.sms[prioritized];
+    return spec;
 }
 
 /* Bisects for the most groups that the others may have, and retreats if a full run disagrees. */
-static tkn_status search(guarding *self, bool whole_card)
+static tkn_status search(protector *self, bool whole_card)
 {
     const tkn_grain *grain = &self->study->grain;
-    const int fewest = (int)self->team->count - 1;
+    const int fewest = (int)self->mix->count - 1;
     int low = fewest, high = grain->groups - (grain->spare < grain->unit);
     bool meets = false;
     if (high < low)
         return TKN_OK;
     while (low < high) {
         const int middle = (low + high + 1) / 2;
-        const tkn_layout layout = layout_for(self, middle, whole_card);
-        TKN_TRY(attempt(self, &layout, false, &meets));
+        const tkn_placement_spec spec = spec_for(self, middle, whole_card);
+        TKN_TRY(attempt(self, &spec, false, &meets));
         low = meets ? middle : low;
         high = meets ? high : middle - 1;
     }
     meets = false;
-    for (int groups = low; !meets && groups >= fewest && groups >= low - MOST_RETREATS; groups--) {
-        const tkn_layout layout = layout_for(self, groups, whole_card);
-        TKN_TRY(attempt(self, &layout, true, &meets));
+    for (int groups = low; !meets && groups >= fewest && groups >= low - MOST_STEPS_BACK;
+         groups--) {
+        const tkn_placement_spec spec = spec_for(self, groups, whole_card);
+        TKN_TRY(attempt(self, &spec, true, &meets));
     }
     return TKN_OK;
 }
 
-static tkn_status try_all(guarding *self)
+static tkn_status try_all(protector *self)
 {
     const tkn_overlap *study = self->study;
-    const size_t count = self->team->count;
+    const size_t count = self->mix->count;
     bool meets;
     TKN_TRY(make_traffic(self));
     TKN_TRY(serve_alone(self));
-    TKN_TRY(attempt(self, &(tkn_layout){count, .serial = true}, true, &meets));
+    TKN_TRY(attempt(self, &(tkn_placement_spec){count, .serial = true}, true, &meets));
     if (study->opts.placements) {
         TKN_EACH (outcome, &study->outcomes) {
-            if (outcome->layout.graph)
-                tkn_overlap_lacks(self->study, "protection in graph branches",
-                                  "they start together, and requests come when they will");
-            else if (!outcome->layout.serial)
-                TKN_TRY(attempt(self, &outcome->layout, true, &meets));
+            if (outcome->spec.graph)
+                tkn_overlap_note_unavailable(
+                    self->study, "protection in graph branches",
+                    "they start together, and requests come when they will");
+            else if (!outcome->spec.serial)
+                TKN_TRY(attempt(self, &outcome->spec, true, &meets));
         }
         return TKN_OK;
     }
-    TKN_TRY(attempt(self, &(tkn_layout){count}, true, &meets));
-    TKN_TRY(attempt(self, &(tkn_layout){count, .urgent = study->opts.protect}, true, &meets));
-    if (study->grain.groups && !study->jobs[self->traffic.urgent].holds_graph)
+    TKN_TRY(attempt(self, &(tkn_placement_spec){count}, true, &meets));
+    TKN_TRY(attempt(self, &(tkn_placement_spec){count, .prioritized = study->opts.protect}, true,
+                    &meets));
+    if (study->grain.groups && !study->members[self->traffic.prioritized].holds_graph)
         TKN_TRY(search(self, false));
     return study->grain.groups ? search(self, true) : TKN_OK;
 }
 
 static void warn_of_host(tkn_overlap *self)
 {
-    const tkn_job *urgent = &self->jobs[self->opts.protect - 1];
-    for (const tkn_job *job = self->jobs; job < self->jobs + self->team.count && !self->team.graphs;
-         job++)
-        if (job->bench->submit_ns > urgent->alone_ns / 4)
+    const tkn_mix_member *prioritized = &self->members[self->opts.protect - 1];
+    for (const tkn_mix_member *member = self->members;
+         member < self->members + self->mix.count && !self->mix.graphs; member++)
+        if (member->bench->submit_ns > prioritized->alone_ns / 4)
             tkn_overlap_warn(self,
                              "slow-launch: %s takes the host %s to launch, which the requests' "
                              "latency includes. Graphs would take that out.",
-                             job->label, tkn_label_time(job->bench->submit_ns).text);
+                             member->label, tkn_label_time(member->bench->submit_ns).text);
 }
 
 tkn_status tkn_overlap_protect(tkn_overlap *self, json_t **protection)
 {
     const tkn_overlap_opts *opts = &self->opts;
-    guarding all = {self, &self->team, .rows = json_array()};
+    protector all = {self, &self->mix, .rows = json_array()};
     tkn_status status = TKN_OK;
-    if (!self->team.device->gpu) {
-        tkn_overlap_lacks(self, "protection", "it needs a GPU");
-    } else if (tkn_team_stray(&self->team) || tkn_team_waiter(&self->team)) {
-        tkn_overlap_lacks(self, "protection",
-                          "a workload waits for the GPU, or chooses its own stream");
+    if (!self->mix.device->gpu) {
+        tkn_overlap_note_unavailable(self, "protection", "it needs a GPU");
+    } else if (tkn_mix_first_on_own_stream(&self->mix) || tkn_mix_first_waiting(&self->mix)) {
+        tkn_overlap_note_unavailable(self, "protection",
+                                     "a workload waits for the GPU, or chooses its own stream");
     } else {
         warn_of_host(self);
         status = try_all(&all);

@@ -23,22 +23,22 @@ typedef struct queue {
 } queue;
 
 typedef struct serving {
-    tkn_stage stage;
+    tkn_runner runner;
     const tkn_traffic *traffic;
     size_t requests;
     bool alone;
     tkn_service *service;
-    queue queues[TKN_MOST_JOBS];
+    queue queues[TKN_MOST_WORKLOADS];
     int64_t origin_ns;
     size_t turn; /* the next of the others */
 } serving;
 
-static tkn_status send(serving *self, size_t job)
+static tkn_status send(serving *self, size_t member)
 {
-    queue *own = &self->queues[job];
-    TKN_TRY(tkn_stage_submit(&self->stage, job));
+    queue *own = &self->queues[member];
+    TKN_TRY(tkn_runner_submit(&self->runner, member));
     return TKN_CUDA(cuEventRecord, own->events[own->sent++ % DEPTH],
-                    self->stage.placement.streams[job]);
+                    self->runner.placement.streams[member]);
 }
 
 static double now_ns(const serving *self)
@@ -58,10 +58,10 @@ static tkn_status poll(const serving *self, queue *own, bool *finished)
     return result == CUDA_ERROR_NOT_READY ? TKN_OK : tkn_driver_status(result, "cuEventQuery");
 }
 
-static tkn_status tend_requests(serving *self)
+static tkn_status serve_requests(serving *self)
 {
     const double *arrivals_ns = self->traffic->arrivals_ns.items;
-    queue *own = &self->queues[self->traffic->urgent];
+    queue *own = &self->queues[self->traffic->prioritized];
     bool finished;
     TKN_TRY(poll(self, own, &finished));
     if (finished)
@@ -71,62 +71,63 @@ static tkn_status tend_requests(serving *self)
                                 now_ns(self) - arrivals_ns[own->done] > self->traffic->patience_ns;
     if (own->sent < self->requests && own->sent - own->done < DEPTH &&
         arrivals_ns[own->sent] <= now_ns(self))
-        return send(self, self->traffic->urgent);
+        return send(self, self->traffic->prioritized);
     return TKN_OK;
 }
 
 /* One of them each time, so that a request never waits for more than one launch. */
-static tkn_status tend_others(serving *self)
+static tkn_status serve_others(serving *self)
 {
-    const size_t count = self->stage.team->count, job = self->turn;
+    const size_t count = self->runner.mix->count, member = self->turn;
     size_t running = 0;
     for (size_t i = 0; i < count; i++) {
-        if (i != self->traffic->urgent)
+        if (i != self->traffic->prioritized)
             TKN_TRY(poll(self, &self->queues[i], &(bool){0}));
         running += self->queues[i].sent - self->queues[i].done;
     }
-    if (self->stage.placement.layout.serial && running > 0)
+    if (self->runner.placement.spec.serial && running > 0)
         return TKN_OK;
-    self->turn = job + 1 < count ? job + 1 : 0;
-    return job != self->traffic->urgent && self->queues[job].sent - self->queues[job].done < DEPTH
-               ? send(self, job)
+    self->turn = member + 1 < count ? member + 1 : 0;
+    return member != self->traffic->prioritized &&
+                   self->queues[member].sent - self->queues[member].done < DEPTH
+               ? send(self, member)
                : TKN_OK;
 }
 
 static tkn_status run(serving *self)
 {
-    const size_t count = self->stage.team->count;
+    const size_t count = self->runner.mix->count;
     for (size_t i = 0; i < count * DEPTH; i++)
         TKN_TRY(TKN_CUDA(cuEventCreate, &self->queues[i / DEPTH].events[i % DEPTH],
                          CU_EVENT_DISABLE_TIMING));
     TKN_TRY(TKN_VEC_RESERVE(&self->service->latencies_ns, self->requests));
     self->origin_ns = tkn_clock_now_ns() + lead_ns;
-    while (self->queues[self->traffic->urgent].done < self->requests &&
+    while (self->queues[self->traffic->prioritized].done < self->requests &&
            !self->service->overloaded) {
-        TKN_TRY(tend_requests(self));
-        TKN_TRY(self->alone ? TKN_OK : tend_others(self));
+        TKN_TRY(serve_requests(self));
+        TKN_TRY(self->alone ? TKN_OK : serve_others(self));
     }
-    for (size_t job = 0; job < count; job++) {
-        const queue *own = &self->queues[job];
-        self->service->calls_per_s[job] =
+    for (size_t member = 0; member < count; member++) {
+        const queue *own = &self->queues[member];
+        self->service->calls_per_s[member] =
             own->sent == 0 ? 0
             : own->counted < FEWEST_CALLS
                 ? NAN
                 : (double)(own->counted - 1) / (own->last_ns - own->first_ns) * TKN_SECOND;
     }
-    return tkn_device_sync(self->stage.team->device);
+    return tkn_device_sync(self->runner.mix->device);
 }
 
-tkn_status tkn_serve(const tkn_team *team, const tkn_layout *layout, const tkn_traffic *traffic,
+tkn_status tkn_serve(const tkn_mix *mix, const tkn_placement_spec *spec, const tkn_traffic *traffic,
                      size_t requests, bool alone, tkn_service *service)
 {
     serving self = {.traffic = traffic, .requests = requests, .alone = alone, .service = service};
     *service = (tkn_service){0};
-    tkn_status status = tkn_stage_open(&self.stage, team, layout);
+    tkn_status status = tkn_runner_open(&self.runner, mix, spec);
     if (status == TKN_OK)
         status = run(&self);
-    tkn_stage_close(&self.stage);
-    for (size_t i = 0; i < team->count * DEPTH; i++)
+    tkn_runner_close(&self.runner);
+    for (size_t i = 0; i < mix->count * DEPTH; i++)
         if (self.queues[i / DEPTH].events[i % DEPTH])
             tkn_driver.cuEventDestroy(self.queues[i / DEPTH].events[i % DEPTH]);
     return status;

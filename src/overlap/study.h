@@ -1,17 +1,17 @@
 /* The stages of `truekern overlap`, in their order. Each is a file. */
 #pragma once
 
-#include "overlap/stage.h"
+#include "overlap/runner.h"
 #include "record/capture.h"
 
 /* What a placement gave. Numbers are NaN when unknown. */
 typedef struct tkn_outcome {
-    tkn_layout layout;
+    tkn_placement_spec spec;
     bool failed;
     tkn_error_cause cause; /* of that, or of a failed check */
     tkn_summary speedup;
-    double round_ns, slowdowns[TKN_MOST_JOBS];
-    bool held; /* in most runs */
+    double round_ns, slowdowns[TKN_MOST_WORKLOADS];
+    bool queued_ahead; /* in most runs */
     tkn_check check;
     double overlap_fraction;
     double gap_ns; /* between the launches of a graph of branches; else 0 */
@@ -22,8 +22,8 @@ typedef TKN_VEC(tkn_outcome) tkn_outcomes;
 
 typedef struct tkn_overlap {
     tkn_overlap_opts opts;
-    tkn_job jobs[TKN_MOST_JOBS];
-    tkn_team team;
+    tkn_mix_member members[TKN_MOST_WORKLOADS];
+    tkn_mix mix;
     tkn_results benches;
     tkn_grain grain; /* all zeros without green contexts */
     tkn_outcome serial;
@@ -33,40 +33,41 @@ typedef struct tkn_overlap {
 } tkn_overlap;
 
 void tkn_overlap_warn(tkn_overlap *self, const char *format, ...) TKN_PRINTF(2, 3);
-void tkn_overlap_lacks(tkn_overlap *self, const char *what, const char *why);
+void tkn_overlap_note_unavailable(tkn_overlap *self, const char *what, const char *why);
 
 /* alone.c */
-tkn_status tkn_overlap_meet(tkn_overlap *self, tkn_workload *workload, tkn_job *job);
+tkn_status tkn_overlap_measure_alone(tkn_overlap *self, tkn_workload *workload,
+                                     tkn_mix_member *member);
 tkn_status tkn_overlap_classify(tkn_overlap *self);
 
-/* lanes.c: fills in each outcome's lanes and overlap, and each job's stream. Without CUPTI it says
- * so, once. */
+/* timeline.c: fills in each outcome's lanes and overlap, and each job's stream. Without CUPTI it
+ * says so, once. */
 tkn_status tkn_overlap_trace(tkn_overlap *self, tkn_outcome *outcomes, size_t count);
 size_t tkn_overlap_drawn_rounds(const tkn_overlap *self);
 
-/* trials.c */
-tkn_outcome tkn_outcome_of(tkn_layout layout);
+/* speedup.c */
+tkn_outcome tkn_outcome_of(tkn_placement_spec spec);
 
 /* Whether a placement's failure leaves the others worth trying. */
 bool tkn_failure_is_local(tkn_status status);
 
 /* Times them in turns with `serial`, which gets its time. One that cannot run is marked failed. */
-tkn_status tkn_outcomes_measure(const tkn_team *team, tkn_outcome *outcomes, size_t count,
+tkn_status tkn_outcomes_measure(const tkn_mix *mix, tkn_outcome *outcomes, size_t count,
                                 tkn_outcome *serial);
-tkn_status tkn_outcome_check(const tkn_team *team, tkn_outcome *outcome);
+tkn_status tkn_outcome_check(const tkn_mix *mix, tkn_outcome *outcome);
 
 /* The simplest that no other clearly beats; NULL when none ran rightly. */
 const tkn_outcome *tkn_outcomes_best(const tkn_outcome *outcomes, size_t count);
 
 /* Every pair's best of plain streams and priorities, the best pair first. */
-tkn_status tkn_overlap_pair(const tkn_team *team, json_t *pairings);
+tkn_status tkn_overlap_pair(const tkn_mix *mix, json_t *pairings);
 
 /* search.c: adds the placements worth measuring. */
 tkn_status tkn_overlap_propose(tkn_overlap *self);
 
 /* The sizes of parts that have these many groups. The spare goes to the job `favoured`. */
-void tkn_layout_deal(tkn_layout *layout, const tkn_grain *grain, const int *groups,
-                     size_t favoured);
+void tkn_placement_spec_assign_sms(tkn_placement_spec *spec, const tkn_grain *grain,
+                                   const int *groups, size_t favoured);
 
 /* protect.c */
 tkn_status tkn_overlap_protect(tkn_overlap *self, json_t **protection);
@@ -75,7 +76,7 @@ tkn_status tkn_overlap_protect(tkn_overlap *self, json_t **protection);
 const char *tkn_overlap_limit(const tkn_overlap *self, const tkn_outcome *outcome, tkn_text *why);
 
 /* The share of the card that the job's grids can cover, weighted by time; NaN when unknown. */
-double tkn_job_reach(const tkn_job *job, const tkn_device *device);
+double tkn_mix_member_coverage(const tkn_mix_member *member, const tkn_device *device);
 
 /* document.c */
 json_t *tkn_overlap_describe(const tkn_overlap *self);

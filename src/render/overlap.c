@@ -139,10 +139,10 @@ static void add_placements(const json_t *document, tkn_text *out)
         table_of((const char *const[]){"placement", ">speed-up", ">95% interval", ">together",
                                        "slowdowns", "limit", "check", NULL});
     const json_t *row, *slowdown;
-    size_t i, job;
+    size_t i, workload;
     json_array_foreach (json_object_get(document, "placements"), i, row) {
         tkn_text slowdowns = {0};
-        json_array_foreach (json_object_get(row, "slowdowns"), job, slowdown)
+        json_array_foreach (json_object_get(row, "slowdowns"), workload, slowdown)
             if (json_is_number(slowdown))
                 tkn_text_join(&slowdowns, " ", factor(json_number_value(slowdown)).text);
         const char *check = word(row, "check");
@@ -168,9 +168,9 @@ static double span_at(const json_t *span, size_t index)
 static double end_of(const json_t *lanes)
 {
     const json_t *lane, *span;
-    size_t job, i;
+    size_t workload, i;
     double end_ns = 0;
-    json_array_foreach (lanes, job, lane)
+    json_array_foreach (lanes, workload, lane)
         json_array_foreach (lane, i, span)
             end_ns = fmax(end_ns, span_at(span, 1));
     return end_ns;
@@ -197,15 +197,15 @@ static void add_picture(const json_t *document, const char *name, const json_t *
                         double column_ns, size_t indent, tkn_text *out)
 {
     const json_t *lane;
-    size_t job;
+    size_t workload;
     if (!json_is_array(lanes))
         return;
     tkn_name_add_cut(out, name, WIDEST_LANES);
     tkn_text_addf(out, ": %.0f round%s in %s\n", number(document, "rounds"),
                   number(document, "rounds") == 1 ? "" : "s", tkn_label_time(end_of(lanes)).text);
-    json_array_foreach (lanes, job, lane) {
+    json_array_foreach (lanes, workload, lane) {
         tkn_text label = {0};
-        tkn_name_add_cut(&label, label_of(document, (double)job + 1), LABEL_WIDTH);
+        tkn_name_add_cut(&label, label_of(document, (double)workload + 1), LABEL_WIDTH);
         tkn_text_addf(out, "  %s%*s", tkn_text_get(&label),
                       (int)(indent - 2 - tkn_string_width(tkn_text_get(&label))), "");
         add_lane(lane, column_ns, end_of(lanes), out);
@@ -222,10 +222,12 @@ static void add_lanes(const json_t *document, size_t width, tkn_text *out)
         json_object_get(document, "serial_lanes"), json_object_get(plain, "lanes"),
         best == plain || strcmp(names[2], names[0]) == 0 ? NULL : json_object_get(best, "lanes")};
     size_t indent = 0;
-    for (size_t job = 0; job < json_array_size(json_object_get(document, "workloads")); job++)
+    for (size_t workload = 0; workload < json_array_size(json_object_get(document, "workloads"));
+         workload++)
         indent = (size_t)fmax(
             (double)indent,
-            fmin(LABEL_WIDTH, (double)tkn_string_width(label_of(document, (double)job + 1))) + 4);
+            fmin(LABEL_WIDTH, (double)tkn_string_width(label_of(document, (double)workload + 1))) +
+                4);
     const double end_ns = fmax(end_of(shown[0]), fmax(end_of(shown[1]), end_of(shown[2])));
     if (!(end_ns > 0) || indent == 0)
         return;

@@ -27,34 +27,35 @@ TKN_SHARED double tkn_element(tkn_dtype dtype, const void *data, tkn_u64 at)
 }
 
 /* A tensor's sides but the first, and a place in it. */
-typedef struct tkn_sides {
+typedef struct tkn_tensor_dims {
     long long c, h, w;
     int channels_last;
-} tkn_sides;
+} tkn_tensor_dims;
 
-typedef struct tkn_place {
+typedef struct tkn_coordinates {
     long long n, c, h, w;
-} tkn_place;
+} tkn_coordinates;
 
-TKN_SHARED tkn_u64 tkn_offset_of(tkn_sides t, long long n, long long c, long long h, long long w)
+TKN_SHARED tkn_u64 tkn_offset_of(tkn_tensor_dims t, long long n, long long c, long long h,
+                                 long long w)
 {
     return (tkn_u64)(t.channels_last ? ((n * t.h + h) * t.w + w) * t.c + c
                                      : ((n * t.c + c) * t.h + h) * t.w + w);
 }
 
-TKN_SHARED tkn_place tkn_place_of(tkn_sides t, tkn_u64 offset)
+TKN_SHARED tkn_coordinates tkn_coordinates_of(tkn_tensor_dims t, tkn_u64 offset)
 {
     const long long at = (long long)offset, pixel = t.channels_last ? at / t.c : at;
-    const tkn_place place = {at / (t.c * t.h * t.w),
-                             (t.channels_last ? at : at / (t.h * t.w)) % t.c, pixel / t.w % t.h,
-                             pixel % t.w};
+    const tkn_coordinates place = {at / (t.c * t.h * t.w),
+                                   (t.channels_last ? at : at / (t.h * t.w)) % t.c,
+                                   pixel / t.w % t.h, pixel % t.w};
     return place;
 }
 
-#define TKN_CONV_SIDES(s)                                                            \
-    const tkn_sides xs = {(s)->c, (s)->h, (s)->w, (s)->channels_last};               \
-    const tkn_sides ws = {(s)->c / (s)->groups, (s)->r, (s)->s, (s)->channels_last}; \
-    const tkn_sides ys = {(s)->k, (s)->p, (s)->q, (s)->channels_last};               \
+#define TKN_CONV_DIMS(s)                                                                   \
+    const tkn_tensor_dims xs = {(s)->c, (s)->h, (s)->w, (s)->channels_last};               \
+    const tkn_tensor_dims ws = {(s)->c / (s)->groups, (s)->r, (s)->s, (s)->channels_last}; \
+    const tkn_tensor_dims ys = {(s)->k, (s)->p, (s)->q, (s)->channels_last};               \
     const long long filters = (s)->k / (s)->groups
 
 /* Of `count` pairs, from the given offsets on and with the given steps. */
@@ -69,8 +70,8 @@ TKN_SHARED double tkn_dot(tkn_dtype dtype, const void *a, tkn_u64 at_a, tkn_u64 
 
 TKN_SHARED double tkn_forward_sum(const tkn_problem *s, const void *x, const void *w, tkn_u64 index)
 {
-    TKN_CONV_SIDES(s);
-    const tkn_place at = tkn_place_of(ys, index);
+    TKN_CONV_DIMS(s);
+    const tkn_coordinates at = tkn_coordinates_of(ys, index);
     double sum = 0;
     for (long long r = 0; r < s->r; r++) {
         for (long long t = 0; t < s->s; t++) {
@@ -88,8 +89,8 @@ TKN_SHARED double tkn_forward_sum(const tkn_problem *s, const void *x, const voi
 TKN_SHARED double tkn_data_gradient_sum(const tkn_problem *s, const void *dy, const void *w,
                                         tkn_u64 index)
 {
-    TKN_CONV_SIDES(s);
-    const tkn_place at = tkn_place_of(xs, index);
+    TKN_CONV_DIMS(s);
+    const tkn_coordinates at = tkn_coordinates_of(xs, index);
     const long long first = at.c / ws.c * filters;
     double sum = 0;
     for (long long r = 0; r < s->r; r++) {
@@ -111,8 +112,8 @@ TKN_SHARED double tkn_data_gradient_sum(const tkn_problem *s, const void *dy, co
 TKN_SHARED double tkn_weight_gradient_sum(const tkn_problem *s, const void *dy, const void *x,
                                           tkn_u64 index)
 {
-    TKN_CONV_SIDES(s);
-    const tkn_place at = tkn_place_of(ws, index);
+    TKN_CONV_DIMS(s);
+    const tkn_coordinates at = tkn_coordinates_of(ws, index);
     const long long c = at.n / filters * ws.c + at.c;
     double sum = 0;
     for (long long p = 0; p < s->p; p++) {
@@ -128,7 +129,7 @@ TKN_SHARED double tkn_weight_gradient_sum(const tkn_problem *s, const void *dy, 
     return sum;
 }
 
-TKN_SHARED double tkn_product_sum(const tkn_problem *s, const void *a, const void *b, tkn_u64 index)
+TKN_SHARED double tkn_gemm_sum(const tkn_problem *s, const void *a, const void *b, tkn_u64 index)
 {
     const tkn_u64 m = (tkn_u64)s->m, n = (tkn_u64)s->n, k = (tkn_u64)s->k;
     const tkn_u64 matrix = index / (m * n), row = index / n % m, column = index % n;
@@ -138,9 +139,9 @@ TKN_SHARED double tkn_product_sum(const tkn_problem *s, const void *a, const voi
 }
 
 /* The place in the bias for an element of the output. */
-TKN_SHARED tkn_u64 tkn_bias_place(const tkn_problem *s, tkn_u64 index)
+TKN_SHARED tkn_u64 tkn_bias_index(const tkn_problem *s, tkn_u64 index)
 {
-    if (s->kind == TKN_PROBLEM_PRODUCT)
+    if (s->kind == TKN_PROBLEM_GEMM)
         return index % (tkn_u64)s->n;
     return (s->channels_last ? index : index / ((tkn_u64)s->p * (tkn_u64)s->q)) % (tkn_u64)s->k;
 }
@@ -154,13 +155,13 @@ typedef struct tkn_arrays {
 
 TKN_SHARED double tkn_reference_element(const tkn_problem *s, const tkn_arrays *data, tkn_u64 index)
 {
-    double sum = s->kind == TKN_PROBLEM_PRODUCT   ? tkn_product_sum(s, data->a, data->b, index)
+    double sum = s->kind == TKN_PROBLEM_GEMM      ? tkn_gemm_sum(s, data->a, data->b, index)
                  : s->kind == TKN_PROBLEM_FORWARD ? tkn_forward_sum(s, data->a, data->b, index)
                  : s->kind == TKN_PROBLEM_DATA_GRADIENT
                      ? tkn_data_gradient_sum(s, data->a, data->b, index)
                      : tkn_weight_gradient_sum(s, data->a, data->b, index);
     if (s->bias)
-        sum += tkn_element(s->dtype, data->bias, tkn_bias_place(s, index));
+        sum += tkn_element(s->dtype, data->bias, tkn_bias_index(s, index));
     if (s->residual)
         sum += tkn_element(s->dtype, data->residual, index);
     return s->relu && sum < 0 ? 0 : sum;
@@ -173,7 +174,7 @@ typedef struct tkn_answer {
     double tolerance, typical;
 } tkn_answer;
 
-TKN_SHARED tkn_u64 tkn_answer_place(const tkn_answer *answer, tkn_u64 stretch)
+TKN_SHARED tkn_u64 tkn_answer_index(const tkn_answer *answer, tkn_u64 stretch)
 {
     const tkn_u64 first = stretch * answer->step;
     /* Both ends are in, since edge tiles are where kernels go wrong. */
@@ -186,7 +187,7 @@ TKN_SHARED tkn_u64 tkn_answer_place(const tkn_answer *answer, tkn_u64 stretch)
 TKN_SHARED int tkn_answer_allows(const tkn_answer *answer, tkn_u64 index, double found)
 {
     const tkn_u64 stretch = answer->step == 1 ? index : index / answer->step;
-    if (answer->step > 1 && tkn_answer_place(answer, stretch) != index)
+    if (answer->step > 1 && tkn_answer_index(answer, stretch) != index)
         return found > -1e300 && found < 1e300;
     const double expected = answer->expected[stretch];
     const double allowed =
@@ -206,7 +207,7 @@ TKN_SHARED tkn_u64 tkn_digest_part(const void *data, tkn_u64 at, unsigned word_b
 /* Applies the epilogue to an element of the output. */
 TKN_SHARED void tkn_finish_element(const tkn_problem *s, const tkn_arrays *data, tkn_u64 index)
 {
-    const tkn_u64 channel = s->bias ? tkn_bias_place(s, index) : 0;
+    const tkn_u64 channel = s->bias ? tkn_bias_index(s, index) : 0;
     if (s->dtype == TKN_FP64) {
         const double sum = ((double *)data->out)[index] +
                            (s->bias ? ((const double *)data->bias)[channel] : 0) +

@@ -50,7 +50,7 @@ static tkn_status note_decision(tkn_tuner *tuner, const tkn_problem *shape,
 /* Other threads go on launching what is known. One that wants the same problem waits here. */
 static tkn_status decide(tkn_tuner *tuner, const tkn_problem *shape, tkn_decision *decision)
 {
-    void *stream = tkn_tuner_begin_trials(tuner, tuner->setting.site);
+    void *stream = tkn_tuner_begin_trials(tuner, tuner->setting.trial_device);
     tkn_status status = TKN_OK;
     if (!find_decision(tuner, shape, decision) &&
         (status = tkn_tuner_decide(tuner, shape, decision)) == TKN_OK) {
@@ -58,17 +58,17 @@ static tkn_status decide(tkn_tuner *tuner, const tkn_problem *shape, tkn_decisio
         status = note_decision(tuner, shape, decision);
         pthread_mutex_unlock(&tuner->lock);
     }
-    tkn_tuner_end_trials(tuner->setting.site, stream);
+    tkn_tuner_end_trials(tuner->setting.trial_device, stream);
     return status;
 }
 
 /* On a GPU the lock covers the launch, since a plan and a stream's workspace serve one call at a
  * time. On the CPU each thread has its own workspace, and they work side by side. */
 static tkn_status launch(tkn_tuner *tuner, const tkn_decision *decision,
-                         const tkn_stream_state *state, tkn_launch how)
+                         const tkn_stream_state *state, tkn_launch_args how)
 {
-    const tkn_device *device = tuner->setting.site->device;
-    const tkn_plan *plan = decision->plans[state->graph ? TKN_LANE_MAIN : TKN_LANE_EAGER];
+    const tkn_device *device = tuner->setting.trial_device->device;
+    const tkn_plan *plan = decision->plans[state->graph ? TKN_TIMING_MAIN : TKN_TIMING_EAGER];
     pthread_mutex_lock(&tuner->lock);
     tkn_status status = tkn_workspace_find(&tuner->workspaces, device, how.stream, state,
                                            plan->workspace_bytes, &how.workspace);
@@ -83,35 +83,36 @@ static tkn_status call_entered(tkn_tuner *tuner, const tkn_problem *shape,
 {
     tkn_stream_state state = {.id = (uint64_t)pthread_self()};
     tkn_decision decision;
-    if (operands && tuner->setting.site->device->gpu)
+    if (operands && tuner->setting.trial_device->device->gpu)
         TKN_TRY(tkn_stream_state_read(stream, &state));
     pthread_mutex_lock(&tuner->lock);
     const bool known = find_decision(tuner, shape, &decision);
     pthread_mutex_unlock(&tuner->lock);
     if (!known)
         TKN_TRY(decide(tuner, shape, &decision));
-    return operands ? launch(tuner, &decision, &state, (tkn_launch){operands, .stream = stream})
-                    : TKN_OK;
+    return operands
+               ? launch(tuner, &decision, &state, (tkn_launch_args){operands, .stream = stream})
+               : TKN_OK;
 }
 
 tkn_status tkn_tuner_call(tkn_tuner *tuner, tkn_problem shape, const tkn_operands *operands,
                           void *stream)
 {
-    tkn_site *site = tuner->setting.site;
+    tkn_trial_device *trial_device = tuner->setting.trial_device;
     if (tkn_own_candidate_is_running())
         return TKN_FAIL(TKN_ERROR_INPUT, "a candidate cannot call a tuned operator");
-    if (!site->device->gpu && shape.dtype != TKN_FP32 && shape.dtype != TKN_FP64)
+    if (!trial_device->device->gpu && shape.dtype != TKN_FP32 && shape.dtype != TKN_FP64)
         return TKN_FAIL(TKN_ERROR_INPUT, "dtype=%s needs a GPU; the CPU has fp32 and fp64",
                         tkn_float_dtype_names[shape.dtype]);
     /* Whether malloc gives more than this is chance, which must not make a new problem. */
-    if (!site->device->gpu)
+    if (!trial_device->device->gpu)
         shape.alignment = _Alignof(max_align_t);
     if (operands)
         TKN_TRY(check_operands(operands, &shape));
     CUstreamCaptureMode mode;
-    TKN_TRY(tkn_site_enter(site, &mode));
+    TKN_TRY(tkn_trial_device_enter(trial_device, &mode));
     const tkn_status status = call_entered(tuner, &shape, operands, stream);
-    tkn_site_leave(site, mode);
+    tkn_trial_device_leave(trial_device, mode);
     return status;
 }
 

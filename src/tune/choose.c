@@ -10,7 +10,7 @@ static const int64_t usual_budget_ns = 60 * TKN_SECOND;
 
 typedef struct chooser {
     tkn_tuner *tuner;
-    tkn_site *site;
+    tkn_trial_device *trial_device;
     tkn_choice choice;
     size_t current;
 } chooser;
@@ -30,7 +30,7 @@ static tkn_status admit(void *user, tkn_text *fault)
 {
     const chooser *self = user;
     const int code =
-        self->choice.check(self->choice.user, self->current, self->site->device->stream);
+        self->choice.check(self->choice.user, self->current, self->trial_device->device->stream);
     if (code < 0)
         return TKN_FAIL(TKN_ERROR_CALLBACK, "%s", detail_of(self, "it cannot run"));
     if (code > 0)
@@ -42,7 +42,7 @@ static tkn_status search(chooser *self, tkn_mode mode, json_t *result, size_t *w
 {
     tkn_tune_policy *policy = &self->tuner->policy;
     const tkn_choice *choice = &self->choice;
-    tkn_device *device = self->site->device;
+    tkn_device *device = self->trial_device->device;
     const int64_t start_ns = tkn_clock_now_ns();
     TKN_TRY(tkn_tune_policy_allow_trials(policy, result));
     json_t *candidates = json_array();
@@ -63,22 +63,22 @@ static tkn_status search(chooser *self, tkn_mode mode, json_t *result, size_t *w
         .admit = admit,
     };
     const tkn_workload_opts opts = {.size = sizeof opts, .call = launch, .user = self};
-    size_t winners[TKN_LANES];
+    size_t winners[TKN_TIMINGS];
     TKN_TRY(tkn_workload_create(device, &opts, &race.workload));
     const tkn_status status = tkn_race_run(&race, result, winners);
     const tkn_error_cause cause = tkn_error_keep();
     tkn_workload_close(race.workload);
     if (status != TKN_OK)
         return TKN_FAIL(status, "%s", cause.text);
-    *winner = winners[TKN_LANE_MAIN];
+    *winner = winners[TKN_TIMING_MAIN];
     return tkn_tune_policy_conclude(policy, result, start_ns, choice->version);
 }
 
 static json_t *make_key(const chooser *self, tkn_mode mode)
 {
     const tkn_choice *choice = &self->choice;
-    json_t *key =
-        tkn_tune_policy_key(&self->tuner->policy, self->site->identity, choice->problem, 0, mode);
+    json_t *key = tkn_tune_policy_key(&self->tuner->policy, self->trial_device->identity,
+                                      choice->problem, 0, mode);
     json_t *names = json_array();
     for (size_t i = 0; i < choice->count; i++)
         json_array_append_new(names, tkn_json_string(choice->names[i]));
@@ -101,7 +101,7 @@ static tkn_status choose(chooser *self, void *stream, size_t *winner, char **jso
 {
     tkn_tune_policy *policy = &self->tuner->policy;
     tkn_stream_state state = {0};
-    if (self->site->device->gpu)
+    if (self->trial_device->device->gpu)
         TKN_TRY(tkn_stream_state_read(stream, &state));
     const tkn_mode mode = policy->opts.mode ? policy->opts.mode
                           : state.graph     ? TKN_MODE_GRAPH
@@ -116,7 +116,7 @@ static tkn_status choose(chooser *self, void *stream, size_t *winner, char **jso
     if (status == TKN_OK)
         tkn_tune_policy_record(policy, result);
     if (status == TKN_OK && json)
-        status = tkn_json_hand_over(json_incref(result), json);
+        status = tkn_json_to_malloced(json_incref(result), json);
     json_decref(stored);
     json_decref(key);
     return status;
@@ -147,11 +147,11 @@ tkn_status tkn_tuner_choose(tkn_tuner *tuner, const tkn_choice *choice, void *st
     CUstreamCaptureMode mode;
     TKN_TRY(TKN_OPTS_READ(tkn_choice, choice, &self.choice));
     TKN_TRY(check_choice(&self.choice));
-    TKN_TRY(tkn_site_find(tuner->setting.site->ordinal, true, &self.site));
-    TKN_TRY(tkn_site_enter(self.site, &mode));
-    void *own = tkn_tuner_begin_trials(tuner, self.site);
+    TKN_TRY(tkn_trial_device_find(tuner->setting.trial_device->ordinal, true, &self.trial_device));
+    TKN_TRY(tkn_trial_device_enter(self.trial_device, &mode));
+    void *own = tkn_tuner_begin_trials(tuner, self.trial_device);
     const tkn_status status = choose(&self, stream, winner, json);
-    tkn_tuner_end_trials(self.site, own);
-    tkn_site_leave(self.site, mode);
+    tkn_tuner_end_trials(self.trial_device, own);
+    tkn_trial_device_leave(self.trial_device, mode);
     return status;
 }

@@ -5,31 +5,31 @@
 
 static const int64_t usual_budget_ns = 10 * TKN_SECOND;
 
-static void close_plans(tkn_plan *plans[TKN_LANES])
+static void close_plans(tkn_plan *plans[TKN_TIMINGS])
 {
-    if (plans[TKN_LANE_EAGER] != plans[TKN_LANE_MAIN])
-        tkn_plan_close(plans[TKN_LANE_EAGER]);
-    tkn_plan_close(plans[TKN_LANE_MAIN]);
-    plans[TKN_LANE_MAIN] = plans[TKN_LANE_EAGER] = NULL;
+    if (plans[TKN_TIMING_EAGER] != plans[TKN_TIMING_MAIN])
+        tkn_plan_close(plans[TKN_TIMING_EAGER]);
+    tkn_plan_close(plans[TKN_TIMING_MAIN]);
+    plans[TKN_TIMING_MAIN] = plans[TKN_TIMING_EAGER] = NULL;
 }
 
 /* An entry whose winners can no longer be made is stale. */
-static bool revive(const tkn_tuner *tuner, const tkn_problem *shape, const json_t *stored,
-                   tkn_plan *plans[TKN_LANES])
+static bool open_stored(const tkn_tuner *tuner, const tkn_problem *shape, const json_t *stored,
+                        tkn_plan *plans[TKN_TIMINGS])
 {
     const json_t *recipes = json_object_get(stored, "recipes");
     const char *first = tkn_json_get_text(recipes, tkn_json_get_text(stored, "winner"));
     const char *eager = tkn_json_get_string(recipes, tkn_json_get_text(stored, "eager_winner"));
-    tkn_status status = tkn_plan_open(&tuner->setting, shape, first, &plans[TKN_LANE_MAIN]);
+    tkn_status status = tkn_plan_open(&tuner->setting, shape, first, &plans[TKN_TIMING_MAIN]);
     if (status == TKN_OK && eager && eager != first)
-        status = tkn_plan_open(&tuner->setting, shape, eager, &plans[TKN_LANE_EAGER]);
+        status = tkn_plan_open(&tuner->setting, shape, eager, &plans[TKN_TIMING_EAGER]);
     if (status != TKN_OK)
         close_plans(plans);
     return status == TKN_OK;
 }
 
 static tkn_status search(tkn_tuner *tuner, const tkn_problem *shape, tkn_race race, json_t *result,
-                         tkn_plan *plans[TKN_LANES])
+                         tkn_plan *plans[TKN_TIMINGS])
 {
     tkn_tune_policy *policy = &tuner->policy;
     const int64_t start_ns = tkn_clock_now_ns();
@@ -52,7 +52,7 @@ static json_t *make_key(const tkn_tuner *tuner, const tkn_problem *shape, const 
     const tkn_setting *setting = &tuner->setting;
     tkn_text problem = {0};
     tkn_problem_describe(shape, &problem);
-    json_t *key = tkn_tune_policy_key(&tuner->policy, setting->site->identity,
+    json_t *key = tkn_tune_policy_key(&tuner->policy, setting->trial_device->identity,
                                       tkn_text_get(&problem), shape->alignment, race->mode);
     tkn_text_free(&problem);
     json_t *options = json_object_get(key, "options");
@@ -65,21 +65,21 @@ static json_t *make_key(const tkn_tuner *tuner, const tkn_problem *shape, const 
     return key;
 }
 
-static tkn_status keep(tkn_tuner *tuner, tkn_plan *plans[TKN_LANES])
+static tkn_status keep(tkn_tuner *tuner, tkn_plan *plans[TKN_TIMINGS])
 {
-    if (!plans[TKN_LANE_EAGER])
-        plans[TKN_LANE_EAGER] = plans[TKN_LANE_MAIN];
-    TKN_TRY(TKN_VEC_RESERVE(&tuner->plans, tuner->plans.count + TKN_LANES));
-    tuner->plans.items[tuner->plans.count++] = plans[TKN_LANE_MAIN];
-    if (plans[TKN_LANE_EAGER] != plans[TKN_LANE_MAIN])
-        tuner->plans.items[tuner->plans.count++] = plans[TKN_LANE_EAGER];
+    if (!plans[TKN_TIMING_EAGER])
+        plans[TKN_TIMING_EAGER] = plans[TKN_TIMING_MAIN];
+    TKN_TRY(TKN_VEC_RESERVE(&tuner->plans, tuner->plans.count + TKN_TIMINGS));
+    tuner->plans.items[tuner->plans.count++] = plans[TKN_TIMING_MAIN];
+    if (plans[TKN_TIMING_EAGER] != plans[TKN_TIMING_MAIN])
+        tuner->plans.items[tuner->plans.count++] = plans[TKN_TIMING_EAGER];
     return TKN_OK;
 }
 
 tkn_status tkn_tuner_decide(tkn_tuner *tuner, const tkn_problem *shape, tkn_decision *decision)
 {
     const tkn_tuner_opts *opts = &tuner->policy.opts;
-    const bool on_gpu = tuner->setting.site->device->gpu;
+    const bool on_gpu = tuner->setting.trial_device->device->gpu;
     const tkn_race race = {
         .mode = opts->mode ? opts->mode
                 : on_gpu   ? TKN_MODE_GRAPH
@@ -93,12 +93,12 @@ tkn_status tkn_tuner_decide(tkn_tuner *tuner, const tkn_problem *shape, tkn_deci
     if (!key)
         return TKN_NO_MEMORY();
     json_t *stored = tkn_tune_policy_recall(&tuner->policy, key);
-    const bool revived = stored && revive(tuner, shape, stored, decision->plans);
-    tkn_status status = revived ? TKN_OK : search(tuner, shape, race, key, decision->plans);
+    const bool is_stored = stored && open_stored(tuner, shape, stored, decision->plans);
+    tkn_status status = is_stored ? TKN_OK : search(tuner, shape, race, key, decision->plans);
     if (status == TKN_OK)
         status = keep(tuner, decision->plans);
     if (status == TKN_OK)
-        tkn_tune_policy_record(&tuner->policy, revived ? stored : key);
+        tkn_tune_policy_record(&tuner->policy, is_stored ? stored : key);
     else
         close_plans(decision->plans);
     json_decref(stored);

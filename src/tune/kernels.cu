@@ -7,14 +7,14 @@
          i += (tkn_u64)gridDim.x * blockDim.x)
 
 /* Waits for the kernel before, and lets the next be launched. sm_60 has no such instructions, so
- * kit.c takes them out of the comment for the cards that do. */
+ * kernels.c takes them out of the comment for the cards that do. */
 #define FOLLOW() \
     asm volatile("//griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory")
 
 KERNEL tkn_reference(tkn_problem shape, tkn_arrays data, tkn_answer answer)
 {
     TKN_EACH (i, (answer.count + answer.step - 1) / answer.step)
-        answer.expected[i] = tkn_reference_element(&shape, &data, tkn_answer_place(&answer, i));
+        answer.expected[i] = tkn_reference_element(&shape, &data, tkn_answer_index(&answer, i));
 }
 
 /* Adds to found[0] how many elements are wrong, and raises found[1] to how far the first of them

@@ -173,16 +173,16 @@ tkn_status tkn_plan_open(const tkn_setting *setting, const tkn_problem *shape, c
     return status;
 }
 
-tkn_status tkn_plan_launch(const tkn_plan *plan, const tkn_launch *launch)
+tkn_status tkn_plan_launch(const tkn_plan *plan, const tkn_launch_args *launch)
 {
     if (tkn_problem_has_epilogue(&plan->shape) == tkn_problem_has_epilogue(&plan->whole))
         return plan->provider->launch(plan, launch);
     const tkn_operands plain = {launch->operands->a, launch->operands->b, launch->operands->out};
-    tkn_launch first = *launch;
+    tkn_launch_args first = *launch;
     first.operands = &plain;
     TKN_TRY(plan->provider->launch(plan, &first));
-    return tkn_kit_finish(&plan->setting->site->kit, &plan->whole, launch->operands,
-                          launch->stream);
+    return tkn_tune_kernels_epilogue(&plan->setting->trial_device->kernels, &plan->whole,
+                                     launch->operands, launch->stream);
 }
 
 void tkn_plan_close(tkn_plan *plan)

@@ -2,13 +2,13 @@
  * and a line in plan.c. */
 #pragma once
 
-#include "tune/site.h"
+#include "tune/trial_device.h"
 
 typedef TKN_VEC(tkn_candidate *) tkn_own_candidates;
 
 /* What providers know of the tuner. */
 typedef struct tkn_setting {
-    tkn_site *site;
+    tkn_trial_device *trial_device;
     unsigned providers; /* a bit for each that is wanted */
     int sm_count;       /* 0 for the whole card */
     bool deterministic;
@@ -18,14 +18,14 @@ typedef struct tkn_setting {
 
 static inline int tkn_setting_sms(const tkn_setting *setting)
 {
-    return setting->sm_count ? setting->sm_count : setting->site->device->gpu->sms;
+    return setting->sm_count ? setting->sm_count : setting->trial_device->device->gpu->sms;
 }
 
-typedef struct tkn_launch {
+typedef struct tkn_launch_args {
     const tkn_operands *operands;
     void *workspace, *stream;
     bool is_trial;
-} tkn_launch;
+} tkn_launch_args;
 
 typedef struct tkn_plan {
     const struct tkn_provider *provider;
@@ -47,7 +47,7 @@ typedef struct tkn_provider {
     tkn_status (*offer)(const tkn_setting *setting, const tkn_problem *shape, json_t *offers);
     /* Sets the workspace. The recipe may come from a store, so it must be checked. */
     tkn_status (*open)(tkn_plan *plan, const char *recipe);
-    tkn_status (*launch)(const tkn_plan *plan, const tkn_launch *launch);
+    tkn_status (*launch)(const tkn_plan *plan, const tkn_launch_args *launch);
     /* Optional. Runs even when open failed. */
     void (*close)(tkn_plan *plan);
 } tkn_provider;
@@ -78,7 +78,7 @@ tkn_status tkn_providers_offer(const tkn_setting *setting, const tkn_problem *sh
 /* The site's trials must be locked for this. */
 tkn_status tkn_plan_open(const tkn_setting *setting, const tkn_problem *shape, const char *recipe,
                          tkn_plan **plan);
-tkn_status tkn_plan_launch(const tkn_plan *plan, const tkn_launch *launch);
+tkn_status tkn_plan_launch(const tkn_plan *plan, const tkn_launch_args *launch);
 void tkn_plan_close(tkn_plan *plan);
 
 /* Whether this thread is inside a caller's candidate. */

@@ -22,13 +22,13 @@ enum {
     MOST_FINALS = 3,
 };
 
-static const char *const time_fields[TKN_LANES] = {"median_ns", "eager_ns"};
+static const char *const time_fields[TKN_TIMINGS] = {"median_ns", "eager_ns"};
 
 typedef struct entrant {
     json_t *record;
     tkn_pace pace;
-    double ns[TKN_LANES]; /* NaN when it cannot win there */
-    bool finalist[TKN_LANES];
+    double ns[TKN_TIMINGS]; /* NaN when it cannot win there */
+    bool finalist[TKN_TIMINGS];
 } entrant;
 
 typedef struct runner {
@@ -51,16 +51,16 @@ bool tkn_race_is_close(double ns, double best_ns)
     return ns <= 1.25 * best_ns + 300;
 }
 
-static tkn_mode mode_of(const runner *self, int lane)
+static tkn_mode mode_of(const runner *self, int timing)
 {
-    return lane == TKN_LANE_MAIN ? self->race->mode : TKN_MODE_CONTINUOUS;
+    return timing == TKN_TIMING_MAIN ? self->race->mode : TKN_MODE_CONTINUOUS;
 }
 
-static entrant *leader_of(const runner *self, int lane)
+static entrant *leader_of(const runner *self, int timing)
 {
     entrant *leader = NULL;
     for (entrant *one = self->entrants; one < self->entrants + self->count; one++)
-        if (!isnan(one->ns[lane]) && (!leader || one->ns[lane] < leader->ns[lane]))
+        if (!isnan(one->ns[timing]) && (!leader || one->ns[timing] < leader->ns[timing]))
             leader = one;
     return leader;
 }
@@ -110,31 +110,31 @@ static tkn_status add_samples(finalist *one, uint64_t count)
     return tkn_summarize(one->samples.items, one->samples.count, 0, &one->time);
 }
 
-static bool is_far_behind(const runner *self, int lane, double ns)
+static bool is_far_behind(const runner *self, int timing, double ns)
 {
-    const entrant *leader = leader_of(self, lane);
-    return leader && ns > 3 * leader->ns[lane] + 100 * TKN_US;
+    const entrant *leader = leader_of(self, timing);
+    return leader && ns > 3 * leader->ns[timing] + 100 * TKN_US;
 }
 
 /* One is enough to show a clear loser, and where more would overrun the budget. */
-static uint64_t samples_for(const runner *self, int lane, double ns)
+static uint64_t samples_for(const runner *self, int timing, double ns)
 {
     const double left_ns = (double)(self->race->deadline_ns - tkn_clock_now_ns());
     const bool hurried = ns > TKN_MS && 4 * ns * HEAT_SAMPLES > left_ns;
-    return hurried || is_far_behind(self, lane, ns) ? 1 : HEAT_SAMPLES;
+    return hurried || is_far_behind(self, timing, ns) ? 1 : HEAT_SAMPLES;
 }
 
 /* Sized for calls of `expected_ns`. The outputs are poisoned first, so that what is inspected is
  * what this mode wrote. */
-static tkn_status time_once(const runner *self, entrant *who, int lane, double expected_ns,
+static tkn_status time_once(const runner *self, entrant *who, int timing, double expected_ns,
                             double *ns)
 {
     finalist one = {who};
-    tkn_status status = open_timer(self, mode_of(self, lane),
+    tkn_status status = open_timer(self, mode_of(self, timing),
                                    tkn_calls_within(HEAT_NS, expected_ns, HEAT_CALLS), &one);
     one.timer.poisons = self->race->inspect;
     if (status == TKN_OK)
-        status = add_samples(&one, samples_for(self, lane, expected_ns));
+        status = add_samples(&one, samples_for(self, timing, expected_ns));
     close_timer(&one);
     *ns = one.time.median;
     return status;
@@ -142,16 +142,16 @@ static tkn_status time_once(const runner *self, entrant *who, int lane, double e
 
 /* On a busy GPU a lone call also waits for others' work. The loop that it sizes is then too short,
  * which would count against the candidate, so the timer's own reading sizes another. */
-static tkn_status time_heat(const runner *self, entrant *who, int lane, tkn_text *fault)
+static tkn_status time_heat(const runner *self, entrant *who, int timing, tkn_text *fault)
 {
     const tkn_race *race = self->race;
     double ns;
-    TKN_TRY(time_once(self, who, lane, who->pace.wall_ns, &ns));
+    TKN_TRY(time_once(self, who, timing, who->pace.wall_ns, &ns));
     if (who->pace.wall_ns > fmax(2 * ns, 2.0 * HEAT_NS / HEAT_CALLS)) {
         who->pace.wall_ns = ns;
-        TKN_TRY(time_once(self, who, lane, ns, &ns));
+        TKN_TRY(time_once(self, who, timing, ns, &ns));
     }
-    who->ns[lane] = ns;
+    who->ns[timing] = ns;
     return race->inspect ? race->inspect(race->user, fault) : TKN_OK;
 }
 
@@ -169,21 +169,21 @@ static tkn_status run_heat(const runner *self, entrant *who, tkn_text *fault, tk
     TKN_TRY(tkn_pace_loop(race->workload, 1, &who->pace));
     if (race->must_capture && race->mode != TKN_MODE_GRAPH)
         TKN_TRY(try_capture(self, who));
-    const tkn_status status = time_heat(self, who, TKN_LANE_MAIN, fault);
+    const tkn_status status = time_heat(self, who, TKN_TIMING_MAIN, fault);
     if (status == TKN_ERROR_UNAVAILABLE && race->also_eager)
         tkn_text_add(note, tkn_error_message());
     else
         TKN_TRY(status);
     /* No way of launching makes the GPU's own time shorter. */
     if (!race->also_eager || fault->length ||
-        is_far_behind(self, TKN_LANE_EAGER, who->ns[TKN_LANE_MAIN]))
+        is_far_behind(self, TKN_TIMING_EAGER, who->ns[TKN_TIMING_MAIN]))
         return TKN_OK;
-    return time_heat(self, who, TKN_LANE_EAGER, fault);
+    return time_heat(self, who, TKN_TIMING_EAGER, fault);
 }
 
 static void disqualify(entrant *who, const char *outcome, const char *check, const char *detail)
 {
-    who->ns[TKN_LANE_MAIN] = who->ns[TKN_LANE_EAGER] = NAN;
+    who->ns[TKN_TIMING_MAIN] = who->ns[TKN_TIMING_EAGER] = NAN;
     tkn_candidate_settle(who->record, outcome, check, detail);
 }
 
@@ -221,31 +221,32 @@ static tkn_status try_entrant(const runner *self, entrant *who)
 }
 
 /* The fastest few, if they are close to the leader. */
-static size_t pick_finalists(const runner *self, int lane, finalist *finalists)
+static size_t pick_finalists(const runner *self, int timing, finalist *finalists)
 {
-    const double best_ns = leader_of(self, lane)->ns[lane];
+    const double best_ns = leader_of(self, timing)->ns[timing];
     size_t count = 0;
     for (entrant *one = self->entrants; one < self->entrants + self->count; one++) {
         size_t ahead = 0;
         for (const entrant *other = self->entrants; other < self->entrants + self->count; other++)
-            ahead += other->ns[lane] < one->ns[lane] ||
-                     (other->ns[lane] == one->ns[lane] && other < one);
-        if (tkn_race_is_close(one->ns[lane], best_ns) && ahead < MOST_FINALISTS)
+            ahead += other->ns[timing] < one->ns[timing] ||
+                     (other->ns[timing] == one->ns[timing] && other < one);
+        if (tkn_race_is_close(one->ns[timing], best_ns) && ahead < MOST_FINALISTS)
             finalists[count++] = (finalist){one};
     }
     return count;
 }
 
-static tkn_status take_turn(const runner *self, int lane, size_t calls, finalist *one)
+static tkn_status take_turn(const runner *self, int timing, size_t calls, finalist *one)
 {
     const tkn_race *race = self->race;
     *race->current = (size_t)(one->who - self->entrants);
-    tkn_status status = one->timer.ops ? TKN_OK : open_timer(self, mode_of(self, lane), calls, one);
+    tkn_status status =
+        one->timer.ops ? TKN_OK : open_timer(self, mode_of(self, timing), calls, one);
     if (status == TKN_OK)
         status = add_samples(one, ROUND_SAMPLES);
     if (status == TKN_OK) {
-        one->who->ns[lane] = one->time.median;
-        one->who->finalist[lane] = true;
+        one->who->ns[timing] = one->time.median;
+        one->who->finalist[timing] = true;
         return TKN_OK;
     }
     one->out = true;
@@ -266,11 +267,11 @@ static size_t thin_out(finalist *finalists, size_t count)
 }
 
 /* All have loops of one length, so that what a sample adds to its calls is the same for each. */
-static tkn_status run_final(const runner *self, int lane)
+static tkn_status run_final(const runner *self, int timing)
 {
     finalist finalists[MOST_FINALISTS];
-    const size_t count = pick_finalists(self, lane, finalists);
-    const double best_ns = leader_of(self, lane)->ns[lane];
+    const size_t count = pick_finalists(self, timing, finalists);
+    const double best_ns = leader_of(self, timing)->ns[timing];
     const size_t calls = tkn_calls_within(FINAL_NS, best_ns, FINAL_CALLS);
     const double turn_ns = (ROUND_SAMPLES + 1) * (double)calls * best_ns;
     tkn_status status = TKN_OK;
@@ -281,7 +282,7 @@ static tkn_status run_final(const runner *self, int lane)
             break;
         for (size_t i = 0; status == TKN_OK && i < count; i++)
             if (!finalists[i].out)
-                status = take_turn(self, lane, calls, &finalists[i]);
+                status = take_turn(self, timing, calls, &finalists[i]);
         left = thin_out(finalists, count);
     }
     for (size_t i = 0; i < count; i++)
@@ -289,33 +290,33 @@ static tkn_status run_final(const runner *self, int lane)
     return status;
 }
 
-void tkn_race_declare(json_t *result, int lane, json_t *candidate)
+void tkn_race_declare(json_t *result, int timing, json_t *candidate)
 {
     const char *name = tkn_json_get_string(candidate, "name");
-    json_object_set_new(result, lane == TKN_LANE_MAIN ? "winner" : "eager_winner",
+    json_object_set_new(result, timing == TKN_TIMING_MAIN ? "winner" : "eager_winner",
                         tkn_json_string(name));
-    json_object_set_new(result, time_fields[lane],
-                        tkn_json_number(tkn_json_get_number(candidate, time_fields[lane])));
+    json_object_set_new(result, time_fields[timing],
+                        tkn_json_number(tkn_json_get_number(candidate, time_fields[timing])));
     if (candidate)
         json_object_set_new(candidate, "outcome", json_string("won"));
 }
 
-static void write_down(const runner *self, json_t *result, size_t winners[TKN_LANES])
+static void write_down(const runner *self, json_t *result, size_t winners[TKN_TIMINGS])
 {
-    for (int lane = 0; lane < TKN_LANES; lane++) {
+    for (int timing = 0; timing < TKN_TIMINGS; timing++) {
         for (entrant *one = self->entrants; one < self->entrants + self->count; one++) {
-            if (isnan(one->ns[lane]))
+            if (isnan(one->ns[timing]))
                 continue;
-            json_object_set_new(one->record, time_fields[lane],
-                                tkn_json_number(round(one->ns[lane])));
-            if (one->finalist[lane])
+            json_object_set_new(one->record, time_fields[timing],
+                                tkn_json_number(round(one->ns[timing])));
+            if (one->finalist[timing])
                 json_object_set_new(one->record, "outcome", json_string("finalist"));
         }
     }
-    for (int lane = 0; lane < TKN_LANES; lane++) {
-        const entrant *leader = leader_of(self, lane);
-        winners[lane] = leader ? (size_t)(leader - self->entrants) : SIZE_MAX;
-        tkn_race_declare(result, lane, leader ? leader->record : NULL);
+    for (int timing = 0; timing < TKN_TIMINGS; timing++) {
+        const entrant *leader = leader_of(self, timing);
+        winners[timing] = leader ? (size_t)(leader - self->entrants) : SIZE_MAX;
+        tkn_race_declare(result, timing, leader ? leader->record : NULL);
     }
 }
 
@@ -325,20 +326,20 @@ static tkn_status run(const runner *self)
     const int64_t deadline_ns = self->race->deadline_ns;
     const int64_t heats_end_ns = deadline_ns - (deadline_ns - tkn_clock_now_ns()) / 5;
     for (entrant *one = self->entrants; one < self->entrants + self->count; one++)
-        if (tkn_clock_now_ns() < heats_end_ns || !leader_of(self, TKN_LANE_MAIN))
+        if (tkn_clock_now_ns() < heats_end_ns || !leader_of(self, TKN_TIMING_MAIN))
             TKN_TRY(try_entrant(self, one));
     /* When the finalists prove slower than another's heat, that one gets its final too. */
-    for (int lane = 0; lane < TKN_LANES; lane++) {
+    for (int timing = 0; timing < TKN_TIMINGS; timing++) {
         const entrant *leader;
-        for (int finals = 0;
-             finals < MOST_FINALS && (leader = leader_of(self, lane)) && !leader->finalist[lane];
+        for (int finals = 0; finals < MOST_FINALS && (leader = leader_of(self, timing)) &&
+                             !leader->finalist[timing];
              finals++)
-            TKN_TRY(run_final(self, lane));
+            TKN_TRY(run_final(self, timing));
     }
     return TKN_OK;
 }
 
-tkn_status tkn_race_run(const tkn_race *race, json_t *result, size_t winners[TKN_LANES])
+tkn_status tkn_race_run(const tkn_race *race, json_t *result, size_t winners[TKN_TIMINGS])
 {
     const json_t *candidates = json_object_get(result, "candidates");
     const size_t count = json_array_size(candidates);

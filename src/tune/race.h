@@ -21,14 +21,14 @@ typedef struct tkn_race {
     tkn_status (*inspect)(void *user, tkn_text *fault);
 } tkn_race;
 
-enum { TKN_LANE_MAIN, TKN_LANE_EAGER, TKN_LANES };
+enum { TKN_TIMING_MAIN, TKN_TIMING_EAGER, TKN_TIMINGS };
 
 /* Settles each of the result's "candidates", and adds the winners and their times. `winners` are
  * places among the candidates, or SIZE_MAX. A candidate's failure is no error of the race. */
-tkn_status tkn_race_run(const tkn_race *race, json_t *result, size_t winners[TKN_LANES]);
+tkn_status tkn_race_run(const tkn_race *race, json_t *result, size_t winners[TKN_TIMINGS]);
 
 /* Whether a rough time may yet prove to be the best. */
 bool tkn_race_is_close(double ns, double best_ns);
 
 /* Sets the fields of a result that name a winner; `candidate` may be NULL. */
-void tkn_race_declare(json_t *result, int lane, json_t *candidate);
+void tkn_race_declare(json_t *result, int timing, json_t *candidate);

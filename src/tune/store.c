@@ -26,14 +26,14 @@ static const char schema[] =
     "PRIMARY KEY (problem, alignment, device, sm_count, options, versions));"
     "PRAGMA application_id = 0x746B6E54; PRAGMA user_version = 1";
 
-typedef struct visit {
+typedef struct connection {
     const tkn_store *store;
     tkn_folder_lock lock; /* shared, so that the file is not renamed meanwhile */
     sqlite3 *db;
     sqlite3_stmt *query;
     struct stat file; /* as it was before it was opened */
     bool empty, damaged;
-} visit;
+} connection;
 
 static bool is_named_as_database(const char *path)
 {
@@ -41,7 +41,7 @@ static bool is_named_as_database(const char *path)
     return ending && (strcmp(ending, ".db") == 0 || strncmp(ending, ".sqlite", 7) == 0);
 }
 
-static tkn_status fail(visit *self)
+static tkn_status fail(connection *self)
 {
     const int code = sqlite3_errcode(self->db);
     /* `--store train.py` is a slip that must not move the script. */
@@ -54,13 +54,13 @@ static tkn_status fail(visit *self)
                     self->damaged ? "is damaged" : "cannot be used", sqlite3_errmsg(self->db));
 }
 
-static tkn_status execute(visit *self, const char *sql)
+static tkn_status execute(connection *self, const char *sql)
 {
     return sqlite3_exec(self->db, sql, NULL, NULL, NULL) == SQLITE_OK ? TKN_OK : fail(self);
 }
 
 /* Binds the key's columns and then the whole of it, for as many parameters as there are. */
-static tkn_status prepare(visit *self, const char *sql, const json_t *key)
+static tkn_status prepare(connection *self, const char *sql, const json_t *key)
 {
     sqlite3_finalize(self->query);
     if (sqlite3_prepare_v2(self->db, sql, -1, &self->query, NULL) != SQLITE_OK)
@@ -81,14 +81,14 @@ static tkn_status prepare(visit *self, const char *sql, const json_t *key)
     return TKN_OK;
 }
 
-static tkn_status step(visit *self, bool *has_row)
+static tkn_status step(connection *self, bool *has_row)
 {
     const int code = sqlite3_step(self->query);
     *has_row = code == SQLITE_ROW;
     return *has_row || code == SQLITE_DONE ? TKN_OK : fail(self);
 }
 
-static tkn_status identify(visit *self)
+static tkn_status identify(connection *self)
 {
     bool has_row;
     TKN_TRY(prepare(self,
@@ -118,7 +118,7 @@ static void make_folders(const char *path)
 }
 
 /* Even a reader opens for writing if it may, to undo what a killed writer left half done. */
-static tkn_status begin(visit *self, bool writes)
+static tkn_status begin(connection *self, bool writes)
 {
     const tkn_store *store = self->store;
     self->lock = tkn_folder_lock_take(store->path, false);
@@ -142,7 +142,7 @@ static tkn_status begin(visit *self, bool writes)
 
 /* Nobody may have the file open: SQLite finds a journal by name, and would play that of the new
  * store into the old one. The lock also keeps a second process from moving the new store. */
-static void set_aside(const visit *self)
+static void set_aside(const connection *self)
 {
     const char *path = self->store->path;
     char aside[PATH_MAX + 32];
@@ -163,14 +163,14 @@ static void set_aside(const visit *self)
     tkn_folder_lock_release(&lock);
 }
 
-static void end(visit *self)
+static void end(connection *self)
 {
     sqlite3_finalize(self->query);
     sqlite3_close(self->db);
     tkn_folder_lock_release(&self->lock);
 }
 
-static void report(const visit *self)
+static void report(const connection *self)
 {
     if (self->damaged && !self->store->read_only)
         set_aside(self);
@@ -223,7 +223,7 @@ static tkn_status check_present(const tkn_store *store, const char *path, int ac
                     access_wanted == R_OK ? "read" : "make", store->path, strerror(errno));
 }
 
-static tkn_status examine(visit *self)
+static tkn_status examine(connection *self)
 {
     bool has_row;
     TKN_TRY(begin(self, false));
@@ -250,7 +250,7 @@ tkn_status tkn_store_check(const tkn_store *store)
         TKN_TRY(check_present(store, store->path, R_OK));
     else if (!store->is_default && access(store->path, F_OK) != 0)
         TKN_TRY(check_present(store, dirname(folder), W_OK));
-    visit self = {store};
+    connection self = {store};
     const tkn_status status = examine(&self);
     end(&self);
     if (self.damaged)
@@ -259,7 +259,7 @@ tkn_status tkn_store_check(const tkn_store *store)
 }
 
 /* NULL, with a warning, for a row that is no result. */
-static json_t *read_row(const visit *self)
+static json_t *read_row(const connection *self)
 {
     const char *text = (const char *)sqlite3_column_text(self->query, 0);
     json_t *result = text ? json_loads(text, 0, NULL) : NULL;
@@ -274,7 +274,7 @@ static json_t *read_row(const visit *self)
     return NULL;
 }
 
-static tkn_status find(visit *self, const json_t *key, json_t **result)
+static tkn_status find(connection *self, const json_t *key, json_t **result)
 {
     bool has_row;
     TKN_TRY(begin(self, false));
@@ -291,7 +291,7 @@ static tkn_status find(visit *self, const json_t *key, json_t **result)
 
 json_t *tkn_store_find(const tkn_store *store, const json_t *key)
 {
-    visit self = {store};
+    connection self = {store};
     json_t *result = NULL;
     const tkn_status status = store->path ? find(&self, key, &result) : TKN_OK;
     end(&self);
@@ -300,7 +300,7 @@ json_t *tkn_store_find(const tkn_store *store, const json_t *key)
     return result;
 }
 
-static tkn_status put(visit *self, const json_t *result)
+static tkn_status put(connection *self, const json_t *result)
 {
     bool has_row;
     TKN_TRY(begin(self, true));
@@ -317,7 +317,7 @@ bool tkn_store_put(const tkn_store *store, const json_t *result)
         return true;
     /* The second try is in a new file. */
     for (int try = 0; try < 2; try++) {
-        visit self = {store};
+        connection self = {store};
         const tkn_status status = put(&self, result);
         end(&self);
         if (status != TKN_OK)
@@ -328,7 +328,7 @@ bool tkn_store_put(const tkn_store *store, const json_t *result)
     return false;
 }
 
-static tkn_status list(visit *self, json_t *results)
+static tkn_status list(connection *self, json_t *results)
 {
     TKN_TRY(examine(self));
     if (self->empty)
@@ -348,7 +348,7 @@ tkn_status tkn_store_list(const tkn_store *store, json_t *results)
         return TKN_FAIL(TKN_ERROR_INPUT, "there is no store to list");
     if (!store->is_default)
         TKN_TRY(check_present(store, store->path, R_OK));
-    visit self = {store};
+    connection self = {store};
     const tkn_status status = list(&self, results);
     end(&self);
     return status;

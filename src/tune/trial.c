@@ -3,8 +3,8 @@
 #include <math.h>
 
 #include "ops/check.h"
+#include "tune/guard_zones.h"
 #include "tune/policy.h"
-#include "tune/seal.h"
 
 /* Past these the reference is worked out for only a part of the output. */
 static const double most_gpu_terms = 0x1p36, most_cpu_terms = 0x1p28, most_compared = 0x1p26;
@@ -14,13 +14,13 @@ enum { REPEATS = 3, WORKSPACE_ALIGNMENT = 256 };
 typedef struct trial {
     const tkn_setting *setting;
     const tkn_problem *shape;
-    const tkn_kit *kit;
+    const tkn_tune_kernels *kernels;
     const json_t *recipes, *candidates;
     tkn_workload *workload; /* whose last buffer is the workspace */
     tkn_operands operands;
-    size_t workspace_room;
+    size_t workspace_capacity;
     tkn_answer answer;
-    tkn_seal seal;
+    tkn_guard_zones guards;
     tkn_plan **plans;
     size_t current;
 } trial;
@@ -33,7 +33,7 @@ static tkn_status declare(tkn_workload *workload)
                                        "the input's gradient"},
         [TKN_PROBLEM_WEIGHT_GRADIENT] = {"the output's gradient", "the input",
                                          "the filter's gradient"},
-        [TKN_PROBLEM_PRODUCT] = {"A", "B", "the output"},
+        [TKN_PROBLEM_GEMM] = {"A", "B", "the output"},
     };
     const tkn_problem *shape = ((const trial *)workload->source)->shape;
     workload->dtype = shape->dtype;
@@ -69,9 +69,9 @@ static size_t workspace_lead(const trial *self)
 static tkn_status call(tkn_workload *workload)
 {
     const trial *self = workload->source;
-    const tkn_launch launch = {&self->operands,
-                               (char *)workspace_of(self)->data + workspace_lead(self),
-                               workload->device->stream, true};
+    const tkn_launch_args launch = {&self->operands,
+                                    (char *)workspace_of(self)->data + workspace_lead(self),
+                                    workload->device->stream, true};
     return tkn_plan_launch(self->plans[self->current], &launch);
 }
 
@@ -81,12 +81,12 @@ static tkn_status fit_workspace(trial *self, size_t bytes)
     tkn_device *device = self->workload->device;
     tkn_buffer *buffer = workspace_of(self);
     const size_t count = workspace_lead(self) + bytes, guard = self->workload->guard_bytes;
-    if (count > self->workspace_room) {
+    if (count > self->workspace_capacity) {
         void *data;
         TKN_TRY(device->ops->allocate(device, buffer->memory, count + 2 * guard, &data));
         device->ops->release(device, buffer->memory, (char *)buffer->data - guard);
         buffer->data = (char *)data + guard;
-        self->workspace_room = count;
+        self->workspace_capacity = count;
     }
     buffer->count = count;
     return count ? device->ops->set(device, buffer->data, TKN_POISON_BYTE, count) : TKN_OK;
@@ -95,12 +95,13 @@ static tkn_status fit_workspace(trial *self, size_t bytes)
 static tkn_status inspect(void *user, tkn_text *fault)
 {
     trial *self = user;
-    TKN_TRY(tkn_seal_check(&self->seal, self->kit, self->workload, fault));
+    TKN_TRY(tkn_guard_zones_check(&self->guards, self->kernels, self->workload, fault));
     if (fault->length)
         return TKN_OK;
     const tkn_dtype dtype = self->shape->dtype;
     const double unit = tkn_check_unit(dtype, tkn_problem_terms(self->shape));
-    return tkn_kit_compare(self->kit, &self->answer, dtype, self->operands.out, unit, fault);
+    return tkn_tune_kernels_compare(self->kernels, &self->answer, dtype, self->operands.out, unit,
+                                    fault);
 }
 
 static tkn_status run_once(trial *self)
@@ -114,13 +115,13 @@ static tkn_status run_once(trial *self)
 
 static tkn_status check_repeats(trial *self, tkn_text *fault)
 {
-    const tkn_zone out = {self->operands.out,
-                          tkn_buffer_bytes(&self->workload->buffers.items[TKN_OPERAND_OUT])};
+    const tkn_byte_range out = {self->operands.out,
+                                tkn_buffer_bytes(&self->workload->buffers.items[TKN_OPERAND_OUT])};
     tkn_u64 first, again;
-    TKN_TRY(tkn_kit_digest(self->kit, &out, 1, &first));
+    TKN_TRY(tkn_tune_kernels_digest(self->kernels, &out, 1, &first));
     for (int i = 0; i < REPEATS && !fault->length; i++) {
         TKN_TRY(run_once(self));
-        TKN_TRY(tkn_kit_digest(self->kit, &out, 1, &again));
+        TKN_TRY(tkn_tune_kernels_digest(self->kernels, &out, 1, &again));
         if (again != first)
             tkn_text_add(fault, "it is not deterministic: two calls gave different bits");
     }
@@ -136,13 +137,13 @@ static tkn_status admit(void *user, tkn_text *fault)
     const size_t bytes = self->plans[self->current]->workspace_bytes;
     json_object_set_new(candidate, "workspace_bytes", json_integer((json_int_t)bytes));
     TKN_TRY(fit_workspace(self, bytes));
-    TKN_TRY(tkn_seal_make(&self->seal, self->kit, self->workload));
+    TKN_TRY(tkn_guard_zones_arm(&self->guards, self->kernels, self->workload));
     TKN_TRY(run_once(self));
     TKN_TRY(inspect(self, fault));
     return self->setting->deterministic && !fault->length ? check_repeats(self, fault) : TKN_OK;
 }
 
-static tkn_status work_out_answer(trial *self)
+static tkn_status compute_reference(trial *self)
 {
     const tkn_problem *shape = self->shape;
     tkn_device *device = self->workload->device;
@@ -159,7 +160,7 @@ static tkn_status work_out_answer(trial *self)
     TKN_TRY(device->ops->allocate(device, TKN_MEMORY_DEVICE,
                                   (count / self->answer.step + 1) * sizeof(double),
                                   (void **)&self->answer.expected));
-    return tkn_kit_answer(self->kit, shape, &self->operands, &self->answer);
+    return tkn_tune_kernels_reference(self->kernels, shape, &self->operands, &self->answer);
 }
 
 static tkn_status set_up(trial *self)
@@ -172,7 +173,7 @@ static tkn_status set_up(trial *self)
         status = tkn_workload_plan(&cases, 0, 0, &self->workload);
     tkn_cases_free(&cases);
     TKN_TRY(status);
-    status = tkn_workload_attach(self->workload, self->setting->site->device);
+    status = tkn_workload_attach(self->workload, self->setting->trial_device->device);
     if (status != TKN_OK)
         return TKN_FAIL(status, "the trials cannot have buffers of their own: %s",
                         tkn_error_message());
@@ -181,18 +182,18 @@ static tkn_status set_up(trial *self)
                                     buffers[TKN_OPERAND_OUT].data};
     self->operands.bias = self->shape->bias ? next++->data : NULL;
     self->operands.residual = self->shape->residual ? next->data : NULL;
-    return work_out_answer(self);
+    return compute_reference(self);
 }
 
-static void hand_over(trial *self, const size_t winners[TKN_LANES], json_t *result,
-                      tkn_plan *plans[TKN_LANES])
+static void hand_over(trial *self, const size_t winners[TKN_TIMINGS], json_t *result,
+                      tkn_plan *plans[TKN_TIMINGS])
 {
     json_t *kept = json_object();
     for (size_t i = 0; i < json_array_size(self->candidates); i++) {
         const char *name = tkn_json_get_text(json_array_get(self->candidates, i), "name");
-        for (int lane = 0; lane < TKN_LANES; lane++)
-            plans[lane] = winners[lane] == i ? self->plans[i] : plans[lane];
-        if (winners[TKN_LANE_MAIN] == i || winners[TKN_LANE_EAGER] == i)
+        for (int timing = 0; timing < TKN_TIMINGS; timing++)
+            plans[timing] = winners[timing] == i ? self->plans[i] : plans[timing];
+        if (winners[TKN_TIMING_MAIN] == i || winners[TKN_TIMING_EAGER] == i)
             json_object_set(kept, name, json_object_get(self->recipes, name));
         else
             tkn_plan_close(self->plans[i]);
@@ -201,7 +202,7 @@ static void hand_over(trial *self, const size_t winners[TKN_LANES], json_t *resu
 }
 
 tkn_status tkn_trial_run(const tkn_setting *setting, const tkn_problem *shape, tkn_race race,
-                         json_t *result, tkn_plan *plans[TKN_LANES])
+                         json_t *result, tkn_plan *plans[TKN_TIMINGS])
 {
     json_t *recipes = json_object_get(result, "recipes"), *candidates = json_array(), *recipe;
     const char *name;
@@ -212,11 +213,11 @@ tkn_status tkn_trial_run(const tkn_setting *setting, const tkn_problem *shape, t
     if (json_array_size(candidates) == 0)
         return TKN_OK;
     trial self = {
-        setting, shape,      &setting->site->kit,
+        setting, shape,      &setting->trial_device->kernels,
         recipes, candidates, .plans = calloc(json_array_size(candidates), sizeof(tkn_plan *))};
     if (!self.plans)
         return TKN_NO_MEMORY();
-    size_t winners[TKN_LANES] = {SIZE_MAX, SIZE_MAX};
+    size_t winners[TKN_TIMINGS] = {SIZE_MAX, SIZE_MAX};
     tkn_status status = set_up(&self);
     race.workload = self.workload;
     race.current = &self.current;
@@ -229,10 +230,10 @@ tkn_status tkn_trial_run(const tkn_setting *setting, const tkn_problem *shape, t
         status = tkn_race_run(&race, result, winners);
     const tkn_error_cause cause = tkn_error_keep();
     hand_over(&self, winners, result, plans);
-    tkn_device *device = setting->site->device;
+    tkn_device *device = setting->trial_device->device;
     device->ops->release(device, TKN_MEMORY_DEVICE, self.answer.expected);
     tkn_workload_close(self.workload);
-    tkn_seal_free(&self.seal);
+    tkn_guard_zones_free(&self.guards);
     free(self.plans);
     return status == TKN_OK ? TKN_OK : TKN_FAIL(status, "%s", cause.text);
 }

@@ -8,4 +8,4 @@
  * to the result, leaves only the winners' recipes, and gives their plans, which may be one and the
  * same, or NULL. */
 tkn_status tkn_trial_run(const tkn_setting *setting, const tkn_problem *shape, tkn_race race,
-                         json_t *result, tkn_plan *plans[TKN_LANES]);
+                         json_t *result, tkn_plan *plans[TKN_TIMINGS]);

@@ -23,13 +23,13 @@ static void free_candidate(tkn_candidate *candidate)
 
 static void destroy(tkn_tuner *tuner)
 {
-    tkn_site *site = tuner->setting.site;
+    tkn_trial_device *trial_device = tuner->setting.trial_device;
     CUstreamCaptureMode mode;
-    if (site && tkn_site_enter(site, &mode) == TKN_OK) {
+    if (trial_device && tkn_trial_device_enter(trial_device, &mode) == TKN_OK) {
         TKN_EACH (plan, &tuner->plans)
             tkn_plan_close(*plan);
-        tkn_workspaces_free(&tuner->workspaces, site->device);
-        tkn_site_leave(site, mode);
+        tkn_workspaces_free(&tuner->workspaces, trial_device->device);
+        tkn_trial_device_leave(trial_device, mode);
     }
     TKN_EACH (candidate, &tuner->setting.own)
         free_candidate(*candidate);
@@ -59,14 +59,15 @@ void tkn_tuner_close(tkn_tuner *tuner)
     pthread_mutex_unlock(&closed_lock);
 }
 
-static tkn_status find_site(const char *name, tkn_site **site)
+static tkn_status find_trial_device(const char *name, tkn_trial_device **trial_device)
 {
     int ordinal;
     TKN_TRY(tkn_device_parse(name, &ordinal));
     const bool any = ordinal == TKN_ORDINAL_AUTO;
-    const tkn_status status = tkn_site_find(any ? 0 : ordinal, false, site);
-    return any && status == TKN_ERROR_UNAVAILABLE ? tkn_site_find(TKN_ORDINAL_CPU, false, site)
-                                                  : status;
+    const tkn_status status = tkn_trial_device_find(any ? 0 : ordinal, false, trial_device);
+    return any && status == TKN_ERROR_UNAVAILABLE
+               ? tkn_trial_device_find(TKN_ORDINAL_CPU, false, trial_device)
+               : status;
 }
 
 static tkn_status set_up(tkn_tuner *tuner, const char *device, const tkn_tuner_opts *given)
@@ -75,11 +76,12 @@ static tkn_status set_up(tkn_tuner *tuner, const char *device, const tkn_tuner_o
     tkn_tuner_opts opts;
     TKN_TRY(TKN_OPTS_READ(tkn_tuner_opts, given, &opts));
     TKN_TRY(tkn_providers_parse(opts.providers, &setting->providers));
-    TKN_TRY(find_site(device, &setting->site));
-    const tkn_gpu *gpu = setting->site->device->gpu;
+    TKN_TRY(find_trial_device(device, &setting->trial_device));
+    const tkn_gpu *gpu = setting->trial_device->device->gpu;
     if (gpu && opts.sm_count > (uint64_t)gpu->sms)
         return TKN_FAIL(TKN_ERROR_INPUT, "the SM count is %llu, and %s has %d",
-                        (unsigned long long)opts.sm_count, setting->site->device->name, gpu->sms);
+                        (unsigned long long)opts.sm_count, setting->trial_device->device->name,
+                        gpu->sms);
     TKN_TRY(tkn_tune_policy_read(&tuner->policy, given, gpu));
     setting->sm_count = gpu && (int)opts.sm_count < gpu->sms ? (int)opts.sm_count : 0;
     setting->deterministic = opts.flags & TKN_TUNE_DETERMINISTIC;
@@ -103,7 +105,7 @@ tkn_status tkn_tuner_open(const char *device, const tkn_tuner_opts *opts, tkn_tu
     return status;
 }
 
-tkn_status tkn_json_hand_over(json_t *document, char **json)
+tkn_status tkn_json_to_malloced(json_t *document, char **json)
 {
     tkn_text text = {0};
     tkn_json_add_document(&text, document);
@@ -118,22 +120,22 @@ tkn_status tkn_tuner_report(tkn_tuner *tuner, char **json)
 {
     if (!tuner || !json)
         return TKN_FAIL(TKN_ERROR_INPUT, "an argument of tkn_tuner_report is NULL");
-    return tkn_json_hand_over(tkn_tune_policy_report(&tuner->policy), json);
+    return tkn_json_to_malloced(tkn_tune_policy_report(&tuner->policy), json);
 }
 
-void *tkn_tuner_begin_trials(const tkn_tuner *tuner, tkn_site *site)
+void *tkn_tuner_begin_trials(const tkn_tuner *tuner, tkn_trial_device *trial_device)
 {
-    pthread_mutex_lock(&site->trials);
-    void *own = site->device->stream;
+    pthread_mutex_lock(&trial_device->trials);
+    void *own = trial_device->device->stream;
     if (tuner->policy.opts.trial_stream)
-        site->device->stream = tuner->policy.opts.trial_stream;
+        trial_device->device->stream = tuner->policy.opts.trial_stream;
     return own;
 }
 
-void tkn_tuner_end_trials(tkn_site *site, void *stream)
+void tkn_tuner_end_trials(tkn_trial_device *trial_device, void *stream)
 {
-    site->device->stream = stream;
-    pthread_mutex_unlock(&site->trials);
+    trial_device->device->stream = stream;
+    pthread_mutex_unlock(&trial_device->trials);
 }
 
 static tkn_status add_locked(tkn_own_candidates *own, tkn_candidate *candidate)
@@ -163,11 +165,11 @@ tkn_status tkn_tuner_add(tkn_tuner *tuner, const tkn_candidate *given)
     *candidate = read;
     candidate->name = strdup(read.name);
     candidate->version = strdup(read.version ? read.version : "");
-    pthread_mutex_lock(&tuner->setting.site->trials);
+    pthread_mutex_lock(&tuner->setting.trial_device->trials);
     pthread_mutex_lock(&tuner->lock);
     const tkn_status status = add_locked(&tuner->setting.own, candidate);
     pthread_mutex_unlock(&tuner->lock);
-    pthread_mutex_unlock(&tuner->setting.site->trials);
+    pthread_mutex_unlock(&tuner->setting.trial_device->trials);
     if (status != TKN_OK)
         free_candidate(candidate);
     return status;

@@ -8,7 +8,7 @@
 #include "tune/workspace.h"
 
 typedef struct tkn_decision {
-    tkn_plan *plans[TKN_LANES];
+    tkn_plan *plans[TKN_TIMINGS];
     size_t own_count; /* how many of the caller's candidates there were */
 } tkn_decision;
 
@@ -26,8 +26,8 @@ struct tkn_tuner {
 
 /* Locks the site's trials, and lends it the caller's stream for them, if there is one. Returns
  * what to hand back. */
-void *tkn_tuner_begin_trials(const tkn_tuner *tuner, tkn_site *site);
-void tkn_tuner_end_trials(tkn_site *site, void *stream);
+void *tkn_tuner_begin_trials(const tkn_tuner *tuner, tkn_trial_device *trial_device);
+void tkn_tuner_end_trials(tkn_trial_device *trial_device, void *stream);
 
 /* From the store or by trials, which must have begun. */
 tkn_status tkn_tuner_decide(tkn_tuner *tuner, const tkn_problem *shape, tkn_decision *decision);
@@ -37,4 +37,4 @@ tkn_status tkn_tuner_call(tkn_tuner *tuner, tkn_problem shape, const tkn_operand
                           void *stream);
 
 /* As text that the caller releases with free(). It takes the document. */
-tkn_status tkn_json_hand_over(json_t *document, char **json);
+tkn_status tkn_json_to_malloced(json_t *document, char **json);

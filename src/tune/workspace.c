@@ -2,7 +2,7 @@
 
 #include <stdatomic.h>
 
-typedef struct tkn_block {
+typedef struct tkn_workspace_block {
     void *data;
     size_t bytes;
     bool captured;
@@ -12,16 +12,16 @@ typedef struct tkn_block {
 } block;
 
 /* The driver calls it from a thread of its own, which must not call CUDA. */
-static void on_graph_gone(void *held)
+static void on_graph_destroyed(void *held)
 {
     ((block *)held)->free = true;
 }
 
 /* Should the graph refuse, the block is simply never given up. */
-static void tie(block *self, CUgraph graph)
+static void retain_in_graph(block *self, CUgraph graph)
 {
     CUuserObject object;
-    if (tkn_driver.cuUserObjectCreate(&object, self, on_graph_gone, 1,
+    if (tkn_driver.cuUserObjectCreate(&object, self, on_graph_destroyed, 1,
                                       CU_USER_OBJECT_NO_DESTRUCTOR_SYNC) == CUDA_SUCCESS)
         tkn_driver.cuGraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
 }
@@ -78,7 +78,7 @@ tkn_status tkn_workspace_find(tkn_workspaces *all, const tkn_device *device, voi
     found->stream = stream;
     found->free = false;
     if (captured)
-        tie(found, state->graph);
+        retain_in_graph(found, state->graph);
     *data = found->data;
     return TKN_OK;
 }

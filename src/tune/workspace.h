@@ -5,7 +5,7 @@
 #include "base/vec.h"
 #include "device/private.h"
 
-typedef TKN_VEC(struct tkn_block *) tkn_workspaces;
+typedef TKN_VEC(struct tkn_workspace_block *) tkn_workspaces;
 
 /* Call it for every captured launch, even with no bytes, so that the graph is known to be alive. */
 tkn_status tkn_workspace_find(tkn_workspaces *all, const tkn_device *device, void *stream,

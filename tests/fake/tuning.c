@@ -14,7 +14,7 @@ static void reference(const fake_work *work)
     ARGUMENT(tkn_arrays, data, 1);
     ARGUMENT(tkn_answer, answer, 2);
     for (tkn_u64 i = 0; i * answer.step < answer.count; i++)
-        answer.expected[i] = tkn_reference_element(&shape, &data, tkn_answer_place(&answer, i));
+        answer.expected[i] = tkn_reference_element(&shape, &data, tkn_answer_index(&answer, i));
 }
 
 static void compare(const fake_work *work)
@@ -52,7 +52,7 @@ static void plain_product(const fake_work *work)
                                .n = (int)work->block[0],
                                .k = (int)work->arguments[3].whole};
     for (int i = 0; i < shape.m * shape.n; i++)
-        ((float *)work->arguments[2].pointer)[i] = (float)tkn_product_sum(
+        ((float *)work->arguments[2].pointer)[i] = (float)tkn_gemm_sum(
             &shape, work->arguments[0].pointer, work->arguments[1].pointer, (tkn_u64)i);
 }
 

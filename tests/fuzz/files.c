@@ -4,8 +4,8 @@
 #include "compare/document.h"
 #include "fuzz.h"
 #include "ops/kernel/kernel.h"
+#include "ops/param/builtin.h"
 #include "ops/param/config.h"
-#include "ops/param/twin.h"
 #include "render/compare.h"
 #include "render/tune.h"
 #include "results/formats.h"
@@ -19,8 +19,8 @@ static void expand_case(const tkn_config *config, size_t index)
     tkn_config_add_run_id(config, index, &line);
     for (int on_gpu = 0; on_gpu < 2; on_gpu++) {
         tkn_workload *workload = NULL;
-        if (tkn_twin_find(one_case, on_gpu, &line))
-            fuzz_accepts(tkn_twin_plan(one_case, on_gpu, 0, &workload));
+        if (tkn_builtin_find(one_case, on_gpu, &line))
+            fuzz_accepts(tkn_builtin_plan(one_case, on_gpu, 0, &workload));
         tkn_workload_close(workload);
     }
     fuzz_drop(&line);

@@ -51,14 +51,14 @@ static void parse_launch(char *text)
 
 static void parse_placement(char *text)
 {
-    for (size_t count = 1; count <= TKN_MOST_JOBS; count++) {
-        tkn_layout layout, again;
-        if (!fuzz_accepts(tkn_layout_parse(text, count, &layout)))
+    for (size_t count = 1; count <= TKN_MOST_WORKLOADS; count++) {
+        tkn_placement_spec layout, again;
+        if (!fuzz_accepts(tkn_placement_spec_parse(text, count, &layout)))
             continue;
-        const tkn_layout_name name = tkn_layout_describe(&layout);
-        FUZZ_HOLDS(tkn_layout_parse(name.text, count, &again) == TKN_OK);
+        const tkn_placement_name name = tkn_placement_name_of(&layout);
+        FUZZ_HOLDS(tkn_placement_spec_parse(name.text, count, &again) == TKN_OK);
         FUZZ_HOLDS(memcmp(layout.sms, again.sms, sizeof layout.sms) == 0);
-        FUZZ_HOLDS(layout.urgent == again.urgent && layout.graph == again.graph);
+        FUZZ_HOLDS(layout.prioritized == again.prioritized && layout.graph == again.graph);
     }
 }
 

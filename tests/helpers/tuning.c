@@ -85,7 +85,7 @@ static void multiply(const tkn_operands *data, float *workspace, size_t bytes, v
         return;
     }
     for (int i = 0; i < problem.m * problem.n; i++)
-        workspace[i] = (float)tkn_product_sum(&problem, data->a, data->b, (tkn_u64)i);
+        workspace[i] = (float)tkn_gemm_sum(&problem, data->a, data->b, (tkn_u64)i);
     memcpy(data->out, workspace, bytes);
 }
 
@@ -148,7 +148,7 @@ static tkn_status tune(const tkn_words *names, void *stream, json_t *outcome)
                            &(tkn_candidate){sizeof(tkn_candidate), *name,
                                             tkn_json_get_string(settings, "version"), accept,
                                             launch, (void *)*name, strcmp(*name, "unsworn") != 0}));
-    const tkn_status status = problem.kind == TKN_PROBLEM_PRODUCT
+    const tkn_status status = problem.kind == TKN_PROBLEM_GEMM
                                   ? tkn_gemm(tuner, &gemm, &operands, stream)
                                   : tkn_conv2d(tuner, &conv2d, &operands, stream);
     json_object_set_new(outcome, "error",

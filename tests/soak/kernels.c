@@ -17,7 +17,7 @@
 #define QUOTE(name) #name
 #define NAME_OF(macro) QUOTE(macro)
 
-static tkn_site site;
+static tkn_trial_device trial_device;
 static tkn_device *device;
 static TKN_VEC(void *) held;
 
@@ -100,7 +100,7 @@ static tkn_status prepare(const tkn_problem *shape, arrays *made)
                      {NULL, tkn_problem_count(shape, TKN_OPERAND_OUT), 1,
                       tkn_check_tolerance(shape->dtype, terms), sqrt(terms) / 3 + 2}};
     TKN_TRY(take(made->answer.count * sizeof(double), (void **)&made->answer.expected));
-    return tkn_kit_answer(&site.kit, shape, &made->operands, &made->answer);
+    return tkn_tune_kernels_reference(&trial_device.kernels, shape, &made->operands, &made->answer);
 }
 
 /* The kernels of the check, and those that complete other candidates. */
@@ -112,22 +112,24 @@ static tkn_status run_kit(const json_t *job)
     TKN_TRY(tkn_problem_of_params(job, &s));
     TKN_TRY(prepare(&s, &data));
     TKN_TRY(take_filled(s.dtype, data.answer.count, &data.operands.out));
-    TKN_TRY(tkn_kit_finish(&site.kit, &s, &data.operands, device->stream));
+    TKN_TRY(tkn_tune_kernels_epilogue(&trial_device.kernels, &s, &data.operands, device->stream));
     /* These values are not the answer, so the comparison also takes its path for wrong ones. */
     const tkn_status status =
-        tkn_kit_compare(&site.kit, &data.answer, s.dtype, data.operands.out,
-                        tkn_check_unit(s.dtype, tkn_problem_terms(&s)), &fault);
+        tkn_tune_kernels_compare(&trial_device.kernels, &data.answer, s.dtype, data.operands.out,
+                                 tkn_check_unit(s.dtype, tkn_problem_terms(&s)), &fault);
     tkn_text_free(&fault);
     TKN_TRY(status);
     const size_t element = tkn_dtype_bytes(s.dtype), bytes = data.answer.count * element;
     char *out = data.operands.out;
-    const tkn_zone zones[] = {{out, bytes}, {out + 2, bytes - 2}, {out + 1, bytes - 1}};
-    TKN_TRY(tkn_kit_digest(&site.kit, zones, TKN_COUNT(zones), (tkn_u64[TKN_COUNT(zones)]){0}));
-    if (s.kind == TKN_PROBLEM_PRODUCT || !s.channels_last)
+    const tkn_byte_range ranges[] = {{out, bytes}, {out + 2, bytes - 2}, {out + 1, bytes - 1}};
+    TKN_TRY(tkn_tune_kernels_digest(&trial_device.kernels, ranges, TKN_COUNT(ranges),
+                                    (tkn_u64[TKN_COUNT(ranges)]){0}));
+    if (s.kind == TKN_PROBLEM_GEMM || !s.channels_last)
         return TKN_OK;
     void *matrix;
     TKN_TRY(take((size_t)s.n * (size_t)(s.p * s.q * s.r * s.s * s.c) * element, &matrix));
-    return tkn_kit_gather(&site.kit, &s, data.operands.a, matrix, device->stream);
+    return tkn_tune_kernels_im2col(&trial_device.kernels, &s, data.operands.a, matrix,
+                                   device->stream);
 }
 
 static tkn_status launch_plan(const tkn_plan *plan, arrays data, const char *name)
@@ -137,10 +139,11 @@ static tkn_status launch_plan(const tkn_plan *plan, arrays data, const char *nam
     tkn_text fault = {0};
     TKN_TRY(take(data.answer.count * tkn_dtype_bytes(plan->whole.dtype), &data.operands.out));
     TKN_TRY(take(plan->workspace_bytes, &workspace));
-    TKN_TRY(tkn_plan_launch(plan, &(tkn_launch){&data.operands, workspace, device->stream, true}));
-    const tkn_status status =
-        tkn_kit_compare(&site.kit, &data.answer, plan->whole.dtype, data.operands.out,
-                        tkn_check_unit(plan->whole.dtype, tkn_problem_terms(&plan->whole)), &fault);
+    TKN_TRY(
+        tkn_plan_launch(plan, &(tkn_launch_args){&data.operands, workspace, device->stream, true}));
+    const tkn_status status = tkn_tune_kernels_compare(
+        &trial_device.kernels, &data.answer, plan->whole.dtype, data.operands.out,
+        tkn_check_unit(plan->whole.dtype, tkn_problem_terms(&plan->whole)), &fault);
     printf("%s %s %s %s\n", status != TKN_OK || fault.length ? "wrong" : "right",
            tkn_float_dtype_names[plan->whole.dtype], name, tkn_text_get(&fault));
     tkn_text_free(&fault);
@@ -184,7 +187,7 @@ static tkn_status try_recipes(const tkn_setting *setting, const json_t *job, jso
 
 static tkn_status run_provider(const json_t *job)
 {
-    tkn_setting setting = {&site,
+    tkn_setting setting = {&trial_device,
                            .sm_count = (int)json_integer_value(json_object_get(job, "sm_count")),
                            .workspace_bytes = SIZE_MAX};
     TKN_TRY(tkn_providers_parse(tkn_json_get_text(job, "provider"), &setting.providers));
@@ -251,12 +254,12 @@ static tkn_status run(const char *text)
 static tkn_status run_all(char **jobs)
 {
     TKN_TRY(tkn_device_open("cuda:0", NULL, &device));
-    site.device = device;
+    trial_device.device = device;
     TKN_TRY(tkn_device_enter(device));
-    TKN_TRY(tkn_kit_open(&site.kit, device));
+    TKN_TRY(tkn_tune_kernels_open(&trial_device.kernels, device));
     for (; *jobs; jobs++)
         TKN_TRY(run(*jobs));
-    tkn_kit_close(&site.kit);
+    tkn_tune_kernels_close(&trial_device.kernels);
     tkn_device_leave(device);
     tkn_device_close(device);
     TKN_VEC_FREE(&held);

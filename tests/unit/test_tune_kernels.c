@@ -84,7 +84,7 @@ static void check_form(tkn_problem p, tkn_small s)
     run_block(s, a, b, c, s.matrices);
     run_block(s, a + full * m * k, b + full * k * n, c + full * m * n, 1);
     for (size_t i = 0; i < regions[2].count; i++)
-        if (c[i] != tkn_product_sum(&p, a, b, i))
+        if (c[i] != tkn_gemm_sum(&p, a, b, i))
             fail_msg("%d by %d by %d, tile %dx%d: element %zu", p.m, p.n, p.k, s.tile_m, s.tile_n,
                      i);
 }
@@ -96,7 +96,7 @@ static void every_form_of_the_small_product_is_right(void **state)
         const uint64_t bits = tkn_random(7, i);
         const bool cube = i < 64;
         const tkn_problem p = {
-            .kind = TKN_PROBLEM_PRODUCT,
+            .kind = TKN_PROBLEM_GEMM,
             .dtype = i % 2 ? TKN_FP64 : TKN_FP32,
             .alignment = !cube && bits % 5 == 0 ? 8 : 32,
             .m = 1 + (int)(cube ? i / 2 : bits >> 8 & 31),
@@ -117,13 +117,9 @@ static void every_form_of_the_small_product_is_right(void **state)
 static void the_small_product_compiles_with_and_without_asynchronous_copies(void **state)
 {
     for (int i = 0; i < 4; i++) {
-        const tkn_problem p = {TKN_PROBLEM_PRODUCT,
-                               i % 2 ? TKN_FP64 : TKN_FP32,
-                               i < 2 ? 32 : 8,
-                               .m = 10,
-                               .n = 12,
-                               .k = 7,
-                               .batch = 2000};
+        const tkn_problem p = {
+            TKN_PROBLEM_GEMM, i % 2 ? TKN_FP64 : TKN_FP32, i < 2 ? 32 : 8, .m = 10, .n = 12, .k = 7,
+            .batch = 2000};
         tkn_small forms[TKN_SMALL_MOST_FORMS];
         tkn_text cubin = {0};
         tkn_small_forms(&p, 132, forms);

@@ -10,7 +10,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "ops/param/twin.h"
+#include "ops/param/builtin.h"
 
 static tkn_status find_script(const char *folder, tkn_text *script)
 {
@@ -89,13 +89,13 @@ tkn_status tkn_python_job_add(int job, json_t *line)
 tkn_status tkn_python_job_add_case(int job, json_t *one_case, const char *device)
 {
     /* The twin knows the work in a call, which gives PyTorch's results their rates. */
-    tkn_workload *twin = NULL;
-    if (tkn_twin_plan(one_case, strcmp(device, "cpu") != 0, 0, &twin) == TKN_OK)
+    tkn_workload *builtin = NULL;
+    if (tkn_builtin_plan(one_case, strcmp(device, "cpu") != 0, 0, &builtin) == TKN_OK)
         json_object_set_new(one_case, "work",
-                            json_pack("{so so ss}", "flops", tkn_json_number(twin->flops), "bytes",
-                                      tkn_json_number(twin->bytes), "dtype",
-                                      tkn_float_dtype_names[twin->dtype]));
-    tkn_workload_close(twin);
+                            json_pack("{so so ss}", "flops", tkn_json_number(builtin->flops),
+                                      "bytes", tkn_json_number(builtin->bytes), "dtype",
+                                      tkn_float_dtype_names[builtin->dtype]));
+    tkn_workload_close(builtin);
     json_object_set_new(one_case, "device", json_string(device));
     return tkn_python_job_add(job, one_case);
 }

@@ -6,7 +6,7 @@
 
 #include "base/units.h"
 #include "bench/config/python.h"
-#include "ops/param/twin.h"
+#include "ops/param/builtin.h"
 #include "stats/stopping.h"
 
 /* A result, and where it belongs: by device, then by case, then in order of arrival. */
@@ -49,7 +49,7 @@ static tkn_status plan_twin(const tkn_sweep *sweep, size_t index, const tkn_devi
 {
     const progress *self = sweep->user;
     json_t *one_case = tkn_config_case(self->run->config, case_at(sweep, index));
-    const tkn_status status = tkn_twin_plan(one_case, device->gpu, sweep->seed, workload);
+    const tkn_status status = tkn_builtin_plan(one_case, device->gpu, sweep->seed, workload);
     json_decref(one_case);
     return status;
 }

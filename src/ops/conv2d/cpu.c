@@ -14,14 +14,14 @@ typedef struct job {
     char *columns;
 } job;
 
-tkn_reach tkn_conv_reach(const tkn_problem *shape, int axis, int64_t tap)
+tkn_tap_range tkn_conv_tap_range(const tkn_problem *shape, int axis, int64_t tap)
 {
     const int64_t stride = shape->stride[axis], side = axis ? shape->w : shape->h;
     const int64_t outputs = axis ? shape->q : shape->p;
     const int64_t origin = tap * shape->dilation[axis] - shape->pad[axis];
     const int64_t end = origin >= side ? 0 : (side - origin + stride - 1) / stride;
-    return (tkn_reach){origin >= 0 ? 0 : (stride - 1 - origin) / stride,
-                       end < outputs ? end : outputs, origin};
+    return (tkn_tap_range){origin >= 0 ? 0 : (stride - 1 - origin) / stride,
+                           end < outputs ? end : outputs, origin};
 }
 
 tkn_status tkn_im2col_prepare(const tkn_problem *shape, size_t *workspace_bytes)
@@ -54,8 +54,10 @@ static void exchange(const job *self, char *x, bool scatters)
     const int64_t step = shape->stride[1] * self->images.x.stride[TKN_W];
     for (int64_t tap = 0; tap < self->taps; tap++) {
         const int64_t c = tkn_image_coordinate(w, tap, TKN_C);
-        const tkn_reach down = tkn_conv_reach(shape, 0, tkn_image_coordinate(w, tap, TKN_H));
-        const tkn_reach across = tkn_conv_reach(shape, 1, tkn_image_coordinate(w, tap, TKN_W));
+        const tkn_tap_range down =
+            tkn_conv_tap_range(shape, 0, tkn_image_coordinate(w, tap, TKN_H));
+        const tkn_tap_range across =
+            tkn_conv_tap_range(shape, 1, tkn_image_coordinate(w, tap, TKN_W));
         char *row = self->columns + self->bytes * (size_t)(tap * self->pixels);
         if (!scatters && (shape->pad[0] || shape->pad[1]))
             memset(row, 0, self->bytes * (size_t)self->pixels);
@@ -82,20 +84,20 @@ static void multiply(const job *self, char *w, char *y, bool adds)
     const int filters = self->filters, taps = self->taps, pixels = self->pixels;
     const int row_y = last ? shape->k : pixels;
     if (shape->kind == TKN_PROBLEM_DATA_GRADIENT)
-        tkn_openblas_multiply(
-            &(tkn_product){taps, pixels, filters, pixels, true, last, shape->dtype, .row_b = row_y},
-            w, y, self->columns);
+        tkn_openblas_multiply(&(tkn_gemm_shape){taps, pixels, filters, pixels, true, last,
+                                                shape->dtype, .row_b = row_y},
+                              w, y, self->columns);
     else if (shape->kind == TKN_PROBLEM_WEIGHT_GRADIENT)
-        tkn_openblas_multiply(&(tkn_product){filters, taps, pixels, taps, last, true, shape->dtype,
-                                             .row_a = row_y, .adds = adds},
+        tkn_openblas_multiply(&(tkn_gemm_shape){filters, taps, pixels, taps, last, true,
+                                                shape->dtype, .row_a = row_y, .adds = adds},
                               y, self->columns, w);
     else if (last)
         tkn_openblas_multiply(
-            &(tkn_product){pixels, filters, taps, row_y, true, true, shape->dtype}, self->columns,
-            w, y);
+            &(tkn_gemm_shape){pixels, filters, taps, row_y, true, true, shape->dtype},
+            self->columns, w, y);
     else
         tkn_openblas_multiply(
-            &(tkn_product){filters, pixels, taps, row_y, false, false, shape->dtype}, w,
+            &(tkn_gemm_shape){filters, pixels, taps, row_y, false, false, shape->dtype}, w,
             self->columns, y);
 }
 

@@ -9,8 +9,8 @@ void tkn_im2col_convolve(const tkn_problem *shape, const tkn_operands *operands,
 
 /* The outputs [first, end) along an axis whose tap `tap` is inside the image, and the place that
  * output 0 would read. */
-typedef struct tkn_reach {
+typedef struct tkn_tap_range {
     int64_t first, end, origin;
-} tkn_reach;
+} tkn_tap_range;
 
-tkn_reach tkn_conv_reach(const tkn_problem *shape, int axis, int64_t tap);
+tkn_tap_range tkn_conv_tap_range(const tkn_problem *shape, int axis, int64_t tap);

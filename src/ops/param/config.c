@@ -16,12 +16,12 @@ static const char *const generator_names[] = {"PyTorch:DefaultDataGenerator",
                                               TKN_EMBEDDING "InputDataGenerator", NULL};
 
 typedef struct loader {
-    tkn_reader reader;
+    tkn_param_reader reader;
     tkn_config *config;
     double count, bytes; /* of the expansion so far */
 } loader;
 
-static tkn_status read_variants(tkn_reader *reader, json_t *entry, const char *key,
+static tkn_status read_variants(tkn_param_reader *reader, json_t *entry, const char *key,
                                 tkn_variants *variants)
 {
     json_t *list = json_object_get(entry, key), *source;
@@ -29,13 +29,13 @@ static tkn_status read_variants(tkn_reader *reader, json_t *entry, const char *k
         return TKN_REFUSE(reader, "%s must be a list, such as [{\"args\": []}]", key);
     size_t i;
     json_array_foreach (list, i, source) {
-        const size_t mark = tkn_reader_enter_item(reader, key, i);
+        const size_t mark = tkn_param_reader_enter_item(reader, key, i);
         TKN_TRY(TKN_VEC_PUSH(&variants->list, (tkn_variant){0}));
         tkn_variant *variant = &variants->list.items[i];
         TKN_TRY(tkn_variant_read(reader, source, variants->iterator, variant));
         variant->before = variants->count;
         variants->count += variant->count;
-        tkn_reader_leave(reader, mark);
+        tkn_param_reader_leave(reader, mark);
     }
     return TKN_OK;
 }
@@ -60,14 +60,14 @@ static double mean_bytes(const tkn_variants *variants)
 static tkn_status read_entry(loader *self, json_t *source, tkn_config_entry *entry)
 {
     static const char *const keys[] = {"input", "build", NULL};
-    tkn_reader *reader = &self->reader;
-    TKN_TRY(tkn_reader_check_keys(reader, source, keys));
+    tkn_param_reader *reader = &self->reader;
+    TKN_TRY(tkn_param_reader_check_keys(reader, source, keys));
     if (!json_object_get(source, "input"))
         return TKN_REFUSE(reader, "the entry has no input");
     TKN_TRY(read_variants(reader, source, "build", &entry->builds));
     TKN_TRY(read_variants(reader, source, "input", &entry->inputs));
     if (entry->inputs.count == 0) {
-        tkn_reader_warn(reader, "the input is empty, so the entry has no cases");
+        tkn_param_reader_warn(reader, "the input is empty, so the entry has no cases");
         return TKN_OK;
     }
     if (entry->inputs.iterator == TKN_ITERATOR_EMBEDDING &&
@@ -92,13 +92,13 @@ static tkn_status read_entry(loader *self, json_t *source, tkn_config_entry *ent
 }
 
 /* Absent or null is the first choice. The last belongs to the embedding operator's input. */
-static tkn_status read_choice(tkn_reader *reader, const json_t *spec, const char *key,
+static tkn_status read_choice(tkn_param_reader *reader, const json_t *spec, const char *key,
                               const char *const *choices, bool may_be_last, int *index)
 {
     const json_t *word = json_object_get(spec, key);
     *index = 0;
     if (word && !json_is_null(word))
-        TKN_TRY(tkn_reader_choose(reader, word, choices, key, index));
+        TKN_TRY(tkn_param_reader_choose(reader, word, choices, key, index));
     if (!choices[*index + 1] && !may_be_last)
         return TKN_REFUSE(reader, "%s serves only the input of " TKN_EMBEDDING, choices[*index]);
     return TKN_OK;
@@ -112,10 +112,10 @@ static tkn_status read_operator(loader *self, const char *name, json_t *spec)
                                        "build_data_generator",
                                        "input_data_generator",
                                        NULL};
-    tkn_reader *reader = &self->reader;
+    tkn_param_reader *reader = &self->reader;
     TKN_TRY(tkn_operator_name_check(reader, name));
-    const size_t start = tkn_reader_enter(reader, name);
-    TKN_TRY(tkn_reader_check_keys(reader, spec, keys));
+    const size_t start = tkn_param_reader_enter(reader, name);
+    TKN_TRY(tkn_param_reader_check_keys(reader, spec, keys));
     const bool embeds = strcmp(name, TKN_EMBEDDING) == 0;
     int builds, inputs, unused;
     TKN_TRY(read_choice(reader, spec, "build_iterator", iterator_names, false, &builds));
@@ -127,18 +127,18 @@ static tkn_status read_operator(loader *self, const char *name, json_t *spec)
         return TKN_REFUSE(reader,
                           "the operator needs a config, a list such as [{\"input\": [...]}]");
     if (json_array_size(entries) == 0)
-        tkn_reader_warn(reader, "the config is empty, so the operator has no cases");
+        tkn_param_reader_warn(reader, "the config is empty, so the operator has no cases");
     size_t i;
     json_array_foreach (entries, i, source) {
-        const size_t mark = tkn_reader_enter_item(reader, "config", i);
+        const size_t mark = tkn_param_reader_enter_item(reader, "config", i);
         const tkn_config_entry entry = {name, i, .builds.iterator = builds,
                                         .inputs.iterator = inputs, .before = self->count};
         TKN_TRY(TKN_VEC_PUSH(&self->config->entries, entry));
         TKN_TRY(read_entry(self, source,
                            &self->config->entries.items[self->config->entries.count - 1]));
-        tkn_reader_leave(reader, mark);
+        tkn_param_reader_leave(reader, mark);
     }
-    tkn_reader_leave(reader, start);
+    tkn_param_reader_leave(reader, start);
     return TKN_OK;
 }
 

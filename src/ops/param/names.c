@@ -44,7 +44,7 @@ static match find_nearest(const char *word, const char *names)
     return best;
 }
 
-tkn_status tkn_operator_name_check(const tkn_reader *reader, const char *name)
+tkn_status tkn_operator_name_check(const tkn_param_reader *reader, const char *name)
 {
     static const char letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
     const struct family *family = families;
@@ -67,9 +67,9 @@ tkn_status tkn_operator_name_check(const tkn_reader *reader, const char *name)
                           "torch.nn.functional.NAME, aten::NAME, pytorch.model.alex_net, "
                           "pytorch.model.resnet or " TKN_EMBEDDING,
                           name);
-    tkn_reader_warn(reader,
-                    "%.200s is no operator of PyTorch " NAMES_VERSION
-                    ", so it will run only if your PyTorch has it",
-                    name);
+    tkn_param_reader_warn(reader,
+                          "%.200s is no operator of PyTorch " NAMES_VERSION
+                          ", so it will run only if your PyTorch has it",
+                          name);
     return TKN_OK;
 }

@@ -7,4 +7,4 @@
 
 /* Refuses a misspelling. A name that resembles nothing may be a later PyTorch's, so it gets a
  * warning, and PyTorch has the last word. */
-tkn_status tkn_operator_name_check(const tkn_reader *reader, const char *name);
+tkn_status tkn_operator_name_check(const tkn_param_reader *reader, const char *name);

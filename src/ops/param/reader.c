@@ -2,28 +2,28 @@
 
 #include <string.h>
 
-size_t tkn_reader_enter(tkn_reader *reader, const char *key)
+size_t tkn_param_reader_enter(tkn_param_reader *reader, const char *key)
 {
     const size_t mark = reader->place.length;
     tkn_text_addf(&reader->place, "%s%.100s", mark ? "." : "", key);
     return mark;
 }
 
-size_t tkn_reader_enter_item(tkn_reader *reader, const char *key, size_t index)
+size_t tkn_param_reader_enter_item(tkn_param_reader *reader, const char *key, size_t index)
 {
-    const size_t mark = tkn_reader_enter(reader, key);
+    const size_t mark = tkn_param_reader_enter(reader, key);
     tkn_text_addf(&reader->place, "[%zu]", index);
     return mark;
 }
 
-void tkn_reader_leave(tkn_reader *reader, size_t mark)
+void tkn_param_reader_leave(tkn_param_reader *reader, size_t mark)
 {
     if (mark < reader->place.length)
         reader->place.data[reader->place.length = mark] = '\0';
 }
 
 TKN_PRINTF(2, 0)
-static json_t *with_place(const tkn_reader *reader, const char *format, va_list arguments)
+static json_t *with_place(const tkn_param_reader *reader, const char *format, va_list arguments)
 {
     json_t *words = tkn_json_stringv(format, arguments);
     json_t *whole = tkn_json_stringf("%s: %s%s%s", reader->path, tkn_text_get(&reader->place),
@@ -33,7 +33,7 @@ static json_t *with_place(const tkn_reader *reader, const char *format, va_list 
     return whole;
 }
 
-void tkn_reader_blame(const tkn_reader *reader, const char *format, ...)
+void tkn_param_reader_blame(const tkn_param_reader *reader, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
@@ -43,7 +43,7 @@ void tkn_reader_blame(const tkn_reader *reader, const char *format, ...)
     json_decref(message);
 }
 
-void tkn_reader_warn(const tkn_reader *reader, const char *format, ...)
+void tkn_param_reader_warn(const tkn_param_reader *reader, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
@@ -67,7 +67,7 @@ static bool is_among(const char *word, const char *const *list)
     return *list != NULL;
 }
 
-static tkn_status check_key(const tkn_reader *reader, const json_t *object, const char *key,
+static tkn_status check_key(const tkn_param_reader *reader, const json_t *object, const char *key,
                             const char *const *known)
 {
     static const char *const labels[] = {"name",     "id",          "comment", "__comment__",
@@ -83,11 +83,12 @@ static tkn_status check_key(const tkn_reader *reader, const json_t *object, cons
     /* An unknown macro was surely meant to do something. */
     if (strncmp(key, "__", 2) == 0)
         return TKN_REFUSE(reader, "%s", tkn_error_message());
-    tkn_reader_warn(reader, "ignoring the %s", tkn_error_message());
+    tkn_param_reader_warn(reader, "ignoring the %s", tkn_error_message());
     return TKN_OK;
 }
 
-tkn_status tkn_reader_check_keys(const tkn_reader *reader, json_t *object, const char *const *known)
+tkn_status tkn_param_reader_check_keys(const tkn_param_reader *reader, json_t *object,
+                                       const char *const *known)
 {
     if (!json_is_object(object))
         return TKN_REFUSE(reader, "this must be an object, with keys such as \"%s\"", known[0]);
@@ -98,8 +99,8 @@ tkn_status tkn_reader_check_keys(const tkn_reader *reader, json_t *object, const
     return TKN_OK;
 }
 
-tkn_status tkn_reader_choose(const tkn_reader *reader, const json_t *word,
-                             const char *const *choices, const char *what, int *index)
+tkn_status tkn_param_reader_choose(const tkn_param_reader *reader, const json_t *word,
+                                   const char *const *choices, const char *what, int *index)
 {
     if (!json_is_string(word))
         return TKN_REFUSE(reader, "the %s must be %s, such as \"%s\"", what,

@@ -33,7 +33,7 @@ static const char *const value_keys[] = {
     "indices_tensor", "offsets_tensor", "weights_tensor", NULL};
 
 typedef struct walk {
-    tkn_reader *reader;
+    tkn_param_reader *reader;
     tkn_variant *variant;
     tkn_iterator iterator;
     int depth;
@@ -99,9 +99,9 @@ static tkn_status add_range(const walk *self, const json_t *range, tkn_axis axis
                           part[2]);
     const long double last = part[0] + (count - 1) * part[2];
     if (part[2] < 0 && last + part[2] >= part[1])
-        tkn_reader_warn(self->reader,
-                        "as in PARAM, the falling range [%lld, %lld, %lld] ends at %.0Lf", part[0],
-                        part[1], part[2], last);
+        tkn_param_reader_warn(self->reader,
+                              "as in PARAM, the falling range [%lld, %lld, %lld] ends at %.0Lf",
+                              part[0], part[1], part[2], last);
     axis.first = part[0];
     axis.step = part[2];
     axis.count = (double)count;
@@ -116,11 +116,11 @@ static tkn_status read_dtype(const walk *self, json_t *arg)
         if (json_is_array(dtype))
             return TKN_REFUSE(self->reader, "dtype is a list, but %s",
                               self->idle ? self->idle : "__range__ does not name it");
-        return tkn_reader_choose(self->reader, dtype, dtype_names, "dtype", &unused);
+        return tkn_param_reader_choose(self->reader, dtype, dtype_names, "dtype", &unused);
     }
     for (size_t i = 0; i < json_array_size(dtype); i++)
-        TKN_TRY(tkn_reader_choose(self->reader, json_array_get(dtype, i), dtype_names, "dtype",
-                                  &unused));
+        TKN_TRY(tkn_param_reader_choose(self->reader, json_array_get(dtype, i), dtype_names,
+                                        "dtype", &unused));
     return add_choices(self, arg, "dtype");
 }
 
@@ -131,7 +131,7 @@ static tkn_status read_shape(const walk *self, json_t *arg)
         return TKN_REFUSE(self->reader, "a tensor needs a shape, such as [64, 64]");
     size_t i;
     json_array_foreach (shape, i, side) {
-        const size_t mark = tkn_reader_enter_item(self->reader, "shape", i);
+        const size_t mark = tkn_param_reader_enter_item(self->reader, "shape", i);
         if (json_is_array(side) && !is_ranged(self, arg, "shape"))
             return TKN_REFUSE(self->reader, "this is a range, but %s",
                               self->idle ? self->idle : "__range__ does not name shape");
@@ -140,7 +140,7 @@ static tkn_status read_shape(const walk *self, json_t *arg)
         else if (!json_is_integer(side))
             return TKN_REFUSE(self->reader,
                               "a side must be a whole number, with no quotes or point");
-        tkn_reader_leave(self->reader, mark);
+        tkn_param_reader_leave(self->reader, mark);
     }
     return TKN_OK;
 }
@@ -211,10 +211,10 @@ static tkn_status read_scalar(const walk *self, json_t *arg, arg_type type)
         return add_range(self, value, (tkn_axis){arg, "value"});
     if (type > DOUBLE)
         return add_choices(self, arg, "value");
-    tkn_reader_warn(self->reader,
-                    "as in PARAM, __range__ does not expand a %s, so the value is "
-                    "passed whole; write a variant for each",
-                    type_names[type]);
+    tkn_param_reader_warn(self->reader,
+                          "as in PARAM, __range__ does not expand a %s, so the value is "
+                          "passed whole; write a variant for each",
+                          type_names[type]);
     return TKN_OK;
 }
 
@@ -232,9 +232,9 @@ static tkn_status read_items(const walk *self, json_t *arg)
         inner.idle = "the list round it has no \"__range__\": [\"value\"]";
     size_t i;
     json_array_foreach (items, i, item) {
-        const size_t mark = tkn_reader_enter_item(self->reader, "value", i);
+        const size_t mark = tkn_param_reader_enter_item(self->reader, "value", i);
         TKN_TRY(read_arg(&inner, item, false));
-        tkn_reader_leave(self->reader, mark);
+        tkn_param_reader_leave(self->reader, mark);
     }
     return TKN_OK;
 }
@@ -248,14 +248,14 @@ static tkn_status check_macro(const walk *self, const json_t *arg, arg_type type
         return TKN_REFUSE(self->reader, "%s must be a list of keys, such as [\"%s\"]", macro,
                           type == TENSOR ? "shape" : "value");
     for (size_t i = 0; i < json_array_size(list); i++) {
-        const size_t mark = tkn_reader_enter_item(self->reader, macro, i);
+        const size_t mark = tkn_param_reader_enter_item(self->reader, macro, i);
         const json_t *key = json_array_get(list, i);
         int unused;
-        TKN_TRY(tkn_reader_choose(self->reader, key, type == TENSOR ? of_tensors : of_others, "key",
-                                  &unused));
+        TKN_TRY(tkn_param_reader_choose(self->reader, key, type == TENSOR ? of_tensors : of_others,
+                                        "key", &unused));
         if (!json_object_get(arg, json_string_value(key)))
             return TKN_REFUSE(self->reader, "the argument has no %s", json_string_value(key));
-        tkn_reader_leave(self->reader, mark);
+        tkn_param_reader_leave(self->reader, mark);
     }
     return TKN_OK;
 }
@@ -265,14 +265,14 @@ static void warn_of_idle_macros(const walk *self, const json_t *arg, bool can_co
 {
     for (const char *const *macro = macros; self->idle && *macro; macro++)
         if (json_object_get(arg, *macro))
-            tkn_reader_warn(self->reader, "%s does nothing, since %s", *macro, self->idle);
+            tkn_param_reader_warn(self->reader, "%s does nothing, since %s", *macro, self->idle);
     if (!self->idle && self->iterator == TKN_ITERATOR_RANGE && json_object_get(arg, "__list__"))
-        tkn_reader_warn(self->reader,
-                        "as in PARAM, only the embedding operator's input iterator "
-                        "expands __list__, so the value is passed whole; use __range__, or a "
-                        "variant for each value");
+        tkn_param_reader_warn(self->reader,
+                              "as in PARAM, only the embedding operator's input iterator "
+                              "expands __list__, so the value is passed whole; use __range__, or a "
+                              "variant for each value");
     if (!self->idle && !can_copy && json_object_get(arg, "__copy__"))
-        tkn_reader_warn(
+        tkn_param_reader_warn(
             self->reader,
             "__copy__ does nothing, since it acts only on a tensor that is itself in args");
 }
@@ -280,10 +280,10 @@ static void warn_of_idle_macros(const walk *self, const json_t *arg, bool can_co
 static tkn_status read_arg(const walk *self, json_t *arg, bool positional)
 {
     const bool like_tensor = is_type(arg, TENSOR) || json_object_get(arg, "shape");
-    TKN_TRY(tkn_reader_check_keys(self->reader, arg, like_tensor ? tensor_keys : value_keys));
+    TKN_TRY(tkn_param_reader_check_keys(self->reader, arg, like_tensor ? tensor_keys : value_keys));
     int type;
-    TKN_TRY(
-        tkn_reader_choose(self->reader, json_object_get(arg, "type"), type_names, "type", &type));
+    TKN_TRY(tkn_param_reader_choose(self->reader, json_object_get(arg, "type"), type_names, "type",
+                                    &type));
     TKN_TRY(check_macro(self, arg, type, "__range__"));
     TKN_TRY(check_macro(self, arg, type, "__list__"));
     if (type != NONE)
@@ -342,9 +342,9 @@ static tkn_status read_copies(const walk *self, json_t *arg, bool positional, si
         return TKN_REFUSE(self->reader,
                           "__copy__ must be a list, such as [{\"shape\": [0, [1, 0]]}]");
     for (size_t i = 0; i < json_array_size(rules); i++) {
-        const size_t mark = tkn_reader_enter_item(self->reader, "__copy__", i);
+        const size_t mark = tkn_param_reader_enter_item(self->reader, "__copy__", i);
         TKN_TRY(read_copy(self, json_array_get(rules, i), index));
-        tkn_reader_leave(self->reader, mark);
+        tkn_param_reader_leave(self->reader, mark);
     }
     json_object_del(arg, "__copy__");
     return TKN_OK;
@@ -357,7 +357,7 @@ static tkn_status check_sides(const walk *self, json_t *arg, bool positional, si
     json_t *item;
     size_t i;
     json_array_foreach (json_object_get(arg, key), i, item) {
-        const size_t mark = tkn_reader_enter_item(self->reader, key, i);
+        const size_t mark = tkn_param_reader_enter_item(self->reader, key, i);
         if (is_tensor && json_integer_value(item) < 0)
             return TKN_REFUSE(self->reader,
                               "this side comes to %lld; __copy__ fills sides from left "
@@ -365,7 +365,7 @@ static tkn_status check_sides(const walk *self, json_t *arg, bool positional, si
                               json_integer_value(item));
         if (!is_tensor)
             TKN_TRY(check_sides(self, item, false, i));
-        tkn_reader_leave(self->reader, mark);
+        tkn_param_reader_leave(self->reader, mark);
     }
     return TKN_OK;
 }
@@ -382,16 +382,16 @@ static tkn_status visit_args(const walk *self, json_t *variant,
     json_t *arg;
     size_t i;
     json_array_foreach (json_object_get(variant, "args"), i, arg) {
-        const size_t mark = tkn_reader_enter_item(self->reader, "args", i);
+        const size_t mark = tkn_param_reader_enter_item(self->reader, "args", i);
         TKN_TRY(visit(self, arg, true, i));
-        tkn_reader_leave(self->reader, mark);
+        tkn_param_reader_leave(self->reader, mark);
     }
     const char *key;
     json_object_foreach (json_object_get(variant, "kwargs"), key, arg) {
-        const size_t mark = tkn_reader_enter(self->reader, "kwargs");
-        tkn_reader_enter(self->reader, key);
+        const size_t mark = tkn_param_reader_enter(self->reader, "kwargs");
+        tkn_param_reader_enter(self->reader, key);
         TKN_TRY(visit(self, arg, false, 0));
-        tkn_reader_leave(self->reader, mark);
+        tkn_param_reader_leave(self->reader, mark);
     }
     return TKN_OK;
 }
@@ -429,12 +429,12 @@ static tkn_status check_expansion(const walk *self, size_t index)
     return status;
 }
 
-tkn_status tkn_variant_read(tkn_reader *reader, json_t *source, tkn_iterator iterator,
+tkn_status tkn_variant_read(tkn_param_reader *reader, json_t *source, tkn_iterator iterator,
                             tkn_variant *variant)
 {
     static const char *const keys[] = {"args", "kwargs", NULL};
     *variant = (tkn_variant){.count = 1};
-    TKN_TRY(tkn_reader_check_keys(reader, source, keys));
+    TKN_TRY(tkn_param_reader_check_keys(reader, source, keys));
     json_t *args = json_object_get(source, "args"), *kwargs = json_object_get(source, "kwargs");
     if (args && !json_is_array(args) && !json_is_null(args))
         return TKN_REFUSE(reader, "args must be a list of arguments");

@@ -33,7 +33,7 @@ typedef struct tkn_variant {
 } tkn_variant;
 
 /* Checks and counts `source`, which it takes over and changes. Free the variant either way. */
-tkn_status tkn_variant_read(tkn_reader *reader, json_t *source, tkn_iterator iterator,
+tkn_status tkn_variant_read(tkn_param_reader *reader, json_t *source, tkn_iterator iterator,
                             tkn_variant *variant);
 
 /* NULL without memory. */

@@ -16,14 +16,14 @@
 #include "device/rtc.h"
 #include "ops/kernel/argument.h"
 #include "process/worker.h"
-#include "tune/site.h"
+#include "tune/trial_device.h"
 
 static void report_identity(int reports, void *user)
 {
     tkn_device *device;
     const tkn_status status = tkn_device_open(user, NULL, &device);
     json_t *identity = status == TKN_OK
-                           ? tkn_identity_of(device)
+                           ? tkn_device_identity(device)
                            : json_pack("{si ss}", "status", status, "error", tkn_error_message());
     json_object_set_new(json_object_get(identity, "versions"), "nvrtc", tkn_nvrtc_version());
     tkn_text line = {0};

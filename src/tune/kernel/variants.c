@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "tune/kernel/judge.h"
+#include "tune/kernel/checker.h"
 #include "tune/kernel/search.h"
 #include "tune/race.h"
 
@@ -19,7 +19,7 @@ typedef struct contest {
     const json_t *items, *candidates;
     size_t count;
     TKN_VEC(size_t) runners;
-    tkn_judge judge;
+    tkn_checker checker;
     int64_t deadline_ns;
     bool has_right_one;
     volatile sig_atomic_t stop;
@@ -52,16 +52,17 @@ static tkn_status plan(const tkn_sweep *sweep, size_t item, const tkn_device *de
 {
     contest *self = sweep->user;
     TKN_TRY(plan_runner(self, self->runners.items[item], workload));
-    tkn_judge_watch(&self->judge, self->runners.items[item], *workload);
+    tkn_checker_attach(&self->checker, self->runners.items[item], *workload);
     return TKN_OK;
 }
 
 /* Without a reference, a variant that is alone with its answer may be the wrong one. */
 static bool is_vouched_for(const contest *self, size_t runner)
 {
-    const int *gave = self->judge.board->gave;
+    const int *matched = self->checker.outputs->matched;
     for (size_t other = 0; !self->search->reference && other < self->count; other++)
-        if (other != runner && gave[other] == gave[runner] && gave[other] < TKN_MOST_ANSWERS)
+        if (other != runner && matched[other] == matched[runner] &&
+            matched[other] < TKN_MOST_OUTPUTS)
             return true;
     return self->search->reference;
 }
@@ -124,18 +125,18 @@ static double time_of(const contest *self, size_t runner)
 /* With no reference, the answer that most variants give stands for the right one. */
 static void hold_vote(const contest *self)
 {
-    const int *gave = self->judge.board->gave;
-    size_t votes[TKN_MOST_ANSWERS + 1] = {0}, voters = 0, best = 0, rivals = 0;
+    const int *matched = self->checker.outputs->matched;
+    size_t votes[TKN_MOST_OUTPUTS + 1] = {0}, voters = 0, best = 0, rivals = 0;
     for (size_t i = 0; i < self->count; i++)
-        if (!isnan(time_of(self, i)) && ++voters && ++votes[gave[i]] > votes[best])
-            best = (size_t)gave[i];
-    for (size_t answer = 0; answer <= TKN_MOST_ANSWERS; answer++)
+        if (!isnan(time_of(self, i)) && ++voters && ++votes[matched[i]] > votes[best])
+            best = (size_t)matched[i];
+    for (size_t answer = 0; answer <= TKN_MOST_OUTPUTS; answer++)
         rivals += answer != best && votes[answer] == votes[best];
     /* The last count is of those that matched no kept answer, which need not match each other. */
-    const bool settled = rivals == 0 && best < TKN_MOST_ANSWERS;
+    const bool settled = rivals == 0 && best < TKN_MOST_OUTPUTS;
     for (size_t i = 0; i < self->count; i++) {
         json_t *candidate = json_array_get(self->candidates, i);
-        if (isnan(time_of(self, i)) || (settled && gave[i] == (int)best))
+        if (isnan(time_of(self, i)) || (settled && matched[i] == (int)best))
             continue;
         if (settled)
             tkn_error_set("its output differs from the one that %zu of %zu variants give",
@@ -181,14 +182,14 @@ static tkn_status run(contest *self)
 }
 
 /* All variants have the same buffers, but some may not be plannable. */
-static tkn_status make_board(contest *self)
+static tkn_status share_outputs(contest *self)
 {
     tkn_workload *model = NULL;
     tkn_status status = TKN_ERROR_INPUT;
     for (size_t runner = self->count; status != TKN_OK && runner-- > 0;)
         status = plan_runner(self, runner, &model);
     if (status == TKN_OK)
-        status = tkn_board_create(model, self->count + 1, &self->judge.board);
+        status = tkn_shared_outputs_create(model, self->count + 1, &self->checker.outputs);
     tkn_workload_close(model);
     return status;
 }
@@ -201,15 +202,15 @@ tkn_status tkn_variants_race(const tkn_kernel_search *search, const json_t *item
         .items = items,
         .candidates = json_object_get(result, "candidates"),
         .count = json_array_size(items),
-        .judge = {.referenced = search->reference, .tolerance = search->tolerance},
+        .checker = {.referenced = search->reference, .tolerance = search->tolerance},
         .deadline_ns = tkn_clock_now_ns() + (budget_ns ? budget_ns : usual_budget_ns),
     };
-    tkn_status status = make_board(&self);
+    tkn_status status = share_outputs(&self);
     if (status == TKN_OK)
         status = run(&self);
-    tkn_race_declare(result, TKN_LANE_MAIN, json_array_get(self.candidates, leader_of(&self)));
-    tkn_race_declare(result, TKN_LANE_EAGER, NULL);
-    tkn_board_free(self.judge.board);
+    tkn_race_declare(result, TKN_TIMING_MAIN, json_array_get(self.candidates, leader_of(&self)));
+    tkn_race_declare(result, TKN_TIMING_EAGER, NULL);
+    tkn_shared_outputs_free(self.checker.outputs);
     TKN_VEC_FREE(&self.runners);
     return status;
 }

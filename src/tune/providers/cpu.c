@@ -38,8 +38,8 @@ static void apply_tap(const tkn_problem *s, const tkn_conv_images *images,
     const int64_t k = tkn_image_coordinate(filter, tap, TKN_N);
     const int64_t c =
         k / (s->k / s->groups) * filter->side[TKN_C] + tkn_image_coordinate(filter, tap, TKN_C);
-    const tkn_reach down = tkn_conv_reach(s, 0, tkn_image_coordinate(filter, tap, TKN_H));
-    const tkn_reach across = tkn_conv_reach(s, 1, tkn_image_coordinate(filter, tap, TKN_W));
+    const tkn_tap_range down = tkn_conv_tap_range(s, 0, tkn_image_coordinate(filter, tap, TKN_H));
+    const tkn_tap_range across = tkn_conv_tap_range(s, 1, tkn_image_coordinate(filter, tap, TKN_W));
     for (int64_t p = down.first; p < down.end && across.first < across.end; p++) {
         const run x = {data->x,
                        tkn_image_index(&images->x, n, c, down.origin + p * s->stride[0],
@@ -79,7 +79,8 @@ static void multiply(const tkn_problem *s, const tkn_operands *operands)
 
 static void multiply_by_openblas(const tkn_problem *s, const tkn_operands *operands)
 {
-    const tkn_product product = {s->m, s->n, s->k, s->n, s->transpose_a, s->transpose_b, s->dtype};
+    const tkn_gemm_shape product = {s->m,           s->n,           s->k,    s->n,
+                                    s->transpose_a, s->transpose_b, s->dtype};
     const size_t m = (size_t)s->m, n = (size_t)s->n, k = (size_t)s->k;
     for (size_t i = 0, bytes = tkn_dtype_bytes(s->dtype); i < (size_t)s->batch; i++)
         tkn_openblas_multiply(&product, (const char *)operands->a + i * m * k * bytes,
@@ -89,7 +90,7 @@ static void multiply_by_openblas(const tkn_problem *s, const tkn_operands *opera
 
 static bool serves(const tkn_setting *setting, const tkn_problem *shape)
 {
-    return !setting->site->device->gpu && !tkn_problem_has_epilogue(shape);
+    return !setting->trial_device->device->gpu && !tkn_problem_has_epilogue(shape);
 }
 
 static tkn_status load(const tkn_setting *setting, json_t *versions)
@@ -100,7 +101,7 @@ static tkn_status load(const tkn_setting *setting, json_t *versions)
 
 static const char *library_name(const tkn_problem *shape)
 {
-    return shape->kind == TKN_PROBLEM_PRODUCT ? "openblas" : "im2col";
+    return shape->kind == TKN_PROBLEM_GEMM ? "openblas" : "im2col";
 }
 
 static tkn_status offer(const tkn_setting *setting, const tkn_problem *shape, json_t *offers)
@@ -116,19 +117,19 @@ static tkn_status open_cpu(tkn_plan *plan, const char *recipe)
         return TKN_OK;
     if (strcmp(recipe, library_name(&plan->shape)) != 0)
         return tkn_refuse_recipe(recipe);
-    return plan->shape.kind == TKN_PROBLEM_PRODUCT
+    return plan->shape.kind == TKN_PROBLEM_GEMM
                ? tkn_openblas_load()
                : tkn_im2col_prepare(&plan->shape, &plan->workspace_bytes);
 }
 
-static tkn_status launch(const tkn_plan *plan, const tkn_launch *how)
+static tkn_status launch(const tkn_plan *plan, const tkn_launch_args *how)
 {
     const tkn_problem *s = &plan->shape;
     const bool direct = *(const bool *)plan->state;
     if (direct)
         memset(how->operands->out, 0,
                tkn_problem_count(s, TKN_OPERAND_OUT) * tkn_dtype_bytes(s->dtype));
-    if (s->kind == TKN_PROBLEM_PRODUCT)
+    if (s->kind == TKN_PROBLEM_GEMM)
         (direct ? multiply : multiply_by_openblas)(s, how->operands);
     else if (direct)
         convolve(s, how->operands);

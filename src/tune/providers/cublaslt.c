@@ -9,15 +9,15 @@
 /* A larger matrix of taps no longer stays in the cache, and then cannot win. */
 enum { MOST_ALGORITHMS = 16, MOST_GATHERED_BYTES = 64 << 20, WORKSPACE_ALIGNMENT = 256 };
 
-typedef struct product {
+typedef struct gemm {
     tkn_matmul matmul;
     bool swaps;            /* a and b */
     size_t gathered_bytes; /* at the start of the workspace, in place of x */
     cublasLtMatmulHeuristicResult_t choice;
-} product;
+} gemm;
 
 /* y has a row for each pixel, and x one that holds that pixel's taps. */
-static bool view_nhwc(const tkn_problem *s, product *self)
+static bool view_nhwc(const tkn_problem *s, gemm *self)
 {
     const double pixels = (double)s->n * s->p * s->q, taps = (double)s->r * s->s * s->c;
     const size_t element = tkn_dtype_bytes(s->dtype);
@@ -32,58 +32,58 @@ static bool view_nhwc(const tkn_problem *s, product *self)
         self->gathered_bytes =
             ((size_t)(pixels * taps) * element / WORKSPACE_ALIGNMENT + 1) * WORKSPACE_ALIGNMENT;
     }
-    const tkn_product passes[] = {
+    const tkn_gemm_shape passes[] = {
         [TKN_PROBLEM_FORWARD] = {(int)pixels, s->k, (int)taps, .transpose_b = true},
         [TKN_PROBLEM_DATA_GRADIENT] = {(int)pixels, (int)taps, s->k},
         [TKN_PROBLEM_WEIGHT_GRADIENT] = {s->k, (int)taps, (int)pixels, .transpose_a = true},
     };
-    self->matmul.product = passes[s->kind];
+    self->matmul.gemm = passes[s->kind];
     return true;
 }
 
 /* Each image is a matrix with a row for each channel. The bias would have to run down its columns.
  */
-static bool view_nchw(const tkn_problem *s, product *self)
+static bool view_nchw(const tkn_problem *s, gemm *self)
 {
     const bool sums_images = s->kind == TKN_PROBLEM_WEIGHT_GRADIENT;
     if (!tkn_problem_is_pointwise(s) || s->bias || (double)s->h * s->w > INT32_MAX ||
         (sums_images && s->n > 1))
         return false;
-    const tkn_product passes[] = {
+    const tkn_gemm_shape passes[] = {
         [TKN_PROBLEM_FORWARD] = {s->k, s->h * s->w, s->c},
         [TKN_PROBLEM_DATA_GRADIENT] = {s->c, s->h * s->w, s->k, .transpose_a = true},
         [TKN_PROBLEM_WEIGHT_GRADIENT] = {s->k, s->c, s->h * s->w, .transpose_b = true},
     };
-    self->matmul.product = passes[s->kind];
+    self->matmul.gemm = passes[s->kind];
     self->matmul.batch = s->n;
     self->matmul.shares_a = self->swaps = !sums_images;
     return true;
 }
 
-static bool view(const tkn_setting *setting, const tkn_problem *s, product *self)
+static bool view(const tkn_setting *setting, const tkn_problem *s, gemm *self)
 {
-    *self = (product){{{s->m, s->n, s->k, 0, s->transpose_a, s->transpose_b},
-                       s->batch,
-                       false,
-                       s->bias,
-                       s->residual,
-                       s->relu,
-                       s->alignment,
-                       setting->sm_count}};
-    const bool fits = s->kind == TKN_PROBLEM_PRODUCT ||
+    *self = (gemm){{{s->m, s->n, s->k, 0, s->transpose_a, s->transpose_b},
+                    s->batch,
+                    false,
+                    s->bias,
+                    s->residual,
+                    s->relu,
+                    s->alignment,
+                    setting->sm_count}};
+    const bool fits = s->kind == TKN_PROBLEM_GEMM ||
                       (s->groups == 1 && (s->channels_last ? view_nhwc : view_nchw)(s, self));
-    self->matmul.product.dtype = s->dtype;
+    self->matmul.gemm.dtype = s->dtype;
     return fits;
 }
 
 static bool serves(const tkn_setting *setting, const tkn_problem *shape)
 {
-    return setting->site->device->gpu && view(setting, shape, &(product){0});
+    return setting->trial_device->device->gpu && view(setting, shape, &(gemm){0});
 }
 
 static tkn_status load(const tkn_setting *setting, json_t *versions)
 {
-    TKN_TRY(tkn_cublaslt_open(setting->site->device));
+    TKN_TRY(tkn_cublaslt_open(setting->trial_device->device));
     json_object_set_new(versions, "cublaslt", tkn_cublaslt_version());
     return TKN_OK;
 }
@@ -96,7 +96,7 @@ static int config_of(const cublasLtMatmulAlgo_t *algo, cublasLtMatmulAlgoConfigA
     return value;
 }
 
-static tkn_status offer_choice(const product *self, const cublasLtMatmulHeuristicResult_t *choice,
+static tkn_status offer_choice(const gemm *self, const cublasLtMatmulHeuristicResult_t *choice,
                                json_t *offers)
 {
     const cublasLtMatmulAlgo_t *algo = &choice->algo;
@@ -118,17 +118,18 @@ static tkn_status offer_choice(const product *self, const cublasLtMatmulHeuristi
 
 static tkn_status offer(const tkn_setting *setting, const tkn_problem *shape, json_t *offers)
 {
-    product self;
+    gemm self;
     cublasLtMatmulHeuristicResult_t choices[MOST_ALGORITHMS];
     int count = MOST_ALGORITHMS;
     view(setting, shape, &self);
     const size_t limit = setting->workspace_bytes;
-    const size_t room = limit > self.gathered_bytes ? limit - self.gathered_bytes : 0;
+    const size_t spare_bytes = limit > self.gathered_bytes ? limit - self.gathered_bytes : 0;
     tkn_status status = tkn_matmul_describe(&self.matmul);
     if (status == TKN_OK)
         status = tkn_matmul_suggest(
-            &self.matmul, setting->site->device->gpu->cublaslt,
-            room < TKN_MATMUL_WORKSPACE_BYTES ? room : TKN_MATMUL_WORKSPACE_BYTES, choices, &count);
+            &self.matmul, setting->trial_device->device->gpu->cublaslt,
+            spare_bytes < TKN_MATMUL_WORKSPACE_BYTES ? spare_bytes : TKN_MATMUL_WORKSPACE_BYTES,
+            choices, &count);
     for (int i = 0; status == TKN_OK && i < count; i++)
         status = offer_choice(&self, &choices[i], offers);
     tkn_matmul_release(&self.matmul);
@@ -136,9 +137,9 @@ static tkn_status offer(const tkn_setting *setting, const tkn_problem *shape, js
     return status != TKN_ERROR_MEMORY && tkn_problem_has_epilogue(shape) ? TKN_OK : status;
 }
 
-static tkn_status open_product(tkn_plan *plan, const char *recipe)
+static tkn_status open_gemm(tkn_plan *plan, const char *recipe)
 {
-    product *self = plan->state;
+    gemm *self = plan->state;
     cublasLtMatmulHeuristicResult_t *choice = &self->choice;
     char *rest = (char *)recipe;
     view(plan->setting, &plan->shape, self);
@@ -151,15 +152,16 @@ static tkn_status open_product(tkn_plan *plan, const char *recipe)
     if (*rest || choice->workspaceSize > TKN_MATMUL_WORKSPACE_BYTES)
         return tkn_refuse_recipe(recipe);
     TKN_TRY(tkn_matmul_describe(&self->matmul));
-    TKN_TRY(tkn_matmul_admit(&self->matmul, plan->setting->site->device->gpu->cublaslt, choice));
+    TKN_TRY(tkn_matmul_admit(&self->matmul, plan->setting->trial_device->device->gpu->cublaslt,
+                             choice));
     plan->workspace_bytes = self->gathered_bytes + choice->workspaceSize;
     return TKN_OK;
 }
 
-static tkn_status launch(const tkn_plan *plan, const tkn_launch *how)
+static tkn_status launch(const tkn_plan *plan, const tkn_launch_args *how)
 {
-    const product *self = plan->state;
-    const tkn_site *site = plan->setting->site;
+    const gemm *self = plan->state;
+    const tkn_trial_device *trial_device = plan->setting->trial_device;
     tkn_operands operands = *how->operands;
     if (self->swaps) {
         operands.a = how->operands->b;
@@ -167,19 +169,20 @@ static tkn_status launch(const tkn_plan *plan, const tkn_launch *how)
     }
     if (self->gathered_bytes) {
         const void **x = plan->shape.kind == TKN_PROBLEM_FORWARD ? &operands.a : &operands.b;
-        TKN_TRY(tkn_kit_gather(&site->kit, &plan->shape, *x, how->workspace, how->stream));
+        TKN_TRY(tkn_tune_kernels_im2col(&trial_device->kernels, &plan->shape, *x, how->workspace,
+                                        how->stream));
         *x = how->workspace;
     }
     void *rest = self->choice.workspaceSize ? (char *)how->workspace + self->gathered_bytes : NULL;
-    return tkn_matmul_launch(&self->matmul, site->device->gpu->cublaslt, &self->choice, &operands,
-                             rest, how->stream);
+    return tkn_matmul_launch(&self->matmul, trial_device->device->gpu->cublaslt, &self->choice,
+                             &operands, rest, how->stream);
 }
 
-static void close_product(tkn_plan *plan)
+static void close_gemm(tkn_plan *plan)
 {
-    tkn_matmul_release(&((product *)plan->state)->matmul);
+    tkn_matmul_release(&((gemm *)plan->state)->matmul);
 }
 
 const tkn_provider tkn_provider_cublaslt = {
-    "cublaslt", sizeof(product), serves, load, offer, open_product, launch, close_product,
+    "cublaslt", sizeof(gemm), serves, load, offer, open_gemm, launch, close_gemm,
 };

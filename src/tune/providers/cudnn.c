@@ -12,12 +12,12 @@ static const char idle_ending[] = "_idle";
 
 static bool serves(const tkn_setting *setting, const tkn_problem *shape)
 {
-    return setting->site->device->gpu && shape->kind != TKN_PROBLEM_PRODUCT;
+    return setting->trial_device->device->gpu && shape->kind != TKN_PROBLEM_GEMM;
 }
 
 static tkn_status load(const tkn_setting *setting, json_t *versions)
 {
-    TKN_TRY(tkn_cudnn_open(setting->site->device));
+    TKN_TRY(tkn_cudnn_open(setting->trial_device->device));
     json_object_set_new(versions, "cudnn", tkn_cudnn_version());
     return TKN_OK;
 }
@@ -25,8 +25,8 @@ static tkn_status load(const tkn_setting *setting, json_t *versions)
 static tkn_status build(const tkn_setting *setting, const tkn_problem *shape, bool idle_step,
                         tkn_conv_graph *graph)
 {
-    *graph =
-        (tkn_conv_graph){*shape, setting->site->device->gpu->cudnn, setting->sm_count, idle_step};
+    *graph = (tkn_conv_graph){*shape, setting->trial_device->device->gpu->cudnn, setting->sm_count,
+                              idle_step};
     return tkn_conv_graph_build(graph);
 }
 
@@ -115,12 +115,12 @@ static tkn_status open_cudnn(tkn_plan *plan, const char *recipe)
     return TKN_OK;
 }
 
-static tkn_status launch(const tkn_plan *plan, const tkn_launch *how)
+static tkn_status launch(const tkn_plan *plan, const tkn_launch_args *how)
 {
     const tkn_conv_graph *graph = plan->state;
     void *handle = graph->handle;
     if (!how->is_trial)
-        TKN_TRY(tkn_site_cudnn(plan->setting->site, &handle));
+        TKN_TRY(tkn_trial_device_cudnn(plan->setting->trial_device, &handle));
     TKN_TRY(TKN_CUDNN(cudnnSetStream, handle, how->stream));
     return tkn_conv_graph_launch(graph, handle, how->operands, how->workspace);
 }

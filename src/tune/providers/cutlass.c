@@ -21,7 +21,7 @@ static const tkn_cutlass_module *_Atomic module;
 
 static bool serves(const tkn_setting *setting, const tkn_problem *s)
 {
-    const tkn_gpu *gpu = setting->site->device->gpu;
+    const tkn_gpu *gpu = setting->trial_device->device->gpu;
     return gpu && gpu->sm.major >= 8 && tkn_suits_tensor_kernels(s) &&
            (s->c % VECTOR == 0 || s->c <= TKN_CUTLASS_STEM_CHANNELS) && s->r <= MOST_FILTER_SIDE &&
            s->s <= MOST_FILTER_SIDE;
@@ -109,7 +109,7 @@ static tkn_status open_variant(tkn_plan *plan, const char *recipe)
     return TKN_OK;
 }
 
-static tkn_status launch(const tkn_plan *plan, const tkn_launch *how)
+static tkn_status launch(const tkn_plan *plan, const tkn_launch_args *how)
 {
     const variant *self = plan->state;
     const char *trouble = self->kernel->launch(&plan->shape, self->slices, how->operands,

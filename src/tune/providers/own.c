@@ -32,13 +32,13 @@ static tkn_status load(const tkn_setting *setting, json_t *versions)
 
 static bool accepts(own *self, const tkn_setting *setting, const tkn_problem *shape, size_t *bytes)
 {
-    const tkn_gpu *gpu = setting->site->device->gpu;
+    const tkn_gpu *gpu = setting->trial_device->device->gpu;
     const tkn_candidate *candidate = self->candidate;
     self->task = (tkn_task){
         .alignment = (uint64_t)shape->alignment,
         .sm_count = (uint64_t)(gpu ? tkn_setting_sms(setting) : 0),
     };
-    if (shape->kind == TKN_PROBLEM_PRODUCT) {
+    if (shape->kind == TKN_PROBLEM_GEMM) {
         self->gemm = tkn_problem_to_gemm(shape);
         self->task.gemm = &self->gemm;
     } else {
@@ -73,7 +73,7 @@ static tkn_status open_own(tkn_plan *plan, const char *recipe)
     return TKN_OK;
 }
 
-static tkn_status launch(const tkn_plan *plan, const tkn_launch *how)
+static tkn_status launch(const tkn_plan *plan, const tkn_launch_args *how)
 {
     const own *self = plan->state;
     const tkn_candidate *candidate = self->candidate;

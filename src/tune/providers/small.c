@@ -41,16 +41,17 @@ static int run_within(int side, int most)
 }
 
 /* An even number of vectors becomes an odd one. Any other length spreads well enough as it is. */
-static int spread(int length, int lanes)
+static int spread(int length, int per_vector)
 {
-    return length % (2 * lanes) == 0 ? length + lanes : length;
+    return length % (2 * per_vector) == 0 ? length + per_vector : length;
 }
 
-static tkn_small_array lay_out(int rows, int columns, bool transposed, int lanes)
+static tkn_small_array lay_out(int rows, int columns, bool transposed, int per_vector)
 {
     tkn_small_array array = {transposed ? columns : rows, transposed ? rows : columns};
-    array.row_step = array.columns > 2 * lanes ? spread(array.columns, lanes) : array.columns;
-    array.matrix_step = spread(array.rows * array.row_step, lanes);
+    array.row_step =
+        array.columns > 2 * per_vector ? spread(array.columns, per_vector) : array.columns;
+    array.matrix_step = spread(array.rows * array.row_step, per_vector);
     return array;
 }
 
@@ -66,34 +67,35 @@ static int end_of(const tkn_small *s, const tkn_small_array *array, bool spans_r
 static tkn_small tile(const tkn_problem *shape, const int most[2], bool staged)
 {
     const int element = (int)tkn_dtype_bytes(shape->dtype),
-              lanes = TKN_SMALL_VECTOR_BYTES / element;
+              per_vector = TKN_SMALL_VECTOR_BYTES / element;
     tkn_small s = {shape->m,           shape->n,           shape->k,
                    shape->transpose_a, shape->transpose_b, .staged = staged};
-    s.vector = shape->alignment >= TKN_SMALL_VECTOR_BYTES ? lanes : 1;
-    s.run = s.transpose_b ? 1 : run_within(s.n, smaller(most[1], staged ? lanes : s.vector));
-    s.depth = s.transpose_a ? 1 : run_within(s.k, lanes);
+    s.vector = shape->alignment >= TKN_SMALL_VECTOR_BYTES ? per_vector : 1;
+    s.run = s.transpose_b ? 1 : run_within(s.n, smaller(most[1], staged ? per_vector : s.vector));
+    s.depth = s.transpose_a ? 1 : run_within(s.k, per_vector);
     s.down = divide_up(s.m, most[0]);
     s.across = divide_up(s.n / s.run, most[1] / s.run);
     s.crew = s.down * s.across;
     s.tile_m = divide_up(s.m, s.down);
     s.tile_n = divide_up(s.n / s.run, s.across) * s.run;
-    s.a = lay_out(s.m, s.k, s.transpose_a, lanes);
-    s.b = lay_out(s.k, s.n, s.transpose_b, lanes);
-    s.c = staged ? lay_out(s.m, s.n, false, lanes) : (tkn_small_array){s.m, s.n, s.n, s.m * s.n};
+    s.a = lay_out(s.m, s.k, s.transpose_a, per_vector);
+    s.b = lay_out(s.k, s.n, s.transpose_b, per_vector);
+    s.c =
+        staged ? lay_out(s.m, s.n, false, per_vector) : (tkn_small_array){s.m, s.n, s.n, s.m * s.n};
     return s;
 }
 
 /* Gives the block up to `most` matrices, and `bytes` of shared memory. False if none fit. */
 static bool fill_block(tkn_small *s, int element, int most, int bytes)
 {
-    const int lanes = TKN_SMALL_VECTOR_BYTES / element, crew = s->crew;
+    const int per_vector = TKN_SMALL_VECTOR_BYTES / element, crew = s->crew;
     const int each = larger(s->a.matrix_step + s->b.matrix_step, s->staged * s->c.matrix_step);
     /* Every block must begin on a whole vector. */
     const int grain = s->vector / run_within(s->m * s->k | s->k * s->n | s->m * s->n, s->vector);
     most = smaller(most, smaller(bytes / larger(element * each, 1), USUAL_THREADS / crew));
     s->matrices = larger(grain, most / grain * grain);
     s->threads = larger(FEWEST_THREADS, divide_up(s->matrices * crew, WARP) * WARP);
-    s->b.first = divide_up(s->matrices * s->a.matrix_step, lanes) * lanes;
+    s->b.first = divide_up(s->matrices * s->a.matrix_step, per_vector) * per_vector;
     s->shared = larger(larger(end_of(s, &s->a, !s->transpose_a, s->down * s->tile_m),
                               end_of(s, &s->b, s->transpose_b, s->across * s->tile_n)),
                        s->staged * s->matrices * s->c.matrix_step);
@@ -172,7 +174,7 @@ tkn_status tkn_small_compile(const tkn_small *form, tkn_dtype dtype, int major, 
 
 static bool serves(const tkn_setting *setting, const tkn_problem *s)
 {
-    return setting->site->device->gpu && s->kind == TKN_PROBLEM_PRODUCT &&
+    return setting->trial_device->device->gpu && s->kind == TKN_PROBLEM_GEMM &&
            !tkn_problem_has_epilogue(s) && tkn_dtype_bytes(s->dtype) >= sizeof(float) &&
            larger(s->m, larger(s->n, s->k)) <= TKN_SMALL_MOST_SIDE;
 }
@@ -192,7 +194,7 @@ static tkn_status offer(const tkn_setting *setting, const tkn_problem *shape, js
 static tkn_status open_form(tkn_plan *plan, const char *recipe)
 {
     kernel *self = plan->state;
-    const tkn_sm_limits *sm = &plan->setting->site->device->gpu->sm;
+    const tkn_sm_limits *sm = &plan->setting->trial_device->device->gpu->sm;
     tkn_small forms[TKN_SMALL_MOST_FORMS];
     const size_t count = tkn_small_forms(&plan->shape, tkn_setting_sms(plan->setting), forms);
     const tkn_small *form = find_form(forms, count, recipe);
@@ -205,15 +207,15 @@ static tkn_status open_form(tkn_plan *plan, const char *recipe)
     return tkn_compiled_open(&self->code, status, &cubin, "tkn_small_product");
 }
 
-static tkn_status launch(const tkn_plan *plan, const tkn_launch *how)
+static tkn_status launch(const tkn_plan *plan, const tkn_launch_args *how)
 {
     const kernel *self = plan->state;
     tkn_operands data = *how->operands;
     int batch = plan->shape.batch;
     void *arguments[] = {(void *)&data.a, (void *)&data.b, &data.out, &batch};
-    return tkn_kit_launch_early(&plan->setting->site->kit, self->code.function,
-                                (unsigned)divide_up(batch, self->form.matrices),
-                                (unsigned)self->form.threads, how->stream, arguments);
+    return tkn_tune_kernels_launch_early(&plan->setting->trial_device->kernels, self->code.function,
+                                         (unsigned)divide_up(batch, self->form.matrices),
+                                         (unsigned)self->form.threads, how->stream, arguments);
 }
 
 const tkn_provider tkn_provider_small = {

@@ -76,7 +76,7 @@ tkn_status tkn_stem_compile(const tkn_stem *form, int major, int minor, tkn_text
 
 static bool serves(const tkn_setting *setting, const tkn_problem *shape)
 {
-    const tkn_gpu *gpu = setting->site->device->gpu;
+    const tkn_gpu *gpu = setting->trial_device->device->gpu;
     tkn_stem forms[TKN_STEM_MOST_FORMS];
     return gpu && gpu->sm.major >= 8 && tkn_stem_forms(shape, forms) > 0;
 }
@@ -100,7 +100,7 @@ static tkn_status offer(const tkn_setting *setting, const tkn_problem *shape, js
 static tkn_status open_form(tkn_plan *plan, const char *recipe)
 {
     kernel *self = plan->state;
-    const tkn_sm_limits *sm = &plan->setting->site->device->gpu->sm;
+    const tkn_sm_limits *sm = &plan->setting->trial_device->device->gpu->sm;
     tkn_stem forms[TKN_STEM_MOST_FORMS];
     const tkn_stem *form = forms, *end = forms + tkn_stem_forms(&plan->shape, forms);
     char name[NAME_BYTES];
@@ -108,22 +108,24 @@ static tkn_status open_form(tkn_plan *plan, const char *recipe)
         form++;
     if (form == end)
         return tkn_refuse_recipe(recipe);
-    const int room = (tkn_setting_sms(plan->setting) * form->resident - 1) / form->groups + 1;
-    self->blocks = (unsigned)((form->tiles < room ? form->tiles : room) * form->groups);
+    const int most_blocks =
+        (tkn_setting_sms(plan->setting) * form->resident - 1) / form->groups + 1;
+    self->blocks =
+        (unsigned)((form->tiles < most_blocks ? form->tiles : most_blocks) * form->groups);
     self->threads = (unsigned)form->warps * TKN_STEM_WARP;
     tkn_text cubin = {0};
     const tkn_status status = tkn_stem_compile(form, sm->major, sm->minor, &cubin);
     return tkn_compiled_open(&self->code, status, &cubin, "tkn_stem_conv2d");
 }
 
-static tkn_status launch(const tkn_plan *plan, const tkn_launch *how)
+static tkn_status launch(const tkn_plan *plan, const tkn_launch_args *how)
 {
     const kernel *self = plan->state;
     tkn_operands data = *how->operands;
     void *arguments[] = {(void *)&data.a, (void *)&data.b, &data.out, (void *)&data.bias,
                          (void *)&data.residual};
-    return tkn_kit_launch_early(&plan->setting->site->kit, self->code.function, self->blocks,
-                                self->threads, how->stream, arguments);
+    return tkn_tune_kernels_launch_early(&plan->setting->trial_device->kernels, self->code.function,
+                                         self->blocks, self->threads, how->stream, arguments);
 }
 
 const tkn_provider tkn_provider_stem = {

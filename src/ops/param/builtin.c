@@ -1,6 +1,6 @@
 /* A twin that did less, such as a product without its bias, would pass the difference off as the
  * framework's cost. So every argument must be accounted for. */
-#include "ops/param/twin.h"
+#include "ops/param/builtin.h"
 
 #include <string.h>
 
@@ -83,7 +83,7 @@ static void take_no_bias(match *self)
     require(self, !bias || strcmp(tkn_json_get_string(bias, "type"), "none") == 0);
 }
 
-static void product(match *self, const char *second, int rank)
+static void gemm(match *self, const char *second, int rank)
 {
     const tensor a = take_tensor(self, 0, "input", rank), b = take_tensor(self, 1, second, rank);
     require(self, a.rank == b.rank && (a.rank == 2 || (a.rank == 3 && a.side[0] == b.side[0])));
@@ -97,17 +97,17 @@ static void product(match *self, const char *second, int rank)
 
 static void mm(match *self)
 {
-    product(self, "mat2", 2);
+    gemm(self, "mat2", 2);
 }
 
 static void bmm(match *self)
 {
-    product(self, "mat2", 3);
+    gemm(self, "mat2", 3);
 }
 
 static void matmul(match *self)
 {
-    product(self, "other", ANY_RANK);
+    gemm(self, "other", ANY_RANK);
 }
 
 static void add_linear(match *self, json_int_t inputs, json_int_t outputs)
@@ -203,7 +203,7 @@ static void addcdiv(match *self)
 static const struct {
     const char *name; /* after torch., torch.nn.functional. or aten:: */
     void (*read)(match *self);
-} twins[] = {
+} builtins[] = {
     {"mm", mm},
     {"bmm", bmm},
     {"matmul", matmul},
@@ -237,7 +237,7 @@ static const char *our_dtype(const match *self, bool on_gpu)
     return on_gpu && strcmp(self->dtype, "bfloat16") == 0 ? "bf16" : NULL;
 }
 
-bool tkn_twin_find(const json_t *one_case, bool on_gpu, tkn_text *line)
+bool tkn_builtin_find(const json_t *one_case, bool on_gpu, tkn_text *line)
 {
     const char *name = tkn_json_get_string(one_case, "op_name");
     const json_t *config = json_object_get(one_case, "config");
@@ -245,9 +245,9 @@ bool tkn_twin_find(const json_t *one_case, bool on_gpu, tkn_text *line)
         return false;
     match self = {.build = {json_object_get(config, "build")},
                   .input = {json_object_get(config, "input")}};
-    for (size_t i = 0; i < TKN_COUNT(twins); i++)
-        if (strcmp(without_prefix(name), twins[i].name) == 0)
-            twins[i].read(&self);
+    for (size_t i = 0; i < TKN_COUNT(builtins); i++)
+        if (strcmp(without_prefix(name), builtins[i].name) == 0)
+            builtins[i].read(&self);
     const json_t *build = strncmp(name, "aten::", 6) == 0 ? take(&self.build, 0, "schema") : NULL;
     const char *schema = tkn_json_get_string(build, "value");
     require(&self, !build || (schema && strcspn(schema, ".( ") == strlen(name) &&
@@ -260,13 +260,13 @@ bool tkn_twin_find(const json_t *one_case, bool on_gpu, tkn_text *line)
     return dtype != NULL;
 }
 
-tkn_status tkn_twin_plan(const json_t *one_case, bool on_gpu, uint64_t seed,
-                         tkn_workload **workload)
+tkn_status tkn_builtin_plan(const json_t *one_case, bool on_gpu, uint64_t seed,
+                            tkn_workload **workload)
 {
     tkn_text line = {0};
     tkn_cases cases = {0};
     tkn_status status =
-        tkn_twin_find(one_case, on_gpu, &line)
+        tkn_builtin_find(one_case, on_gpu, &line)
             ? tkn_cases_parse_line(&cases, tkn_text_get(&line))
             : TKN_FAIL(TKN_ERROR_INPUT, "the case has no built-in twin on this device");
     if (status == TKN_OK)

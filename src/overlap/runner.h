@@ -6,73 +6,74 @@
 #include "results/result.h"
 
 /* A workload, and what is known of it alone. Numbers are NaN when unknown. */
-typedef struct tkn_job {
+typedef struct tkn_mix_member {
     tkn_workload *workload;
     char label[64]; /* its name, numbered if another has it too */
     const tkn_result *bench;
     double alone_ns;       /* from call to call on a stream of its own */
     double launches;       /* of one call */
     bool waits;            /* for the GPU, so its calls cannot be queued ahead */
-    bool strays;           /* from the stream that it is given */
+    bool own_stream;       /* from the stream that it is given */
     bool holds_graph;      /* it launches one of its own, which no partition of ours can confine */
     uint32_t stream;       /* CUPTI's number for where most of its work ran; 0 when unknown */
     double half_slowdown;  /* on half of the card */
     double probe_slowdown; /* there, again, when the other half streams memory */
     const char *bound;     /* "compute", "memory", "latency", or NULL */
-} tkn_job;
+} tkn_mix_member;
 
-typedef struct tkn_team {
+typedef struct tkn_mix {
     tkn_device *device;
     bool graphs; /* each call is captured, and its graph launched */
     size_t count;
-    tkn_job *jobs[TKN_MOST_JOBS];
-} tkn_team;
+    tkn_mix_member *members[TKN_MOST_WORKLOADS];
+} tkn_mix;
 
-typedef struct tkn_stage {
-    const tkn_team *team;
+typedef struct tkn_runner {
+    const tkn_mix *mix;
     tkn_placement placement;
-    tkn_workload *fitted[TKN_MOST_JOBS]; /* twins that know their partition's size */
-    size_t repeats[TKN_MOST_JOBS];       /* calls in a round; 1 unless changed */
-    CUgraphExec graphs[TKN_MOST_JOBS], branches;
-    CUevent start, ends[TKN_MOST_JOBS];
-    void *own_stream; /* the device's */
-} tkn_stage;
+    tkn_workload *replanned[TKN_MOST_WORKLOADS]; /* twins that know their partition's size */
+    size_t repeats[TKN_MOST_WORKLOADS];          /* calls in a round; 1 unless changed */
+    CUgraphExec graphs[TKN_MOST_WORKLOADS], branches;
+    CUevent start, ends[TKN_MOST_WORKLOADS];
+    void *device_stream; /* the device's */
+} tkn_runner;
 
 /* Times for one round. */
-typedef struct tkn_lap {
+typedef struct tkn_round_times {
     double all_ns;
-    double each_ns[TKN_MOST_JOBS]; /* until that workload had finished */
-    bool held;                     /* everything was queued before anything ran */
-} tkn_lap;
+    double each_ns[TKN_MOST_WORKLOADS]; /* until that workload had finished */
+    bool queued_ahead;                  /* everything was queued before anything ran */
+} tkn_round_times;
 
 /* Runs a round to warm up. Close it even after a failure. TKN_ERROR_UNAVAILABLE means that these
  * workloads cannot be placed so. */
-tkn_status tkn_stage_open(tkn_stage *self, const tkn_team *team, const tkn_layout *layout);
-void tkn_stage_close(tkn_stage *self);
+tkn_status tkn_runner_open(tkn_runner *self, const tkn_mix *mix, const tkn_placement_spec *spec);
+void tkn_runner_close(tkn_runner *self);
 
 /* One call of a workload on its stream. */
-tkn_status tkn_stage_submit(tkn_stage *self, size_t job);
+tkn_status tkn_runner_submit(tkn_runner *self, size_t member);
 
 /* The device is idle before and after. */
-tkn_status tkn_stage_run(tkn_stage *self, size_t rounds, tkn_lap *lap);
+tkn_status tkn_runner_run(tkn_runner *self, size_t rounds, tkn_round_times *times);
 
 /* Poisons the outputs, runs, and judges them. `detail` names the workload that failed. */
-tkn_status tkn_stage_check(tkn_stage *self, tkn_check *check, tkn_text *detail);
+tkn_status tkn_runner_check(tkn_runner *self, tkn_check *check, tkn_text *detail);
 
 /* Opens a stage, and gives the middle of `laps` runs on it; there are three at most. */
-tkn_status tkn_team_time(const tkn_team *team, const tkn_layout *layout, size_t laps, tkn_lap *lap);
+tkn_status tkn_mix_time(const tkn_mix *mix, const tkn_placement_spec *spec, size_t runs,
+                        tkn_round_times *times);
 
 /* How many make a run long enough to time, and short enough to be queued whole. */
-size_t tkn_team_rounds(const tkn_team *team);
+size_t tkn_mix_rounds(const tkn_mix *mix);
 
-tkn_team tkn_team_of(const tkn_team *from, tkn_job *first, tkn_job *second_or_null);
+tkn_mix tkn_mix_of(const tkn_mix *from, tkn_mix_member *first, tkn_mix_member *second_or_null);
 
 /* The first that does so, or NULL. */
-const tkn_job *tkn_team_waiter(const tkn_team *team);
-const tkn_job *tkn_team_stray(const tkn_team *team);
+const tkn_mix_member *tkn_mix_first_waiting(const tkn_mix *mix);
+const tkn_mix_member *tkn_mix_first_on_own_stream(const tkn_mix *mix);
 
-size_t tkn_team_longest(const tkn_team *team);
-double tkn_team_sum_ns(const tkn_team *team);
+size_t tkn_mix_longest(const tkn_mix *mix);
+double tkn_mix_sum_ns(const tkn_mix *mix);
 
 /* The speed-up of perfect overlap. */
-double tkn_team_ceiling(const tkn_team *team);
+double tkn_mix_ceiling(const tkn_mix *mix);

@@ -1,4 +1,4 @@
-#include "tune/kernel/judge.h"
+#include "tune/kernel/checker.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -9,44 +9,45 @@
 #include "stats/rounding.h"
 
 /* Of an answer; each buffer begins where any type may. */
-static size_t room_for(const tkn_buffer *buffer)
+static size_t saved_bytes(const tkn_buffer *buffer)
 {
     const size_t bytes = buffer->role == TKN_ROLE_INPUT ? 0 : tkn_buffer_bytes(buffer);
     return (bytes + sizeof(double) - 1) / sizeof(double) * sizeof(double);
 }
 
 /* One more answer than is kept fits, for the one that is being judged. */
-tkn_status tkn_board_create(const tkn_workload *model, size_t items, tkn_board **made)
+tkn_status tkn_shared_outputs_create(const tkn_workload *model, size_t items,
+                                     tkn_shared_outputs **made)
 {
-    size_t answer_bytes = 0, free_bytes, total_bytes;
+    size_t output_bytes = 0, free_bytes, total_bytes;
     TKN_EACH (buffer, &model->buffers)
-        answer_bytes += room_for(buffer);
-    if (answer_bytes == 0)
+        output_bytes += saved_bytes(buffer);
+    if (output_bytes == 0)
         return TKN_FAIL(TKN_ERROR_INPUT, "nothing could show a variant to be wrong: mark what the "
                                          "kernel writes with :out or :inout");
     tkn_host_memory_info(&free_bytes, &total_bytes);
-    const size_t head_bytes = sizeof(tkn_board) + items * sizeof(double);
-    const size_t bytes = head_bytes + (TKN_MOST_ANSWERS + 1) * answer_bytes;
-    tkn_board *board = answer_bytes > free_bytes / 2
-                           ? MAP_FAILED
-                           : mmap(NULL, bytes, PROT_READ | PROT_WRITE,
-                                  MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (board == MAP_FAILED)
+    const size_t head_bytes = sizeof(tkn_shared_outputs) + items * sizeof(double);
+    const size_t bytes = head_bytes + (TKN_MOST_OUTPUTS + 1) * output_bytes;
+    tkn_shared_outputs *outputs = output_bytes > free_bytes / 2
+                                      ? MAP_FAILED
+                                      : mmap(NULL, bytes, PROT_READ | PROT_WRITE,
+                                             MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (outputs == MAP_FAILED)
         return TKN_FAIL(TKN_ERROR_INPUT, "the host has no room to compare outputs of this size");
-    *board = (tkn_board){answer_bytes, 0, bytes, (char *)board + head_bytes};
+    *outputs = (tkn_shared_outputs){output_bytes, 0, bytes, (char *)outputs + head_bytes};
     for (size_t i = 0; i < items; i++)
-        board->gave[i] = TKN_NO_ANSWER;
-    *made = board;
+        outputs->matched[i] = TKN_NO_OUTPUT;
+    *made = outputs;
     return TKN_OK;
 }
 
-void tkn_board_free(tkn_board *board)
+void tkn_shared_outputs_free(tkn_shared_outputs *outputs)
 {
-    if (board)
-        munmap(board, board->mapped_bytes);
+    if (outputs)
+        munmap(outputs, outputs->mapped_bytes);
 }
 
-static void compare_buffer(const tkn_judge *self, const tkn_buffer *buffer, const void *found,
+static void compare_buffer(const tkn_checker *self, const tkn_buffer *buffer, const void *found,
                            const void *expected, tkn_text *fault)
 {
     const tkn_dtype dtype = buffer->fill.dtype;
@@ -81,49 +82,49 @@ static tkn_status fetch_outputs(const tkn_workload *workload, char *to)
 {
     tkn_device *device = workload->device;
     TKN_EACH (buffer, &workload->buffers) {
-        if (room_for(buffer))
+        if (saved_bytes(buffer))
             TKN_TRY(device->ops->copy(device, to, buffer->data, tkn_buffer_bytes(buffer)));
-        to += room_for(buffer);
+        to += saved_bytes(buffer);
     }
     return tkn_device_sync(device);
 }
 
-static void compare_answer(const tkn_judge *self, const char *found, const char *expected,
-                           tkn_text *fault)
+static void compare_outputs(const tkn_checker *self, const char *found, const char *expected,
+                            tkn_text *fault)
 {
     size_t at = 0;
     TKN_EACH (buffer, &self->workload->buffers) {
-        if (room_for(buffer) && !fault->length)
+        if (saved_bytes(buffer) && !fault->length)
             compare_buffer(self, buffer, found + at, expected + at, fault);
-        at += room_for(buffer);
+        at += saved_bytes(buffer);
     }
 }
 
 /* Without a reference, an answer unlike all before it is no fault yet: the parent counts them. */
-static tkn_status place_answer(const tkn_judge *self, tkn_text *fault)
+static tkn_status match_output(const tkn_checker *self, tkn_text *fault)
 {
-    tkn_board *board = self->board;
-    char *found = board->answers + board->answer_count * board->answer_bytes;
+    tkn_shared_outputs *outputs = self->outputs;
+    char *found = outputs->data + outputs->output_count * outputs->output_bytes;
     TKN_TRY(fetch_outputs(self->workload, found));
     size_t answer = 0;
-    for (; answer < board->answer_count; answer++) {
-        compare_answer(self, found, board->answers + answer * board->answer_bytes, fault);
+    for (; answer < outputs->output_count; answer++) {
+        compare_outputs(self, found, outputs->data + answer * outputs->output_bytes, fault);
         if (!fault->length)
             break;
         if (self->referenced)
             return TKN_OK;
         tkn_text_clear(fault);
     }
-    board->gave[self->item] = (int)answer;
-    board->answer_count += answer == board->answer_count && answer < TKN_MOST_ANSWERS;
+    outputs->matched[self->item] = (int)answer;
+    outputs->output_count += answer == outputs->output_count && answer < TKN_MOST_OUTPUTS;
     return TKN_OK;
 }
 
 /* The outputs are judged after the first call alone, since later ones may rightly add to them. */
-static tkn_status find_fault(tkn_judge *self, tkn_text *fault)
+static tkn_status find_fault(tkn_checker *self, tkn_text *fault)
 {
     tkn_workload *workload = self->workload;
-    TKN_TRY(tkn_seal_check(&self->seal, &self->kit, workload, fault));
+    TKN_TRY(tkn_guard_zones_check(&self->guards, &self->kernels, workload, fault));
     if (fault->length)
         return TKN_OK;
     const tkn_workload_opts callbacks = workload->callbacks;
@@ -139,12 +140,12 @@ static tkn_status find_fault(tkn_judge *self, tkn_text *fault)
     tkn_text_clear(fault);
     const bool first = !self->compared;
     self->compared = true;
-    return first ? place_answer(self, fault) : TKN_OK;
+    return first ? match_output(self, fault) : TKN_OK;
 }
 
 static int check(void *user, void *stream)
 {
-    tkn_judge *self = user;
+    tkn_checker *self = user;
     tkn_text fault = {0};
     const bool failed = find_fault(self, &fault) != TKN_OK, wrong = failed || fault.length;
     snprintf(self->detail, sizeof self->detail, "%s",
@@ -156,20 +157,21 @@ static int check(void *user, void *stream)
 /* Only before the first call, so that no later laying hides what a timed call did. */
 static int lay_guards(void *user, void *stream)
 {
-    tkn_judge *self = user;
-    if (!self->kit.device && tkn_kit_open(&self->kit, self->workload->device) != TKN_OK)
+    tkn_checker *self = user;
+    if (!self->kernels.device &&
+        tkn_tune_kernels_open(&self->kernels, self->workload->device) != TKN_OK)
         return 1;
-    return self->seal.zones.count == 0 &&
-           tkn_seal_make(&self->seal, &self->kit, self->workload) != TKN_OK;
+    return self->guards.ranges.count == 0 &&
+           tkn_guard_zones_arm(&self->guards, &self->kernels, self->workload) != TKN_OK;
 }
 
-void tkn_judge_watch(tkn_judge *judge, size_t item, tkn_workload *workload)
+void tkn_checker_attach(tkn_checker *checker, size_t item, tkn_workload *workload)
 {
-    judge->workload = workload;
-    judge->item = item;
-    judge->compared = false;
-    tkn_seal_free(&judge->seal);
+    checker->workload = workload;
+    checker->item = item;
+    checker->compared = false;
+    tkn_guard_zones_free(&checker->guards);
     workload->guard_bytes = TKN_GUARD_BYTES;
     workload->callbacks = (tkn_workload_opts){
-        .user = judge, .poison = lay_guards, .check = check, .detail = judge->detail};
+        .user = checker, .poison = lay_guards, .check = check, .detail = checker->detail};
 }

@@ -1,0 +1,24 @@
+/* Finds writes to what a call must leave alone: its inputs, and a guard zone on each side of every
+ * buffer. */
+#pragma once
+
+#include "ops/workload.h"
+#include "tune/kernels.h"
+
+/* For a workload's guard_bytes. */
+enum { TKN_GUARD_BYTES = 256 << 10 };
+
+typedef struct tkn_guard_zones {
+    TKN_VEC(tkn_byte_range) ranges; /* three for each buffer: before it, itself, and after it */
+    TKN_VEC(tkn_u64) digests;
+    bool damaged;
+} tkn_guard_zones;
+
+/* Lays the guards and notes what must stay. Inputs that an earlier call spoilt are filled again. */
+tkn_status tkn_guard_zones_arm(tkn_guard_zones *guards, const tkn_tune_kernels *kernels,
+                               tkn_workload *workload);
+
+/* Adds a line to `fault` if anything has changed since. */
+tkn_status tkn_guard_zones_check(tkn_guard_zones *guards, const tkn_tune_kernels *kernels,
+                                 const tkn_workload *workload, tkn_text *fault);
+void tkn_guard_zones_free(tkn_guard_zones *guards);

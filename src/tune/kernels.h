@@ -1,0 +1,51 @@
+/* arithmetic.h over whole arrays, on a GPU or the CPU. */
+#pragma once
+
+#include "base/vec.h"
+#include "device/gpu.h"
+#include "ops/problem.h"
+#include "tune/arithmetic.h"
+
+typedef struct tkn_tune_kernels {
+    tkn_device *device;
+    CUmodule module;
+    CUfunction reference, compare, digest, finish, gather;
+} tkn_tune_kernels;
+
+/* With the device entered, as for the rest. */
+tkn_status tkn_tune_kernels_open(tkn_tune_kernels *kernels, tkn_device *device);
+void tkn_tune_kernels_close(tkn_tune_kernels *kernels);
+
+/* These three use the device's stream, and wait for it. */
+
+tkn_status tkn_tune_kernels_reference(const tkn_tune_kernels *kernels, const tkn_problem *shape,
+                                      const tkn_operands *operands, const tkn_answer *answer);
+
+/* Adds a line to `fault` if `out` is not the answer. `unit` is that of tkn_check_unit. */
+tkn_status tkn_tune_kernels_compare(const tkn_tune_kernels *kernels, const tkn_answer *answer,
+                                    tkn_dtype dtype, const void *out, double unit, tkn_text *fault);
+
+typedef struct tkn_byte_range {
+    void *data;
+    size_t bytes;
+} tkn_byte_range;
+
+tkn_status tkn_tune_kernels_digest(const tkn_tune_kernels *kernels, const tkn_byte_range *ranges,
+                                   size_t count, tkn_u64 *digests);
+
+/* The rest launch on `stream`. */
+
+/* From Hopper on, the launch overlaps the kernel before it. The kernel must then wait for that one
+ * itself, with griddepcontrol.wait, before it touches memory. */
+tkn_status tkn_tune_kernels_launch_early(const tkn_tune_kernels *kernels, CUfunction kernel,
+                                         unsigned blocks, unsigned threads, void *stream,
+                                         void **arguments);
+
+tkn_status tkn_tune_kernels_epilogue(const tkn_tune_kernels *kernels, const tkn_problem *shape,
+                                     const tkn_operands *operands, void *stream);
+
+enum { TKN_GATHER_UNIT_BYTES = 16 };
+
+/* For a GPU. Both arrays hold fewer than 2^31 units. */
+tkn_status tkn_tune_kernels_im2col(const tkn_tune_kernels *kernels, const tkn_problem *shape,
+                                   const void *x, void *matrix, void *stream);

@@ -28,14 +28,14 @@ static const struct rule {
     {TKN_FAMILY_REDUCTION, " triton red | triton per | triton spl "},
     {TKN_FAMILY_ATTENTION, " triton tem ", "attention"},
     {TKN_FAMILY_CONVOLUTION, " triton tem ", "convol"},
-    {TKN_FAMILY_PRODUCT, " triton tem "},
+    {TKN_FAMILY_GEMM, " triton tem "},
 
     /* These work on one GPU's own data, though their names speak of collectives. */
     {TKN_FAMILY_LAYOUT, " get dispatch layout "},
     {TKN_FAMILY_LAYOUT, COLLECTIVES, " copy in | copy out "},
     {TKN_FAMILY_COMMUNICATION, " nccl| rccl| msccl|nvshmem|rocshmem| deep ep "},
     /* A product with a collective fused into it keeps the tensor cores busy. */
-    {TKN_FAMILY_PRODUCT, COLLECTIVES, "gemm|matmul"},
+    {TKN_FAMILY_GEMM, COLLECTIVES, "gemm|matmul"},
     {TKN_FAMILY_COMMUNICATION,
      COLLECTIVES "| cross device reduce| quickreduce| multimem |userbuffers| symmetric memory |"
                  " symm mem | hybrid ep | moe a a | moe comm | ep dispatch | ep combine | pplx "},
@@ -55,7 +55,7 @@ static const struct rule {
      " col d im | vol col |depthwise| cask cudnn | fft d r c | fft d c r | flip filter | xdlops "
      "bwd |"
      " sp asm conv"},
-    {TKN_FAMILY_PRODUCT,
+    {TKN_FAMILY_GEMM,
      "gemm|gemv|matmul| mat mul | mul mat | nvjet | cijk | mm | bmm | addmm | dot |marlin|machete|"
      "kreduce| split k | fused moe kernel | fmoe |syrk |trsm |trmm |symm kernel |"
      " wv split| epilogue impl | matrix mul"},
@@ -153,7 +153,7 @@ tkn_family tkn_family_of(const char *name)
     split_words(name, own, words);
     /* cuBLAS finishes a dot product in a kernel whose name speaks only of reducing. */
     if (strstr(words, " reduce block kernel ") && strstr(name, "cublas"))
-        return TKN_FAMILY_PRODUCT;
+        return TKN_FAMILY_GEMM;
     const tkn_family family = apply_rules(words);
     if (family != TKN_FAMILY_OTHER || name[own] != '<')
         return family;

@@ -4,7 +4,7 @@
 #include "base/error.h"
 
 typedef enum tkn_family {
-    TKN_FAMILY_PRODUCT,
+    TKN_FAMILY_GEMM,
     TKN_FAMILY_CONVOLUTION,
     TKN_FAMILY_ATTENTION,
     TKN_FAMILY_ELEMENTWISE,

@@ -13,7 +13,7 @@
 /* In the order of TKN_SPAN_TABLES. */
 enum { CALLS, RANGES, OPERATORS, FUNCTIONS, PAUSES, OVERHEADS, SPAN_TABLES };
 
-typedef struct sieve {
+typedef struct filtering {
     const tkn_filter *filter;
     tkn_trace *trace;
     tkn_span_table *tables[SPAN_TABLES];
@@ -22,12 +22,12 @@ typedef struct sieve {
     bool *name_fits;
     /* The ranges asked for. Each one's end is moved to the latest of its lane so far. */
     tkn_span_table windows;
-    tkn_lanes window_lanes;
+    tkn_lanes window_groups;
     size_t hint;
     /* Which rows stay. */
     bool *work, *spans[SPAN_TABLES], *edges, *counters, *samples;
     size_t matches;
-} sieve;
+} filtering;
 
 /* Unless `whole`, the pattern may be any part of the text, in either case. */
 static bool fits(const char *pattern, const char *text, bool whole)
@@ -53,7 +53,7 @@ static bool fits(const char *pattern, const char *text, bool whole)
     }
 }
 
-static tkn_status match_names(sieve *self)
+static tkn_status match_names(filtering *self)
 {
     const tkn_words *patterns = &self->filter->names;
     for (uint32_t name = 0; name <= self->trace->names.entries.count; name++)
@@ -71,7 +71,7 @@ static tkn_status match_names(sieve *self)
     return TKN_OK;
 }
 
-static tkn_status add_windows(sieve *self, const char *pattern)
+static tkn_status add_windows(filtering *self, const char *pattern)
 {
     const tkn_span_table *ranges = &self->trace->ranges;
     const size_t before = self->windows.count;
@@ -91,15 +91,16 @@ static tkn_status add_windows(sieve *self, const char *pattern)
                                   : "the trace has no ranges");
 }
 
-static tkn_status find_windows(sieve *self)
+static tkn_status find_windows(filtering *self)
 {
     tkn_span_table *windows = &self->windows;
     TKN_EACH (pattern, &self->filter->ranges)
         TKN_TRY(add_windows(self, *pattern));
-    TKN_TRY(tkn_lanes_make(&self->window_lanes, windows->count, windows->process, windows->thread,
+    TKN_TRY(tkn_lanes_make(&self->window_groups, windows->count, windows->process, windows->thread,
                            windows->start_ns));
-    for (size_t lane = 0; windows->count > 0 && lane < self->window_lanes.groups.count; lane++) {
-        const tkn_rows rows = tkn_groups_get(&self->window_lanes.groups, lane);
+    for (size_t group = 0; windows->count > 0 && group < self->window_groups.groups.count;
+         group++) {
+        const tkn_rows rows = tkn_groups_get(&self->window_groups.groups, group);
         for (size_t i = 1; i < rows.count; i++)
             if (windows->end_ns[rows.items[i]] < windows->end_ns[rows.items[i - 1]])
                 windows->end_ns[rows.items[i]] = windows->end_ns[rows.items[i - 1]];
@@ -107,33 +108,33 @@ static tkn_status find_windows(sieve *self)
     return TKN_OK;
 }
 
-static bool in_lane(sieve *self, uint16_t process, uint32_t thread, int64_t time_ns)
+static bool in_window(filtering *self, uint16_t process, uint32_t thread, int64_t time_ns)
 {
-    const tkn_rows rows = tkn_lanes_find(&self->window_lanes, process, thread);
+    const tkn_rows rows = tkn_lanes_find(&self->window_groups, process, thread);
     if (rows.count == 0)
         return false;
     self->hint = tkn_rows_below(rows, self->windows.start_ns, time_ns + 1, self->hint);
     return self->hint > 0 && self->windows.end_ns[rows.items[self->hint - 1]] > time_ns;
 }
 
-static bool in_range(sieve *self, uint16_t process, uint32_t thread, int64_t time_ns)
+static bool in_range(filtering *self, uint16_t process, uint32_t thread, int64_t time_ns)
 {
-    return self->filter->ranges.count == 0 || in_lane(self, process, EVERY_THREAD, time_ns) ||
-           in_lane(self, process, thread, time_ns);
+    return self->filter->ranges.count == 0 || in_window(self, process, EVERY_THREAD, time_ns) ||
+           in_window(self, process, thread, time_ns);
 }
 
-static bool in_rank(const sieve *self, uint16_t process)
+static bool in_rank(const filtering *self, uint16_t process)
 {
     return !self->filter->by_rank ||
            self->trace->processes.items[process].rank == self->filter->rank;
 }
 
-static bool on_device(const sieve *self, uint8_t device)
+static bool on_device(const filtering *self, uint8_t device)
 {
     return !self->filter->by_device || device == self->filter->device;
 }
 
-static bool in_time(const sieve *self, uint16_t process, int64_t time_ns)
+static bool in_time(const filtering *self, uint16_t process, int64_t time_ns)
 {
     const int64_t since_ns =
         time_ns + self->trace->processes.items[process].clock_offset_ns - self->origin_ns;
@@ -141,14 +142,14 @@ static bool in_time(const sieve *self, uint16_t process, int64_t time_ns)
            (self->filter->to_ns == 0 || since_ns < self->filter->to_ns);
 }
 
-static bool in_scope(sieve *self, uint16_t process, uint32_t thread, int64_t time_ns)
+static bool in_scope(filtering *self, uint16_t process, uint32_t thread, int64_t time_ns)
 {
     return in_rank(self, process) && in_time(self, process, time_ns) &&
            in_range(self, process, thread, time_ns);
 }
 
 /* Leaves the calls that launched it marked, and no others. */
-static void mark_work(sieve *self)
+static void mark_work(filtering *self)
 {
     const tkn_activity_table *work = &self->trace->activities;
     const tkn_span_table *calls = &self->trace->calls;
@@ -168,7 +169,7 @@ static void mark_work(sieve *self)
 }
 
 /* Marks the spans open round a marked call, of those that reach into `lanes`. */
-static tkn_status mark_enclosing(sieve *self, const tkn_lanes *lanes)
+static tkn_status mark_enclosing(filtering *self, const tkn_lanes *lanes)
 {
     if (self->trace->ranges.count + self->trace->operators.count == 0)
         return TKN_OK;
@@ -184,7 +185,7 @@ static tkn_status mark_enclosing(sieve *self, const tkn_lanes *lanes)
             if ((lanes == &self->links.by_process) != ((spans->flags[i] & TKN_SPAN_DETACHED) != 0))
                 continue;
             const tkn_rows calls =
-                tkn_links_calls_within(&self->links, spans, i, TKN_REACH_THREAD, &hint);
+                tkn_links_calls_within(&self->links, spans, i, TKN_SCOPE_THREAD, &hint);
             const uint32_t *marked = marked_before + (calls.items - lanes->groups.rows);
             self->spans[table][i] = marked[calls.count] > marked[0];
         }
@@ -193,7 +194,7 @@ static tkn_status mark_enclosing(sieve *self, const tkn_lanes *lanes)
     return TKN_OK;
 }
 
-static void mark_spans(sieve *self, int table)
+static void mark_spans(filtering *self, int table)
 {
     const tkn_span_table *spans = self->tables[table];
     for (size_t i = 0; i < spans->count; i++) {
@@ -205,13 +206,14 @@ static void mark_spans(sieve *self, int table)
 }
 
 /* What hangs on a call goes with it. */
-static bool call_stays(const sieve *self, uint16_t process, uint64_t correlation, int64_t time_ns)
+static bool call_stays(const filtering *self, uint16_t process, uint64_t correlation,
+                       int64_t time_ns)
 {
     const uint32_t call = tkn_links_find_call(&self->links, process, correlation, time_ns);
     return call != TKN_NO_ROW && self->spans[CALLS][call];
 }
 
-static void mark_the_rest(sieve *self)
+static void mark_the_rest(filtering *self)
 {
     const tkn_edge_table *edges = &self->trace->edges;
     const tkn_sample_table *samples = &self->trace->samples;
@@ -239,7 +241,7 @@ static void mark_the_rest(sieve *self)
     }
 }
 
-static tkn_status check_rank(const sieve *self)
+static tkn_status check_rank(const filtering *self)
 {
     bool ranked = false;
     if (!self->filter->by_rank)
@@ -253,7 +255,7 @@ static tkn_status check_rank(const sieve *self)
                     ranked ? "--by process lists them" : "the trace gives no ranks");
 }
 
-static tkn_status check_device(const sieve *self)
+static tkn_status check_device(const filtering *self)
 {
     const tkn_activity_table *work = &self->trace->activities;
     for (size_t i = 0; i < work->count; i++)
@@ -265,7 +267,7 @@ static tkn_status check_device(const sieve *self)
                : TKN_OK;
 }
 
-static tkn_status mark(sieve *self)
+static tkn_status mark(filtering *self)
 {
     tkn_trace *trace = self->trace;
     bool allocated = (self->name_fits = calloc(trace->names.entries.count + 1, 1)) &&
@@ -305,7 +307,7 @@ static tkn_status mark(sieve *self)
 
 TKN_TABLES(DEFINE_KEEP)
 
-static json_t *cut(const sieve *self, const char *options)
+static json_t *cut(const filtering *self, const char *options)
 {
     tkn_trace *trace = self->trace;
     const size_t events = tkn_trace_event_count(trace), activities = trace->activities.count;
@@ -363,10 +365,10 @@ static void describe(const tkn_filter *filter, tkn_text *text)
         tkn_text_addf(text, " --device %lld", (long long)filter->device);
 }
 
-static tkn_status sift(const tkn_filter *filter, tkn_trace *trace, const char *options,
-                       json_t **account)
+static tkn_status apply(const tkn_filter *filter, tkn_trace *trace, const char *options,
+                        json_t **account)
 {
-    sieve self = {filter, trace, TKN_SPAN_TABLES(trace)};
+    filtering self = {filter, trace, TKN_SPAN_TABLES(trace)};
     tkn_status status = mark(&self);
     if (status == TKN_OK && self.matches == 0)
         status = TKN_FAIL(TKN_ERROR_INPUT, "nothing matches %s among %zu events over %s", options,
@@ -375,7 +377,7 @@ static tkn_status sift(const tkn_filter *filter, tkn_trace *trace, const char *o
     if (status == TKN_OK && !(*account = cut(&self, options)))
         status = TKN_NO_MEMORY();
     tkn_links_free(&self.links);
-    tkn_lanes_free(&self.window_lanes);
+    tkn_lanes_free(&self.window_groups);
     tkn_trace_free(&(tkn_trace){.ranges = self.windows});
     bool *const arrays[] = {self.name_fits, self.work, self.edges, self.counters, self.samples};
     for (size_t i = 0; i < TKN_COUNT(arrays); i++)
@@ -392,7 +394,7 @@ tkn_status tkn_filter_apply(const tkn_filter *filter, tkn_trace *trace, json_t *
     describe(filter, &options);
     tkn_status status = tkn_text_status(&options);
     if (status == TKN_OK && options.length > 0)
-        status = sift(filter, trace, options.data + 1, account);
+        status = apply(filter, trace, options.data + 1, account);
     tkn_text_free(&options);
     return status;
 }

@@ -20,8 +20,8 @@ static size_t ties_at(tkn_rows rows, size_t first, const int64_t *keys)
 static tkn_status sort_shared_ids(tkn_links *links)
 {
     const tkn_span_table *calls = &links->trace->calls;
-    for (size_t lane = 0; lane < links->by_correlation.groups.count; lane++) {
-        const tkn_rows rows = tkn_groups_get(&links->by_correlation.groups, lane);
+    for (size_t group = 0; group < links->by_correlation.groups.count; group++) {
+        const tkn_rows rows = tkn_groups_get(&links->by_correlation.groups, group);
         for (size_t at = 0, ties; at < rows.count; at += ties) {
             ties = ties_at(rows, at, ids_of(calls));
             if (ties > 1)
@@ -107,11 +107,11 @@ void tkn_links_free(tkn_links *links)
 }
 
 tkn_rows tkn_links_calls_within(const tkn_links *links, const tkn_span_table *spans, size_t row,
-                                tkn_reach reach, size_t *hint)
+                                tkn_scope scope, size_t *hint)
 {
     const int64_t *starts = links->trace->calls.start_ns;
     const tkn_rows calls =
-        reach == TKN_REACH_PROCESS || spans->flags[row] & TKN_SPAN_DETACHED
+        scope == TKN_SCOPE_PROCESS || spans->flags[row] & TKN_SPAN_DETACHED
             ? tkn_lanes_find(&links->by_process, spans->process[row], 0)
             : tkn_lanes_find(&links->by_thread, spans->process[row], spans->thread[row]);
     const size_t first = *hint = tkn_rows_below(calls, starts, spans->start_ns[row], *hint);
@@ -157,8 +157,8 @@ tkn_status tkn_links_innermost(const tkn_links *links, const tkn_span_table *spa
     tkn_lanes lanes;
     tkn_status status =
         tkn_lanes_make(&lanes, spans->count, spans->process, spans->thread, spans->start_ns);
-    for (size_t lane = 0; status == TKN_OK && lane < lanes.groups.count; lane++) {
-        const tkn_rows rows = tkn_groups_get(&lanes.groups, lane);
+    for (size_t group = 0; status == TKN_OK && group < lanes.groups.count; group++) {
+        const tkn_rows rows = tkn_groups_get(&lanes.groups, group);
         const uint32_t any = rows.items[0];
         status =
             sweep(calls, tkn_lanes_find(&links->by_thread, spans->process[any], spans->thread[any]),

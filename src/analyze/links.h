@@ -26,15 +26,15 @@ void tkn_links_free(tkn_links *links);
 uint32_t tkn_links_find_call(const tkn_links *links, uint16_t process, uint64_t correlation,
                              int64_t time_ns);
 
-typedef enum tkn_reach {
-    TKN_REACH_THREAD,  /* the span's own; a start/end range has none, and reaches its process */
-    TKN_REACH_PROCESS, /* every thread, such as the one that runs PyTorch's backward pass */
-} tkn_reach;
+typedef enum tkn_scope {
+    TKN_SCOPE_THREAD,  /* the span's own; a start/end range has none, and reaches its process */
+    TKN_SCOPE_PROCESS, /* every thread, such as the one that runs PyTorch's backward pass */
+} tkn_scope;
 
 /* The calls round which a row of `ranges` or `operators` is open, in order of start: a stretch of
  * `by_thread` or `by_process`. `hint` starts at 0, and makes it quick to ask for spans in order. */
 tkn_rows tkn_links_calls_within(const tkn_links *links, const tkn_span_table *spans, size_t row,
-                                tkn_reach reach, size_t *hint);
+                                tkn_scope scope, size_t *hint);
 
 /* For each call, the row of `spans` that opened last of those open round it on its thread, or
  * TKN_NO_ROW. The caller frees the array, even after a failure. */

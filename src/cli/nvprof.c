@@ -86,7 +86,7 @@ static void print_warnings(const job *self)
                           "and read it with `truekern report`.");
     TKN_EACH (warning, &self->trace.warnings)
         tkn_nvprof_banner(file, &self->view, -1, "Warning: %s",
-                          tkn_trace_name(&self->trace, *warning));
+                          tkn_trace_name(&self->trace, warning->text));
 }
 
 static tkn_status print_processes(job *self, size_t first, size_t count)

@@ -22,7 +22,7 @@ static const char *const captures[] = {"always", "api", "manual", NULL};
 static void print_outcome(const tkn_trace *trace)
 {
     TKN_EACH (warning, &trace->warnings)
-        tkn_cli_say("warning: ", tkn_trace_name(trace, *warning));
+        tkn_cli_say("warning: ", tkn_trace_name(trace, warning->text));
     TKN_EACH (process, &trace->processes)
         if (process->file)
             tkn_cli_say("`truekern report` reads ", tkn_trace_name(trace, process->file));
@@ -54,7 +54,7 @@ static tkn_status show_as_rank(const tkn_trace *trace, const char *json_path, tk
     snprintf(label, sizeof label, "warning: rank %d: ", launcher.rank);
     TKN_EACH (warning, &trace->warnings)
         if (launcher.rank > 0)
-            tkn_cli_say(label, tkn_trace_name(trace, *warning));
+            tkn_cli_say(label, tkn_trace_name(trace, warning->text));
     if (launcher.rank == 0)
         fprintf(stderr,
                 "truekern: that is rank 0 of %d; each rank has a file, and `truekern explain` "

@@ -7,7 +7,7 @@
 #include "render/names.h"
 #include "render/table.h"
 
-enum { USUAL_TOP = 8, LEAST_NAME = 20, ROOMY = 90 };
+enum { USUAL_TOP = 8, LEAST_NAME = 20, WIDE_TERMINAL = 90 };
 
 /* The most that the columns before a name take, with and without the minor ones. */
 enum { KERNEL_COLUMNS = 59, FEW_KERNEL_COLUMNS = 40 };
@@ -147,8 +147,8 @@ static void add_kernel_rows(const json_t *const *rows, size_t count, size_t widt
 {
     const char **names = calloc(count, sizeof *names);
     tkn_text *shorts = calloc(count, sizeof *shorts);
-    const bool roomy = width >= ROOMY;
-    const size_t used = roomy ? KERNEL_COLUMNS : FEW_KERNEL_COLUMNS;
+    const bool wide = width >= WIDE_TERMINAL;
+    const size_t used = wide ? KERNEL_COLUMNS : FEW_KERNEL_COLUMNS;
     tkn_table table = {.failed = !names || !shorts};
     count = table.failed ? 0 : count;
     for (size_t i = 0; i < count; i++)
@@ -161,8 +161,8 @@ static void add_kernel_rows(const json_t *const *rows, size_t count, size_t widt
         tkn_table_cell(&table, "%s", tkn_json_get_text(rows[i], "status"));
         tkn_table_cell(&table, "%s", change_of(rows[i]).text);
         add_calls(&table, rows[i]);
-        tkn_table_cell(&table, "%s", roomy ? time_of(rows[i], "before_mean_ns").text : "-");
-        tkn_table_cell(&table, "%s", roomy ? time_of(rows[i], "after_mean_ns").text : "-");
+        tkn_table_cell(&table, "%s", wide ? time_of(rows[i], "before_mean_ns").text : "-");
+        tkn_table_cell(&table, "%s", wide ? time_of(rows[i], "after_mean_ns").text : "-");
         tkn_table_cell(&table, "%s", tkn_text_get(&shorts[i]));
         table.failed |= shorts[i].failed;
         tkn_text_free(&shorts[i]);

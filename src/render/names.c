@@ -13,7 +13,7 @@
 /* Even where two names first differ in one of these, what follows it tells more. */
 #define WRAPPERS "BinaryFunctor AUnaryFunctor BUnaryFunctor c10 "
 
-enum { MOST_WORDS = 96, LEAST_PIECE = 12 };
+enum { MOST_WORDS = 96, LEAST_WORD = 12 };
 
 /* A longer name than vectorized_elementwise_kernel is likely to be some one kernel's own. */
 enum { LONGEST_COMMON_NAME = 32 };
@@ -182,14 +182,14 @@ static void add_word(tkn_text *out, word self, const char *telling, size_t width
 }
 
 /* Chooses arguments for `room` characters, and returns how many they take with their commas. */
-static size_t choose(word *words, size_t count, worth least, size_t room)
+static size_t choose(word *words, size_t count, worth least, size_t width)
 {
     size_t used = 0;
     for (worth level = TELLING; level <= least; level++) {
         for (size_t i = 1; i < count; i++) {
             if (words[i].worth != level)
                 continue;
-            words[i].chosen = used + words[i].length + 1 <= room;
+            words[i].chosen = used + words[i].length + 1 <= width;
             if (!words[i].chosen && level >= TYPE)
                 break;
             used += words[i].chosen ? words[i].length + 1 : 0;
@@ -206,18 +206,18 @@ static void add_outline(tkn_text *out, word *words, size_t count, const char *te
         main = words[i].worth == NAME ? i : main;
         told = words[i].worth == TELLING ? i : told;
     }
-    if (told && words[told].length > LEAST_PIECE) {
+    if (told && words[told].length > LEAST_WORD) {
         main = told;
         told = 0;
     }
     const size_t frame = 3 + (told ? words[told].length + 1 : 0); /* "<", "…" and ">" */
-    const size_t piece = main ? words[main].length + 1 : 0, wanted = frame + piece;
+    const size_t argument = main ? words[main].length + 1 : 0, wanted = frame + argument;
     size_t head = words[0].length;
-    if (head + wanted > width && head > LEAST_PIECE)
-        head = width > wanted + LEAST_PIECE ? width - wanted : LEAST_PIECE;
+    if (head + wanted > width && head > LEAST_WORD)
+        head = width > wanted + LEAST_WORD ? width - wanted : LEAST_WORD;
     const bool long_head = words[0].length > LONGEST_COMMON_NAME && head < words[0].length &&
                            (!telling || telling < words[0].text + words[0].length);
-    if (long_head || head + frame + (piece < LEAST_PIECE ? piece : LEAST_PIECE) > width) {
+    if (long_head || head + frame + (argument < LEAST_WORD ? argument : LEAST_WORD) > width) {
         add_word(out, words[0], telling, width);
         return;
     }
@@ -296,7 +296,7 @@ static void shorten(const char *name, const char *telling, size_t width, tkn_tex
 typedef struct entry {
     const char *name, *telling;
     tkn_text *shortened;
-    bool twin; /* it was shortened like the one before */
+    bool duplicate; /* it was shortened like the one before */
 } entry;
 
 static int by_short_name(const void *a, const void *b)
@@ -306,18 +306,18 @@ static int by_short_name(const void *a, const void *b)
     return order ? order : strcmp(x->name, y->name);
 }
 
-static void find_twins(entry *entries, size_t count)
+static void find_duplicates(entry *entries, size_t count)
 {
     qsort(entries, count, sizeof *entries, by_short_name);
     for (size_t i = 0; i < count; i++) {
         entry *own = &entries[i];
-        own->twin = false;
+        own->duplicate = false;
         if (i == 0 || strcmp(tkn_text_get(own[-1].shortened), tkn_text_get(own->shortened)) != 0)
             continue;
         size_t shared = 0;
         while (own->name[shared] && own->name[shared] == own[-1].name[shared])
             shared++;
-        own->twin = true;
+        own->duplicate = true;
         own->telling = own->telling ? own->telling : own->name + shared;
         own[-1].telling = own[-1].telling ? own[-1].telling : own[-1].name + shared;
     }
@@ -334,14 +334,14 @@ void tkn_names_shorten(const char *const *names, size_t count, size_t width, tkn
     }
     if (!entries)
         return;
-    find_twins(entries, count);
+    find_duplicates(entries, count);
     for (size_t i = 0; i < count; i++)
         if (entries[i].telling)
             shorten(entries[i].name, entries[i].telling, width, entries[i].shortened);
-    find_twins(entries, count);
+    find_duplicates(entries, count);
     /* One count serves all, since making room for a number can make unlike names alike. */
     for (size_t i = 0, last = 1; i < count; i++) {
-        if (!entries[i].twin)
+        if (!entries[i].duplicate)
             continue;
         char number[24];
         const int length = snprintf(number, sizeof number, " #%zu", ++last);

@@ -60,14 +60,14 @@ void tkn_render_rank_times(const tkn_result *result, tkn_text *line)
 void tkn_render_job(const json_t *ranks, tkn_text *line)
 {
     const double count = NUMBER(ranks, "count"), aligned = NUMBER(ranks, "aligned");
-    const json_t *moves = json_object_get(ranks, "clock_shifts"), *move;
+    const json_t *shifts = json_object_get(ranks, "clock_shifts"), *shift;
     const json_t *late = json_object_get(ranks, "host_straggler");
     double largest_ns = 0;
     size_t i;
     if (!json_is_object(ranks))
         return;
-    json_array_foreach (moves, i, move)
-        largest_ns = fmax(largest_ns, fabs(NUMBER(move, "shift_ns")));
+    json_array_foreach (shifts, i, shift)
+        largest_ns = fmax(largest_ns, fabs(NUMBER(shift, "shift_ns")));
     tkn_text_addf(line, "%.0f", count);
     if (NUMBER(ranks, "expected") > count)
         tkn_text_addf(line, " of %.0f", NUMBER(ranks, "expected"));
@@ -78,7 +78,7 @@ void tkn_render_job(const json_t *ranks, tkn_text *line)
     tkn_text_addf(line, "; %.0f collective%s ", NUMBER(ranks, "collectives"),
                   NUMBER(ranks, "collectives") == 1 ? "" : "s");
     if (largest_ns > 0)
-        tkn_text_addf(line, "aligned their clocks, moving %zu by up to %s", json_array_size(moves),
+        tkn_text_addf(line, "aligned their clocks, moving %zu by up to %s", json_array_size(shifts),
                       TIME(largest_ns));
     else
         tkn_text_add(line, "showed that their clocks agree");

@@ -145,7 +145,7 @@ static tkn_status check_folder(visit *self, size_t index, const tkn_trace *trace
     const tkn_trace_file *file = &self->files->items[index];
     self->found |= trace->processes.count > 0 || !file->folder;
     if (!self->found && self->excuse.length == 0 && trace->warnings.count > 0)
-        tkn_text_addf(&self->excuse, "; %s", tkn_trace_name(trace, trace->warnings.items[0]));
+        tkn_text_addf(&self->excuse, "; %s", tkn_trace_name(trace, trace->warnings.items[0].text));
     if (index + 1 < self->files->count && file[1].folder == file->folder)
         return TKN_OK;
     if (!self->found)

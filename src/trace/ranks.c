@@ -59,8 +59,8 @@ static tkn_status warn_first(tkn_trace *trace, tkn_text *text)
                                                  : TKN_OK;
     tkn_text_free(text);
     if (trace->warnings.count > before) {
-        uint32_t *items = trace->warnings.items;
-        const uint32_t added = items[before];
+        tkn_trace_warning *items = trace->warnings.items;
+        const tkn_trace_warning added = items[before];
         memmove(items + 1, items, before * sizeof *items);
         items[0] = added;
     }

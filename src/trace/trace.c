@@ -155,7 +155,7 @@ tkn_status tkn_trace_note_unread(tkn_trace *trace, int64_t ns, const char *forma
     return status;
 }
 
-tkn_status tkn_trace_warn(tkn_trace *trace, const char *format, ...)
+tkn_status tkn_trace_warn_as(tkn_trace *trace, tkn_trace_warning_code code, const char *format, ...)
 {
     uint32_t name = 0;
     va_list arguments;
@@ -167,7 +167,7 @@ tkn_status tkn_trace_warn(tkn_trace *trace, const char *format, ...)
     TKN_TRY(TKN_VEC_RESERVE(&trace->warnings, trace->warnings.count + 1));
     TKN_TRY(tkn_intern(&trace->warned, &name, sizeof name, &place));
     if (place == trace->warnings.count)
-        trace->warnings.items[trace->warnings.count++] = name;
+        trace->warnings.items[trace->warnings.count++] = (tkn_trace_warning){name, code};
     return TKN_OK;
 }
 

@@ -120,6 +120,16 @@ typedef struct tkn_frame {
 TKN_TABLES(TKN_DECLARE_TABLE)
 
 /* All zeros is an empty trace. */
+typedef enum tkn_trace_warning_code {
+    TKN_TRACE_WARNING_OTHER,
+    TKN_TRACE_WARNING_PEAK_MEMORY
+} tkn_trace_warning_code;
+
+typedef struct tkn_trace_warning {
+    uint32_t text; /* a name */
+    tkn_trace_warning_code code;
+} tkn_trace_warning;
+
 typedef struct tkn_trace {
     tkn_interner names, shapes, stacks, thread_places;
     tkn_secrets secrets; /* which no name holds */
@@ -137,9 +147,9 @@ typedef struct tkn_trace {
     tkn_edge_table edges;
     tkn_counter_table counters;
     tkn_sample_table samples;
-    uint64_t lost_events;       /* that the recorder dropped, or that could not be read */
-    TKN_VEC(uint32_t) warnings; /* names: sentences that whoever reads the figures must see */
-    tkn_interner warned;        /* the same names, so that each is told once */
+    uint64_t lost_events;                /* that the recorder dropped, or that could not be read */
+    TKN_VEC(tkn_trace_warning) warnings; /* whoever reads the figures must see these */
+    tkn_interner warned;                 /* their texts, so that each is told once */
     uint32_t unread;   /* a name: why GPU work may be missing from the activities; else 0 */
     int64_t unread_ns; /* how long the work that was not read ran, as far as that is known */
 } tkn_trace;
@@ -173,7 +183,9 @@ const tkn_traced_card *tkn_trace_find_card(const tkn_trace *trace, uint16_t proc
                                            uint8_t device);
 
 /* Adds a warning, unless the trace has the very same. */
-tkn_status tkn_trace_warn(tkn_trace *trace, const char *format, ...) TKN_PRINTF(2, 3);
+tkn_status tkn_trace_warn_as(tkn_trace *trace, tkn_trace_warning_code code, const char *format, ...)
+    TKN_PRINTF(3, 4);
+#define tkn_trace_warn(trace, ...) tkn_trace_warn_as(trace, TKN_TRACE_WARNING_OTHER, __VA_ARGS__)
 
 /* Notes GPU work that is not among the activities, with a clause that says what the file holds. The
  * trace keeps the first such clause, or the first that comes with a time. */

@@ -70,11 +70,11 @@ static void a_start_end_range_reaches_every_thread(void **state)
     tkn_links links;
     size_t hint = 0;
     assert_ok(tkn_links_make(&trace, &links));
-    tkn_rows calls = tkn_links_calls_within(&links, &trace.ranges, 0, TKN_REACH_THREAD, &hint);
+    tkn_rows calls = tkn_links_calls_within(&links, &trace.ranges, 0, TKN_SCOPE_THREAD, &hint);
     assert_true(calls.count == 1 && calls.items[0] == 1);
-    calls = tkn_links_calls_within(&links, &trace.ranges, 1, TKN_REACH_THREAD, &hint);
+    calls = tkn_links_calls_within(&links, &trace.ranges, 1, TKN_SCOPE_THREAD, &hint);
     assert_true(calls.count == 2 && calls.items[0] == 1 && calls.items[1] == 0);
-    calls = tkn_links_calls_within(&links, &trace.ranges, 0, TKN_REACH_PROCESS, &hint);
+    calls = tkn_links_calls_within(&links, &trace.ranges, 0, TKN_SCOPE_PROCESS, &hint);
     assert_int_equal(calls.count, 2);
     tkn_links_free(&links);
     tkn_trace_free(&trace);

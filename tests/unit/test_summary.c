@@ -2,8 +2,8 @@
 #include "traces.h"
 
 #include "analyze/filter.h"
-#include "analyze/place.h"
 #include "analyze/summary.h"
+#include "analyze/user_frame.h"
 #include "render/summary.h"
 
 typedef struct frame {
@@ -85,7 +85,7 @@ static void check_says(const json_t *document, const char *expected)
 static void check_place(const tkn_trace *trace, uint32_t stack, const char *expected)
 {
     tkn_text text = {0};
-    tkn_place_add(&text, trace, tkn_place_of(trace, stack));
+    tkn_text_add_frame(&text, trace, tkn_user_frame(trace, stack));
     assert_string_equal(tkn_text_get(&text), expected);
     tkn_text_free(&text);
 }

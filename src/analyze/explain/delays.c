@@ -2,7 +2,7 @@
  * it was waiting for. */
 #include <string.h>
 
-#include "analyze/explain/scene.h"
+#include "analyze/explain/timeline.h"
 #include "stats/summary.h"
 
 #define QUEUED_GAP_NS INT64_C(2500) /* that work leaves even when it was launched long before */
@@ -11,19 +11,19 @@
 enum { MOST_SAMPLES = 1024 };
 
 /* Where the clocks are apart, or a sandbox is slow, every launch takes longer to arrive. */
-static void measure_slowest_launch(tkn_scene *scene)
+static void measure_slowest_launch(tkn_timeline *gpu)
 {
     double delays[MOST_SAMPLES];
     size_t count = 0;
-    const size_t stride = scene->tasks.count / MOST_SAMPLES + 1;
-    for (size_t i = 1; i < scene->tasks.count; i += stride) {
-        const uint32_t task = scene->by_start.items[i], move = scene->tasks.items[task].move;
-        if (move != TKN_NO_ROW && !(scene->tasks.items[task].flags & TKN_TASK_INNER) &&
-            scene->start_ns[task] - scene->end_ns[scene->by_start.items[i - 1]] > 2 * QUEUED_GAP_NS)
-            delays[count++] = (double)(scene->start_ns[task] - scene->moves.items[move].end_ns);
+    const size_t stride = gpu->tasks.count / MOST_SAMPLES + 1;
+    for (size_t i = 1; i < gpu->tasks.count; i += stride) {
+        const uint32_t task = gpu->by_start.items[i], call = gpu->tasks.items[task].call;
+        if (call != TKN_NO_ROW && !(gpu->tasks.items[task].flags & TKN_TASK_INNER) &&
+            gpu->start_ns[task] - gpu->end_ns[gpu->by_start.items[i - 1]] > 2 * QUEUED_GAP_NS)
+            delays[count++] = (double)(gpu->start_ns[task] - gpu->calls.items[call].end_ns);
     }
     const int64_t usual_ns = count ? (int64_t)tkn_median(delays, count) : 0;
-    scene->slowest_launch_ns = tkn_most(30 * TKN_US, tkn_least(2 * usual_ns, 200 * TKN_US));
+    gpu->slowest_launch_ns = tkn_most(30 * TKN_US, tkn_least(2 * usual_ns, 200 * TKN_US));
 }
 
 /* Delays are averaged over work of one sort, so that a replay cannot just copy each one. */
@@ -43,29 +43,28 @@ static float mean_of(average all, float otherwise)
 }
 
 /* Adds the task's delay to its sort's when `adds`, and else gives it that sort's mean. */
-static void weigh_delay(const tkn_scene *scene, size_t index, uint32_t previous, delays *all,
+static void weigh_delay(const tkn_timeline *gpu, size_t index, uint32_t previous, delays *all,
                         bool adds)
 {
-    tkn_task *task = &scene->tasks.items[index];
-    const uint32_t last = tkn_task_later(scene, previous, task->after);
-    const int64_t start_ns = scene->start_ns[index];
-    const int64_t gap_ns = last == TKN_NO_ROW ? INT64_MAX : start_ns - scene->end_ns[last];
-    if (task->move == TKN_NO_ROW || gap_ns < 0) {
+    tkn_task *task = &gpu->tasks.items[index];
+    const uint32_t last = tkn_task_later(gpu, previous, task->after);
+    const int64_t start_ns = gpu->start_ns[index];
+    const int64_t gap_ns = last == TKN_NO_ROW ? INT64_MAX : start_ns - gpu->end_ns[last];
+    if (task->call == TKN_NO_ROW || gap_ns < 0) {
         task->lag_ns = last == TKN_NO_ROW ? 0 : (float)gap_ns;
         return;
     }
     const size_t own = task->flags & TKN_TASK_GRAPHED ? 2 + !!(task->flags & TKN_TASK_INNER)
                                                       : task->cause == TKN_CAUSE_COPIES;
-    const bool after_copy =
-        last != TKN_NO_ROW && scene->tasks.items[last].cause == TKN_CAUSE_COPIES;
+    const bool after_copy = last != TKN_NO_ROW && gpu->tasks.items[last].cause == TKN_CAUSE_COPIES;
     average *lag = &all->lags[own * 4 + (size_t)after_copy * 2 + (last != previous)];
     if (!adds) {
         task->lag_ns = mean_of(*lag, 1000);
         task->latency_ns = mean_of(all->latencies[own], 0);
         return;
     }
-    const int64_t latency_ns = start_ns - scene->moves.items[task->move].end_ns;
-    const bool soon = latency_ns <= scene->slowest_launch_ns;
+    const int64_t latency_ns = start_ns - gpu->calls.items[task->call].end_ns;
+    const bool soon = latency_ns <= gpu->slowest_launch_ns;
     const bool late = task->flags & TKN_TASK_INNER ? latency_ns < 0 && gap_ns > QUEUED_GAP_NS
                       : gap_ns > QUEUED_GAP_NS     ? soon || latency_ns < gap_ns
                                                    : latency_ns >= 0 && latency_ns < gap_ns;
@@ -77,18 +76,18 @@ static void weigh_delay(const tkn_scene *scene, size_t index, uint32_t previous,
         *lag = (average){lag->sum + (double)gap_ns, lag->count + 1};
 }
 
-tkn_status tkn_scene_measure_delays(tkn_scene *self)
+tkn_status tkn_timeline_measure_delays(tkn_timeline *self)
 {
-    const size_t lanes = self->streams.list.count;
-    uint32_t *lasts = malloc(lanes * sizeof *lasts);
+    const size_t streams = self->streams.list.count;
+    uint32_t *lasts = malloc(streams * sizeof *lasts);
     if (!lasts)
         return TKN_NO_MEMORY();
     measure_slowest_launch(self);
     delays all = {0};
     for (int pass = 0; pass < 2; pass++) {
-        memset(lasts, 0xFF, lanes * sizeof *lasts);
+        memset(lasts, 0xFF, streams * sizeof *lasts);
         for (size_t i = 0; i < self->tasks.count; i++) {
-            uint32_t *last = &lasts[self->tasks.items[i].lane];
+            uint32_t *last = &lasts[self->tasks.items[i].stream];
             weigh_delay(self, i, *last, &all, pass == 0);
             *last = tkn_task_later(self, *last, (uint32_t)i);
         }

@@ -13,20 +13,20 @@ const char *const tkn_cause_names[TKN_CAUSES] = {
 
 static const double gpu_bound_share = 0.8;
 
-static int64_t waiting_ns(const tkn_scene *scene)
+static int64_t waiting_ns(const tkn_timeline *gpu)
 {
-    const int64_t *parts = scene->breakdown;
-    return tkn_scene_program_ns(scene) - parts[TKN_CAUSE_COMPUTE] - parts[TKN_CAUSE_COMMUNICATION] -
-           parts[TKN_CAUSE_COPIES] - parts[TKN_CAUSE_OTHER_GPUS];
+    const int64_t *parts = gpu->breakdown;
+    return tkn_timeline_program_ns(gpu) - parts[TKN_CAUSE_COMPUTE] -
+           parts[TKN_CAUSE_COMMUNICATION] - parts[TKN_CAUSE_COPIES] - parts[TKN_CAUSE_OTHER_GPUS];
 }
 
-const char *tkn_scene_verdict(const tkn_scene *scene)
+const char *tkn_timeline_verdict(const tkn_timeline *gpu)
 {
-    const int64_t *parts = scene->breakdown,
+    const int64_t *parts = gpu->breakdown,
                   comm_ns = parts[TKN_CAUSE_COMMUNICATION] + parts[TKN_CAUSE_OTHER_GPUS];
-    if ((double)parts[TKN_CAUSE_COMPUTE] >= gpu_bound_share * (double)tkn_scene_program_ns(scene))
+    if ((double)parts[TKN_CAUSE_COMPUTE] >= gpu_bound_share * (double)tkn_timeline_program_ns(gpu))
         return "gpu-bound";
-    if (waiting_ns(scene) >= tkn_most(comm_ns, parts[TKN_CAUSE_COPIES]))
+    if (waiting_ns(gpu) >= tkn_most(comm_ns, parts[TKN_CAUSE_COPIES]))
         return "host-bound";
     return comm_ns > parts[TKN_CAUSE_COPIES] ? "comm-bound" : "copy-bound";
 }
@@ -36,34 +36,34 @@ static json_t *count_or_null(int64_t count)
     return count >= 0 ? json_integer(count) : json_null();
 }
 
-json_t *tkn_describe_gpu(const tkn_scene *scene)
+json_t *tkn_describe_gpu(const tkn_timeline *gpu)
 {
-    const tkn_traced_card *card = tkn_trace_find_card(scene->trace, scene->process, scene->device);
-    const size_t steps = tkn_steps_count(&scene->steps);
+    const tkn_traced_card *card = tkn_trace_find_card(gpu->trace, gpu->process, gpu->device);
+    const size_t steps = tkn_steps_count(&gpu->steps);
     json_t *breakdown = json_object();
     for (int cause = 0; breakdown && cause < TKN_CAUSES; cause++) {
         if (json_object_set_new(breakdown, tkn_cause_names[cause],
-                                json_integer(scene->breakdown[cause])) != 0) {
+                                json_integer(gpu->breakdown[cause])) != 0) {
             json_decref(breakdown);
             breakdown = NULL;
         }
     }
     return json_pack(
-        "{ss si so si so sI sI so so so}", "verdict", tkn_scene_verdict(scene), "process",
-        scene->process, "rank", count_or_null(scene->trace->processes.items[scene->process].rank),
-        "device", scene->device, "device_name",
-        tkn_json_string(card && card->name ? tkn_trace_name(scene->trace, card->name) : NULL),
-        "start_ns", (json_int_t)tkn_scene_shown_ns(scene, scene->from_ns), "span_ns",
-        (json_int_t)(scene->to_ns - scene->from_ns), "step_ns",
-        count_or_null(steps ? tkn_scene_program_ns(scene) / (int64_t)steps : -1), "steps",
+        "{ss si so si so sI sI so so so}", "verdict", tkn_timeline_verdict(gpu), "process",
+        gpu->process, "rank", count_or_null(gpu->trace->processes.items[gpu->process].rank),
+        "device", gpu->device, "device_name",
+        tkn_json_string(card && card->name ? tkn_trace_name(gpu->trace, card->name) : NULL),
+        "start_ns", (json_int_t)tkn_timeline_trace_ns(gpu, gpu->from_ns), "span_ns",
+        (json_int_t)(gpu->to_ns - gpu->from_ns), "step_ns",
+        count_or_null(steps ? tkn_timeline_program_ns(gpu) / (int64_t)steps : -1), "steps",
         count_or_null(steps ? (int64_t)steps : -1), "breakdown", breakdown);
 }
 
-static json_t *describe_summary(const tkn_scene *scene)
+static json_t *describe_summary(const tkn_timeline *gpu)
 {
-    const double whole_ns = (double)tkn_most(1, tkn_scene_program_ns(scene));
-    const int64_t *parts = scene->breakdown;
-    const char *verdict = tkn_scene_verdict(scene);
+    const double whole_ns = (double)tkn_most(1, tkn_timeline_program_ns(gpu));
+    const int64_t *parts = gpu->breakdown;
+    const char *verdict = tkn_timeline_verdict(gpu);
     const tkn_label compute = tkn_label_percent((double)parts[TKN_CAUSE_COMPUTE] / whole_ns);
     if (strcmp(verdict, "gpu-bound") == 0)
         return tkn_json_stringf(
@@ -72,7 +72,7 @@ static json_t *describe_summary(const tkn_scene *scene)
     if (strcmp(verdict, "host-bound") == 0)
         return tkn_json_stringf("Kernels run for %s of the time, and the GPU idles for %s.",
                                 compute.text,
-                                tkn_label_percent((double)waiting_ns(scene) / whole_ns).text);
+                                tkn_label_percent((double)waiting_ns(gpu) / whole_ns).text);
     if (strcmp(verdict, "copy-bound") == 0)
         return tkn_json_stringf("Kernels run for %s of the time, and copies alone for %s: copy "
                                 "less, or on a stream beside the kernels.",
@@ -94,68 +94,69 @@ static json_t *describe_summary(const tkn_scene *scene)
 
 /* Each step's length, less the profiler's time and the wait for a request. The caller frees them.
  */
-static double *time_steps(const tkn_scene *scene)
+static double *time_steps(const tkn_timeline *gpu)
 {
-    const size_t count = tkn_steps_count(&scene->steps);
+    const size_t count = tkn_steps_count(&gpu->steps);
     double *steps_ns = tkn_array_make(2 * count, sizeof *steps_ns);
     for (size_t step = 0; steps_ns && step < count; step++)
-        steps_ns[step] = (double)(scene->edges_ns.items[step + 1] - scene->edges_ns.items[step]);
+        steps_ns[step] = (double)(gpu->edges_ns.items[step + 1] - gpu->edges_ns.items[step]);
     size_t step = 0;
-    TKN_EACH_STEADY_PIECE (piece, scene) {
+    TKN_EACH_STEADY_IDLE(idle, gpu)
+    {
         if (!steps_ns || count == 0 ||
-            (piece->cause != TKN_CAUSE_PROFILER && piece->cause != TKN_CAUSE_REQUESTS))
+            (idle->cause != TKN_CAUSE_PROFILER && idle->cause != TKN_CAUSE_REQUESTS))
             continue;
-        while (step + 1 < count && scene->edges_ns.items[step + 1] < scene->start_ns[piece->task])
+        while (step + 1 < count && gpu->edges_ns.items[step + 1] < gpu->start_ns[idle->task])
             step++;
-        steps_ns[step] -= (double)piece->length_ns;
+        steps_ns[step] -= (double)idle->length_ns;
     }
     return steps_ns;
 }
 
 /* By its longest kernel that the kind it is told from lacks, or else by its longest. */
-static json_t *name_kind(const tkn_scene *scene, size_t kind)
+static json_t *name_kind(const tkn_timeline *gpu, size_t kind)
 {
 
-    const tkn_steps *steps = &scene->steps;
+    const tkn_steps *steps = &gpu->steps;
     if (steps->kind_count == 1 || kind == TKN_MOST_KINDS - 1)
         return json_string(kind ? "others" : "step");
     const size_t step = steps->kinds[kind].example,
                  other = steps->kinds[kind == steps->commonest ? !kind : steps->commonest].example;
-    bool *shared = tkn_array_make(scene->trace->names.entries.count + 1, sizeof *shared);
+    bool *shared = tkn_array_make(gpu->trace->names.entries.count + 1, sizeof *shared);
     if (!shared)
         return NULL;
     for (size_t task = steps->cuts.items[other]; task < steps->cuts.items[other + 1]; task++)
-        shared[tkn_task_name(scene, task)] = true;
+        shared[tkn_task_name(gpu, task)] = true;
     size_t best = steps->cuts.items[step];
     bool own = false;
     for (size_t task = best; task < steps->cuts.items[step + 1]; task++) {
-        const bool lacked = !shared[tkn_task_name(scene, task)];
-        if (lacked != own ? lacked : tkn_task_ns(scene, task) > tkn_task_ns(scene, best)) {
+        const bool lacked = !shared[tkn_task_name(gpu, task)];
+        if (lacked != own ? lacked : tkn_task_ns(gpu, task) > tkn_task_ns(gpu, best)) {
             best = task;
             own = lacked;
         }
     }
     free(shared);
-    return tkn_json_stringf("with %s", tkn_task_label(scene, best).text);
+    return tkn_json_stringf("with %s", tkn_task_label(gpu, best).text);
 }
 
-static json_t *describe_kinds(const tkn_scene *scene)
+static json_t *describe_kinds(const tkn_timeline *gpu)
 {
-    const size_t count = tkn_steps_count(&scene->steps);
-    double *steps_ns = time_steps(scene);
+    const size_t count = tkn_steps_count(&gpu->steps);
+    double *steps_ns = time_steps(gpu);
     json_t *kinds = steps_ns ? json_array() : NULL;
-    for (size_t kind = 0; kinds && kind < scene->steps.kind_count; kind++) {
+    for (size_t kind = 0; kinds && kind < gpu->steps.kind_count; kind++) {
         double *own_ns = steps_ns + count;
         size_t used = 0;
         for (size_t step = 0; step < count; step++)
-            if (scene->steps.kind_of.items[step] == kind)
+            if (gpu->steps.kind_of.items[step] == kind)
                 own_ns[used++] = steps_ns[step];
         json_t *row =
-            json_pack("{so sI so so}", "name", name_kind(scene, kind), "steps", (json_int_t)used,
+            json_pack("{so sI so so}", "name", name_kind(gpu, kind), "steps", (json_int_t)used,
                       "p50_ns", tkn_json_number(round(tkn_quantile(own_ns, used, 0.5))), "p99_ns",
                       tkn_json_number(round(tkn_quantile(own_ns, used, 0.99))));
         if (json_array_append_new(kinds, row) != 0 ||
-            (kind + 1 == scene->steps.kind_count && !tkn_json_sort(kinds, "-steps name"))) {
+            (kind + 1 == gpu->steps.kind_count && !tkn_json_sort(kinds, "-steps name"))) {
             json_decref(kinds);
             kinds = NULL;
         }
@@ -170,29 +171,28 @@ typedef struct use {
 } use;
 
 /* ncu picks kernels by their function's name, which a template's instances share. */
-static json_t *describe_ncu(const tkn_scene *scene, const use *uses, size_t top)
+static json_t *describe_ncu(const tkn_timeline *gpu, const use *uses, size_t top)
 {
-    const tkn_process *process = &scene->trace->processes.items[scene->process];
-    const char *command = tkn_trace_name(scene->trace, process->command);
-    if (top == SIZE_MAX ||
-        (scene->moves.count > 0 && strncmp(tkn_move_name(scene, 0), "hip", 3) == 0))
+    const tkn_process *process = &gpu->trace->processes.items[gpu->process];
+    const char *command = tkn_trace_name(gpu->trace, process->command);
+    if (top == SIZE_MAX || (gpu->calls.count > 0 && strncmp(tkn_call_name(gpu, 0), "hip", 3) == 0))
         return json_null();
     tkn_text function = {0}, other = {0}, line = {0};
-    uint8_t *alike = tkn_array_make(scene->trace->names.entries.count + 1, sizeof *alike);
-    tkn_name_add_function(&function, scene->study->meanings[top].demangled);
+    uint8_t *alike = tkn_array_make(gpu->trace->names.entries.count + 1, sizeof *alike);
+    tkn_name_add_function(&function, gpu->analysis->names[top].demangled);
     size_t earlier = 0;
     for (size_t task = 0; alike && task < uses[top].first; task++) {
-        uint8_t *own = &alike[tkn_task_name(scene, task)];
+        uint8_t *own = &alike[tkn_task_name(gpu, task)];
         if (!*own) {
             tkn_text_clear(&other);
-            tkn_name_add_function(&other, tkn_task_meaning(scene, task)->demangled);
+            tkn_name_add_function(&other, tkn_task_info(gpu, task)->demangled);
             *own = 1 + (strcmp(tkn_text_get(&other), tkn_text_get(&function)) == 0);
         }
         earlier += *own == 2;
     }
     /* Only our own recordings start with the program, and say how it was run. */
     const bool whole =
-        strcmp(tkn_trace_name(scene->trace, process->format), "truekern") == 0 && *command;
+        strcmp(tkn_trace_name(gpu->trace, process->format), "truekern") == 0 && *command;
     tkn_text_add(&line, "ncu --set full -c 1 -k ");
     tkn_text_add_quoted(&line, tkn_text_get(&function));
     tkn_text_addf(&line, " -s %zu %s", earlier, whole ? command : "PROGRAM");
@@ -204,28 +204,28 @@ static json_t *describe_ncu(const tkn_scene *scene, const use *uses, size_t top)
     return made;
 }
 
-static json_t *describe_uses(const tkn_scene *scene, const use *uses)
+static json_t *describe_uses(const tkn_timeline *gpu, const use *uses)
 {
     json_t *activities = json_array(), *families = json_array();
     double families_ns[TKN_FAMILIES] = {0};
     size_t top = SIZE_MAX;
     bool whole = true;
-    for (size_t name = 0; name < scene->trace->names.entries.count; name++) {
+    for (size_t name = 0; name < gpu->trace->names.entries.count; name++) {
         if (uses[name].calls == 0)
             continue;
-        const tkn_meaning *meaning = &scene->study->meanings[name];
-        families_ns[meaning->family] += uses[name].total_ns;
-        if (scene->tasks.items[uses[name].first].cause == TKN_CAUSE_COMPUTE &&
+        const tkn_name_info *info = &gpu->analysis->names[name];
+        families_ns[info->family] += uses[name].total_ns;
+        if (gpu->tasks.items[uses[name].first].cause == TKN_CAUSE_COMPUTE &&
             (top == SIZE_MAX || uses[name].total_ns > uses[top].total_ns ||
              (uses[name].total_ns == uses[top].total_ns &&
-              strcmp(meaning->demangled, scene->study->meanings[top].demangled) < 0)))
+              strcmp(info->demangled, gpu->analysis->names[top].demangled) < 0)))
             top = name;
         whole &=
             json_array_append_new(
                 activities,
-                json_pack("{so ss ss sI so}", "name", tkn_json_string(meaning->demangled), "kind",
-                          tkn_activity_words[tkn_task_kind(scene, uses[name].first)], "family",
-                          tkn_family_names[meaning->family], "calls", (json_int_t)uses[name].calls,
+                json_pack("{so ss ss sI so}", "name", tkn_json_string(info->demangled), "kind",
+                          tkn_activity_words[tkn_task_kind(gpu, uses[name].first)], "family",
+                          tkn_family_names[info->family], "calls", (json_int_t)uses[name].calls,
                           "total_ns", tkn_json_number(uses[name].total_ns))) == 0;
     }
     for (int family = 0; family < TKN_FAMILIES; family++)
@@ -237,43 +237,42 @@ static json_t *describe_uses(const tkn_scene *scene, const use *uses)
     whole = whole && tkn_json_sort(activities, "-total_ns name") &&
             tkn_json_sort(families, "-total_ns name");
     return json_pack("{so so so}", "families", families, "ncu",
-                     whole ? describe_ncu(scene, uses, top) : NULL, "activities", activities);
+                     whole ? describe_ncu(gpu, uses, top) : NULL, "activities", activities);
 }
 
-static json_t *describe_calls(const tkn_scene *scene)
+static json_t *describe_calls(const tkn_timeline *gpu)
 {
     json_int_t counts[TKN_API_SETUP + 1] = {0};
-    for (size_t i = scene->first_move; i < scene->end_move; i++) {
-        const tkn_move *move = &scene->moves.items[i];
-        const bool synced_next = i + 1 < scene->moves.count && move[1].api == TKN_API_SYNC;
-        counts[move->api]++;
+    for (size_t i = gpu->first_call; i < gpu->end_call; i++) {
+        const tkn_api_call *call = &gpu->calls.items[i];
+        const bool synced_next = i + 1 < gpu->calls.count && call[1].api == TKN_API_SYNC;
+        counts[call->api]++;
         counts[TKN_API_SYNC] +=
-            move->api == TKN_API_COPY && move->flags & TKN_MOVE_DRAINS && !synced_next;
+            call->api == TKN_API_COPY && call->flags & TKN_CALL_SYNCS && !synced_next;
     }
     return json_pack("{sI sI sI sI}", "launches", counts[TKN_API_LAUNCH], "syncs",
                      counts[TKN_API_SYNC], "allocations", counts[TKN_API_ALLOC], "copies",
                      counts[TKN_API_COPY]);
 }
 
-json_t *tkn_describe_work(const tkn_scene *scene)
+json_t *tkn_describe_work(const tkn_timeline *gpu)
 {
-    use *uses = tkn_array_make(scene->trace->names.entries.count + 1, sizeof *uses);
-    for (size_t task = scene->first; uses && task < scene->end; task++) {
-        use *own = &uses[tkn_task_name(scene, task)];
+    use *uses = tkn_array_make(gpu->trace->names.entries.count + 1, sizeof *uses);
+    for (size_t task = gpu->first; uses && task < gpu->end; task++) {
+        use *own = &uses[tkn_task_name(gpu, task)];
         own->first = own->calls++ ? own->first : task;
-        own->total_ns += (double)tkn_task_ns(scene, task);
+        own->total_ns += (double)tkn_task_ns(gpu, task);
     }
-    json_t *tables = uses ? describe_uses(scene, uses) : NULL;
+    json_t *tables = uses ? describe_uses(gpu, uses) : NULL;
     free(uses);
-    const char *found_by = scene->steps.cuts.count == 0 ? NULL
-                           : scene->steps.marker        ? "ranges"
-                                                        : "kernels";
-    json_t *work =
-        json_pack("{so so so s{sI sI sI} so}", "summary", describe_summary(scene), "steps_found_by",
-                  tkn_json_string(found_by), "step_kinds", describe_kinds(scene), "startup",
-                  "total_ns", (json_int_t)scene->startup_ns, "loading_ns",
-                  (json_int_t)scene->startup[TKN_CAUSE_LOADING], "profiler_ns",
-                  (json_int_t)scene->startup[TKN_CAUSE_PROFILER], "calls", describe_calls(scene));
+    const char *found_by = gpu->steps.cuts.count == 0 ? NULL
+                           : gpu->steps.marker        ? "ranges"
+                                                      : "kernels";
+    json_t *work = json_pack(
+        "{so so so s{sI sI sI} so}", "summary", describe_summary(gpu), "steps_found_by",
+        tkn_json_string(found_by), "step_kinds", describe_kinds(gpu), "startup", "total_ns",
+        (json_int_t)gpu->startup_ns, "loading_ns", (json_int_t)gpu->startup[TKN_CAUSE_LOADING],
+        "profiler_ns", (json_int_t)gpu->startup[TKN_CAUSE_PROFILER], "calls", describe_calls(gpu));
     if (json_object_update_new(work, tables) == 0)
         return work;
     json_decref(work);
@@ -287,15 +286,15 @@ json_t *tkn_describe_speedup(double speedup)
 
 json_t *tkn_describe_finding(const tkn_finding *finding)
 {
-    const tkn_scene *scene = finding->scene;
+    const tkn_timeline *gpu = finding->gpu;
     return json_pack("{ss so sI so so so so sI si si sI sI}", "rule", finding->rule->id, "rank",
                      count_or_null(finding->rank), "lost_ns", (json_int_t)finding->lost_ns,
                      "predicted_speedup", tkn_describe_speedup(finding->speedup), "where",
                      tkn_json_string(tkn_text_get(&finding->where)), "evidence",
                      tkn_json_string(tkn_text_get(&finding->evidence)), "fix",
                      tkn_json_string(tkn_text_get(&finding->fix)), "startup_ns",
-                     (json_int_t)finding->startup_ns, "process", scene->process, "device",
-                     scene->device, "start_ns",
-                     (json_int_t)tkn_scene_shown_ns(scene, finding->start_ns), "end_ns",
-                     (json_int_t)tkn_scene_shown_ns(scene, finding->end_ns));
+                     (json_int_t)finding->startup_ns, "process", gpu->process, "device",
+                     gpu->device, "start_ns",
+                     (json_int_t)tkn_timeline_trace_ns(gpu, finding->start_ns), "end_ns",
+                     (json_int_t)tkn_timeline_trace_ns(gpu, finding->end_ns));
 }

@@ -1,6 +1,5 @@
 /* Accounts for every GPU's time, and explains the one that has most to gain. */
 #include <math.h>
-#include <string.h>
 
 #include "analyze/explain/document.h"
 #include "analyze/explain/hints.h"
@@ -11,9 +10,9 @@
 static const double largest_replay_error = 0.1;
 
 typedef struct explaining {
-    tkn_study study;
+    tkn_analysis analysis;
     tkn_survey *survey;
-    tkn_scene scene;
+    tkn_timeline gpu;
     tkn_diagnosis findings;
     tkn_change change;
     double base_ns;  /* of a replay with no change; NaN when there are to be no predictions */
@@ -34,37 +33,37 @@ static tkn_status choose_subject(explaining *self)
 {
     tkn_survey *survey = self->survey;
     if (!survey->devices)
-        TKN_TRY(tkn_survey_make(&self->study, survey, &self->scene));
+        TKN_TRY(tkn_survey_make(&self->analysis, survey, &self->gpu));
     else if (survey->best.work_ns >= 0)
-        TKN_TRY(
-            tkn_scene_make(&self->study, survey->best.process, survey->best.device, &self->scene));
-    self->study.roster = &survey->roster;
+        TKN_TRY(tkn_timeline_make(&self->analysis, survey->best.process, survey->best.device,
+                                  &self->gpu));
+    self->analysis.roster = &survey->roster;
     if (json_array_extend(self->devices, survey->devices) != 0 ||
         !tkn_json_sort(self->devices, "rank process device"))
         return TKN_NO_MEMORY();
-    if (self->scene.tasks.count > 0 || json_array_size(self->devices) == 0)
+    if (self->gpu.tasks.count > 0 || json_array_size(self->devices) == 0)
         return TKN_OK;
     return TKN_FAIL(TKN_ERROR_INPUT,
                     "no GPU work of the trace has that %s; `truekern report` lists its GPUs",
-                    !self->study.opts.by_device ? "rank"
-                    : self->study.opts.by_rank  ? "rank and device"
-                                                : "device");
+                    !self->analysis.opts.by_device ? "rank"
+                    : self->analysis.opts.by_rank  ? "rank and device"
+                                                   : "device");
 }
 
-static double launched_share(const tkn_scene *scene)
+static double launched_share(const tkn_timeline *gpu)
 {
     size_t launched = 0;
-    for (size_t task = scene->first; task < scene->end; task++)
-        launched += scene->tasks.items[task].move != TKN_NO_ROW;
-    return (double)launched / (double)(scene->end - scene->first);
+    for (size_t task = gpu->first; task < gpu->end; task++)
+        launched += gpu->tasks.items[task].call != TKN_NO_ROW;
+    return (double)launched / (double)(gpu->end - gpu->first);
 }
 
 static tkn_status check_replay(explaining *self)
 {
-    const tkn_scene *scene = &self->scene;
-    const double span_ns = (double)(scene->to_ns - scene->from_ns);
-    TKN_TRY(tkn_change_make(scene, &self->change));
-    if (5 * scene->breakdown[TKN_CAUSE_OTHER_GPUS] > tkn_scene_program_ns(scene))
+    const tkn_timeline *gpu = &self->gpu;
+    const double span_ns = (double)(gpu->to_ns - gpu->from_ns);
+    TKN_TRY(tkn_change_make(gpu, &self->change));
+    if (5 * gpu->breakdown[TKN_CAUSE_OTHER_GPUS] > tkn_timeline_program_ns(gpu))
         return WARN(
             self,
             "there are no predictions, since this GPU's time depends on the process's other GPUs");
@@ -107,7 +106,7 @@ static tkn_status add_findings(explaining *self)
             const double gain = speedup(self);
             finding->speedup = gain < 1 ? 1 : gain;
             const double left =
-                1 - (double)finding->lost_ns / (double)tkn_scene_program_ns(&self->scene);
+                1 - (double)finding->lost_ns / (double)tkn_timeline_program_ns(&self->gpu);
             if (gain * left > 1.2)
                 tkn_text_add(&finding->fix, " That would shrink other losses too.");
         }
@@ -119,9 +118,9 @@ static tkn_status add_findings(explaining *self)
 static tkn_status add_what_ifs(explaining *self)
 {
     json_t *table = json_object_get(self->document, "what_if");
-    TKN_EACH (question, &self->study.opts.what_ifs) {
+    TKN_EACH (question, &self->analysis.opts.what_ifs) {
         double gain = NAN;
-        if (self->scene.tasks.count > 0) {
+        if (self->gpu.tasks.count > 0) {
             tkn_change_reset(&self->change, true);
             TKN_TRY(tkn_change_ask(&self->change, *question));
             gain = speedup(self);
@@ -135,32 +134,32 @@ static tkn_status add_what_ifs(explaining *self)
 
 static tkn_status add_cautions(explaining *self)
 {
-    const tkn_scene *scene = &self->scene;
-    const tkn_trace *trace = scene->trace;
-    const double all_ns = tkn_tasks_ns(scene, 0, scene->tasks.count);
-    const double apart_ns = all_ns - tkn_tasks_ns(scene, scene->first, scene->end);
+    const tkn_timeline *gpu = &self->gpu;
+    const tkn_trace *trace = gpu->trace;
+    const double all_ns = tkn_tasks_ns(gpu, 0, gpu->tasks.count);
+    const double apart_ns = all_ns - tkn_tasks_ns(gpu, gpu->first, gpu->end);
     if (apart_ns > 0.6 * all_ns)
         TKN_TRY(WARN(self,
                      "%s of the GPU's work lies outside the steady steps; --whole explains it all",
                      tkn_label_percent(apart_ns / all_ns).text));
-    if (scene->unseen_ns > TKN_STRETCH_NS && 5 * scene->unseen_ns > scene->to_ns - scene->from_ns)
+    if (gpu->unseen_ns > TKN_HOST_GAP_NS && 5 * gpu->unseen_ns > gpu->to_ns - gpu->from_ns)
         TKN_TRY(WARN(self,
                      "the only step began %s before its first GPU work, which is not counted; "
                      "record three steps or more to see whether that is a loss",
-                     tkn_label_time((double)scene->unseen_ns).text));
-    if (scene->study->opts.serving == TKN_SERVING_GUESS &&
-        10 * scene->breakdown[TKN_CAUSE_REQUESTS] > tkn_scene_program_ns(scene))
+                     tkn_label_time((double)gpu->unseen_ns).text));
+    if (gpu->analysis->opts.serving == TKN_SERVING_GUESS &&
+        10 * gpu->breakdown[TKN_CAUSE_REQUESTS] > tkn_timeline_program_ns(gpu))
         TKN_TRY(WARN(self, "the long gaps look like a server's waits for requests, and are not "
                            "counted as a loss; --server no counts them"));
     const double unknown =
-        (double)scene->breakdown[TKN_CAUSE_UNKNOWN] / (double)tkn_scene_program_ns(scene);
+        (double)gpu->breakdown[TKN_CAUSE_UNKNOWN] / (double)tkn_timeline_program_ns(gpu);
     if (unknown > 0.1 && self->launched >= 0.5)
         TKN_TRY(WARN(self,
                      "for %s of the time the GPU left launched work waiting, for no cause that the "
                      "trace shows; another process may be using the card",
                      tkn_label_percent(unknown).text));
     if (trace->operators.count + trace->functions.count > 0 &&
-        10 * scene->breakdown[TKN_CAUSE_LAUNCHES] > tkn_scene_program_ns(scene))
+        10 * gpu->breakdown[TKN_CAUSE_LAUNCHES] > tkn_timeline_program_ns(gpu))
         TKN_TRY(WARN(self, "tracing operators slows the host's launches, so without it they lose "
                            "less and their fixes gain less"));
     return TKN_OK;
@@ -169,22 +168,21 @@ static tkn_status add_cautions(explaining *self)
 /* Work that was not read looks like idle time. A tenth of the time is enough to turn a verdict. */
 static bool misses_too_much(const explaining *self)
 {
-    const tkn_trace *trace = self->study.trace;
+    const tkn_trace *trace = self->analysis.trace;
     double span_ns = 0;
     for (size_t i = 0; i < json_array_size(self->devices); i++)
         span_ns += tkn_json_get_number(json_array_get(self->devices, i), "span_ns");
-    return trace->unread &&
-           (self->scene.tasks.count == 0 || 10 * (double)trace->unread_ns > span_ns);
+    return trace->unread && (self->gpu.tasks.count == 0 || 10 * (double)trace->unread_ns > span_ns);
 }
 
 static tkn_status withhold_verdict(explaining *self)
 {
-    const tkn_trace *trace = self->study.trace;
+    const tkn_trace *trace = self->analysis.trace;
     json_t *summary = tkn_json_stringf("%s GPU's work cannot be timed: %s.",
-                                       self->scene.tasks.count > 0 ? "Much of the" : "The",
+                                       self->gpu.tasks.count > 0 ? "Much of the" : "The",
                                        tkn_trace_name(trace, trace->unread));
-    tkn_scene_free(&self->scene);
-    self->scene = (tkn_scene){0};
+    tkn_timeline_free(&self->gpu);
+    self->gpu = (tkn_timeline){0};
     json_array_clear(self->devices);
     return added(json_object_update_new(
         self->document, json_pack("{ss so}", "verdict", "unknown", "summary", summary)));
@@ -192,11 +190,11 @@ static tkn_status withhold_verdict(explaining *self)
 
 static tkn_status explain(explaining *self)
 {
-    const tkn_trace *trace = self->study.trace;
+    const tkn_trace *trace = self->analysis.trace;
     /* Nothing here is about the peak of memory. */
     TKN_EACH (warning, &trace->warnings)
-        if (!strstr(tkn_trace_name(trace, *warning), "peak of tensors"))
-            TKN_TRY(WARN(self, "%s", tkn_trace_name(trace, *warning)));
+        if (warning->code != TKN_TRACE_WARNING_PEAK_MEMORY)
+            TKN_TRY(WARN(self, "%s", tkn_trace_name(trace, warning->text)));
     if (trace->lost_events > 0)
         TKN_TRY(WARN(self, "%llu events were lost, so some gaps may not have been idle",
                      (unsigned long long)trace->lost_events));
@@ -204,16 +202,16 @@ static tkn_status explain(explaining *self)
     TKN_TRY(tkn_describe_ranks(trace, &self->survey->roster, self->document));
     if (misses_too_much(self))
         TKN_TRY(withhold_verdict(self));
-    if (self->scene.tasks.count == 0)
+    if (self->gpu.tasks.count == 0)
         return add_what_ifs(self);
-    TKN_TRY(added(json_object_update_new(self->document, tkn_describe_gpu(&self->scene))));
-    TKN_TRY(added(json_object_update_new(self->document, tkn_describe_work(&self->scene))));
+    TKN_TRY(added(json_object_update_new(self->document, tkn_describe_gpu(&self->gpu))));
+    TKN_TRY(added(json_object_update_new(self->document, tkn_describe_work(&self->gpu))));
     TKN_TRY(tkn_hints_add(json_object_get(self->document, "hints"),
                           json_object_get(self->document, "activities"),
-                          tkn_trace_find_card(trace, self->scene.process, self->scene.device),
-                          tkn_scene_program_ns(&self->scene)));
-    TKN_TRY(tkn_diagnosis_make(&self->scene, &self->findings));
-    self->launched = launched_share(&self->scene);
+                          tkn_trace_find_card(trace, self->gpu.process, self->gpu.device),
+                          tkn_timeline_program_ns(&self->gpu)));
+    TKN_TRY(tkn_diagnosis_make(&self->gpu, &self->findings));
+    self->launched = launched_share(&self->gpu);
     TKN_TRY(check_replay(self));
     TKN_TRY(add_findings(self));
     TKN_TRY(add_what_ifs(self));
@@ -237,13 +235,13 @@ tkn_status tkn_survey_explain(const tkn_trace *trace, const tkn_explain_opts *op
     explaining self = {.survey = survey, .base_ns = NAN, .document = make_blank()};
     self.devices = json_object_get(self.document, "devices");
     self.warnings = json_object_get(self.document, "warnings");
-    tkn_status status = tkn_study_make(trace, opts, &self.study);
+    tkn_status status = tkn_analysis_make(trace, opts, &self.analysis);
     if (status == TKN_OK)
         status = self.document ? explain(&self) : TKN_NO_MEMORY();
     tkn_change_free(&self.change);
     tkn_diagnosis_free(&self.findings);
-    tkn_scene_free(&self.scene);
-    tkn_study_free(&self.study);
+    tkn_timeline_free(&self.gpu);
+    tkn_analysis_free(&self.analysis);
     *document = status == TKN_OK ? self.document : NULL;
     if (status != TKN_OK)
         json_decref(self.document);

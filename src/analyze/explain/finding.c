@@ -19,7 +19,7 @@ void tkn_finding_point_at(tkn_finding *self, int64_t start_ns, int64_t end_ns, i
 
 void tkn_claim_task(tkn_finding *self, size_t task, double lost_ns)
 {
-    tkn_task *own = &self->scene->tasks.items[task];
+    tkn_task *own = &self->gpu->tasks.items[task];
     if (own->claim)
         return;
     const int64_t taken_ns = lost_ns >= (double)own->own_ns ? own->own_ns
@@ -27,66 +27,65 @@ void tkn_claim_task(tkn_finding *self, size_t task, double lost_ns)
                                                             : 0;
     own->claim = self->claim;
     self->lost_ns += taken_ns;
-    tkn_finding_point_at(self, self->scene->start_ns[task], self->scene->end_ns[task], taken_ns);
+    tkn_finding_point_at(self, self->gpu->start_ns[task], self->gpu->end_ns[task], taken_ns);
 }
 
-void tkn_claim_piece(tkn_finding *self, tkn_piece *piece)
+void tkn_claim_idle(tkn_finding *self, tkn_idle *idle)
 {
-    if (piece->claim)
+    if (idle->claim)
         return;
-    piece->claim = self->claim;
-    self->lost_ns += piece->length_ns;
-    tkn_finding_point_at(self, piece->start_ns, piece->start_ns + piece->length_ns,
-                         piece->length_ns);
+    idle->claim = self->claim;
+    self->lost_ns += idle->length_ns;
+    tkn_finding_point_at(self, idle->start_ns, idle->start_ns + idle->length_ns, idle->length_ns);
 }
 
-void tkn_blame_call(tkn_finding *self, uint32_t move)
+void tkn_blame_call(tkn_finding *self, uint32_t call)
 {
-    if (move == TKN_NO_ROW || self->scene->moves.items[move].claim)
+    if (call == TKN_NO_ROW || self->gpu->calls.items[call].claim)
         return;
-    self->scene->moves.items[move].claim = self->claim;
+    self->gpu->calls.items[call].claim = self->claim;
     self->blames_calls = true;
 }
 
 void tkn_claim_gap(tkn_finding *self, size_t task, unsigned causes)
 {
-    const tkn_scene *scene = self->scene;
-    for (size_t i = scene->tasks.items[task].pieces;
-         i < scene->pieces.count && scene->pieces.items[i].task == task; i++)
-        if (causes >> scene->pieces.items[i].cause & 1)
-            tkn_claim_piece(self, &scene->pieces.items[i]);
+    const tkn_timeline *gpu = self->gpu;
+    for (size_t i = gpu->tasks.items[task].first_idle;
+         i < gpu->idles.count && gpu->idles.items[i].task == task; i++)
+        if (causes >> gpu->idles.items[i].cause & 1)
+            tkn_claim_idle(self, &gpu->idles.items[i]);
 }
 
 /* The weighted vote that finds a majority in one pass; with none, any large share will do. */
-size_t tkn_claim_calls(tkn_finding *self, tkn_cause cause, uint32_t *chief)
+size_t tkn_claim_calls(tkn_finding *self, tkn_cause cause, uint32_t *worst_call)
 {
-    const tkn_scene *scene = self->scene;
-    tkn_move *moves = scene->moves.items;
+    const tkn_timeline *gpu = self->gpu;
+    tkn_api_call *calls = gpu->calls.items;
     size_t count = 0;
     int64_t lead_ns = 0;
-    *chief = TKN_NO_ROW;
-    TKN_EACH_STEADY_PIECE (piece, scene) {
-        if (piece->cause != cause || piece->claim || piece->move == TKN_NO_ROW)
+    *worst_call = TKN_NO_ROW;
+    TKN_EACH_STEADY_IDLE(idle, gpu)
+    {
+        if (idle->cause != cause || idle->claim || idle->call == TKN_NO_ROW)
             continue;
-        count += !moves[piece->move].claim;
-        moves[piece->move].claim =
-            moves[piece->move].claim ? moves[piece->move].claim : self->claim;
-        tkn_claim_piece(self, piece);
-        const bool same = *chief != TKN_NO_ROW &&
-                          tkn_move_name(scene, *chief) == tkn_move_name(scene, piece->move);
-        lead_ns += same ? piece->length_ns : -piece->length_ns;
-        *chief = lead_ns < 0 ? piece->move : *chief;
+        count += !calls[idle->call].claim;
+        calls[idle->call].claim = calls[idle->call].claim ? calls[idle->call].claim : self->claim;
+        tkn_claim_idle(self, idle);
+        const bool same = *worst_call != TKN_NO_ROW &&
+                          tkn_call_name(gpu, *worst_call) == tkn_call_name(gpu, idle->call);
+        lead_ns += same ? idle->length_ns : -idle->length_ns;
+        *worst_call = lead_ns < 0 ? idle->call : *worst_call;
         lead_ns = lead_ns < 0 ? -lead_ns : lead_ns;
     }
-    if (tkn_scene_recurs(scene, count))
+    if (tkn_timeline_recurs(gpu, count))
         return count;
     self->lost_ns = 0;
     return 0;
 }
 
-tkn_label tkn_scene_rate(const tkn_scene *scene, size_t count)
+tkn_label tkn_timeline_rate(const tkn_timeline *gpu, size_t count)
 {
-    const size_t steps = tkn_steps_count(&scene->steps);
+    const size_t steps = tkn_steps_count(&gpu->steps);
     const double each = (double)count / (double)(steps ? steps : 1);
     tkn_label label;
     if (count == 1 || (steps > 0 && fabs(each - 1) <= 0.1))
@@ -100,11 +99,11 @@ tkn_label tkn_scene_rate(const tkn_scene *scene, size_t count)
     return label;
 }
 
-tkn_label tkn_task_label(const tkn_scene *scene, size_t task)
+tkn_label tkn_task_label(const tkn_timeline *gpu, size_t task)
 {
-    const char *name = tkn_task_meaning(scene, task)->demangled;
-    return tkn_task_kind(scene, task) == TKN_ACTIVITY_KERNEL ? tkn_label_function(name)
-                                                             : tkn_label_cut(name);
+    const char *name = tkn_task_info(gpu, task)->demangled;
+    return tkn_task_kind(gpu, task) == TKN_ACTIVITY_KERNEL ? tkn_label_function(name)
+                                                           : tkn_label_cut(name);
 }
 
 void tkn_text_add_unnumbered(tkn_text *text, const char *name)
@@ -123,31 +122,31 @@ static void free_texts(tkn_finding *finding)
 
 static void give_back(tkn_finding *self)
 {
-    const tkn_scene *scene = self->scene;
+    const tkn_timeline *gpu = self->gpu;
     free_texts(self);
     if (!self->end_ns)
         return;
-    TKN_EACH (task, &scene->tasks)
+    TKN_EACH (task, &gpu->tasks)
         task->claim = task->claim == self->claim ? 0 : task->claim;
-    TKN_EACH (move, &scene->moves)
-        move->claim = move->claim == self->claim ? 0 : move->claim;
-    TKN_EACH (piece, &scene->pieces)
-        piece->claim = piece->claim == self->claim ? 0 : piece->claim;
+    TKN_EACH (call, &gpu->calls)
+        call->claim = call->claim == self->claim ? 0 : call->claim;
+    TKN_EACH (idle, &gpu->idles)
+        idle->claim = idle->claim == self->claim ? 0 : idle->claim;
 }
 
-static tkn_status try_rule(tkn_scene *scene, const tkn_rule *rule, tkn_diagnosis *findings,
+static tkn_status try_rule(tkn_timeline *gpu, const tkn_rule *rule, tkn_diagnosis *findings,
                            bool *found)
 {
-    tkn_finding own = {scene,
+    tkn_finding own = {gpu,
                        rule,
                        findings,
                        (uint8_t)(findings->count + 1),
-                       .rank = scene->trace->processes.items[scene->process].rank,
+                       .rank = gpu->trace->processes.items[gpu->process].rank,
                        .speedup = NAN};
     tkn_status status = rule->find(&own);
-    const double least_ns = rule->least_share * (double)tkn_scene_program_ns(scene);
+    const double least_ns = rule->least_share * (double)tkn_timeline_program_ns(gpu);
     *found = status == TKN_OK && own.evidence.length > 0 &&
-             (own.stands || (own.lost_ns > 0 && (double)own.lost_ns >= least_ns));
+             (own.always_report || (own.lost_ns > 0 && (double)own.lost_ns >= least_ns));
     if (*found && own.where.length == 0)
         status = tkn_finding_locate(&own);
     if (status == TKN_OK && (own.where.failed || own.evidence.failed || own.fix.failed))
@@ -166,12 +165,12 @@ static int by_loss(const void *a, const void *b)
                                            : left->claim - right->claim;
 }
 
-tkn_status tkn_diagnosis_make(tkn_scene *scene, tkn_diagnosis *findings)
+tkn_status tkn_diagnosis_make(tkn_timeline *gpu, tkn_diagnosis *findings)
 {
     for (const tkn_rule *const *rule = tkn_rules; *rule; rule++) {
         bool found = true;
         for (int tries = (*rule)->repeats ? MOST_REPEATS : 1; found && tries > 0; tries--)
-            TKN_TRY(try_rule(scene, *rule, findings, &found));
+            TKN_TRY(try_rule(gpu, *rule, findings, &found));
     }
     if (findings->count > 0)
         qsort(findings->items, findings->count, sizeof *findings->items, by_loss);

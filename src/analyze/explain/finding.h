@@ -8,13 +8,13 @@
 typedef TKN_VEC(struct tkn_finding) tkn_diagnosis;
 
 typedef struct tkn_finding {
-    tkn_scene *scene;
+    tkn_timeline *gpu;
     const struct tkn_rule *rule;
     const tkn_diagnosis *earlier; /* while its rule looks */
     uint8_t claim;                /* its mark on tasks, moves and pieces */
     int64_t lost_ns;
     int64_t startup_ns; /* lost before the steady span */
-    bool stands;        /* it is worth telling whatever it lost */
+    bool always_report; /* it is worth telling whatever it lost */
     bool unpredictable; /* this trace lacks what a prediction would need */
     bool blames_calls;  /* its place is that of the moves that it claimed, not of its loss */
     int variant;        /* the rule's own note of which case it found */
@@ -39,17 +39,17 @@ typedef struct tkn_rule {
 extern const tkn_rule *const tkn_rules[];
 
 /* Largest loss first, with their places. Free them even after a failure. */
-tkn_status tkn_diagnosis_make(tkn_scene *scene, tkn_diagnosis *findings);
+tkn_status tkn_diagnosis_make(tkn_timeline *gpu, tkn_diagnosis *findings);
 void tkn_diagnosis_free(tkn_diagnosis *findings);
 
 tkn_status tkn_finding_locate(tkn_finding *self);
 
 /* Claims `lost_ns` of the task's own time, unless another finding has the task. */
 void tkn_claim_task(tkn_finding *self, size_t task, double lost_ns);
-void tkn_claim_piece(tkn_finding *self, tkn_piece *piece);
+void tkn_claim_idle(tkn_finding *self, tkn_idle *idle);
 
 /* Names a move, which may be TKN_NO_ROW, as the place to mend. */
-void tkn_blame_call(tkn_finding *self, uint32_t move);
+void tkn_blame_call(tkn_finding *self, uint32_t call);
 
 #define TKN_CAUSE_BIT(name) (1U << TKN_CAUSE_##name)
 #define TKN_CAUSES_OF_A_LAUNCH (TKN_CAUSE_BIT(LAUNCHES) | TKN_CAUSE_BIT(LATENCY))
@@ -59,21 +59,20 @@ void tkn_claim_gap(tkn_finding *self, size_t task, unsigned causes);
 
 /* Claims the idle time with a cause, and the calls to blame, if there are enough of those to make a
  * loop. Returns how many there are; `chief` becomes one with the name that lost most. */
-size_t tkn_claim_calls(tkn_finding *self, tkn_cause cause, uint32_t *chief);
+size_t tkn_claim_calls(tkn_finding *self, tkn_cause cause, uint32_t *worst_call);
 
 /* Offers a stretch of time as the evidence to look at. The heaviest is kept. */
 void tkn_finding_point_at(tkn_finding *self, int64_t start_ns, int64_t end_ns, int64_t weight_ns);
 
 /* "12 a step", or "37 in all" where there are no steps or fewer things than steps. */
-tkn_label tkn_scene_rate(const tkn_scene *scene, size_t count);
+tkn_label tkn_timeline_rate(const tkn_timeline *gpu, size_t count);
 
 /* A task's name, short enough for a sentence. */
-tkn_label tkn_task_label(const tkn_scene *scene, size_t task);
+tkn_label tkn_task_label(const tkn_timeline *gpu, size_t task);
 
 /* Adds a range's name without the numbers that PyTorch gives each instance. */
 void tkn_text_add_unnumbered(tkn_text *text, const char *name);
 
-#define TKN_EACH_STEADY_PIECE(piece, scene)                                                      \
-    for (tkn_piece *piece = (scene)->pieces.items ? (scene)->pieces.items + (scene)->first_piece \
-                                                  : NULL;                                        \
-         (piece) && (piece) < (scene)->pieces.items + (scene)->pieces.count; (piece)++)
+#define TKN_EACH_STEADY_IDLE(idle, gpu)                                                       \
+    for (tkn_idle *idle = (gpu)->idles.items ? (gpu)->idles.items + (gpu)->first_idle : NULL; \
+         (idle) && (idle) < (gpu)->idles.items + (gpu)->idles.count; (idle)++)

@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-#include "analyze/explain/study.h"
+#include "analyze/explain/analysis.h"
 #include "base/clock.h"
 #include "base/units.h"
 

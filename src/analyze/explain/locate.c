@@ -3,30 +3,30 @@
 #include <string.h>
 
 #include "analyze/explain/finding.h"
-#include "analyze/place.h"
+#include "analyze/user_frame.h"
 
 /* Moments drawn evenly from the lost time, at which to ask what was open. */
-enum { SPOTS = 64 };
+enum { MOMENTS = 64 };
 
 enum { BY_FUNCTION, BY_RANGE, BY_OPERATOR, SPAN_VOTES, BY_CALL = SPAN_VOTES };
 
-typedef struct spot {
+typedef struct moment {
     int64_t time_ns;
-    uint32_t thread, call;
-    bool in_stretch; /* before that call */
+    uint32_t thread, call_row;
+    bool in_host_gap; /* before that call */
     uint32_t names[SPAN_VOTES];
     int64_t starts_ns[SPAN_VOTES], lengths_ns[SPAN_VOTES]; /* of the spans with those names */
-} spot;
+} moment;
 
 typedef struct locating {
     tkn_finding *finding;
-    const tkn_scene *scene;
-    spot spots[SPOTS];
-    size_t spot_count;
+    const tkn_timeline *gpu;
+    moment moments[MOMENTS];
+    size_t moment_count;
     double total_ns, passed_ns;
-    double *blamed_ns; /* for each move; NULL when the trace has no samples */
-    tkn_cover idle;    /* the pieces, if the trace has samples */
-    uint32_t task;     /* one of the finding's, for when there is nothing else to name */
+    double *blamed_ns;  /* for each move; NULL when the trace has no samples */
+    tkn_intervals lost; /* the pieces, if the trace has samples */
+    uint32_t task;      /* one of the finding's, for when there is nothing else to name */
 } locating;
 
 typedef struct poll {
@@ -63,53 +63,53 @@ static void declare(poll *self, const char *separator, tkn_text *out)
 }
 
 /* Before `total_ns` is known it only sums. */
-static void pass(locating *self, uint32_t move, int64_t time_ns, int64_t weight_ns)
+static void pass(locating *self, uint32_t call, int64_t time_ns, int64_t weight_ns)
 {
     self->passed_ns += (double)weight_ns + 1;
     if (self->total_ns == 0)
         return;
-    const uint32_t call = self->scene->moves.items[move].call;
+    const uint32_t call_row = self->gpu->calls.items[call].row;
     if (self->blamed_ns)
-        self->blamed_ns[move] += (double)weight_ns + 1;
-    while (self->spot_count < SPOTS &&
-           ((double)self->spot_count + 0.5) * self->total_ns <= SPOTS * self->passed_ns)
-        self->spots[self->spot_count++] =
-            (spot){time_ns, self->scene->trace->calls.thread[call], call,
-                   time_ns != self->scene->moves.items[move].start_ns};
+        self->blamed_ns[call] += (double)weight_ns + 1;
+    while (self->moment_count < MOMENTS &&
+           ((double)self->moment_count + 0.5) * self->total_ns <= MOMENTS * self->passed_ns)
+        self->moments[self->moment_count++] =
+            (moment){time_ns, self->gpu->trace->calls.thread[call_row], call_row,
+                     time_ns != self->gpu->calls.items[call].start_ns};
 }
 
 static tkn_status pass_claims(locating *self)
 {
-    const tkn_scene *scene = self->scene;
-    const tkn_move *moves = scene->moves.items;
+    const tkn_timeline *gpu = self->gpu;
+    const tkn_api_call *calls = gpu->calls.items;
     self->passed_ns = 0;
     if (self->finding->blames_calls) {
-        for (uint32_t i = 0; i < scene->moves.count; i++)
-            if (moves[i].claim == self->finding->claim)
-                pass(self, i, moves[i].start_ns, 0);
+        for (uint32_t i = 0; i < gpu->calls.count; i++)
+            if (calls[i].claim == self->finding->claim)
+                pass(self, i, calls[i].start_ns, 0);
         return TKN_OK;
     }
-    TKN_EACH (piece, &scene->pieces) {
-        if (piece->claim != self->finding->claim)
+    TKN_EACH (idle, &gpu->idles) {
+        if (idle->claim != self->finding->claim)
             continue;
-        self->task = piece->task;
-        if (piece->move == TKN_NO_ROW)
+        self->task = idle->task;
+        if (idle->call == TKN_NO_ROW)
             continue;
-        const bool in_stretch = piece->in_code && moves[piece->move].stretch != TKN_NO_ROW;
-        pass(self, piece->move,
-             in_stretch ? piece->start_ns + piece->length_ns / 2 : moves[piece->move].start_ns,
-             piece->length_ns);
-        if (self->blamed_ns && in_stretch)
-            self->blamed_ns[piece->move] = 0;
+        const bool in_host_gap = idle->in_code && calls[idle->call].host_gap != TKN_NO_ROW;
+        pass(self, idle->call,
+             in_host_gap ? idle->start_ns + idle->length_ns / 2 : calls[idle->call].start_ns,
+             idle->length_ns);
+        if (self->blamed_ns && in_host_gap)
+            self->blamed_ns[idle->call] = 0;
         if (self->blamed_ns && self->total_ns > 0)
             TKN_TRY(
-                tkn_cover_add(&self->idle, piece->start_ns, piece->start_ns + piece->length_ns));
+                tkn_intervals_add(&self->lost, idle->start_ns, idle->start_ns + idle->length_ns));
     }
-    for (size_t i = 0; i < scene->tasks.count; i++) {
-        const tkn_task *task = &scene->tasks.items[i];
+    for (size_t i = 0; i < gpu->tasks.count; i++) {
+        const tkn_task *task = &gpu->tasks.items[i];
         self->task = task->claim == self->finding->claim ? (uint32_t)i : self->task;
-        if (task->claim == self->finding->claim && task->move != TKN_NO_ROW)
-            pass(self, task->move, moves[task->move].start_ns, task->own_ns);
+        if (task->claim == self->finding->claim && task->call != TKN_NO_ROW)
+            pass(self, task->call, calls[task->call].start_ns, task->own_ns);
     }
     return TKN_OK;
 }
@@ -119,11 +119,11 @@ static tkn_status vote_for_stacks(const tkn_trace *trace, const double *weights,
     tkn_text text = {0};
     tkn_status status = TKN_OK;
     for (uint32_t stack = 0; status == TKN_OK && stack < trace->stacks.entries.count; stack++) {
-        const tkn_frame *frame = weights[stack] > 0 ? tkn_place_of(trace, stack) : NULL;
+        const tkn_frame *frame = weights[stack] > 0 ? tkn_user_frame(trace, stack) : NULL;
         if (!frame)
             continue;
         tkn_text_clear(&text);
-        tkn_place_add(&text, trace, frame);
+        tkn_text_add_frame(&text, trace, frame);
         status = text.failed ? TKN_NO_MEMORY() : vote(places, tkn_text_get(&text), weights[stack]);
     }
     tkn_text_free(&text);
@@ -133,33 +133,33 @@ static tkn_status vote_for_stacks(const tkn_trace *trace, const double *weights,
 /* The sites of the calls to blame are exact. Samples in time serve when those cover too little. */
 static tkn_status add_sampled_line(locating *self)
 {
-    const tkn_scene *scene = self->scene;
-    const tkn_sample_table *samples = &scene->trace->samples;
-    const size_t stacks = scene->trace->stacks.entries.count;
+    const tkn_timeline *gpu = self->gpu;
+    const tkn_sample_table *samples = &gpu->trace->samples;
+    const size_t stacks = gpu->trace->stacks.entries.count;
     double *weights = tkn_array_make(2 * stacks, sizeof *weights), sums[2] = {0};
     if (!weights)
         return TKN_NO_MEMORY();
-    tkn_cover_seal(&self->idle, 0);
+    tkn_intervals_merge(&self->lost, 0);
     for (size_t row = 0; row < samples->count; row++) {
-        if (samples->process[row] != scene->process || samples->kind[row] == TKN_SAMPLE_CPU)
+        if (samples->process[row] != gpu->process || samples->kind[row] == TKN_SAMPLE_CPU)
             continue;
         const bool timed = samples->kind[row] != TKN_SAMPLE_CALL;
         const int64_t time_ns = samples->time_ns[row];
-        const uint32_t call = timed ? TKN_NO_ROW
-                                    : tkn_links_find_call(&scene->study->links, scene->process,
-                                                          samples->correlation[row], time_ns);
-        double weight = call != TKN_NO_ROW && scene->move_of[call]
-                            ? self->blamed_ns[scene->move_of[call] - 1]
+        const uint32_t call_row = timed ? TKN_NO_ROW
+                                        : tkn_links_find_call(&gpu->analysis->links, gpu->process,
+                                                              samples->correlation[row], time_ns);
+        double weight = call_row != TKN_NO_ROW && gpu->call_of[call_row]
+                            ? self->blamed_ns[gpu->call_of[call_row] - 1]
                             : 0;
-        if (timed && tkn_scene_watches(scene, samples->process[row], samples->thread[row]))
-            weight = (double)tkn_cover_within(&self->idle, time_ns, time_ns + 1);
+        if (timed && tkn_timeline_has_thread(gpu, samples->process[row], samples->thread[row]))
+            weight = (double)tkn_intervals_within(&self->lost, time_ns, time_ns + 1);
         weights[timed * stacks + samples->stack[row]] += weight * samples->weight[row];
         sums[timed] += weight * samples->weight[row];
     }
     poll places = {0};
     const bool timed = sums[0] < sums[1] / 2;
     const tkn_status status = sums[timed] >= self->total_ns / 5
-                                  ? vote_for_stacks(scene->trace, weights + timed * stacks, &places)
+                                  ? vote_for_stacks(gpu->trace, weights + timed * stacks, &places)
                                   : TKN_OK;
     declare(&places, "", &self->finding->where);
     free(weights);
@@ -168,7 +168,7 @@ static tkn_status add_sampled_line(locating *self)
 
 static int by_time(const void *a, const void *b)
 {
-    const int64_t left = ((const spot *)a)->time_ns, right = ((const spot *)b)->time_ns;
+    const int64_t left = ((const moment *)a)->time_ns, right = ((const moment *)b)->time_ns;
     return (left > right) - (left < right);
 }
 
@@ -181,12 +181,12 @@ static bool is_users_function(const char *name)
     for (size_t i = 0; i < TKN_COUNT(others); i++)
         if (strncmp(name, others[i], strlen(others[i])) == 0)
             return false;
-    return strstr(name, ".py(") && !tkn_place_is_vendors(name);
+    return strstr(name, ".py(") && !tkn_is_library_file(name);
 }
 
 /* The innermost function and range, and the outermost operator, which is the one that was called. A
  * range of another thread counts too, as `backward` does for the thread that works for it. */
-static void offer(spot *own, const tkn_trace *trace, const tkn_span_table *spans, size_t row,
+static void offer(moment *own, const tkn_trace *trace, const tkn_span_table *spans, size_t row,
                   size_t by)
 {
     const bool elsewhere = spans->thread[row] != own->thread;
@@ -213,14 +213,14 @@ static void find_open(locating *self, const tkn_span_table *spans, size_t by)
 {
     size_t at = 0;
     for (size_t row = 0; row < spans->count; row++) {
-        while (at > 0 && self->spots[at - 1].time_ns >= spans->start_ns[row])
+        while (at > 0 && self->moments[at - 1].time_ns >= spans->start_ns[row])
             at--;
-        while (at < self->spot_count && self->spots[at].time_ns < spans->start_ns[row])
+        while (at < self->moment_count && self->moments[at].time_ns < spans->start_ns[row])
             at++;
-        for (size_t i = at; i < self->spot_count && self->spots[i].time_ns < spans->end_ns[row];
+        for (size_t i = at; i < self->moment_count && self->moments[i].time_ns < spans->end_ns[row];
              i++)
-            if (spans->process[row] == self->scene->process)
-                offer(&self->spots[i], self->scene->trace, spans, row, by);
+            if (spans->process[row] == self->gpu->process)
+                offer(&self->moments[i], self->gpu->trace, spans, row, by);
     }
 }
 
@@ -239,20 +239,20 @@ static void add_name(tkn_text *text, const char *name, size_t by)
 /* Spots with no such span abstain, and there is no result if most do. */
 static tkn_status add_open(locating *self, size_t by)
 {
-    const tkn_trace *trace = self->scene->trace;
+    const tkn_trace *trace = self->gpu->trace;
     poll names = {0};
     tkn_text text = {0};
     tkn_status status = TKN_OK;
-    for (size_t i = 0; status == TKN_OK && i < self->spot_count; i++) {
-        const uint32_t name =
-            by < SPAN_VOTES ? self->spots[i].names[by] : trace->calls.name[self->spots[i].call];
+    for (size_t i = 0; status == TKN_OK && i < self->moment_count; i++) {
+        const uint32_t name = by < SPAN_VOTES ? self->moments[i].names[by]
+                                              : trace->calls.name[self->moments[i].call_row];
         tkn_text_clear(&text);
-        tkn_text_add(&text, by == BY_CALL && self->spots[i].in_stretch ? "before " : "");
+        tkn_text_add(&text, by == BY_CALL && self->moments[i].in_host_gap ? "before " : "");
         add_name(&text, tkn_trace_name(trace, name), by);
         status = name ? vote(&names, tkn_text_get(&text), 1) : TKN_OK;
     }
-    const bool quorum = 2 * names.total >= (double)self->spot_count;
-    names.total = (double)self->spot_count;
+    const bool quorum = 2 * names.total >= (double)self->moment_count;
+    names.total = (double)self->moment_count;
     declare(&names, ", in ", quorum ? &self->finding->where : NULL);
     tkn_text_free(&text);
     return status;
@@ -260,17 +260,17 @@ static tkn_status add_open(locating *self, size_t by)
 
 static tkn_status locate(locating *self)
 {
-    const tkn_trace *trace = self->scene->trace;
+    const tkn_trace *trace = self->gpu->trace;
     tkn_text *where = &self->finding->where;
     TKN_TRY(pass_claims(self));
     self->total_ns = self->passed_ns;
     if (trace->samples.count > 0 &&
-        !(self->blamed_ns = tkn_array_make(self->scene->moves.count, sizeof(double))))
+        !(self->blamed_ns = tkn_array_make(self->gpu->calls.count, sizeof(double))))
         return TKN_NO_MEMORY();
     TKN_TRY(pass_claims(self));
-    if (self->blamed_ns && self->spot_count > 0)
+    if (self->blamed_ns && self->moment_count > 0)
         TKN_TRY(add_sampled_line(self));
-    qsort(self->spots, self->spot_count, sizeof *self->spots, by_time);
+    qsort(self->moments, self->moment_count, sizeof *self->moments, by_time);
     if (where->length == 0) {
         find_open(self, &trace->functions, BY_FUNCTION);
         TKN_TRY(add_open(self, BY_FUNCTION));
@@ -287,15 +287,15 @@ static tkn_status locate(locating *self)
     if (where->length == 0)
         TKN_TRY(add_open(self, BY_CALL));
     if (where->length == 0)
-        tkn_text_add(where, tkn_task_label(self->scene, self->task).text);
+        tkn_text_add(where, tkn_task_label(self->gpu, self->task).text);
     return TKN_OK;
 }
 
 tkn_status tkn_finding_locate(tkn_finding *self)
 {
-    locating all = {self, self->scene};
+    locating all = {self, self->gpu};
     const tkn_status status = locate(&all);
     free(all.blamed_ns);
-    TKN_VEC_FREE(&all.idle);
+    TKN_VEC_FREE(&all.lost);
     return status;
 }

@@ -7,7 +7,7 @@
 enum { NO_MARKER = 1, PROFILERS, SERVERS, FIRST_STEM };
 
 typedef struct marking {
-    const tkn_scene *scene;
+    const tkn_timeline *gpu;
     uint32_t *set_of_name; /* 0 until it is known */
     tkn_interner stems;
     uint32_t *set_of_row;
@@ -36,11 +36,11 @@ static tkn_status find_set(marking *self, const char *name, uint32_t *set)
 
 static tkn_status group_ranges(marking *self)
 {
-    const tkn_trace *trace = self->scene->trace;
+    const tkn_trace *trace = self->gpu->trace;
     const tkn_span_table *ranges = &trace->ranges;
     for (size_t row = 0; row < ranges->count; row++) {
         uint32_t *set = &self->set_of_name[ranges->name[row]];
-        const bool own = ranges->process[row] == self->scene->process;
+        const bool own = ranges->process[row] == self->gpu->process;
         if (own && !*set)
             TKN_TRY(find_set(self, tkn_trace_name(trace, ranges->name[row]), set));
         self->set_of_row[row] = own && *set != NO_MARKER ? *set : TKN_NO_ROW;
@@ -51,14 +51,14 @@ static tkn_status group_ranges(marking *self)
 
 static size_t launched_before(const marking *self, int64_t time_ns)
 {
-    return tkn_array_below(self->launched_ns, 0, sizeof *self->launched_ns,
-                           self->scene->tasks.count, time_ns);
+    return tkn_array_below(self->launched_ns, 0, sizeof *self->launched_ns, self->gpu->tasks.count,
+                           time_ns);
 }
 
 /* A step runs from one range's start to the next one's. `held` counts the tasks launched within. */
 static tkn_status cut_by(const marking *self, tkn_rows rows, tkn_steps *steps, size_t *held)
 {
-    const tkn_span_table *ranges = &self->scene->trace->ranges;
+    const tkn_span_table *ranges = &self->gpu->trace->ranges;
     TKN_TRY(tkn_rows_sort(rows, ranges->start_ns));
     size_t end = 0;
     int64_t closed_ns = -1;
@@ -93,7 +93,7 @@ static tkn_status choose(marking *self, tkn_steps *best)
         const size_t spanned = count ? steps.cuts.items[count] - steps.cuts.items[0] : 0;
         const bool fits = set == PROFILERS ? count > 0
                                            : count > 1 && 10 * held >= 7 * spanned &&
-                                                 4 * held >= self->scene->tasks.count;
+                                                 4 * held >= self->gpu->tasks.count;
         if (status == TKN_OK && fits && held > most) {
             most = set == PROFILERS ? SIZE_MAX : held;
             tkn_steps_free(best);
@@ -108,27 +108,27 @@ static tkn_status choose(marking *self, tkn_steps *best)
 
 static tkn_status mark(marking *self, tkn_steps *steps)
 {
-    const tkn_scene *scene = self->scene;
-    self->set_of_name = tkn_array_make(scene->trace->names.entries.count + 1, sizeof(uint32_t));
-    self->set_of_row = tkn_array_make(scene->trace->ranges.count, sizeof(uint32_t));
-    self->launched_ns = tkn_array_make(scene->tasks.count, sizeof *self->launched_ns);
+    const tkn_timeline *gpu = self->gpu;
+    self->set_of_name = tkn_array_make(gpu->trace->names.entries.count + 1, sizeof(uint32_t));
+    self->set_of_row = tkn_array_make(gpu->trace->ranges.count, sizeof(uint32_t));
+    self->launched_ns = tkn_array_make(gpu->tasks.count, sizeof *self->launched_ns);
     if (!self->set_of_name || !self->set_of_row || !self->launched_ns)
         return TKN_NO_MEMORY();
-    for (size_t i = 0; i < scene->tasks.count; i++) {
-        const uint32_t move = scene->tasks.items[i].move;
-        const int64_t own_ns = move != TKN_NO_ROW       ? scene->moves.items[move].start_ns
-                               : scene->moves.count > 0 ? -1
-                                                        : scene->start_ns[i];
+    for (size_t i = 0; i < gpu->tasks.count; i++) {
+        const uint32_t call = gpu->tasks.items[i].call;
+        const int64_t own_ns = call != TKN_NO_ROW     ? gpu->calls.items[call].start_ns
+                               : gpu->calls.count > 0 ? -1
+                                                      : gpu->start_ns[i];
         self->launched_ns[i] = tkn_most(own_ns, i ? self->launched_ns[i - 1] : -1);
     }
     TKN_TRY(group_ranges(self));
     return choose(self, steps);
 }
 
-tkn_status tkn_steps_by_markers(const tkn_scene *scene, tkn_steps *steps)
+tkn_status tkn_steps_by_markers(const tkn_timeline *gpu, tkn_steps *steps)
 {
-    marking self = {scene};
-    const tkn_status status = scene->trace->ranges.count ? mark(&self, steps) : TKN_OK;
+    marking self = {gpu};
+    const tkn_status status = gpu->trace->ranges.count ? mark(&self, steps) : TKN_OK;
     free(self.set_of_name);
     free(self.set_of_row);
     free(self.launched_ns);

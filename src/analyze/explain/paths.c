@@ -14,7 +14,7 @@ enum { MOST_HELD = 4, MOST_SMALL_FILES = 8, MOST_FILES_ON_A_PAGE = 64 };
 
 #define MOST_SMALL_BYTES (INT64_C(1) << 30)
 
-typedef struct crowd {
+typedef struct large_job {
     const tkn_explain_request *request;
     const tkn_trace_files *files;
     tkn_trace *trace;
@@ -24,7 +24,7 @@ typedef struct crowd {
     bool windowed;     /* and their clocks are aligned, so the window can be found in each file */
     int64_t origin_ns; /* that the window counts from */
     size_t held[MOST_HELD], held_count;
-} crowd;
+} large_job;
 
 static tkn_filter window_of(const tkn_explain_request *request)
 {
@@ -36,7 +36,7 @@ static bool has_window(const tkn_explain_request *request)
     return request->from_ns || request->to_ns;
 }
 
-static tkn_status check_unchanged(const crowd *self, size_t file, const tkn_trace *part)
+static tkn_status check_unchanged(const large_job *self, size_t file, const tkn_trace *part)
 {
     if (part->processes.count == self->firsts[file + 1] - self->firsts[file])
         return TKN_OK;
@@ -44,7 +44,7 @@ static tkn_status check_unchanged(const crowd *self, size_t file, const tkn_trac
 }
 
 /* A filter counts from its own trace's first event. */
-static tkn_status cut_to_window(const crowd *self, size_t file, tkn_trace *part)
+static tkn_status cut_to_window(const large_job *self, size_t file, tkn_trace *part)
 {
     TKN_TRY(check_unchanged(self, file, part));
     for (size_t i = 0; i < part->processes.count; i++)
@@ -70,12 +70,12 @@ static tkn_status cut_to_window(const crowd *self, size_t file, tkn_trace *part)
 static void restate_starts(const json_t *devices, const tkn_trace *trace, int sign)
 {
     int64_t origin_ns, last_ns;
-    const json_t *gpu;
+    const json_t *row;
     size_t i;
     tkn_trace_extent(trace, &origin_ns, &last_ns);
-    json_array_foreach (devices, i, gpu) {
-        const json_int_t process = json_integer_value(json_object_get(gpu, "process"));
-        json_t *start = json_object_get(gpu, "start_ns");
+    json_array_foreach (devices, i, row) {
+        const json_int_t process = json_integer_value(json_object_get(row, "process"));
+        json_t *start = json_object_get(row, "start_ns");
         json_integer_set(start,
                          json_integer_value(start) +
                              sign * (trace->processes.items[process].clock_offset_ns - origin_ns));
@@ -84,7 +84,7 @@ static void restate_starts(const json_t *devices, const tkn_trace *trace, int si
 
 static tkn_status survey_file(void *context, size_t file, tkn_trace *part)
 {
-    crowd *self = context;
+    large_job *self = context;
     /* A first pass is then only for the clocks. */
     if (has_window(self->request) && !self->windowed) {
         self->parts[file] = (tkn_survey){json_array(), {-1}};
@@ -92,20 +92,20 @@ static tkn_status survey_file(void *context, size_t file, tkn_trace *part)
     }
     if (self->windowed)
         TKN_TRY(cut_to_window(self, file, part));
-    tkn_study study;
-    tkn_scene best = {0};
-    tkn_status status = tkn_study_make(part, self->request->opts, &study);
+    tkn_analysis analysis;
+    tkn_timeline best = {0};
+    tkn_status status = tkn_analysis_make(part, self->request->opts, &analysis);
     if (status == TKN_OK)
-        status = tkn_survey_make(&study, &self->parts[file], &best);
+        status = tkn_survey_make(&analysis, &self->parts[file], &best);
     restate_starts(self->parts[file].devices, part, -1);
-    tkn_scene_free(&best);
-    tkn_study_free(&study);
+    tkn_timeline_free(&best);
+    tkn_analysis_free(&analysis);
     return status;
 }
 
 static tkn_status take_survey(void *context, size_t file, tkn_trace *part)
 {
-    crowd *self = context;
+    large_job *self = context;
     if (!self->outlined) {
         TKN_TRY(tkn_trace_add_outline(self->trace, part));
         self->firsts[file + 1] = self->trace->processes.count;
@@ -113,7 +113,7 @@ static tkn_status take_survey(void *context, size_t file, tkn_trace *part)
     return tkn_survey_add(&self->all, &self->parts[file]);
 }
 
-static tkn_status survey_all(crowd *self)
+static tkn_status survey_all(large_job *self)
 {
     tkn_survey_free(&self->all);
     return tkn_trace_files_visit(self->files, &(tkn_trace_visitor){survey_file, take_survey, self});
@@ -128,7 +128,7 @@ static size_t find_earliest(const tkn_roster *roster)
 }
 
 /* Returns whether the process's file was not among them yet. */
-static bool want(crowd *self, size_t process)
+static bool want(large_job *self, size_t process)
 {
     size_t file = 0;
     while (self->firsts[file + 1] <= process)
@@ -142,12 +142,12 @@ static bool want(crowd *self, size_t process)
 
 static tkn_status take_events(void *context, size_t index, tkn_trace *part)
 {
-    crowd *self = context;
+    large_job *self = context;
     TKN_TRY(check_unchanged(self, self->held[index], part));
     return tkn_trace_add_events(self->trace, part, self->firsts[self->held[index]]);
 }
 
-static tkn_status hold(crowd *self, json_t **account)
+static tkn_status hold(large_job *self, json_t **account)
 {
     tkn_trace_file wanted[MOST_HELD];
     const tkn_filter window = window_of(self->request);
@@ -162,22 +162,22 @@ static tkn_status hold(crowd *self, json_t **account)
     return tkn_filter_apply(&window, self->trace, account);
 }
 
-static tkn_status find_straggler(crowd *self, uint16_t *process)
+static tkn_status find_straggler(large_job *self, uint16_t *process)
 {
-    tkn_study study;
-    tkn_scene scene = {0};
-    tkn_status status = tkn_study_make(self->trace, self->request->opts, &study);
-    study.roster = &self->all.roster;
+    tkn_analysis analysis;
+    tkn_timeline gpu = {0};
+    tkn_status status = tkn_analysis_make(self->trace, self->request->opts, &analysis);
+    analysis.roster = &self->all.roster;
     if (status == TKN_OK)
-        status = tkn_scene_make(&study, self->all.best.process, self->all.best.device, &scene);
+        status = tkn_timeline_make(&analysis, self->all.best.process, self->all.best.device, &gpu);
     if (status == TKN_OK)
-        status = tkn_straggler_find(&scene, process);
-    tkn_scene_free(&scene);
-    tkn_study_free(&study);
+        status = tkn_straggler_find(&gpu, process);
+    tkn_timeline_free(&gpu);
+    tkn_analysis_free(&analysis);
     return status;
 }
 
-static tkn_status explain_crowd(crowd *self, tkn_explained *made)
+static tkn_status explain_large_job(large_job *self, tkn_explained *made)
 {
     const tkn_roster *roster = &self->all.roster;
     TKN_TRY(survey_all(self));
@@ -209,11 +209,11 @@ static tkn_status explain_crowd(crowd *self, tkn_explained *made)
 static tkn_status explain_apart(const tkn_explain_request *request, const tkn_trace_files *files,
                                 tkn_explained *made)
 {
-    crowd self = {request, files, &made->trace,
-                  .parts = tkn_array_make(files->count, sizeof *self.parts),
-                  .firsts = tkn_array_make(files->count + 1, sizeof *self.firsts)};
+    large_job self = {request, files, &made->trace,
+                      .parts = tkn_array_make(files->count, sizeof *self.parts),
+                      .firsts = tkn_array_make(files->count + 1, sizeof *self.firsts)};
     const tkn_status status =
-        self.parts && self.firsts ? explain_crowd(&self, made) : TKN_NO_MEMORY();
+        self.parts && self.firsts ? explain_large_job(&self, made) : TKN_NO_MEMORY();
     for (size_t i = 0; self.parts && i < files->count; i++)
         tkn_survey_free(&self.parts[i]);
     tkn_survey_free(&self.all);

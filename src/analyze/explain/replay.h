@@ -4,7 +4,7 @@
  * Every start and every wait is worked out afresh. */
 #pragma once
 
-#include "analyze/explain/scene.h"
+#include "analyze/explain/timeline.h"
 
 #define TKN_QUICK_CALL_NS 5000 /* a call that waits for nothing */
 
@@ -17,27 +17,27 @@ enum {
 };
 
 typedef struct tkn_change {
-    const tkn_scene *scene;
-    bool bare;
+    const tkn_timeline *gpu;
+    bool no_overhead;
     double *task_ns;
     double *code_ns, *call_ns; /* before each move, and within it apart from any wait */
-    uint8_t *task_flags, *move_flags;
-    double *task_end_ns, *move_end_ns; /* of the last replay */
+    uint8_t *task_flags, *call_flags;
+    double *task_end_ns, *call_end_ns; /* of the last replay */
 } tkn_change;
 
 /* Free it even after a failure. */
-tkn_status tkn_change_make(const tkn_scene *scene, tkn_change *change);
+tkn_status tkn_change_make(const tkn_timeline *gpu, tkn_change *change);
 void tkn_change_free(tkn_change *change);
 
 /* Goes back to no change. `bare` leaves out the profiler's time and the waits for requests. */
-void tkn_change_reset(tkn_change *change, bool bare);
+void tkn_change_reset(tkn_change *change, bool no_overhead);
 
 /* How long the steady span takes; NaN without memory. A bare replay takes at least as long as the
  * host does, since a lead that it had when the span began would not last. */
 double tkn_change_replay(tkn_change *change);
 
 /* The call costs nothing, and waits for nothing. */
-void tkn_change_drop_call(tkn_change *change, size_t move);
+void tkn_change_drop_call(tkn_change *change, size_t call);
 
 /* The task goes, and with it the calls and the short code between the last launch and its own. */
 void tkn_change_drop_task(tkn_change *change, size_t task);

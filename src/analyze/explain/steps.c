@@ -18,7 +18,7 @@ void tkn_steps_free(tkn_steps *steps)
     *steps = (tkn_steps){0};
 }
 
-static int64_t last_end_ns(const tkn_scene *self, size_t first, size_t end)
+static int64_t last_end_ns(const tkn_timeline *self, size_t first, size_t end)
 {
     int64_t last_ns = self->start_ns[self->by_start.items[0]];
     for (size_t task = first; task < end; task++)
@@ -26,7 +26,7 @@ static int64_t last_end_ns(const tkn_scene *self, size_t first, size_t end)
     return last_ns;
 }
 
-static tkn_status time_cuts(tkn_scene *self)
+static tkn_status time_cuts(tkn_timeline *self)
 {
     int64_t edge_ns = 0;
     size_t done = 0;
@@ -40,7 +40,7 @@ static tkn_status time_cuts(tkn_scene *self)
 }
 
 /* How many times as long as its kind's median each step took. */
-static void rate_steps(const tkn_scene *self, double *rates)
+static void rate_steps(const tkn_timeline *self, double *rates)
 {
     const size_t count = tkn_steps_count(&self->steps);
     const int64_t *edges_ns = self->edges_ns.items;
@@ -75,7 +75,7 @@ static size_t count_warm_up(const double *rates, size_t count)
     return skipped;
 }
 
-static tkn_status set_warm_up_apart(tkn_scene *self)
+static tkn_status set_warm_up_apart(tkn_timeline *self)
 {
     tkn_steps *steps = &self->steps;
     const size_t count = tkn_steps_count(steps);
@@ -98,21 +98,21 @@ static tkn_status set_warm_up_apart(tkn_scene *self)
     return time_cuts(self);
 }
 
-static bool is_much(const tkn_scene *self, size_t first, size_t end)
+static bool is_much(const tkn_timeline *self, size_t first, size_t end)
 {
     return 4 * (end - first) >= self->tasks.count ||
            4 * tkn_tasks_ns(self, first, end) > tkn_tasks_ns(self, 0, self->tasks.count);
 }
 
 /* A program with several loops has no one step, and none of its loops is start-up. */
-static tkn_status drop_if_one_of_several(tkn_scene *self)
+static tkn_status drop_if_one_of_several(tkn_timeline *self)
 {
     const size_t first = self->steps.cuts.items[0],
                  end = self->steps.cuts.items[self->steps.cuts.count - 1];
     const size_t usual = self->steps.cuts.items[1] - first;
     tkn_steps earlier = {0};
     const tkn_status status =
-        is_much(self, 0, first) ? tkn_steps_by_cadence(self, first, &earlier) : TKN_OK;
+        is_much(self, 0, first) ? tkn_steps_by_period(self, first, &earlier) : TKN_OK;
     const size_t count = tkn_steps_count(&earlier);
     /* Filling the weights takes a kernel or a copy for each, which is a loop of a sort. */
     const bool loops =
@@ -125,11 +125,11 @@ static tkn_status drop_if_one_of_several(tkn_scene *self)
     return status;
 }
 
-static tkn_status choose_steps(tkn_scene *self)
+static tkn_status choose_steps(tkn_timeline *self)
 {
     TKN_TRY(tkn_steps_by_markers(self, &self->steps));
     if (self->steps.cuts.count == 0) {
-        TKN_TRY(tkn_steps_by_cadence(self, self->tasks.count, &self->steps));
+        TKN_TRY(tkn_steps_by_period(self, self->tasks.count, &self->steps));
         if (self->steps.cuts.count > 0)
             TKN_TRY(drop_if_one_of_several(self));
     }
@@ -146,16 +146,16 @@ static tkn_status choose_steps(tkn_scene *self)
 }
 
 /* The only step of a trace began with its range: not before, and perhaps before any GPU work. */
-static void fit_single_step(tkn_scene *self)
+static void fit_single_step(tkn_timeline *self)
 {
     const int64_t marked_ns = tkn_least(self->steps.marked_ns, self->start_ns[self->first]);
     self->unseen_ns = tkn_most(0, self->start_ns[self->by_start.items[0]] - marked_ns);
     self->edges_ns.items[0] = self->from_ns = tkn_most(self->from_ns, marked_ns);
 }
 
-tkn_status tkn_scene_find_steps(tkn_scene *self)
+tkn_status tkn_timeline_find_steps(tkn_timeline *self)
 {
-    if (!self->study->opts.whole)
+    if (!self->analysis->opts.whole)
         TKN_TRY(choose_steps(self));
     const size_t count = tkn_steps_count(&self->steps);
     self->first = count ? self->steps.cuts.items[0] : self->first;
@@ -165,9 +165,9 @@ tkn_status tkn_scene_find_steps(tkn_scene *self)
     self->warm_up_steps = count ? self->warm_up_steps : 0;
     if (count == 1 && self->steps.marker && self->warm_up_steps == 0)
         fit_single_step(self);
-    for (size_t move = 0; move < self->moves.count; move++) {
-        self->first_move += self->moves.items[move].task < self->first;
-        self->end_move += self->moves.items[move].task < self->end;
+    for (size_t call = 0; call < self->calls.count; call++) {
+        self->first_call += self->calls.items[call].task < self->first;
+        self->end_call += self->calls.items[call].task < self->end;
     }
     return TKN_OK;
 }

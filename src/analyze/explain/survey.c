@@ -2,16 +2,16 @@
 
 #include "analyze/explain/document.h"
 
-static tkn_standing standing_of(const tkn_scene *scene)
+static tkn_standing standing_of(const tkn_timeline *gpu)
 {
-    const int64_t *parts = scene->breakdown, program_ns = tkn_scene_program_ns(scene);
+    const int64_t *parts = gpu->breakdown, program_ns = tkn_timeline_program_ns(gpu);
     return (tkn_standing){parts[TKN_CAUSE_COMPUTE] + parts[TKN_CAUSE_COMMUNICATION] +
                               parts[TKN_CAUSE_COPIES],
                           parts[TKN_CAUSE_COMMUNICATION],
                           program_ns,
                           program_ns - parts[TKN_CAUSE_COMPUTE] - parts[TKN_CAUSE_OTHER_GPUS],
-                          scene->process,
-                          scene->device};
+                          gpu->process,
+                          gpu->device};
 }
 
 /* A GPU that hardly works is no subject. Among ranks, the one that waits longest in collectives
@@ -27,27 +27,27 @@ static bool is_better(const tkn_standing *own, const tkn_standing *best)
     return own->lost_ns > best->lost_ns;
 }
 
-static tkn_status consider(const tkn_study *study, uint16_t process, uint8_t device,
-                           tkn_survey *survey, tkn_scene *best)
+static tkn_status consider(const tkn_analysis *analysis, uint16_t process, uint8_t device,
+                           tkn_survey *survey, tkn_timeline *best)
 {
-    const tkn_explain_opts *opts = &study->opts;
-    tkn_scene scene;
-    tkn_status status = tkn_scene_make(study, process, device, &scene);
-    if (status == TKN_OK && scene.tasks.count > 0) {
-        if (json_array_append_new(survey->devices, tkn_describe_gpu(&scene)) != 0)
+    const tkn_explain_opts *opts = &analysis->opts;
+    tkn_timeline gpu;
+    tkn_status status = tkn_timeline_make(analysis, process, device, &gpu);
+    if (status == TKN_OK && gpu.tasks.count > 0) {
+        if (json_array_append_new(survey->devices, tkn_describe_gpu(&gpu)) != 0)
             status = TKN_NO_MEMORY();
-        const tkn_standing standing = standing_of(&scene);
+        const tkn_standing standing = standing_of(&gpu);
         const bool wanted =
-            (!opts->by_rank || study->trace->processes.items[process].rank == opts->rank) &&
+            (!opts->by_rank || analysis->trace->processes.items[process].rank == opts->rank) &&
             (!opts->by_device || device == opts->device);
         if (wanted && is_better(&standing, &survey->best)) {
-            const tkn_scene worse = *best;
+            const tkn_timeline worse = *best;
             survey->best = standing;
-            *best = scene;
-            scene = worse;
+            *best = gpu;
+            gpu = worse;
         }
     }
-    tkn_scene_free(&scene);
+    tkn_timeline_free(&gpu);
     return status;
 }
 
@@ -57,18 +57,18 @@ static tkn_status start(tkn_survey *survey)
     return survey->devices ? TKN_OK : TKN_NO_MEMORY();
 }
 
-tkn_status tkn_survey_make(const tkn_study *study, tkn_survey *survey, tkn_scene *scene)
+tkn_status tkn_survey_make(const tkn_analysis *analysis, tkn_survey *survey, tkn_timeline *gpu)
 {
-    const tkn_trace *trace = study->trace;
+    const tkn_trace *trace = analysis->trace;
     TKN_TRY(start(survey));
     for (size_t process = 0; process < trace->processes.count; process++) {
-        const tkn_rows rows = tkn_lanes_find(&study->work, (uint16_t)process, 0);
+        const tkn_rows rows = tkn_lanes_find(&analysis->work, (uint16_t)process, 0);
         bool works[TKN_MOST_DEVICES] = {0};
         for (size_t i = 0; i < rows.count; i++)
             works[trace->activities.device[rows.items[i]]] = true;
         for (int device = 0; device < TKN_MOST_DEVICES; device++)
             if (works[device])
-                TKN_TRY(consider(study, (uint16_t)process, (uint8_t)device, survey, scene));
+                TKN_TRY(consider(analysis, (uint16_t)process, (uint8_t)device, survey, gpu));
     }
     return tkn_roster_add(&survey->roster, trace);
 }
@@ -78,10 +78,10 @@ tkn_status tkn_survey_add(tkn_survey *survey, tkn_survey *part)
     if (!survey->devices)
         TKN_TRY(start(survey));
     const size_t first = survey->roster.count;
-    json_t *gpu;
+    json_t *row;
     size_t i;
-    json_array_foreach (part->devices, i, gpu) {
-        json_t *process = json_object_get(gpu, "process");
+    json_array_foreach (part->devices, i, row) {
+        json_t *process = json_object_get(row, "process");
         json_integer_set(process, json_integer_value(process) + (json_int_t)first);
     }
     part->best.process += first;

@@ -2,7 +2,7 @@
  * to that of them all, so a job of any size can be surveyed a file at a time. */
 #pragma once
 
-#include "analyze/explain/scene.h"
+#include "analyze/explain/timeline.h"
 #include "analyze/ranks/roster.h"
 
 /* What decides between GPUs. */
@@ -20,7 +20,7 @@ typedef struct tkn_survey {
 } tkn_survey;
 
 /* `scene` becomes the best GPU's, or stays empty. Free both even after a failure. */
-tkn_status tkn_survey_make(const tkn_study *study, tkn_survey *survey, tkn_scene *scene);
+tkn_status tkn_survey_make(const tkn_analysis *analysis, tkn_survey *survey, tkn_timeline *gpu);
 
 /* Adds `part`, whose processes come after the survey's own, and leaves it empty. */
 tkn_status tkn_survey_add(tkn_survey *survey, tkn_survey *part);

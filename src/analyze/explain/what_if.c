@@ -67,27 +67,27 @@ static tkn_status parse(char *text, term *own)
 
 static bool change_task(tkn_change *change, const term *own, size_t task)
 {
-    const tkn_scene *scene = change->scene;
-    const tkn_meaning *meaning = tkn_task_meaning(scene, task);
-    const tkn_shape *shape = tkn_task_shape(scene, task);
+    const tkn_timeline *gpu = change->gpu;
+    const tkn_name_info *info = tkn_task_info(gpu, task);
+    const tkn_shape *shape = tkn_task_shape(gpu, task);
     if (own->about == PINNED) {
         const bool pageable = tkn_shape_is_pageable(shape);
         if (pageable)
             tkn_change_pin(change, task);
         return pageable;
     }
-    const bool chosen = own->about == KERNELS ? scene->tasks.items[task].cause == TKN_CAUSE_COMPUTE
+    const bool chosen = own->about == KERNELS ? gpu->tasks.items[task].cause == TKN_CAUSE_COMPUTE
                         : own->about == KERNEL
-                            ? strcasestr(meaning->demangled, own->which) != NULL
-                            : own->about == FAMILY && meaning->family == own->family;
+                            ? strcasestr(info->demangled, own->which) != NULL
+                            : own->about == FAMILY && info->family == own->family;
     change->task_ns[task] /= chosen ? own->factor : 1;
     return chosen;
 }
 
-static void change_move(tkn_change *change, const term *own, size_t index)
+static void change_call(tkn_change *change, const term *own, size_t index)
 {
-    const tkn_move *move = &change->scene->moves.items[index];
-    if (own->about == NO_ALLOCATIONS && move->api == TKN_API_ALLOC)
+    const tkn_api_call *call = &change->gpu->calls.items[index];
+    if (own->about == NO_ALLOCATIONS && call->api == TKN_API_ALLOC)
         tkn_change_drop_call(change, index);
     else if (own->about == HOST)
         change->code_ns[index] /= own->factor;
@@ -95,15 +95,15 @@ static void change_move(tkn_change *change, const term *own, size_t index)
 
 static tkn_status apply(tkn_change *change, const term *own)
 {
-    const tkn_scene *scene = change->scene;
+    const tkn_timeline *gpu = change->gpu;
     bool any = false;
     if (own->about == GRAPHS)
         tkn_change_graph(change);
     if (own->about == NO_SYNCS)
         tkn_change_drop_syncs(change);
-    for (size_t move = scene->first_move; move < scene->end_move; move++)
-        change_move(change, own, move);
-    for (size_t task = scene->first; task < scene->end; task++)
+    for (size_t call = gpu->first_call; call < gpu->end_call; call++)
+        change_call(change, own, call);
+    for (size_t task = gpu->first; task < gpu->end; task++)
         any |= change_task(change, own, task);
     /* Only a name can be mistyped. That there is no sync to remove is an answer. */
     return any || !own->which

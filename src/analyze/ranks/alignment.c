@@ -1,6 +1,6 @@
 #include "analyze/ranks/alignment.h"
 
-#include "analyze/explain/cover.h"
+#include "analyze/explain/intervals.h"
 #include "analyze/ranks/pairing.h"
 
 /* The lowest rank among those with nearly the most collectives. */

@@ -107,7 +107,7 @@ static json_t *describe_shifts(const job *self)
 }
 
 /* The one that spends longest in them sees who is late. */
-static uint16_t find_most_patient(const tkn_roster *roster)
+static uint16_t find_longest_waiter(const tkn_roster *roster)
 {
     size_t best = 0;
     double best_ns = 0;
@@ -124,7 +124,7 @@ static uint16_t find_most_patient(const tkn_roster *roster)
 /* Collectives on a GPU are the straggler rule's to tell of. */
 static json_t *describe_host_straggler(const job *self)
 {
-    const uint16_t process = find_most_patient(self->roster);
+    const uint16_t process = find_longest_waiter(self->roster);
     const tkn_peer *peer = &self->roster->items[process];
     if (!peer->on_host)
         return json_null();

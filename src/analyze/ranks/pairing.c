@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-#include "analyze/explain/cover.h"
+#include "analyze/explain/intervals.h"
 #include "base/clock.h"
 #include "stats/summary.h"
 

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "analyze/explain/cover.h"
+#include "analyze/explain/intervals.h"
 #include "analyze/family.h"
 #include "base/demangle.h"
 

@@ -2,22 +2,22 @@
 
 static tkn_status find(tkn_finding *self)
 {
-    const tkn_scene *scene = self->scene;
-    uint32_t chief;
-    if (tkn_claim_calls(self, TKN_CAUSE_ALLOCATIONS, &chief) == 0)
+    const tkn_timeline *gpu = self->gpu;
+    uint32_t worst_call;
+    if (tkn_claim_calls(self, TKN_CAUSE_ALLOCATIONS, &worst_call) == 0)
         return TKN_OK;
-    const bool memory = scene->moves.items[chief].api == TKN_API_ALLOC;
+    const bool memory = gpu->calls.items[worst_call].api == TKN_API_ALLOC;
     double total_ns;
-    const size_t calls = tkn_rule_count_calls(scene, scene->moves.items[chief].api, &total_ns);
+    const size_t calls = tkn_rule_count_calls(gpu, gpu->calls.items[worst_call].api, &total_ns);
     tkn_text_addf(&self->evidence,
                   "The GPU idles in and after %s. Calls that %s, %s, take %s each.",
-                  tkn_move_name(scene, chief),
+                  tkn_call_name(gpu, worst_call),
                   memory ? "allocate or free" : "make or destroy streams, graphs and the like",
-                  tkn_scene_rate(scene, calls).text,
+                  tkn_timeline_rate(gpu, calls).text,
                   tkn_label_time(total_ns / (double)(calls ? calls : 1)).text);
     const char *fix = "Allocate once and reuse the memory, or use a pool (cudaMallocAsync). In "
                       "PyTorch, leave out empty_cache() and reuse pinned buffers.";
-    if (tkn_mentions(tkn_move_name(scene, chief), "Async"))
+    if (tkn_mentions(tkn_call_name(gpu, worst_call), "Async"))
         fix = "Allocate once, or raise the pool's cudaMemPoolAttrReleaseThreshold, so that it "
               "keeps its memory at each sync.";
     tkn_text_add(&self->fix, memory ? fix : "Make them once, before the loop.");

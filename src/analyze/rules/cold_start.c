@@ -3,45 +3,46 @@
 static const double least_of_run = 0.25;
 
 /* Allocations that are still unclaimed are too few for a loop, so they are first ones. */
-static bool is_first_use(const tkn_scene *scene, const tkn_piece *piece)
+static bool is_first_use(const tkn_timeline *gpu, const tkn_idle *idle)
 {
-    return piece->cause == TKN_CAUSE_LOADING ||
-           (piece->cause == TKN_CAUSE_ALLOCATIONS && scene->steps.cuts.count == 0);
+    return idle->cause == TKN_CAUSE_LOADING ||
+           (idle->cause == TKN_CAUSE_ALLOCATIONS && gpu->steps.cuts.count == 0);
 }
 
 static tkn_status find(tkn_finding *self)
 {
-    const tkn_scene *scene = self->scene;
-    const int64_t loading_ns = scene->startup[TKN_CAUSE_LOADING];
-    const double run_ns = (double)(scene->startup_ns - scene->startup[TKN_CAUSE_PROFILER] +
-                                   tkn_scene_program_ns(scene));
-    self->stands = loading_ns >= 10 * TKN_MS && (double)loading_ns >= least_of_run * run_ns;
-    for (size_t i = 0; self->stands && i < scene->first_piece; i++)
-        tkn_claim_piece(self, &scene->pieces.items[i]);
+    const tkn_timeline *gpu = self->gpu;
+    const int64_t loading_ns = gpu->startup[TKN_CAUSE_LOADING];
+    const double run_ns =
+        (double)(gpu->startup_ns - gpu->startup[TKN_CAUSE_PROFILER] + tkn_timeline_program_ns(gpu));
+    self->always_report = loading_ns >= 10 * TKN_MS && (double)loading_ns >= least_of_run * run_ns;
+    for (size_t i = 0; self->always_report && i < gpu->first_idle; i++)
+        tkn_claim_idle(self, &gpu->idles.items[i]);
     self->startup_ns = self->lost_ns;
     self->lost_ns = 0;
     int64_t allocating_ns = 0;
     size_t steps = 0, last_step = SIZE_MAX;
-    TKN_EACH_STEADY_PIECE (piece, scene) {
-        if (!piece->claim && is_first_use(scene, piece)) {
-            allocating_ns += piece->cause == TKN_CAUSE_ALLOCATIONS ? piece->length_ns : 0;
-            tkn_claim_piece(self, piece);
-            const size_t step = tkn_scene_step_of(scene, piece->task);
+    TKN_EACH_STEADY_IDLE(idle, gpu)
+    {
+        if (!idle->claim && is_first_use(gpu, idle)) {
+            allocating_ns += idle->cause == TKN_CAUSE_ALLOCATIONS ? idle->length_ns : 0;
+            tkn_claim_idle(self, idle);
+            const size_t step = tkn_timeline_step_of(gpu, idle->task);
             steps += step != last_step;
             last_step = step;
         }
     }
-    if (steps > 1 && 2 * steps > tkn_steps_count(&scene->steps)) {
+    if (steps > 1 && 2 * steps > tkn_steps_count(&gpu->steps)) {
         tkn_text_addf(&self->evidence,
                       "GPU code is loaded or compiled anew in %zu of %zu steps, for %s each.",
-                      steps, tkn_steps_count(&scene->steps),
+                      steps, tkn_steps_count(&gpu->steps),
                       tkn_label_time((double)self->lost_ns / (double)steps).text);
         tkn_text_add(&self->fix, "Load or compile it once, and keep it. If new shapes cause it, "
                                  "pad the inputs to a few.");
         self->startup_ns = 0;
         return TKN_OK;
     }
-    if (self->stands) {
+    if (self->always_report) {
         self->speedup = run_ns / (run_ns - (double)(self->startup_ns + self->lost_ns) + 1);
         tkn_text_addf(&self->evidence,
                       "Loading and compiling GPU code takes %s of the start-up, which is %s of the "
@@ -56,7 +57,7 @@ static tkn_status find(tkn_finding *self)
                                                         : "code is loaded or compiled");
     }
     tkn_text_add(&self->fix,
-                 !self->stands && 2 * allocating_ns > self->lost_ns
+                 !self->always_report && 2 * allocating_ns > self->lost_ns
                      ? "Run a step or two before the part that you time or serve."
                      : "Warm up before you time or serve. If PTX is compiled at run time, build "
                        "for this GPU (-arch=native), or keep the JIT cache (CUDA_CACHE_PATH).");
@@ -65,11 +66,12 @@ static tkn_status find(tkn_finding *self)
 
 static void apply(const tkn_finding *finding, tkn_change *change)
 {
-    TKN_EACH_STEADY_PIECE (piece, finding->scene) {
-        if (piece->claim != finding->claim || piece->move == TKN_NO_ROW)
+    TKN_EACH_STEADY_IDLE(idle, finding->gpu)
+    {
+        if (idle->claim != finding->claim || idle->call == TKN_NO_ROW)
             continue;
-        double *ns = piece->in_code ? &change->code_ns[piece->move] : &change->call_ns[piece->move];
-        *ns = *ns > (double)piece->length_ns ? *ns - (double)piece->length_ns : 0;
+        double *ns = idle->in_code ? &change->code_ns[idle->call] : &change->call_ns[idle->call];
+        *ns = *ns > (double)idle->length_ns ? *ns - (double)idle->length_ns : 0;
     }
 }
 

@@ -5,24 +5,24 @@ static const double real_switch_ns = 3000;
 
 static tkn_status find(tkn_finding *self)
 {
-    const tkn_scene *scene = self->scene;
+    const tkn_timeline *gpu = self->gpu;
     double total_ns;
-    const size_t switches = tkn_rule_count_calls(scene, TKN_API_SWITCH, &total_ns);
-    const bool could_be_elsewhere = scene->device != 0 || scene->others.count > 0 ||
+    const size_t switches = tkn_rule_count_calls(gpu, TKN_API_SWITCH, &total_ns);
+    const bool could_be_elsewhere = gpu->device != 0 || gpu->other_gpus.count > 0 ||
                                     total_ns >= real_switch_ns * (double)switches;
-    uint32_t chief;
-    if (!could_be_elsewhere || 4 * switches < scene->end - scene->first ||
-        tkn_claim_calls(self, TKN_CAUSE_SWITCHES, &chief) == 0)
+    uint32_t worst_call;
+    if (!could_be_elsewhere || 4 * switches < gpu->end - gpu->first ||
+        tkn_claim_calls(self, TKN_CAUSE_SWITCHES, &worst_call) == 0)
         return TKN_OK;
     tkn_text_addf(
         &self->evidence,
         "The host switches to GPU %d and back round its launches: %s, %s, takes %s each time.",
-        scene->device, tkn_move_name(scene, chief), tkn_scene_rate(scene, switches).text,
+        gpu->device, tkn_call_name(gpu, worst_call), tkn_timeline_rate(gpu, switches).text,
         tkn_label_time(total_ns / (double)switches).text);
     tkn_text_addf(&self->fix,
                   "Make it the current GPU once, with torch.cuda.set_device(%d) or "
                   "cudaSetDevice(%d), or give each GPU a process.",
-                  scene->device, scene->device);
+                  gpu->device, gpu->device);
     return TKN_OK;
 }
 

@@ -2,15 +2,15 @@
 
 static tkn_status find(tkn_finding *self)
 {
-    const tkn_scene *scene = self->scene;
+    const tkn_timeline *gpu = self->gpu;
     size_t count = 0, worst = 0;
     double total_ns = 0;
-    for (size_t task = scene->first; task < scene->end; task++) {
-        if (scene->tasks.items[task].cause != TKN_CAUSE_COMMUNICATION)
+    for (size_t task = gpu->first; task < gpu->end; task++) {
+        if (gpu->tasks.items[task].cause != TKN_CAUSE_COMMUNICATION)
             continue;
-        tkn_claim_task(self, task, (double)scene->tasks.items[task].own_ns);
-        total_ns += (double)tkn_task_ns(scene, task);
-        worst = count++ == 0 || scene->tasks.items[task].own_ns > scene->tasks.items[worst].own_ns
+        tkn_claim_task(self, task, (double)gpu->tasks.items[task].own_ns);
+        total_ns += (double)tkn_task_ns(gpu, task);
+        worst = count++ == 0 || gpu->tasks.items[task].own_ns > gpu->tasks.items[worst].own_ns
                     ? task
                     : worst;
     }
@@ -18,13 +18,13 @@ static tkn_status find(tkn_finding *self)
         self->lost_ns -= earlier->rule == &tkn_rule_straggler ? earlier->lost_ns : 0;
     if (self->lost_ns <= 0)
         return TKN_OK;
-    const double share = (double)scene->breakdown[TKN_CAUSE_COMMUNICATION] / total_ns;
+    const double share = (double)gpu->breakdown[TKN_CAUSE_COMMUNICATION] / total_ns;
     tkn_text_addf(
         &self->evidence,
         "Collectives such as %s, %s, run with no compute kernel beside them for %s of their time.",
-        tkn_task_label(scene, worst).text, tkn_scene_rate(scene, count).text,
+        tkn_task_label(gpu, worst).text, tkn_timeline_rate(gpu, count).text,
         tkn_label_percent(share < 1 ? share : 1).text);
-    if (scene->trace->processes.count == 1)
+    if (gpu->trace->processes.count == 1)
         tkn_text_add(
             &self->evidence,
             " That includes any wait for late ranks, which the other ranks' traces would show.");

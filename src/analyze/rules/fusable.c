@@ -7,44 +7,44 @@
 
 enum { SHORTEST_CHAIN = 3 };
 
-static bool goes_with(const tkn_scene *scene, size_t first, size_t next)
+static bool goes_with(const tkn_timeline *gpu, size_t first, size_t next)
 {
-    if (tkn_task_meaning(scene, next)->family != TKN_FAMILY_ELEMENTWISE ||
-        tkn_task_meaning(scene, next)->shuffles ||
-        scene->tasks.items[next].lane != scene->tasks.items[first].lane)
+    if (tkn_task_info(gpu, next)->family != TKN_FAMILY_ELEMENTWISE ||
+        tkn_task_info(gpu, next)->shuffles ||
+        gpu->tasks.items[next].stream != gpu->tasks.items[first].stream)
         return false;
     /* Kernels that take more or fewer elements for each thread still cover the same tensor. */
-    const double own = tkn_task_blocks(scene, next), leading = tkn_task_blocks(scene, first);
+    const double own = tkn_task_blocks(gpu, next), leading = tkn_task_blocks(gpu, first);
     return own <= 8 * leading && leading <= 8 * own &&
-           (next == first || !(scene->tasks.items[next].flags & TKN_TASK_SYNCED));
+           (next == first || !(gpu->tasks.items[next].flags & TKN_TASK_AFTER_SYNC));
 }
 
 /* A user's one kernel again and again is a loop, and a compiler's kernels are fused already. */
-static bool is_chain(const tkn_scene *scene, size_t first, size_t end)
+static bool is_chain(const tkn_timeline *gpu, size_t first, size_t end)
 {
-    const char *name = tkn_task_meaning(scene, first)->demangled;
+    const char *name = tkn_task_info(gpu, first)->demangled;
     bool varied = false;
     for (size_t task = first; task < end; task++)
-        varied |= tkn_task_name(scene, task) != tkn_task_name(scene, first);
+        varied |= tkn_task_name(gpu, task) != tkn_task_name(gpu, first);
     return end - first >= SHORTEST_CHAIN && !strstr(name, "triton_") && !strstr(name, "fusion") &&
-           (varied || (strstr(name, "elementwise") && end - first < scene->end - scene->first));
+           (varied || (strstr(name, "elementwise") && end - first < gpu->end - gpu->first));
 }
 
 static tkn_status find(tkn_finding *self)
 {
-    const tkn_scene *scene = self->scene;
+    const tkn_timeline *gpu = self->gpu;
     size_t chains = 0, members = 0;
-    for (size_t first = scene->first, end; first < scene->end; first = end) {
-        end = tkn_rule_run_end(scene, first, false, goes_with);
-        if (!is_chain(scene, first, end))
+    for (size_t first = gpu->first, end; first < gpu->end; first = end) {
+        end = tkn_rule_run_end(gpu, first, false, goes_with);
+        if (!is_chain(gpu, first, end))
             continue;
         size_t longest = first;
         for (size_t task = first; task < end; task++)
-            longest = tkn_task_ns(scene, task) > tkn_task_ns(scene, longest) ? task : longest;
+            longest = tkn_task_ns(gpu, task) > tkn_task_ns(gpu, longest) ? task : longest;
         for (size_t task = first; task < end; task++)
             if (task != longest)
-                tkn_claim_task(self, task, (double)tkn_task_ns(scene, task));
-        tkn_finding_point_at(self, scene->start_ns[first], scene->end_ns[end - 1],
+                tkn_claim_task(self, task, (double)tkn_task_ns(gpu, task));
+        tkn_finding_point_at(self, gpu->start_ns[first], gpu->end_ns[end - 1],
                              (int64_t)(end - first) * TKN_SECOND);
         chains++;
         members += end - first;
@@ -54,7 +54,7 @@ static tkn_status find(tkn_finding *self)
     tkn_text_addf(&self->evidence,
                   "Chains of about %zu elementwise kernels, %s, each pass over their data once for "
                   "every kernel.",
-                  (members + chains / 2) / chains, tkn_scene_rate(scene, chains).text);
+                  (members + chains / 2) / chains, tkn_timeline_rate(gpu, chains).text);
     tkn_text_add(&self->fix, "Make each chain one kernel: torch.compile, a fused operator "
                              "(fused=True for an optimizer), or a kernel of your own.");
     return TKN_OK;

@@ -4,55 +4,56 @@
 #include "analyze/rules/rules.h"
 
 /* Stretches that did the same thing. A name's numbers only tell one instance from the next. */
-static uint64_t key_of(const tkn_scene *scene, const tkn_stretch *stretch)
+static uint64_t key_of(const tkn_timeline *gpu, const tkn_host_gap *host_gap)
 {
-    uint64_t key = stretch->doing;
-    for (const char *at = tkn_trace_name(scene->trace, stretch->name);
-         *at && stretch->doing != TKN_DOING_LOADER; at++)
+    uint64_t key = host_gap->state;
+    for (const char *at = tkn_trace_name(gpu->trace, host_gap->name);
+         *at && host_gap->state != TKN_HOST_LOADER; at++)
         key = isdigit((unsigned char)*at) ? key : key * 0x100000001B3U + (unsigned char)*at;
     return key;
 }
 
-static const tkn_stretch *stretch_of(const tkn_scene *scene, const tkn_piece *piece)
+static const tkn_host_gap *host_gap_of(const tkn_timeline *gpu, const tkn_idle *idle)
 {
-    return piece->cause == TKN_CAUSE_HOST
-               ? &scene->stretches.items[scene->moves.items[piece->move].stretch]
+    return idle->cause == TKN_CAUSE_HOST
+               ? &gpu->host_gaps.items[gpu->calls.items[idle->call].host_gap]
                : NULL;
 }
 
 /* When no one thing loses enough to be told but together they lose much, they are told as one. */
-static tkn_status find_worst(const tkn_scene *scene, uint64_t *worst, bool *together)
+static tkn_status find_worst(const tkn_timeline *gpu, uint64_t *worst, bool *together)
 {
     tkn_keys ids = {0};
     TKN_VEC(int64_t) sums_ns = {0};
     int64_t most_ns = 0, all_ns = 0;
     tkn_status status = TKN_OK;
-    TKN_EACH_STEADY_PIECE (piece, scene) {
-        if (status != TKN_OK || piece->claim || !stretch_of(scene, piece))
+    TKN_EACH_STEADY_IDLE(idle, gpu)
+    {
+        if (status != TKN_OK || idle->claim || !host_gap_of(gpu, idle))
             continue;
         uint32_t id;
-        all_ns += piece->length_ns;
-        status = tkn_keys_id(&ids, key_of(scene, stretch_of(scene, piece)), &id);
+        all_ns += idle->length_ns;
+        status = tkn_keys_id(&ids, key_of(gpu, host_gap_of(gpu, idle)), &id);
         if (status == TKN_OK && id >= sums_ns.count)
             status = TKN_VEC_PUSH(&sums_ns, 0);
-        if (status == TKN_OK && (sums_ns.items[id] += piece->length_ns) > most_ns) {
+        if (status == TKN_OK && (sums_ns.items[id] += idle->length_ns) > most_ns) {
             most_ns = sums_ns.items[id];
             *worst = ids.list.items[id];
         }
     }
-    *together = (double)most_ns < TKN_IDLE_SHARE * (double)tkn_scene_program_ns(scene) &&
-                10 * all_ns > tkn_scene_program_ns(scene);
+    *together = (double)most_ns < TKN_IDLE_SHARE * (double)tkn_timeline_program_ns(gpu) &&
+                10 * all_ns > tkn_timeline_program_ns(gpu);
     tkn_keys_free(&ids);
     TKN_VEC_FREE(&sums_ns);
     return status;
 }
 
-static const char *fix_for(const tkn_scene *scene, const tkn_stretch *stretch)
+static const char *fix_for(const tkn_timeline *gpu, const tkn_host_gap *host_gap)
 {
-    if (stretch->doing == TKN_DOING_LOADER)
+    if (host_gap->state == TKN_HOST_LOADER)
         return "Load batches ahead, in other processes: DataLoader(num_workers=N, "
                "pin_memory=True), with more workers if it has some.";
-    if (strcmp(tkn_trace_name(scene->trace, stretch->name), TKN_NAME_GC) == 0)
+    if (strcmp(tkn_trace_name(gpu->trace, host_gap->name), TKN_NAME_GC) == 0)
         return "Call gc.freeze() after start-up, or gc.disable() and collect at steps of your "
                "choosing.";
     return "Do this work ahead in another thread or process, move it to the GPU, or launch the "
@@ -61,70 +62,73 @@ static const char *fix_for(const tkn_scene *scene, const tkn_stretch *stretch)
 
 static tkn_status find(tkn_finding *self)
 {
-    const tkn_scene *scene = self->scene;
-    const tkn_stretch *last = NULL;
+    const tkn_timeline *gpu = self->gpu;
+    const tkn_host_gap *last = NULL;
     uint64_t worst = 0;
     size_t count = 0;
     double length_ns = 0, squares = 0, running_ns = 0, waiting_ns = 0;
     bool together;
-    TKN_TRY(find_worst(scene, &worst, &together));
-    TKN_EACH_STEADY_PIECE (piece, scene) {
-        const tkn_stretch *stretch = stretch_of(scene, piece);
-        if (piece->claim || !stretch || (!together && key_of(scene, stretch) != worst))
+    TKN_TRY(find_worst(gpu, &worst, &together));
+    TKN_EACH_STEADY_IDLE(idle, gpu)
+    {
+        const tkn_host_gap *host_gap = host_gap_of(gpu, idle);
+        if (idle->claim || !host_gap || (!together && key_of(gpu, host_gap) != worst))
             continue;
-        tkn_claim_piece(self, piece);
-        if (stretch == last)
+        tkn_claim_idle(self, idle);
+        if (host_gap == last)
             continue;
-        last = stretch;
+        last = host_gap;
         count++;
-        const double own_ns = (double)(stretch->end_ns - stretch->start_ns);
+        const double own_ns = (double)(host_gap->end_ns - host_gap->start_ns);
         length_ns += own_ns;
         squares += own_ns * own_ns;
-        running_ns += (double)stretch->running_ns;
-        waiting_ns += (double)stretch->waiting_ns;
+        running_ns += (double)host_gap->running_ns;
+        waiting_ns += (double)host_gap->waiting_ns;
     }
     if (!last)
         return TKN_OK;
-    const tkn_stretch doing = together ? (tkn_stretch){0} : *last;
+    const tkn_host_gap state = together ? (tkn_host_gap){0} : *last;
     tkn_text_addf(&self->evidence, "The host launches nothing for %s at a time, %s%s",
-                  tkn_label_time(length_ns / (double)count).text, tkn_scene_rate(scene, count).text,
-                  doing.name                        ? ", in "
-                  : doing.doing == TKN_DOING_LOADER ? ", in a DataLoader"
-                                                    : "");
-    tkn_text_add_unnumbered(&self->evidence, tkn_trace_name(scene->trace, doing.name));
+                  tkn_label_time(length_ns / (double)count).text,
+                  tkn_timeline_rate(gpu, count).text,
+                  state.name                       ? ", in "
+                  : state.state == TKN_HOST_LOADER ? ", in a DataLoader"
+                                                   : "");
+    tkn_text_add_unnumbered(&self->evidence, tkn_trace_name(gpu->trace, state.name));
     tkn_text_addf(&self->evidence, "%s. The GPU idles for %s of each.",
                   waiting_ns > running_ns ? ", mostly asleep or waiting" : "",
                   tkn_label_time((double)self->lost_ns / (double)count).text);
-    tkn_text_add(&self->fix, fix_for(scene, &doing));
+    tkn_text_add(&self->fix, fix_for(gpu, &state));
     /* Requests come when they will, where a loader takes about as long each time. */
-    if (doing.doing == TKN_DOING_UNKNOWN && running_ns <= waiting_ns &&
+    if (state.state == TKN_HOST_UNKNOWN && running_ns <= waiting_ns &&
         squares * (double)count > 1.15 * length_ns * length_ns &&
-        scene->study->opts.serving == TKN_SERVING_GUESS)
+        gpu->analysis->opts.serving == TKN_SERVING_GUESS)
         tkn_text_add(&self->fix, " If these are a server's waits for requests, say --server yes.");
-    self->within = doing.name;
+    self->within = state.name;
     return TKN_OK;
 }
 
 /* A name's stretches all go, also those that the GPU's work happened to hide. */
 static void apply(const tkn_finding *finding, tkn_change *change)
 {
-    const tkn_scene *scene = finding->scene;
+    const tkn_timeline *gpu = finding->gpu;
     uint64_t key = 0;
-    uint32_t stretch = TKN_NO_ROW;
-    TKN_EACH_STEADY_PIECE (piece, scene) {
-        if (piece->claim != finding->claim || scene->moves.items[piece->move].stretch == stretch)
+    uint32_t host_gap = TKN_NO_ROW;
+    TKN_EACH_STEADY_IDLE(idle, gpu)
+    {
+        if (idle->claim != finding->claim || gpu->calls.items[idle->call].host_gap == host_gap)
             continue;
-        key = key_of(scene, stretch_of(scene, piece));
-        stretch = scene->moves.items[piece->move].stretch;
-        for (uint32_t at = stretch_of(scene, piece)->move;
-             scene->moves.items[at].stretch == stretch; at = scene->moves.items[at].before)
+        key = key_of(gpu, host_gap_of(gpu, idle));
+        host_gap = gpu->calls.items[idle->call].host_gap;
+        for (uint32_t at = host_gap_of(gpu, idle)->call; gpu->calls.items[at].host_gap == host_gap;
+             at = gpu->calls.items[at].before)
             change->code_ns[at] = 0;
     }
-    for (size_t move = scene->first_move; move < scene->end_move; move++) {
-        stretch = scene->moves.items[move].stretch;
-        if (stretch != TKN_NO_ROW && key != TKN_DOING_UNKNOWN &&
-            key_of(scene, &scene->stretches.items[stretch]) == key)
-            change->code_ns[move] = 0;
+    for (size_t call = gpu->first_call; call < gpu->end_call; call++) {
+        host_gap = gpu->calls.items[call].host_gap;
+        if (host_gap != TKN_NO_ROW && key != TKN_HOST_UNKNOWN &&
+            key_of(gpu, &gpu->host_gaps.items[host_gap]) == key)
+            change->code_ns[call] = 0;
     }
 }
 

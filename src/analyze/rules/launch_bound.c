@@ -2,37 +2,38 @@
 
 static tkn_status find(tkn_finding *self)
 {
-    const tkn_scene *scene = self->scene;
+    const tkn_timeline *gpu = self->gpu;
     /* Queued kernels leave gaps too, which matter only when the kernels are hardly longer. */
     const bool latency_matters =
-        100 * scene->breakdown[TKN_CAUSE_LATENCY] > 15 * tkn_scene_program_ns(scene);
+        100 * gpu->breakdown[TKN_CAUSE_LATENCY] > 15 * tkn_timeline_program_ns(gpu);
     const bool latency_rules =
-        100 * scene->breakdown[TKN_CAUSE_LATENCY] > 45 * tkn_scene_program_ns(scene);
+        100 * gpu->breakdown[TKN_CAUSE_LATENCY] > 45 * tkn_timeline_program_ns(gpu);
     size_t gaps = 0, graphed = 0, launches = 0, last = SIZE_MAX;
-    TKN_EACH_STEADY_PIECE (piece, scene) {
-        const bool in_graph = scene->tasks.items[piece->task].flags & TKN_TASK_GRAPHED;
+    TKN_EACH_STEADY_IDLE(idle, gpu)
+    {
+        const bool in_graph = gpu->tasks.items[idle->task].flags & TKN_TASK_GRAPHED;
         const bool queued =
-            piece->cause == TKN_CAUSE_LATENCY && latency_matters && (!in_graph || latency_rules);
-        if (piece->claim || (piece->cause != TKN_CAUSE_LAUNCHES && !queued))
+            idle->cause == TKN_CAUSE_LATENCY && latency_matters && (!in_graph || latency_rules);
+        if (idle->claim || (idle->cause != TKN_CAUSE_LAUNCHES && !queued))
             continue;
-        tkn_claim_piece(self, piece);
-        gaps += piece->task != last;
-        graphed += piece->task != last && in_graph;
-        last = piece->task;
+        tkn_claim_idle(self, idle);
+        gaps += idle->task != last;
+        graphed += idle->task != last && in_graph;
+        last = idle->task;
     }
     if (gaps == 0)
         return TKN_OK;
-    for (size_t move = scene->first_move; move < scene->end_move; move++)
-        launches += !!(scene->moves.items[move].flags & TKN_MOVE_LAUNCHES);
+    for (size_t call = gpu->first_call; call < gpu->end_call; call++)
+        launches += !!(gpu->calls.items[call].flags & TKN_CALL_LAUNCHES);
     const double busy_ns =
-        (double)(scene->breakdown[TKN_CAUSE_COMPUTE] + scene->breakdown[TKN_CAUSE_COPIES]);
-    const bool host_limits = scene->breakdown[TKN_CAUSE_LAUNCHES] >= self->lost_ns / 2;
+        (double)(gpu->breakdown[TKN_CAUSE_COMPUTE] + gpu->breakdown[TKN_CAUSE_COPIES]);
+    const bool host_limits = gpu->breakdown[TKN_CAUSE_LAUNCHES] >= self->lost_ns / 2;
     tkn_text_addf(&self->evidence,
                   "%s: %s on average, %s. The launches, %s, bring %s of work each.",
                   host_limits ? "The GPU runs dry before the next launch arrives"
                               : "The GPU idles between queued kernels",
                   tkn_label_time((double)self->lost_ns / (double)gaps).text,
-                  tkn_scene_rate(scene, gaps).text, tkn_scene_rate(scene, launches).text,
+                  tkn_timeline_rate(gpu, gaps).text, tkn_timeline_rate(gpu, launches).text,
                   tkn_label_time(busy_ns / (double)(launches ? launches : 1)).text);
     const char *fix = "Capture the step in a CUDA graph (torch.cuda.graph, or torch.compile with "
                       "mode=\"reduce-overhead\"); or fuse operators, or use a larger batch.";

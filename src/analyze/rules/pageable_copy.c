@@ -1,39 +1,39 @@
 #include "analyze/rules/rules.h"
 
-static bool is_large_and_pageable(const tkn_scene *scene, size_t task)
+static bool is_large_and_pageable(const tkn_timeline *gpu, size_t task)
 {
-    const tkn_shape *shape = tkn_task_shape(scene, task);
+    const tkn_shape *shape = tkn_task_shape(gpu, task);
     return tkn_shape_is_pageable(shape) &&
            (shape->flags & TKN_SHAPE_BYTES ? shape->bytes > TKN_SMALL_COPY_BYTES
-                                           : tkn_task_ns(scene, task) > 20 * TKN_US);
+                                           : tkn_task_ns(gpu, task) > 20 * TKN_US);
 }
 
 static tkn_status find(tkn_finding *self)
 {
-    const tkn_scene *scene = self->scene;
+    const tkn_timeline *gpu = self->gpu;
     const unsigned held = TKN_CAUSE_BIT(COPIES) | TKN_CAUSE_BIT(SYNCS);
     size_t count = 0, uploads = 0;
     double bytes = 0, total_ns = 0;
-    for (size_t task = scene->first; task < scene->end; task++) {
-        if (scene->tasks.items[task].cause != TKN_CAUSE_COPIES || scene->tasks.items[task].claim ||
-            !is_large_and_pageable(scene, task))
+    for (size_t task = gpu->first; task < gpu->end; task++) {
+        if (gpu->tasks.items[task].cause != TKN_CAUSE_COPIES || gpu->tasks.items[task].claim ||
+            !is_large_and_pageable(gpu, task))
             continue;
-        tkn_claim_task(self, task, (double)tkn_task_ns(scene, task));
+        tkn_claim_task(self, task, (double)tkn_task_ns(gpu, task));
         tkn_claim_gap(self, task, TKN_CAUSE_BIT(COPIES));
-        if (task + 1 < scene->end)
+        if (task + 1 < gpu->end)
             tkn_claim_gap(self, task + 1, held);
         count++;
-        self->unpredictable |= !(tkn_task_shape(scene, task)->flags & TKN_SHAPE_BYTES);
-        uploads += tkn_task_copies(scene, task, "HtoD");
-        bytes += (double)tkn_task_shape(scene, task)->bytes;
-        total_ns += (double)tkn_task_ns(scene, task);
+        self->unpredictable |= !(tkn_task_shape(gpu, task)->flags & TKN_SHAPE_BYTES);
+        uploads += tkn_task_copies(gpu, task, "HtoD");
+        bytes += (double)tkn_task_shape(gpu, task)->bytes;
+        total_ns += (double)tkn_task_ns(gpu, task);
     }
     if (count == 0)
         return TKN_OK;
     tkn_text_addf(
         &self->evidence,
         "Copies %s pageable memory, %s, hold up the host, and no kernel runs beside them.",
-        2 * uploads >= count ? "from" : "to", tkn_scene_rate(scene, count).text);
+        2 * uploads >= count ? "from" : "to", tkn_timeline_rate(gpu, count).text);
     if (bytes > 0 && total_ns > 0)
         tkn_text_addf(&self->evidence, " They move %s each at %s.",
                       tkn_label_bytes(bytes / (double)count).text,
@@ -46,8 +46,8 @@ static tkn_status find(tkn_finding *self)
 
 static void apply(const tkn_finding *finding, tkn_change *change)
 {
-    for (size_t task = finding->scene->first; task < finding->scene->end; task++)
-        if (finding->scene->tasks.items[task].claim == finding->claim)
+    for (size_t task = finding->gpu->first; task < finding->gpu->end; task++)
+        if (finding->gpu->tasks.items[task].claim == finding->claim)
             tkn_change_pin(change, task);
 }
 

@@ -2,14 +2,14 @@
 
 static tkn_status find(tkn_finding *self)
 {
-    uint32_t chief;
-    if (tkn_claim_calls(self, TKN_CAUSE_QUERIES, &chief) == 0)
+    uint32_t worst_call;
+    if (tkn_claim_calls(self, TKN_CAUSE_QUERIES, &worst_call) == 0)
         return TKN_OK;
     double total_ns;
-    const size_t calls = tkn_rule_count_calls(self->scene, TKN_API_QUERY, &total_ns);
+    const size_t calls = tkn_rule_count_calls(self->gpu, TKN_API_QUERY, &total_ns);
     tkn_text_addf(&self->evidence,
                   "The GPU idles while the host asks %s. Such questions, %s, take %s each.",
-                  tkn_move_name(self->scene, chief), tkn_scene_rate(self->scene, calls).text,
+                  tkn_call_name(self->gpu, worst_call), tkn_timeline_rate(self->gpu, calls).text,
                   tkn_label_time(total_ns / (double)(calls ? calls : 1)).text);
     tkn_text_add(&self->fix, "Ask once, before the loop, and keep the answer.");
     return TKN_OK;

@@ -14,46 +14,46 @@ const tkn_rule *const tkn_rules[] = {&tkn_rule_retuning,        &tkn_rule_unifie
 
 void tkn_rule_drop_tasks(const tkn_finding *finding, tkn_change *change)
 {
-    const tkn_scene *scene = finding->scene;
-    for (size_t task = scene->first; task < scene->end; task++)
-        if (scene->tasks.items[task].claim == finding->claim)
+    const tkn_timeline *gpu = finding->gpu;
+    for (size_t task = gpu->first; task < gpu->end; task++)
+        if (gpu->tasks.items[task].claim == finding->claim)
             tkn_change_drop_task(change, task);
 }
 
 /* Every call of the class of one that lost time goes: those that lost none are in the same loop. */
 void tkn_rule_drop_calls(const tkn_finding *finding, tkn_change *change)
 {
-    const tkn_scene *scene = finding->scene;
+    const tkn_timeline *gpu = finding->gpu;
     unsigned classes = 0;
-    TKN_EACH (move, &scene->moves)
-        classes |= move->claim == finding->claim ? 1U << move->api : 0;
-    for (size_t move = scene->first_move; move < scene->end_move; move++)
-        if (classes >> scene->moves.items[move].api & 1)
-            tkn_change_drop_call(change, move);
+    TKN_EACH (call, &gpu->calls)
+        classes |= call->claim == finding->claim ? 1U << call->api : 0;
+    for (size_t call = gpu->first_call; call < gpu->end_call; call++)
+        if (classes >> gpu->calls.items[call].api & 1)
+            tkn_change_drop_call(change, call);
 }
 
-size_t tkn_rule_run_end(const tkn_scene *scene, size_t first, bool across_steps,
-                        bool (*goes_with)(const tkn_scene *scene, size_t first, size_t next))
+size_t tkn_rule_run_end(const tkn_timeline *gpu, size_t first, bool across_steps,
+                        bool (*goes_with)(const tkn_timeline *gpu, size_t first, size_t next))
 {
-    if (scene->tasks.items[first].claim || !goes_with(scene, first, first))
+    if (gpu->tasks.items[first].claim || !goes_with(gpu, first, first))
         return first + 1;
-    const size_t limit = across_steps || scene->steps.cuts.count == 0
-                             ? scene->end
-                             : scene->steps.cuts.items[tkn_scene_step_of(scene, first) + 1];
+    const size_t limit = across_steps || gpu->steps.cuts.count == 0
+                             ? gpu->end
+                             : gpu->steps.cuts.items[tkn_timeline_step_of(gpu, first) + 1];
     size_t end = first + 1;
-    while (end < limit && !scene->tasks.items[end].claim && goes_with(scene, first, end))
+    while (end < limit && !gpu->tasks.items[end].claim && goes_with(gpu, first, end))
         end++;
     return end;
 }
 
-size_t tkn_rule_count_calls(const tkn_scene *scene, tkn_api_class api, double *total_ns)
+size_t tkn_rule_count_calls(const tkn_timeline *gpu, tkn_api_class api, double *total_ns)
 {
     size_t count = 0;
     *total_ns = 0;
-    for (size_t i = scene->first_move; i < scene->end_move; i++) {
-        const tkn_move *move = &scene->moves.items[i];
-        count += move->api == api;
-        *total_ns += move->api == api ? (double)(move->end_ns - move->start_ns) : 0;
+    for (size_t i = gpu->first_call; i < gpu->end_call; i++) {
+        const tkn_api_call *call = &gpu->calls.items[i];
+        count += call->api == api;
+        *total_ns += call->api == api ? (double)(call->end_ns - call->start_ns) : 0;
     }
     return count;
 }

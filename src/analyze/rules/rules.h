@@ -23,8 +23,8 @@ void tkn_rule_drop_calls(const tkn_finding *finding, tkn_change *change);
 
 /* The end of the run of unclaimed tasks from `first` in which each `goes_with` the first. A run
  * stays within its step, unless `across_steps`. A task that starts none is a run of one. */
-size_t tkn_rule_run_end(const tkn_scene *scene, size_t first, bool across_steps,
-                        bool (*goes_with)(const tkn_scene *scene, size_t first, size_t next));
+size_t tkn_rule_run_end(const tkn_timeline *gpu, size_t first, bool across_steps,
+                        bool (*goes_with)(const tkn_timeline *gpu, size_t first, size_t next));
 
 /* How many calls of a class the steady span has, and the time within them. */
-size_t tkn_rule_count_calls(const tkn_scene *scene, tkn_api_class api, double *total_ns);
+size_t tkn_rule_count_calls(const tkn_timeline *gpu, tkn_api_class api, double *total_ns);

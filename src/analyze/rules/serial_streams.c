@@ -2,88 +2,89 @@
  * told. */
 #include "analyze/rules/rules.h"
 
-typedef enum reason { MEANT, SYNC, LEGACY, FULL, REASONS } reason;
+typedef enum reason { INTENDED, SYNC, LEGACY, FULL, REASONS } reason;
 
 /* CUPTI numbers a context's legacy stream 7 when it is the process's first; HIP numbers it 0. */
-static bool is_legacy(const tkn_scene *scene, size_t task)
+static bool is_legacy(const tkn_timeline *gpu, size_t task)
 {
-    const uint32_t stream = scene->trace->activities.stream[scene->tasks.items[task].row];
+    const uint32_t stream = gpu->trace->activities.stream[gpu->tasks.items[task].row];
     return stream == 7 || stream == 0;
 }
 
-static bool fills_card(const tkn_scene *scene, size_t task)
+static bool fills_gpu(const tkn_timeline *gpu, size_t task)
 {
-    return scene->sms > 0 && tkn_task_blocks(scene, task) >= scene->sms;
+    return gpu->sms > 0 && tkn_task_blocks(gpu, task) >= gpu->sms;
 }
 
 /* Why a task did not run beside the one launched before it. MEANT is an event, or a late launch. */
-static reason reason_for(const tkn_scene *scene, size_t task)
+static reason reason_for(const tkn_timeline *gpu, size_t task)
 {
-    const tkn_task *own = &scene->tasks.items[task], *last = own - 1;
-    if (own->lane == last->lane || own->flags & (TKN_TASK_BY_EVENT | TKN_TASK_GRAPHED) ||
-        own->move == TKN_NO_ROW || own->cause == TKN_CAUSE_COMMUNICATION ||
+    const tkn_task *own = &gpu->tasks.items[task], *last = own - 1;
+    if (own->stream == last->stream || own->flags & (TKN_TASK_BY_EVENT | TKN_TASK_GRAPHED) ||
+        own->call == TKN_NO_ROW || own->cause == TKN_CAUSE_COMMUNICATION ||
         last->cause == TKN_CAUSE_COMMUNICATION || own->claim || last->claim)
-        return MEANT;
-    const int64_t shorter_ns = tkn_least(tkn_task_ns(scene, task), tkn_task_ns(scene, task - 1));
-    if (scene->end_ns[task - 1] - scene->start_ns[task] > shorter_ns / 4)
-        return MEANT;
-    if (own->flags & TKN_TASK_SYNCED)
+        return INTENDED;
+    const int64_t shorter_ns = tkn_least(tkn_task_ns(gpu, task), tkn_task_ns(gpu, task - 1));
+    if (gpu->end_ns[task - 1] - gpu->start_ns[task] > shorter_ns / 4)
+        return INTENDED;
+    if (own->flags & TKN_TASK_AFTER_SYNC)
         return SYNC;
     if (own->flags & TKN_TASK_LATE &&
-        scene->moves.items[own->move].end_ns > scene->end_ns[task - 1] - shorter_ns / 2)
-        return MEANT;
-    const bool full = fills_card(scene, task - 1) && own->cause == TKN_CAUSE_COMPUTE;
+        gpu->calls.items[own->call].end_ns > gpu->end_ns[task - 1] - shorter_ns / 2)
+        return INTENDED;
+    const bool full = fills_gpu(gpu, task - 1) && own->cause == TKN_CAUSE_COMPUTE;
     /* A full card lets the next kernel start as the last wave drains; a barrier never does. */
-    const bool barred = scene->start_ns[task] >= scene->end_ns[task - 1] &&
-                        (is_legacy(scene, task) || is_legacy(scene, task - 1));
-    return full && !(barred && !fills_card(scene, task)) ? FULL : barred ? LEGACY : MEANT;
+    const bool barred = gpu->start_ns[task] >= gpu->end_ns[task - 1] &&
+                        (is_legacy(gpu, task) || is_legacy(gpu, task - 1));
+    return full && !(barred && !fills_gpu(gpu, task)) ? FULL : barred ? LEGACY : INTENDED;
 }
 
-static double share_of(const tkn_scene *scene, size_t task)
+static double share_of(const tkn_timeline *gpu, size_t task)
 {
-    const double share = scene->sms ? tkn_task_blocks(scene, task) / scene->sms : 0;
-    return scene->tasks.items[task].cause != TKN_CAUSE_COMPUTE ? 0 : share < 1 ? share : 1;
+    const double share = gpu->sms ? tkn_task_blocks(gpu, task) / gpu->sms : 0;
+    return gpu->tasks.items[task].cause != TKN_CAUSE_COMPUTE ? 0 : share < 1 ? share : 1;
 }
 
 typedef struct turns {
-    double lane_ns, busy_ns; /* of the busiest stream, and of them all */
-    double card_ns;          /* if each kernel used only its share of the card */
+    double stream_ns, busy_ns; /* of the busiest stream, and of them all */
+    double full_gpu_ns;        /* if each kernel used only its share of the card */
     size_t counts[REASONS], examples[REASONS];
     bool unshaped;
 } turns;
 
-static tkn_status weigh(const tkn_scene *scene, turns *all)
+static tkn_status weigh(const tkn_timeline *gpu, turns *all)
 {
-    double *lanes_ns = tkn_array_make(scene->streams.list.count, sizeof *lanes_ns);
-    if (!lanes_ns)
+    double *streams_ns = tkn_array_make(gpu->streams.list.count, sizeof *streams_ns);
+    if (!streams_ns)
         return TKN_NO_MEMORY();
-    for (size_t task = scene->first; task < scene->end; task++) {
-        const tkn_task *own = &scene->tasks.items[task];
+    for (size_t task = gpu->first; task < gpu->end; task++) {
+        const tkn_task *own = &gpu->tasks.items[task];
         if (own->cause == TKN_CAUSE_COMMUNICATION)
             continue;
-        const double ns = (double)tkn_task_ns(scene, task);
-        lanes_ns[own->lane] += ns;
-        all->lane_ns = lanes_ns[own->lane] > all->lane_ns ? lanes_ns[own->lane] : all->lane_ns;
+        const double ns = (double)tkn_task_ns(gpu, task);
+        streams_ns[own->stream] += ns;
+        all->stream_ns =
+            streams_ns[own->stream] > all->stream_ns ? streams_ns[own->stream] : all->stream_ns;
         all->busy_ns += ns;
-        all->card_ns += ns * share_of(scene, task);
-        all->unshaped |= own->cause == TKN_CAUSE_COMPUTE && share_of(scene, task) == 0;
-        const reason why = task > scene->first ? reason_for(scene, task) : MEANT;
-        all->counts[why] += why != MEANT || (task > scene->first && own[-1].lane != own->lane);
+        all->full_gpu_ns += ns * share_of(gpu, task);
+        all->unshaped |= own->cause == TKN_CAUSE_COMPUTE && share_of(gpu, task) == 0;
+        const reason why = task > gpu->first ? reason_for(gpu, task) : INTENDED;
+        all->counts[why] += why != INTENDED || (task > gpu->first && own[-1].stream != own->stream);
         /* From mid-run, since the ends have work of their own. */
-        if (!all->examples[why] || 2 * task < scene->first + scene->end)
+        if (!all->examples[why] || 2 * task < gpu->first + gpu->end)
             all->examples[why] = task;
     }
-    free(lanes_ns);
+    free(streams_ns);
     return TKN_OK;
 }
 
 static void describe(tkn_finding *self, reason why, size_t task, size_t count)
 {
-    const tkn_scene *scene = self->scene;
-    const uint32_t *streams = scene->trace->activities.stream;
+    const tkn_timeline *gpu = self->gpu;
+    const uint32_t *streams = gpu->trace->activities.stream;
     tkn_text_addf(&self->evidence, "Streams %u and %u take turns, %s, and never overlap: ",
-                  streams[scene->tasks.items[task - 1].row], streams[scene->tasks.items[task].row],
-                  tkn_scene_rate(scene, count).text);
+                  streams[gpu->tasks.items[task - 1].row], streams[gpu->tasks.items[task].row],
+                  tkn_timeline_rate(gpu, count).text);
     if (why == SYNC) {
         tkn_text_add(&self->evidence, "the host syncs between their launches.");
         tkn_text_add(&self->fix, "Leave out the syncs, so that each stream has work queued. Where "
@@ -96,71 +97,71 @@ static void describe(tkn_finding *self, reason why, size_t task, size_t count)
                      "Give that work a stream of its own, make the streams with "
                      "cudaStreamNonBlocking, or build with --default-stream per-thread.");
     } else {
-        tkn_text_addf(
-            &self->evidence, "%s fills the card, with %.0f blocks for %d multiprocessors.",
-            tkn_task_label(scene, task - 1).text, tkn_task_blocks(scene, task - 1), scene->sms);
+        tkn_text_addf(&self->evidence,
+                      "%s fills the card, with %.0f blocks for %d multiprocessors.",
+                      tkn_task_label(gpu, task - 1).text, tkn_task_blocks(gpu, task - 1), gpu->sms);
         tkn_text_add(&self->fix, "Streams cannot help here, and nothing is lost. To gain, make the "
                                  "kernels themselves faster.");
     }
 }
 
 /* The call that made the task wait its turn. */
-static uint32_t culprit_of(const tkn_scene *scene, reason why, size_t task)
+static uint32_t culprit_of(const tkn_timeline *gpu, reason why, size_t task)
 {
-    const tkn_move *moves = scene->moves.items;
+    const tkn_api_call *calls = gpu->calls.items;
     if (why != SYNC)
-        return scene->tasks.items[task - (why == FULL || !is_legacy(scene, task))].move;
-    uint32_t at = moves[scene->tasks.items[task].move].before;
-    while (at != TKN_NO_ROW && moves[at].task + 1 >= task && !(moves[at].flags & TKN_MOVE_DRAINS))
-        at = moves[at].before;
-    return at != TKN_NO_ROW && moves[at].flags & TKN_MOVE_DRAINS ? at : TKN_NO_ROW;
+        return gpu->tasks.items[task - (why == FULL || !is_legacy(gpu, task))].call;
+    uint32_t at = calls[gpu->tasks.items[task].call].before;
+    while (at != TKN_NO_ROW && calls[at].task + 1 >= task && !(calls[at].flags & TKN_CALL_SYNCS))
+        at = calls[at].before;
+    return at != TKN_NO_ROW && calls[at].flags & TKN_CALL_SYNCS ? at : TKN_NO_ROW;
 }
 
 static tkn_status find(tkn_finding *self)
 {
-    const tkn_scene *scene = self->scene;
+    const tkn_timeline *gpu = self->gpu;
     turns all = {0};
-    if (scene->streams.list.count < 2)
+    if (gpu->streams.list.count < 2)
         return TKN_OK;
-    TKN_TRY(weigh(scene, &all));
+    TKN_TRY(weigh(gpu, &all));
     reason why = SYNC;
     for (reason other = LEGACY; other < REASONS; other++)
         why = all.counts[other] > all.counts[why] ? other : why;
     const double covered_ns =
-        (double)(scene->breakdown[TKN_CAUSE_COMPUTE] + scene->breakdown[TKN_CAUSE_COPIES]);
-    const double others_ns = all.busy_ns - all.lane_ns;
-    if (all.counts[why] == 0 || all.counts[why] < all.counts[MEANT] / 2 ||
+        (double)(gpu->breakdown[TKN_CAUSE_COMPUTE] + gpu->breakdown[TKN_CAUSE_COPIES]);
+    const double others_ns = all.busy_ns - all.stream_ns;
+    if (all.counts[why] == 0 || all.counts[why] < all.counts[INTENDED] / 2 ||
         others_ns < all.busy_ns / 10 || all.busy_ns - covered_ns > others_ns / 4)
         return TKN_OK;
     /* Overlap can save no more than leaves the busiest stream, or the card's whole work, to do. */
-    const double floor_ns = all.card_ns > all.lane_ns ? all.card_ns : all.lane_ns;
+    const double floor_ns = all.full_gpu_ns > all.stream_ns ? all.full_gpu_ns : all.stream_ns;
     const double saved = why == FULL ? 0 : (all.busy_ns - floor_ns) / all.busy_ns;
-    for (size_t task = scene->first + 1; task < scene->end; task++)
-        if (reason_for(scene, task) == why)
-            tkn_blame_call(self, culprit_of(scene, why, task));
-    for (size_t task = scene->first; task < scene->end; task++) {
+    for (size_t task = gpu->first + 1; task < gpu->end; task++)
+        if (reason_for(gpu, task) == why)
+            tkn_blame_call(self, culprit_of(gpu, why, task));
+    for (size_t task = gpu->first; task < gpu->end; task++) {
         if (why == SYNC)
             tkn_claim_gap(self, task, TKN_CAUSE_BIT(SYNCS));
-        if (scene->tasks.items[task].cause != TKN_CAUSE_COMMUNICATION &&
+        if (gpu->tasks.items[task].cause != TKN_CAUSE_COMMUNICATION &&
             (why != FULL || task + 1 == all.examples[why]))
-            tkn_claim_task(self, task, saved * (double)scene->tasks.items[task].own_ns);
+            tkn_claim_task(self, task, saved * (double)gpu->tasks.items[task].own_ns);
     }
     self->variant = (int)why;
-    self->stands = why == FULL || others_ns > 0.2 * (double)tkn_scene_program_ns(scene);
+    self->always_report = why == FULL || others_ns > 0.2 * (double)tkn_timeline_program_ns(gpu);
     self->unpredictable = why == FULL || all.unshaped;
-    tkn_finding_point_at(self, scene->start_ns[all.examples[why] - 1],
-                         scene->end_ns[all.examples[why]], INT64_MAX);
+    tkn_finding_point_at(self, gpu->start_ns[all.examples[why] - 1], gpu->end_ns[all.examples[why]],
+                         INT64_MAX);
     describe(self, why, all.examples[why], all.counts[why]);
     return TKN_OK;
 }
 
 static void apply(const tkn_finding *finding, tkn_change *change)
 {
-    const tkn_scene *scene = finding->scene;
-    for (size_t task = scene->first; task < scene->end; task++)
+    const tkn_timeline *gpu = finding->gpu;
+    for (size_t task = gpu->first; task < gpu->end; task++)
         change->task_flags[task] |= TKN_CHANGE_UNORDERED;
-    for (size_t i = scene->first_move; finding->variant == SYNC && i < scene->end_move; i++)
-        if (scene->moves.items[i].api == TKN_API_SYNC)
+    for (size_t i = gpu->first_call; finding->variant == SYNC && i < gpu->end_call; i++)
+        if (gpu->calls.items[i].api == TKN_API_SYNC)
             tkn_change_drop_call(change, i);
 }
 

@@ -3,50 +3,49 @@
 enum { SHORTEST_RUN = 8 };
 
 /* A value that the host waits for is a sync, not a transfer. */
-static bool is_small_copy(const tkn_scene *scene, size_t task)
+static bool is_small_copy(const tkn_timeline *gpu, size_t task)
 {
-    if (tkn_task_kind(scene, task) != TKN_ACTIVITY_COPY ||
-        scene->tasks.items[task].flags & TKN_TASK_GRAPHED)
+    if (tkn_task_kind(gpu, task) != TKN_ACTIVITY_COPY ||
+        gpu->tasks.items[task].flags & TKN_TASK_GRAPHED)
         return false;
-    const tkn_shape *shape = tkn_task_shape(scene, task);
+    const tkn_shape *shape = tkn_task_shape(gpu, task);
     const bool awaited =
-        task + 1 < scene->tasks.count && scene->tasks.items[task + 1].flags & TKN_TASK_SYNCED;
+        task + 1 < gpu->tasks.count && gpu->tasks.items[task + 1].flags & TKN_TASK_AFTER_SYNC;
     return (shape->flags & TKN_SHAPE_BYTES ? shape->bytes <= TKN_SMALL_COPY_BYTES
-                                           : tkn_task_ns(scene, task) < 10 * TKN_US) &&
-           !(awaited && tkn_task_is_read(scene, task));
+                                           : tkn_task_ns(gpu, task) < 10 * TKN_US) &&
+           !(awaited && tkn_task_reads_scalar(gpu, task));
 }
 
 /* One kernel may stand between two uploads, as when each sample is uploaded and then used. */
-static bool goes_with(const tkn_scene *scene, size_t first, size_t next)
+static bool goes_with(const tkn_timeline *gpu, size_t first, size_t next)
 {
-    if (is_small_copy(scene, next))
-        return tkn_task_name(scene, next) == tkn_task_name(scene, first);
-    return next > first && next + 1 < scene->end &&
-           tkn_task_kind(scene, next) == TKN_ACTIVITY_KERNEL &&
-           tkn_task_copies(scene, first, "HtoD") &&
-           tkn_task_name(scene, next + 1) == tkn_task_name(scene, first) &&
-           is_small_copy(scene, next + 1);
+    if (is_small_copy(gpu, next))
+        return tkn_task_name(gpu, next) == tkn_task_name(gpu, first);
+    return next > first && next + 1 < gpu->end && tkn_task_kind(gpu, next) == TKN_ACTIVITY_KERNEL &&
+           tkn_task_copies(gpu, first, "HtoD") &&
+           tkn_task_name(gpu, next + 1) == tkn_task_name(gpu, first) &&
+           is_small_copy(gpu, next + 1);
 }
 
 /* The first copy of a run stays, and would carry them all. */
 static tkn_status find(tkn_finding *self)
 {
-    const tkn_scene *scene = self->scene;
+    const tkn_timeline *gpu = self->gpu;
     size_t count = 0, example = 0;
     double bytes = 0;
-    for (size_t first = scene->first, end; first < scene->end; first = end) {
-        end = tkn_rule_run_end(scene, first, true, goes_with);
+    for (size_t first = gpu->first, end; first < gpu->end; first = end) {
+        end = tkn_rule_run_end(gpu, first, true, goes_with);
         size_t copies = 0;
         for (size_t task = first; task < end; task++)
-            copies += scene->tasks.items[task].cause == TKN_CAUSE_COPIES;
+            copies += gpu->tasks.items[task].cause == TKN_CAUSE_COPIES;
         for (size_t task = first + 1; copies >= SHORTEST_RUN && task < end; task++) {
-            const bool copy = scene->tasks.items[task].cause == TKN_CAUSE_COPIES;
+            const bool copy = gpu->tasks.items[task].cause == TKN_CAUSE_COPIES;
             tkn_claim_gap(self, task,
                           TKN_CAUSE_BIT(SYNCS) | TKN_CAUSE_BIT(COPIES) |
                               (copy ? TKN_CAUSES_OF_A_LAUNCH : 0));
             if (copy)
-                tkn_claim_task(self, task, (double)tkn_task_ns(scene, task));
-            bytes += copy ? (double)tkn_task_shape(scene, task)->bytes / (double)(copies - 1) *
+                tkn_claim_task(self, task, (double)tkn_task_ns(gpu, task));
+            bytes += copy ? (double)tkn_task_shape(gpu, task)->bytes / (double)(copies - 1) *
                                 (double)copies
                           : 0;
             example = first;
@@ -56,7 +55,7 @@ static tkn_status find(tkn_finding *self)
     if (count == 0)
         return TKN_OK;
     tkn_text_addf(&self->evidence, "Small copies come in runs, %s: %s",
-                  tkn_scene_rate(scene, count).text, tkn_task_label(scene, example).text);
+                  tkn_timeline_rate(gpu, count).text, tkn_task_label(gpu, example).text);
     if (bytes > 0)
         tkn_text_addf(&self->evidence, " of %s", tkn_label_bytes(bytes / (double)count).text);
     tkn_text_addf(&self->evidence, ", costing %s each.",
@@ -69,20 +68,20 @@ static tkn_status find(tkn_finding *self)
 static void apply(const tkn_finding *finding, tkn_change *change)
 {
     static const double bytes_per_ns = 10; /* of one large copy from pageable memory */
-    const tkn_scene *scene = finding->scene;
-    size_t carrier = scene->first;
-    for (size_t task = scene->first; task < scene->end; task++) {
-        const tkn_task *own = &scene->tasks.items[task];
+    const tkn_timeline *gpu = finding->gpu;
+    size_t carrier = gpu->first;
+    for (size_t task = gpu->first; task < gpu->end; task++) {
+        const tkn_task *own = &gpu->tasks.items[task];
         if (own->claim != finding->claim) {
             carrier = own->cause == TKN_CAUSE_COPIES ? task : carrier;
             continue;
         }
         tkn_change_drop_task(change, task);
-        change->task_ns[carrier] += (double)tkn_task_shape(scene, task)->bytes / bytes_per_ns;
-        if (own->move != TKN_NO_ROW && own->move + 1 < scene->moves.count &&
-            scene->moves.items[own->move + 1].api == TKN_API_SYNC && task + 2 < scene->end &&
-            scene->tasks.items[task + 2].claim == finding->claim)
-            tkn_change_drop_call(change, own->move + 1);
+        change->task_ns[carrier] += (double)tkn_task_shape(gpu, task)->bytes / bytes_per_ns;
+        if (own->call != TKN_NO_ROW && own->call + 1 < gpu->calls.count &&
+            gpu->calls.items[own->call + 1].api == TKN_API_SYNC && task + 2 < gpu->end &&
+            gpu->tasks.items[task + 2].claim == finding->claim)
+            tkn_change_drop_call(change, own->call + 1);
     }
 }
 

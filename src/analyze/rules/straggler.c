@@ -18,45 +18,45 @@ static int64_t length_of(const tkn_trace *trace, uint32_t row)
     return trace->activities.end_ns[row] - trace->activities.start_ns[row];
 }
 
-static match match_task(const tkn_scene *scene, const tkn_waits *waits, uint32_t task)
+static match match_task(const tkn_timeline *gpu, const tkn_waits *waits, uint32_t task)
 {
-    const tkn_task *own = &scene->tasks.items[task];
-    const tkn_peer *peer = &scene->study->roster->items[scene->process];
-    const size_t place = tkn_peer_find(peer, tkn_collective_at(scene->trace, own->row));
-    match found = {
-        task, {.shortest = tkn_collective_at(scene->trace, own->row), .process = scene->process}};
+    const tkn_task *own = &gpu->tasks.items[task];
+    const tkn_peer *peer = &gpu->analysis->roster->items[gpu->process];
+    const size_t place = tkn_peer_find(peer, tkn_collective_at(gpu->trace, own->row));
+    match found = {task,
+                   {.shortest = tkn_collective_at(gpu->trace, own->row), .process = gpu->process}};
     if (place < waits->count)
         found.wait = waits->items[place];
-    const bool steady = task >= scene->first && task < scene->end;
+    const bool steady = task >= gpu->first && task < gpu->end;
     found.wait.wait_ns = steady ? tkn_least(own->own_ns, found.wait.wait_ns) : 0;
     return found;
 }
 
-static tkn_status match_all(const tkn_scene *scene, matches *all, tkn_blame *blame)
+static tkn_status match_all(const tkn_timeline *gpu, matches *all, tkn_blame *blame)
 {
     tkn_waits waits = {0}, steady = {0};
-    tkn_status status = tkn_waits_find(scene->trace, scene->study->roster, scene->process, &waits);
-    for (uint32_t task = 0; status == TKN_OK && task < scene->tasks.count; task++) {
-        if (scene->tasks.items[task].cause != TKN_CAUSE_COMMUNICATION)
+    tkn_status status = tkn_waits_find(gpu->trace, gpu->analysis->roster, gpu->process, &waits);
+    for (uint32_t task = 0; status == TKN_OK && task < gpu->tasks.count; task++) {
+        if (gpu->tasks.items[task].cause != TKN_CAUSE_COMMUNICATION)
             continue;
-        const match found = match_task(scene, &waits, task);
+        const match found = match_task(gpu, &waits, task);
         status = TKN_VEC_PUSH(all, found);
-        if (status == TKN_OK && task >= scene->first && task < scene->end)
+        if (status == TKN_OK && task >= gpu->first && task < gpu->end)
             status = TKN_VEC_PUSH(&steady, found.wait);
     }
     if (status == TKN_OK)
-        status = tkn_waits_blame(scene->trace, &steady, blame);
+        status = tkn_waits_blame(gpu->trace, &steady, blame);
     TKN_VEC_FREE(&waits);
     TKN_VEC_FREE(&steady);
     return status;
 }
 
 /* The same collective on the rank that came last, or TKN_NO_ROW. */
-static uint32_t find_late_row(const tkn_scene *scene, const tkn_wait *wait)
+static uint32_t find_late_row(const tkn_timeline *gpu, const tkn_wait *wait)
 {
-    const tkn_rows rows = tkn_lanes_find(&scene->study->work, wait->process, 0);
+    const tkn_rows rows = tkn_lanes_find(&gpu->analysis->work, wait->process, 0);
     for (size_t i = 0; i < rows.count; i++) {
-        const tkn_collective found = tkn_collective_at(scene->trace, rows.items[i]);
+        const tkn_collective found = tkn_collective_at(gpu->trace, rows.items[i]);
         if (found.end_ns == wait->shortest.end_ns && found.length_ns == wait->shortest.length_ns)
             return rows.items[i];
     }
@@ -64,12 +64,12 @@ static uint32_t find_late_row(const tkn_scene *scene, const tkn_wait *wait)
 }
 
 /* How long before a collective's end its step began; -1 when no range marks one. */
-static int64_t step_lead_ns(const tkn_scene *scene, uint32_t collective)
+static int64_t step_lead_ns(const tkn_timeline *gpu, uint32_t collective)
 {
-    const tkn_trace *trace = scene->trace;
-    const char *marker = tkn_trace_name(trace, scene->steps.marker);
+    const tkn_trace *trace = gpu->trace;
+    const char *marker = tkn_trace_name(trace, gpu->steps.marker);
     int64_t latest_ns = -1;
-    for (size_t row = 0; scene->steps.marker && row < trace->ranges.count; row++)
+    for (size_t row = 0; gpu->steps.marker && row < trace->ranges.count; row++)
         if (trace->ranges.process[row] == trace->activities.process[collective] &&
             trace->ranges.start_ns[row] > latest_ns &&
             trace->ranges.start_ns[row] <= trace->activities.start_ns[collective] &&
@@ -102,24 +102,24 @@ static const char *filler_of(const tkn_trace *trace, uint16_t process, int64_t f
     return best;
 }
 
-typedef struct stint {
+typedef struct history {
     int64_t busy_ns;
     int64_t gap_from_ns, gap_to_ns; /* the longest */
-} stint;
+} history;
 
 /* What a GPU did from `lead_ns` before a collective's end until it joined in. */
-static stint stint_before(const tkn_scene *scene, uint32_t collective, int64_t lead_ns)
+static history history_before(const tkn_timeline *gpu, uint32_t collective, int64_t lead_ns)
 {
-    const tkn_activity_table *work = &scene->trace->activities;
-    const tkn_rows rows = tkn_lanes_find(&scene->study->work, work->process[collective], 0);
+    const tkn_activity_table *work = &gpu->trace->activities;
+    const tkn_rows rows = tkn_lanes_find(&gpu->analysis->work, work->process[collective], 0);
     const int64_t to_ns = work->start_ns[collective];
     int64_t from_ns = work->end_ns[collective] - lead_ns;
-    stint own = {0};
+    history own = {0};
     for (size_t i = 0; i < rows.count && work->start_ns[rows.items[i]] <= to_ns; i++) {
         const int64_t start_ns = work->start_ns[rows.items[i]],
                       end_ns = work->end_ns[rows.items[i]];
         if (start_ns - from_ns > own.gap_to_ns - own.gap_from_ns)
-            own = (stint){own.busy_ns, from_ns, start_ns};
+            own = (history){own.busy_ns, from_ns, start_ns};
         own.busy_ns += tkn_overlap_ns(start_ns, end_ns, from_ns, to_ns);
         from_ns = tkn_most(from_ns, end_ns);
     }
@@ -129,20 +129,20 @@ static stint stint_before(const tkn_scene *scene, uint32_t collective, int64_t l
 /* The ranks left the last collective together, so the delay arose since. */
 static void describe_delay(tkn_finding *self, const match *worst, const match *previous)
 {
-    const tkn_scene *scene = self->scene;
-    const uint32_t row = scene->tasks.items[worst->task].row;
-    const uint32_t late_row = find_late_row(scene, &worst->wait);
+    const tkn_timeline *gpu = self->gpu;
+    const uint32_t row = gpu->tasks.items[worst->task].row;
+    const uint32_t late_row = find_late_row(gpu, &worst->wait);
     if (late_row == TKN_NO_ROW) {
         tkn_text_add(&self->fix, "Explain that rank, with --rank.");
         return;
     }
-    const int64_t wait_ns = tkn_task_ns(scene, worst->task) - length_of(scene->trace, late_row);
+    const int64_t wait_ns = tkn_task_ns(gpu, worst->task) - length_of(gpu->trace, late_row);
     const int64_t since_ns =
-        scene->end_ns[worst->task] - (previous ? scene->end_ns[previous->task] : scene->from_ns);
-    const stint own = stint_before(scene, row, since_ns),
-                late = stint_before(scene, late_row, since_ns);
-    const int64_t own_lead_ns = step_lead_ns(scene, row), lead_ns = step_lead_ns(scene, late_row);
-    const char *filler = filler_of(scene->trace, scene->trace->activities.process[late_row],
+        gpu->end_ns[worst->task] - (previous ? gpu->end_ns[previous->task] : gpu->from_ns);
+    const history own = history_before(gpu, row, since_ns),
+                  late = history_before(gpu, late_row, since_ns);
+    const int64_t own_lead_ns = step_lead_ns(gpu, row), lead_ns = step_lead_ns(gpu, late_row);
+    const char *filler = filler_of(gpu->trace, gpu->trace->activities.process[late_row],
                                    late.gap_from_ns, late.gap_to_ns);
     if (late.busy_ns - own.busy_ns > wait_ns / 2) {
         tkn_text_addf(&self->evidence, " Its GPU works for %s where this one's does for %s.",
@@ -173,12 +173,12 @@ static void describe_delay(tkn_finding *self, const match *worst, const match *p
 
 static void tell(tkn_finding *self, const matches *all, const tkn_blame *blame)
 {
-    const tkn_scene *scene = self->scene;
+    const tkn_timeline *gpu = self->gpu;
     const match *worst = NULL;
     TKN_EACH (own, all) {
         if (own->wait.wait_ns <= 0)
             continue;
-        tkn_finding_point_at(self, scene->start_ns[own->task], scene->end_ns[own->task],
+        tkn_finding_point_at(self, gpu->start_ns[own->task], gpu->end_ns[own->task],
                              own->wait.wait_ns);
         if (own->wait.process == blame->chief.process &&
             (!worst || own->wait.wait_ns > worst->wait.wait_ns))
@@ -187,7 +187,7 @@ static void tell(tkn_finding *self, const matches *all, const tkn_blame *blame)
     if (!worst)
         return;
     self->lost_ns = blame->wait_ns;
-    tkn_blame_add_sentence(scene->trace, blame, &self->evidence);
+    tkn_blame_add_sentence(gpu->trace, blame, &self->evidence);
     if (blame->scattered) {
         self->rank = -1;
         tkn_text_add(&self->where, "no one rank");
@@ -197,11 +197,11 @@ static void tell(tkn_finding *self, const matches *all, const tkn_blame *blame)
         return;
     }
     /* Among many ranks, one that causes nearly all the waiting is no accident, however little. */
-    self->stands = scene->trace->processes.count >= 4 && blame->chief.lasts >= 5 &&
-                   blame->chief.wait_ns / 4 > blame->wait_ns / 5 &&
-                   blame->wait_ns > tkn_scene_program_ns(scene) / 50;
-    self->rank = scene->trace->processes.items[blame->chief.process].rank;
-    tkn_text_add_process(&self->where, scene->trace, blame->chief.process);
+    self->always_report = gpu->trace->processes.count >= 4 && blame->chief.lasts >= 5 &&
+                          blame->chief.wait_ns / 4 > blame->wait_ns / 5 &&
+                          blame->wait_ns > tkn_timeline_program_ns(gpu) / 50;
+    self->rank = gpu->trace->processes.items[blame->chief.process].rank;
+    tkn_text_add_process(&self->where, gpu->trace, blame->chief.process);
     describe_delay(self, worst, worst > all->items ? worst - 1 : NULL);
 }
 
@@ -209,7 +209,7 @@ static tkn_status find(tkn_finding *self)
 {
     matches all = {0};
     tkn_blame blame;
-    const tkn_status status = match_all(self->scene, &all, &blame);
+    const tkn_status status = match_all(self->gpu, &all, &blame);
     if (status == TKN_OK)
         tell(self, &all, &blame);
     TKN_VEC_FREE(&all);
@@ -219,19 +219,19 @@ static tkn_status find(tkn_finding *self)
 static void apply(const tkn_finding *finding, tkn_change *change)
 {
     matches all = {0};
-    if (match_all(finding->scene, &all, &(tkn_blame){0}) == TKN_OK)
+    if (match_all(finding->gpu, &all, &(tkn_blame){0}) == TKN_OK)
         TKN_EACH (own, &all)
-            if (own->task >= finding->scene->first)
+            if (own->task >= finding->gpu->first)
                 change->task_ns[own->task] = (double)own->wait.shortest.length_ns;
     TKN_VEC_FREE(&all);
 }
 
-tkn_status tkn_straggler_find(const tkn_scene *scene, uint16_t *process)
+tkn_status tkn_straggler_find(const tkn_timeline *gpu, uint16_t *process)
 {
     matches all = {0};
     tkn_blame blame;
-    const tkn_status status = match_all(scene, &all, &blame);
-    *process = status == TKN_OK && blame.wait_ns > 0 ? blame.chief.process : scene->process;
+    const tkn_status status = match_all(gpu, &all, &blame);
+    *process = status == TKN_OK && blame.wait_ns > 0 ? blame.chief.process : gpu->process;
     TKN_VEC_FREE(&all);
     return status;
 }

@@ -1,28 +1,28 @@
 #include "analyze/rules/rules.h"
 
-static bool follows_read(const tkn_scene *scene, const tkn_move *move)
+static bool follows_read(const tkn_timeline *gpu, const tkn_api_call *call)
 {
-    const size_t issued = move->task + !!(move->flags & TKN_MOVE_LAUNCHES);
-    return issued > 0 && tkn_task_is_read(scene, issued - 1);
+    const size_t issued = call->task + !!(call->flags & TKN_CALL_LAUNCHES);
+    return issued > 0 && tkn_task_reads_scalar(gpu, issued - 1);
 }
 
 static tkn_status find(tkn_finding *self)
 {
-    const tkn_scene *scene = self->scene;
-    uint32_t chief;
-    const size_t count = tkn_claim_calls(self, TKN_CAUSE_SYNCS, &chief);
+    const tkn_timeline *gpu = self->gpu;
+    uint32_t worst_call;
+    const size_t count = tkn_claim_calls(self, TKN_CAUSE_SYNCS, &worst_call);
     if (count == 0)
         return TKN_OK;
-    const tkn_move *move = &scene->moves.items[chief];
-    const bool reads = follows_read(scene, move);
+    const tkn_api_call *call = &gpu->calls.items[worst_call];
+    const bool reads = follows_read(gpu, call);
     const bool uploads =
-        move->task > 0 &&
-        tkn_task_copies(scene, move->task - !(move->flags & TKN_MOVE_LAUNCHES), "HtoD");
+        call->task > 0 &&
+        tkn_task_copies(gpu, call->task - !(call->flags & TKN_CALL_LAUNCHES), "HtoD");
     size_t syncs = 0;
-    for (size_t task = scene->first; task < scene->end; task++) {
-        syncs += !!(scene->tasks.items[task].flags & TKN_TASK_SYNCED);
-        if (reads && tkn_task_is_read(scene, task)) {
-            tkn_claim_task(self, task, (double)tkn_task_ns(scene, task));
+    for (size_t task = gpu->first; task < gpu->end; task++) {
+        syncs += !!(gpu->tasks.items[task].flags & TKN_TASK_AFTER_SYNC);
+        if (reads && tkn_task_reads_scalar(gpu, task)) {
+            tkn_claim_task(self, task, (double)tkn_task_ns(gpu, task));
             tkn_claim_gap(self, task, TKN_CAUSES_OF_A_LAUNCH);
         }
     }
@@ -30,11 +30,11 @@ static tkn_status find(tkn_finding *self)
     tkn_text_addf(&self->evidence,
                   "The host waits for the GPU in %s%s, %s. The queue is then empty, and the GPU "
                   "idles for %s each time.",
-                  tkn_move_name(scene, chief),
+                  tkn_call_name(gpu, worst_call),
                   reads     ? " to read a value"
                   : uploads ? " after an upload"
                             : "",
-                  tkn_scene_rate(scene, syncs).text,
+                  tkn_timeline_rate(gpu, syncs).text,
                   tkn_label_time((double)self->lost_ns / (double)syncs).text);
     tkn_text_add(
         &self->fix,

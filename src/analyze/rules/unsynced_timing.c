@@ -35,43 +35,43 @@ static bool is_timed(const char *name)
     }
 }
 
-static size_t moves_before(const tkn_scene *scene, int64_t time_ns)
+static size_t calls_before(const tkn_timeline *gpu, int64_t time_ns)
 {
-    return TKN_VEC_BELOW(&scene->moves, start_ns, time_ns);
+    return TKN_VEC_BELOW(&gpu->calls, start_ns, time_ns);
 }
 
-static size_t tasks_before(const tkn_scene *scene, int64_t time_ns)
+static size_t tasks_before(const tkn_timeline *gpu, int64_t time_ns)
 {
-    const size_t move = moves_before(scene, time_ns);
-    return move < scene->moves.count ? scene->moves.items[move].task : scene->tasks.count;
+    const size_t call = calls_before(gpu, time_ns);
+    return call < gpu->calls.count ? gpu->calls.items[call].task : gpu->tasks.count;
 }
 
 static void weigh(tkn_finding *self, size_t row, tally *own)
 {
-    const tkn_scene *scene = self->scene;
-    const tkn_span_table *ranges = &scene->trace->ranges;
-    const size_t first = tasks_before(scene, ranges->start_ns[row]),
-                 end = tasks_before(scene, ranges->end_ns[row]);
+    const tkn_timeline *gpu = self->gpu;
+    const tkn_span_table *ranges = &gpu->trace->ranges;
+    const size_t first = tasks_before(gpu, ranges->start_ns[row]),
+                 end = tasks_before(gpu, ranges->end_ns[row]);
     /* An event after the last launch times the work rightly, without any wait. */
-    const size_t next = moves_before(scene, ranges->end_ns[row]);
-    if (first == end || next == 0 || scene->moves.items[next - 1].api == TKN_API_EVENT)
+    const size_t next = calls_before(gpu, ranges->end_ns[row]);
+    if (first == end || next == 0 || gpu->calls.items[next - 1].api == TKN_API_EVENT)
         return;
     /* What the work took, without any wait for earlier work. */
     const int64_t host_ns = ranges->end_ns[row] - ranges->start_ns[row],
-                  done_ns = scene->end_ns[end - 1];
-    const int64_t true_ns = done_ns - scene->start_ns[first];
+                  done_ns = gpu->end_ns[end - 1];
+    const int64_t true_ns = done_ns - gpu->start_ns[first];
     if (done_ns - ranges->end_ns[row] < tkn_most(20 * TKN_US, host_ns / 4) ||
         true_ns < host_ns + host_ns / 4)
         return;
     *own = (tally){own->count ? own->name : ranges->name[row], own->count + 1,
                    own->host_ns + (double)host_ns, own->true_ns + (double)true_ns};
-    tkn_blame_call(self, scene->tasks.items[end - 1].move);
+    tkn_blame_call(self, gpu->tasks.items[end - 1].call);
     tkn_finding_point_at(self, ranges->start_ns[row], done_ns, true_ns - host_ns);
 }
 
 static tkn_status find(tkn_finding *self)
 {
-    const tkn_trace *trace = self->scene->trace;
+    const tkn_trace *trace = self->gpu->trace;
     enum { UNSEEN, TIMED, OTHER };
     uint8_t *verdicts = tkn_array_make(trace->names.entries.count + 1, sizeof *verdicts);
     if (!verdicts)
@@ -79,7 +79,7 @@ static tkn_status find(tkn_finding *self)
     tally all = {0};
     for (size_t row = 0; row < trace->ranges.count; row++) {
         uint8_t *verdict = &verdicts[trace->ranges.name[row]];
-        if (trace->ranges.process[row] != self->scene->process ||
+        if (trace->ranges.process[row] != self->gpu->process ||
             trace->ranges.flags[row] & TKN_SPAN_OPEN)
             continue;
         const char *name = tkn_trace_name(trace, trace->ranges.name[row]);
@@ -92,7 +92,7 @@ static tkn_status find(tkn_finding *self)
     free(verdicts);
     if (all.count == 0)
         return TKN_OK;
-    self->stands = true;
+    self->always_report = true;
     self->within = all.name;
     tkn_text_addf(
         &self->evidence,

@@ -100,7 +100,7 @@ static void add_warnings(tkn_summing *self)
 {
     tkn_summing_table(self, "warnings");
     TKN_EACH (warning, &self->trace->warnings)
-        tkn_summing_warn(self, "%s", tkn_trace_name(self->trace, *warning));
+        tkn_summing_warn(self, "%s", tkn_trace_name(self->trace, warning->text));
 }
 
 tkn_status tkn_summing_add_run(tkn_summing *self)

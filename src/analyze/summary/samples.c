@@ -2,8 +2,8 @@
  * where CPU time went. */
 #include <string.h>
 
-#include "analyze/place.h"
 #include "analyze/summary/parts.h"
+#include "analyze/user_frame.h"
 #include "base/demangle.h"
 #include "trace/api.h"
 
@@ -24,7 +24,7 @@ typedef struct sampling {
     uint32_t *place_of; /* for each stack: an id in `places`, or TKN_NO_ROW until it is needed */
     tkn_interner places;
     TKN_VEC(const tkn_frame *) frames; /* for each place; NULL when a stack says nothing */
-    ledger sites;                      /* by place and the call's name */
+    ledger call_sites;                 /* by place and the call's name */
     ledger idle;                       /* by place, or by TKN_NO_ROW and a pause's name */
     ledger modules;
     tkn_lanes samples, pauses, overheads;
@@ -47,10 +47,10 @@ static tkn_status find_place(sampling *self, uint32_t stack, uint32_t *place)
     *place = self->place_of[stack];
     if (*place != TKN_NO_ROW)
         return TKN_OK;
-    const tkn_frame *frame = tkn_place_of(self->trace, stack);
+    const tkn_frame *frame = tkn_user_frame(self->trace, stack);
     tkn_text text = {0};
     if (frame)
-        tkn_place_add(&text, self->trace, frame);
+        tkn_text_add_frame(&text, self->trace, frame);
     const tkn_status status = text.failed
                                   ? TKN_NO_MEMORY()
                                   : tkn_intern_string(&self->places, tkn_text_get(&text), place);
@@ -74,7 +74,8 @@ static tkn_status charge_call(sampling *self, size_t row)
         !tkn_api_is_costly(tkn_api_classify(tkn_trace_name(self->trace, calls->name[call]))))
         return TKN_OK;
     TKN_TRY(find_place(self, samples->stack[row], &place));
-    TKN_TRY(open_account(&self->sites, place, call == TKN_NO_ROW ? 0 : calls->name[call], &own));
+    TKN_TRY(
+        open_account(&self->call_sites, place, call == TKN_NO_ROW ? 0 : calls->name[call], &own));
     if (call != TKN_NO_ROW && __builtin_mul_overflow(calls->end_ns[call] - calls->start_ns[call],
                                                      samples->weight[row], &time_ns))
         time_ns = TKN_SUM_OVERFLOW;
@@ -206,8 +207,8 @@ static tkn_status charge_all(sampling *self)
     const tkn_span_table *overheads = &self->trace->overheads;
     TKN_TRY(tkn_lanes_make(&self->overheads, overheads->count, overheads->process,
                            overheads->thread, overheads->start_ns));
-    for (size_t lane = 0; lane < self->summing->work.groups.count; lane++)
-        TKN_TRY(charge_gaps(self, tkn_groups_get(&self->summing->work.groups, lane)));
+    for (size_t group = 0; group < self->summing->work.groups.count; group++)
+        TKN_TRY(charge_gaps(self, tkn_groups_get(&self->summing->work.groups, group)));
     return TKN_OK;
 }
 
@@ -228,13 +229,13 @@ static void set_place(const sampling *self, json_t *row, uint32_t place)
     free(function);
 }
 
-static void add_sites(const sampling *self)
+static void add_call_sites(const sampling *self)
 {
     tkn_summing *summing = self->summing;
     json_t *table = tkn_summing_table(summing, "call_sites");
-    for (size_t i = 0; i < self->sites.accounts.count; i++) {
-        const account *own = &self->sites.accounts.items[i];
-        const uint64_t key = self->sites.ids.list.items[i];
+    for (size_t i = 0; i < self->call_sites.accounts.count; i++) {
+        const account *own = &self->call_sites.accounts.items[i];
+        const uint64_t key = self->call_sites.ids.list.items[i];
         json_t *row = tkn_summing_row(summing, table);
         tkn_summing_set_name(summing, row, "name", (uint32_t)key);
         set_place(self, row, (uint32_t)(key >> 32));
@@ -290,11 +291,11 @@ tkn_status tkn_summing_add_samples(tkn_summing *self)
     sampling all = {self, self->trace};
     const tkn_status status = charge_all(&all);
     if (status == TKN_OK) {
-        add_sites(&all);
+        add_call_sites(&all);
         add_idle(&all);
         add_modules(&all);
     }
-    ledger *const ledgers[] = {&all.sites, &all.idle, &all.modules};
+    ledger *const ledgers[] = {&all.call_sites, &all.idle, &all.modules};
     for (size_t i = 0; i < TKN_COUNT(ledgers); i++) {
         tkn_keys_free(&ledgers[i]->ids);
         TKN_VEC_FREE(&ledgers[i]->accounts);

@@ -179,19 +179,19 @@ static tkn_status run_up(const tkn_summing *self, running *sums)
 /* A range may be open within another of its name, and what they share counts once. So ranges are
  * taken lane by lane in order of start, and each row remembers how far it has been charged. */
 typedef struct charged {
-    size_t lane, until;
+    size_t group, until;
 } charged;
 
-static void charge(const running *sums, tkn_rows calls, size_t lane, charged *so_far,
+static void charge(const running *sums, tkn_rows calls, size_t group, charged *so_far,
                    int64_t *gpu_ns, int64_t *activities)
 {
     size_t first = (size_t)(calls.items - sums->lanes->groups.rows);
     const size_t end = first + calls.count;
-    if (so_far->lane == lane && so_far->until > first)
+    if (so_far->group == group && so_far->until > first)
         first = so_far->until;
     if (first >= end)
         return;
-    *so_far = (charged){lane, end};
+    *so_far = (charged){group, end};
     tkn_sum_add(gpu_ns, sums->gpu_ns[end] == TKN_SUM_OVERFLOW
                             ? TKN_SUM_OVERFLOW
                             : sums->gpu_ns[end] - sums->gpu_ns[first]);
@@ -199,8 +199,8 @@ static void charge(const running *sums, tkn_rows calls, size_t lane, charged *so
         *activities += sums->activities[end] - sums->activities[first];
 }
 
-static void charge_lane(const tkn_summing *self, sorting *rows, const running *sums,
-                        tkn_rows ranges, size_t lane, charged *so_far)
+static void charge_group(const tkn_summing *self, sorting *rows, const running *sums,
+                         tkn_rows ranges, size_t group, charged *so_far)
 {
     const bool wide = sums->lanes == &self->links.by_process;
     size_t hint = 0;
@@ -211,19 +211,19 @@ static void charge_lane(const tkn_summing *self, sorting *rows, const running *s
         if (detached && !wide)
             continue;
         const tkn_rows calls = tkn_links_calls_within(
-            &self->links, rows->spans, range, wide ? TKN_REACH_PROCESS : TKN_REACH_THREAD, &hint);
+            &self->links, rows->spans, range, wide ? TKN_SCOPE_PROCESS : TKN_SCOPE_THREAD, &hint);
         struct extra *extra = &rows->extras[row];
         if (wide)
-            charge(sums, calls, lane, &so_far[2 * row], &extra->process_gpu_ns, NULL);
+            charge(sums, calls, group, &so_far[2 * row], &extra->process_gpu_ns, NULL);
         if (wide == detached)
-            charge(sums, calls, lane, &so_far[2 * row + 1], &extra->gpu_ns, &extra->activities);
+            charge(sums, calls, group, &so_far[2 * row + 1], &extra->gpu_ns, &extra->activities);
     }
 }
 
-static tkn_status charge_ranges(const tkn_summing *self, sorting *rows, tkn_reach reach)
+static tkn_status charge_ranges(const tkn_summing *self, sorting *rows, tkn_scope scope)
 {
     const tkn_span_table *ranges = rows->spans;
-    const bool wide = reach == TKN_REACH_PROCESS;
+    const bool wide = scope == TKN_SCOPE_PROCESS;
     running sums = {wide ? &self->links.by_process : &self->links.by_thread};
     tkn_lanes lanes;
     charged *so_far = calloc(2 * rows->count + 1, sizeof *so_far);
@@ -231,8 +231,8 @@ static tkn_status charge_ranges(const tkn_summing *self, sorting *rows, tkn_reac
                                        wide ? NULL : ranges->thread, ranges->start_ns);
     if (status == TKN_OK)
         status = so_far ? run_up(self, &sums) : TKN_NO_MEMORY();
-    for (size_t lane = 0; status == TKN_OK && lane < lanes.groups.count; lane++)
-        charge_lane(self, rows, &sums, tkn_groups_get(&lanes.groups, lane), lane, so_far);
+    for (size_t group = 0; status == TKN_OK && group < lanes.groups.count; group++)
+        charge_group(self, rows, &sums, tkn_groups_get(&lanes.groups, group), group, so_far);
     tkn_lanes_free(&lanes);
     free(so_far);
     free(sums.gpu_ns);
@@ -245,9 +245,9 @@ static tkn_status add_ranges(tkn_summing *self)
     sorting rows;
     tkn_status status = sort_out(self->trace, &self->trace->ranges, true, TKN_SPAN_OPEN, &rows);
     if (status == TKN_OK && rows.count > 0)
-        status = charge_ranges(self, &rows, TKN_REACH_THREAD);
+        status = charge_ranges(self, &rows, TKN_SCOPE_THREAD);
     if (status == TKN_OK && rows.count > 0)
-        status = charge_ranges(self, &rows, TKN_REACH_PROCESS);
+        status = charge_ranges(self, &rows, TKN_SCOPE_PROCESS);
     json_t *ranges = tkn_summing_table(self, "ranges"), *marks = tkn_summing_table(self, "marks");
     for (size_t i = 0; status == TKN_OK && i < rows.count; i++) {
         if (rows.pairs.list.items[i] & MARK_BIT) {

@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "analyze/place.h"
+#include "analyze/user_frame.h"
 #include "process/program.h"
 
 /* The frames of one file, by address. */
@@ -111,9 +111,9 @@ static tkn_status take_line(module *self, tkn_frame *frame, const char *function
     char *colon = strrchr(where, ':');
     const unsigned long line = colon ? strtoul(colon + 1, NULL, 10) : 0;
     if (line == 0 || (frame->line && !self->replaces &&
-                      !tkn_place_is_vendors(tkn_trace_name(self->trace, frame->file))))
+                      !tkn_is_library_file(tkn_trace_name(self->trace, frame->file))))
         return TKN_OK;
-    const bool own = !tkn_place_is_vendors(where);
+    const bool own = !tkn_is_library_file(where);
     self->replaces = own && self->may_wrap;
     self->may_wrap = !own && (self->may_wrap || strstr(where, ".stub.c:"));
     frame->line = (uint32_t)line;
@@ -208,8 +208,8 @@ static tkn_status read_elf(module *self)
         has_lines |= strcmp(name, ".debug_line") == 0 || strcmp(name, ".gnu_debuglink") == 0;
     }
     /* A framework built with debug information would take minutes, for lines that nobody reads. */
-    return self->wants_lines && has_lines && !tkn_place_is_library(self->path) ? find_lines(self)
-                                                                               : TKN_OK;
+    return self->wants_lines && has_lines && !tkn_is_library_module(self->path) ? find_lines(self)
+                                                                                : TKN_OK;
 }
 
 static tkn_status resolve_module(module *self)

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "analyze/place.h"
+#include "analyze/user_frame.h"
 #include "base/demangle.h"
 #include "base/units.h"
 #include "render/html/page.h"
@@ -57,8 +57,8 @@ static json_t *make_text(const tkn_trace *trace, tkn_text_source source, uint32_
         free(name);
     } else if (source == TKN_TEXT_SHAPE) {
         add_shape(&text, tkn_trace_shape(trace, id));
-    } else if (tkn_place_of(trace, id)) {
-        tkn_place_add(&text, trace, tkn_place_of(trace, id));
+    } else if (tkn_user_frame(trace, id)) {
+        tkn_text_add_frame(&text, trace, tkn_user_frame(trace, id));
     }
     return tkn_page_string(&text);
 }

@@ -27,15 +27,15 @@ static json_t *fold_names(const json_t *group)
     for (size_t i = 0; names && i < count; i++)
         names[i] = tkn_json_get_string(json_array_get(group, i), "name");
     while (names && *names[0]) {
-        const char *piece = names[0];
-        const size_t digits = strspn(piece, DIGITS);
+        const char *first = names[0];
+        const size_t digits = strspn(first, DIGITS);
         bool same = true;
         for (size_t i = 0; i < count; i++) {
             const size_t own = strspn(names[i], DIGITS);
-            same &= own == digits && strncmp(names[i], piece, digits) == 0;
+            same &= own == digits && strncmp(names[i], first, digits) == 0;
             names[i] += own ? own : *names[i] != '\0';
         }
-        tkn_text_add_bytes(&name, same ? piece : "*", same && digits ? digits : 1);
+        tkn_text_add_bytes(&name, same ? first : "*", same && digits ? digits : 1);
     }
     json_t *folded = name.failed ? NULL : tkn_json_string(tkn_text_get(&name));
     tkn_text_free(&name);

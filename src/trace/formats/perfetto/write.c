@@ -380,7 +380,7 @@ static tkn_status write_all(writer *out)
             ",\n\"truekern\":{\"schema\":%d,\"lost_events\":%" PRIu64 ",\"warnings\":[",
             out->base_ns, TKN_SCHEMA, trace->lost_events);
     for (size_t i = 0; i < trace->warnings.count; i++)
-        fprintf(out->file, "%s%s", i ? "," : "", quote(out, trace->warnings.items[i], false));
+        fprintf(out->file, "%s%s", i ? "," : "", quote(out, trace->warnings.items[i].text, false));
     fputc(']', out->file);
     if (trace->unread)
         fprintf(out->file, ",\"unread\":%s,\"unread_ns\":%" PRId64,

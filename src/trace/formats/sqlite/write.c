@@ -154,7 +154,7 @@ static void write_run(writer *out)
     end_row(out);
     start_table(out, "warnings", 1);
     TKN_EACH (warning, &trace->warnings) {
-        put_name(out, *warning);
+        put_name(out, warning->text);
         end_row(out);
     }
     start_table(out, "processes", 12);

@@ -15,28 +15,28 @@ enum {
 };
 
 /* Beats of the host, which come first among them all. */
-enum { BEAT_GRAPH, BEAT_SYNC, BEAT_REST, HOST_BEATS };
+enum { PATTERN_GRAPH, PATTERN_SYNC, PATTERN_HOST_GAP, HOST_PATTERNS };
 
-typedef struct beat {
+typedef struct pattern {
     tkn_rows places;
     size_t length;     /* the usual, in tasks */
     size_t first, end; /* of `places`: those from the first regular step to the last */
     size_t regular;    /* steps of about the usual length */
     double share;      /* of the tasks or of their time, whichever is more, that those hold */
     bool weak;         /* it may be no more than logging, so it only lengthens a tiny step */
-} beat;
+} pattern;
 
-typedef struct listening {
-    const tkn_scene *scene;
+typedef struct search {
+    const tkn_timeline *gpu;
     size_t count;
     size_t begin; /* the first kernel: copies before it, such as of weights, are no loop */
     uint32_t *group_of;
     double *busy_ns;  /* before each task */
     uint32_t *hashes; /* likewise, the sum of its names' */
     uint32_t *syncs;  /* likewise, the tasks that follow a sync */
-    tkn_groups groups[HOST_BEATS + 2];
-    TKN_VEC(beat) beats;
-} listening;
+    tkn_groups groups[HOST_PATTERNS + 2];
+    TKN_VEC(pattern) patterns;
+} search;
 
 static size_t usual_length(tkn_rows places)
 {
@@ -50,7 +50,7 @@ static size_t usual_length(tkn_rows places)
 }
 
 /* The last step has no beat after it, and counts if there is room for it. */
-static size_t step_end(const listening *self, const beat *own, size_t i)
+static size_t step_end(const search *self, const pattern *own, size_t i)
 {
     const size_t whole = own->places.items[i] + own->length;
     return i + 1 < own->places.count ? own->places.items[i + 1]
@@ -58,9 +58,9 @@ static size_t step_end(const listening *self, const beat *own, size_t i)
                                      : self->count;
 }
 
-static beat measure(const listening *self, tkn_rows places, bool weak)
+static pattern measure(const search *self, tkn_rows places, bool weak)
 {
-    beat own = {places, usual_length(places), .weak = weak};
+    pattern own = {places, usual_length(places), .weak = weak};
     const bool exact = places.count < SURE_REPEATS;
     const size_t middle = (places.count - 1) / 2, slack = own.length / 8;
     const uint32_t hash =
@@ -83,29 +83,29 @@ static beat measure(const listening *self, tkn_rows places, bool weak)
     return own;
 }
 
-static bool keeps_time(const beat *own)
+static bool is_periodic(const pattern *own)
 {
     return own->regular >= (own->weak ? 3 : 2) && own->share >= (own->weak ? 0.7 : 0.5) &&
            10 * own->regular >= 6 * (own->end - own->first);
 }
 
-static bool is_weak(const listening *self, size_t task)
+static bool is_weak(const search *self, size_t task)
 {
-    return tkn_task_copies(self->scene, task, "DtoH");
+    return tkn_task_copies(self->gpu, task, "DtoH");
 }
 
 /* What repeats within one launch of a graph is a layer. */
-static bool within_graph(const listening *self, tkn_rows places)
+static bool within_graph(const search *self, tkn_rows places)
 {
-    const tkn_task *tasks = self->scene->tasks.items;
+    const tkn_task *tasks = self->gpu->tasks.items;
     size_t inner = 0;
     for (size_t i = 1; i < places.count; i++)
         inner += tasks[places.items[i]].flags & TKN_TASK_INNER &&
-                 tasks[places.items[i]].move == tasks[places.items[i - 1]].move;
+                 tasks[places.items[i]].call == tasks[places.items[i - 1]].call;
     return 4 * inner > places.count;
 }
 
-static tkn_status add_beats(listening *self, size_t list, size_t group_count)
+static tkn_status add_patterns(search *self, size_t list, size_t group_count)
 {
     tkn_groups *groups = &self->groups[list];
     memset(self->group_of, 0xFF, self->begin * sizeof *self->group_of);
@@ -114,54 +114,54 @@ static tkn_status add_beats(listening *self, size_t list, size_t group_count)
         const tkn_rows places = tkn_groups_get(groups, group);
         if (places.count < 2 || within_graph(self, places))
             continue;
-        const bool weak = list < HOST_BEATS || is_weak(self, places.items[0]) ||
-                          (list > HOST_BEATS && is_weak(self, places.items[0] - 1));
-        TKN_TRY(TKN_VEC_PUSH(&self->beats, measure(self, places, weak)));
+        const bool weak = list < HOST_PATTERNS || is_weak(self, places.items[0]) ||
+                          (list > HOST_PATTERNS && is_weak(self, places.items[0] - 1));
+        TKN_TRY(TKN_VEC_PUSH(&self->patterns, measure(self, places, weak)));
     }
     return TKN_OK;
 }
 
-static tkn_status add_name_beats(listening *self, bool pairs)
+static tkn_status add_name_patterns(search *self, bool pairs)
 {
     tkn_keys ids = {0};
     tkn_status status = TKN_OK;
     self->group_of[0] = TKN_NO_ROW;
     for (size_t i = pairs; status == TKN_OK && i < self->count; i++) {
-        const uint32_t previous = pairs ? tkn_task_name(self->scene, i - 1) : 0;
-        status = tkn_keys_id(&ids, tkn_key_pair(previous, tkn_task_name(self->scene, i)),
+        const uint32_t previous = pairs ? tkn_task_name(self->gpu, i - 1) : 0;
+        status = tkn_keys_id(&ids, tkn_key_pair(previous, tkn_task_name(self->gpu, i)),
                              &self->group_of[i]);
     }
     if (status == TKN_OK)
-        status = add_beats(self, HOST_BEATS + pairs, ids.list.count);
+        status = add_patterns(self, HOST_PATTERNS + pairs, ids.list.count);
     tkn_keys_free(&ids);
     return status;
 }
 
-static tkn_status gather_beats(listening *self)
+static tkn_status gather_patterns(search *self)
 {
-    static const uint8_t masks[HOST_BEATS] = {TKN_TASK_GRAPHED | TKN_TASK_INNER, TKN_TASK_SYNCED,
-                                              TKN_TASK_RESTED};
-    const tkn_task *tasks = self->scene->tasks.items;
+    static const uint8_t masks[HOST_PATTERNS] = {TKN_TASK_GRAPHED | TKN_TASK_INNER,
+                                                 TKN_TASK_AFTER_SYNC, TKN_TASK_AFTER_HOST_GAP};
+    const tkn_task *tasks = self->gpu->tasks.items;
     for (size_t i = 0; i < self->count; i++) {
-        const uint32_t mixed = (tkn_task_name(self->scene, i) + 1) * 0x9E3779B1U;
-        self->busy_ns[i + 1] = self->busy_ns[i] + (double)tkn_task_ns(self->scene, i);
+        const uint32_t mixed = (tkn_task_name(self->gpu, i) + 1) * 0x9E3779B1U;
+        self->busy_ns[i + 1] = self->busy_ns[i] + (double)tkn_task_ns(self->gpu, i);
         self->hashes[i + 1] = self->hashes[i] + (mixed ^ mixed >> 15) * 0x85EBCA6BU;
-        self->syncs[i + 1] = self->syncs[i] + !!(tasks[i].flags & TKN_TASK_SYNCED);
+        self->syncs[i + 1] = self->syncs[i] + !!(tasks[i].flags & TKN_TASK_AFTER_SYNC);
     }
-    for (size_t list = 0; list < HOST_BEATS; list++) {
+    for (size_t list = 0; list < HOST_PATTERNS; list++) {
         const uint8_t wanted = masks[list] & ~TKN_TASK_INNER;
         for (size_t i = 0; i < self->count; i++)
             self->group_of[i] = (tasks[i].flags & masks[list]) == wanted ? 0 : TKN_NO_ROW;
-        TKN_TRY(add_beats(self, list, 1));
+        TKN_TRY(add_patterns(self, list, 1));
     }
-    TKN_TRY(add_name_beats(self, false));
-    return add_name_beats(self, true);
+    TKN_TRY(add_name_patterns(self, false));
+    return add_name_patterns(self, true);
 }
 
 /* The longest steps first; of those, the beat that holds most, strays least and starts first. */
 static int by_rarity(const void *a, const void *b)
 {
-    const beat *left = a, *right = b;
+    const pattern *left = a, *right = b;
     if (left->length != right->length)
         return left->length > right->length ? -1 : 1;
     if (left->regular != right->regular)
@@ -173,17 +173,18 @@ static int by_rarity(const void *a, const void *b)
 }
 
 /* How much the place before a task looks like the seam between two steps. */
-static double seam_score(const listening *self, size_t task)
+static double boundary_score(const search *self, size_t task)
 {
-    const tkn_scene *scene = self->scene;
-    const tkn_task *own = &scene->tasks.items[task];
-    if (task == 0 || own->flags & TKN_TASK_INNER || own->move == TKN_NO_ROW)
+    const tkn_timeline *gpu = self->gpu;
+    const tkn_task *own = &gpu->tasks.items[task];
+    if (task == 0 || own->flags & TKN_TASK_INNER || own->call == TKN_NO_ROW)
         return 0;
-    return 2 * !!(own->flags & TKN_TASK_RESTED) + !!(own->flags & TKN_TASK_SYNCED) + 0.1;
+    return 2 * !!(own->flags & TKN_TASK_AFTER_HOST_GAP) + !!(own->flags & TKN_TASK_AFTER_SYNC) +
+           0.1;
 }
 
 /* A beat may fall anywhere in the step. This is how many tasks before it the step begins. */
-static size_t find_lead(const listening *self, const beat *own)
+static size_t find_lead(const search *self, const pattern *own)
 {
     const size_t stride = (own->end - own->first) / TINY_STEP + 1;
     size_t best = 0;
@@ -191,8 +192,9 @@ static size_t find_lead(const listening *self, const beat *own)
     for (size_t lead = 0; lead < own->length; lead++) {
         double score = 0, count = 0;
         for (size_t i = own->first + 1; i < own->end; i += stride, count++)
-            score +=
-                own->places.items[i] >= lead ? seam_score(self, own->places.items[i] - lead) : 0;
+            score += own->places.items[i] >= lead
+                         ? boundary_score(self, own->places.items[i] - lead)
+                         : 0;
         if (score > most + count / 20 || lead == 0) {
             most = score;
             best = lead;
@@ -201,7 +203,7 @@ static size_t find_lead(const listening *self, const beat *own)
     return best;
 }
 
-static tkn_status cut(const listening *self, const beat *own, tkn_steps *steps)
+static tkn_status cut(const search *self, const pattern *own, tkn_steps *steps)
 {
     const size_t lead = find_lead(self, own);
     /* The tasks after the last regular step may be one more, cut at the beat's place in it. */
@@ -223,7 +225,7 @@ static tkn_status cut(const listening *self, const beat *own, tkn_steps *steps)
     return TKN_OK;
 }
 
-static bool syncs_each_step(const listening *self, const beat *own)
+static bool syncs_each_step(const search *self, const pattern *own)
 {
     size_t synced = 0;
     for (size_t i = 0; i + 1 < own->places.count; i++)
@@ -233,12 +235,12 @@ static bool syncs_each_step(const listening *self, const beat *own)
 
 /* Kernels change with the alignment of a growing sequence, so the very same ones may come only
  * every fourth token. Unlike layers, those tokens leave nothing of the longer step over. */
-static bool is_tiled(const listening *self, const beat *coarse)
+static bool is_tiled(const search *self, const pattern *coarse)
 {
-    for (const beat *own = coarse; own < self->beats.items + self->beats.count; own++) {
+    for (const pattern *own = coarse; own < self->patterns.items + self->patterns.count; own++) {
         const size_t tiles = coarse->length / own->length;
         if (own->length >= FULL_STEP && tiles >= 2 && tiles * own->length == coarse->length &&
-            20 * own->regular >= 19 * tiles * coarse->regular && keeps_time(own) &&
+            20 * own->regular >= 19 * tiles * coarse->regular && is_periodic(own) &&
             own->share >= 0.9 && syncs_each_step(self, own))
             return true;
     }
@@ -246,10 +248,10 @@ static bool is_tiled(const listening *self, const beat *coarse)
 }
 
 /* What repeats may be a request or an epoch. The steps within those each end in a sync. */
-static tkn_status refine(const listening *self, const beat *coarse, tkn_steps *steps)
+static tkn_status refine(const search *self, const pattern *coarse, tkn_steps *steps)
 {
     size_t trials = 0, tried = 0;
-    TKN_EACH (own, &self->beats) {
+    TKN_EACH (own, &self->patterns) {
         const size_t spanned = own->places.items[own->places.count - 1] - own->places.items[0];
         if (own->places.count < SURE_REPEATS || (coarse && 2 * own->length > coarse->length) ||
             own->places.count == tried || 2 * spanned < self->count - self->begin ||
@@ -258,13 +260,13 @@ static tkn_status refine(const listening *self, const beat *coarse, tkn_steps *s
         tried = own->places.count;
         if (is_tiled(self, own))
             continue;
-        beat whole = *own;
+        pattern whole = *own;
         whole.first = 0;
         whole.end = own->places.count;
         TKN_TRY(cut(self, &whole, steps));
-        TKN_TRY(tkn_steps_classify(self->scene, steps));
+        TKN_TRY(tkn_steps_classify(self->gpu, steps));
         if (steps->like_serving ||
-            (own->length >= FULL_STEP && keeps_time(own) && own->share >= 0.9))
+            (own->length >= FULL_STEP && is_periodic(own) && own->share >= 0.9))
             return TKN_OK;
         tkn_steps_free(steps);
         if (++trials == MOST_TRIALS)
@@ -273,18 +275,18 @@ static tkn_status refine(const listening *self, const beat *coarse, tkn_steps *s
     return TKN_OK;
 }
 
-static const beat *choose(const listening *self)
+static const pattern *choose(const search *self)
 {
-    const beat *strong = NULL, *any = NULL;
-    TKN_EACH (own, &self->beats) {
-        any = !any && keeps_time(own) ? own : any;
-        strong = !strong && keeps_time(own) && !own->weak ? own : strong;
+    const pattern *strong = NULL, *any = NULL;
+    TKN_EACH (own, &self->patterns) {
+        any = !any && is_periodic(own) ? own : any;
+        strong = !strong && is_periodic(own) && !own->weak ? own : strong;
     }
     return strong && any && (strong->length > TINY_STEP || strong->length == any->length) ? strong
                                                                                           : any;
 }
 
-static tkn_status listen(listening *self, tkn_steps *steps)
+static tkn_status search_all(search *self, tkn_steps *steps)
 {
     self->group_of = tkn_array_make(self->count, sizeof *self->group_of);
     self->busy_ns = tkn_array_make(self->count + 1, sizeof *self->busy_ns);
@@ -293,24 +295,24 @@ static tkn_status listen(listening *self, tkn_steps *steps)
     if (!self->group_of || !self->busy_ns || !self->hashes || !self->syncs)
         return TKN_NO_MEMORY();
     while (self->begin < self->count &&
-           tkn_task_kind(self->scene, self->begin) != TKN_ACTIVITY_KERNEL)
+           tkn_task_kind(self->gpu, self->begin) != TKN_ACTIVITY_KERNEL)
         self->begin++;
     self->begin %= self->count;
-    TKN_TRY(gather_beats(self));
-    if (self->beats.count == 0)
+    TKN_TRY(gather_patterns(self));
+    if (self->patterns.count == 0)
         return TKN_OK;
-    qsort(self->beats.items, self->beats.count, sizeof *self->beats.items, by_rarity);
-    const beat *chosen = choose(self);
+    qsort(self->patterns.items, self->patterns.count, sizeof *self->patterns.items, by_rarity);
+    const pattern *chosen = choose(self);
     TKN_TRY(refine(self, chosen, steps));
     if (steps->cuts.count == 0 && chosen)
         TKN_TRY(cut(self, chosen, steps));
     return TKN_OK;
 }
 
-tkn_status tkn_steps_by_cadence(const tkn_scene *scene, size_t end, tkn_steps *steps)
+tkn_status tkn_steps_by_period(const tkn_timeline *gpu, size_t end, tkn_steps *steps)
 {
-    listening self = {scene, end};
-    const tkn_status status = end > 1 ? listen(&self, steps) : TKN_OK;
+    search self = {gpu, end};
+    const tkn_status status = end > 1 ? search_all(&self, steps) : TKN_OK;
     if (tkn_steps_count(steps) == 0)
         tkn_steps_free(steps);
     free(self.group_of);
@@ -319,6 +321,6 @@ tkn_status tkn_steps_by_cadence(const tkn_scene *scene, size_t end, tkn_steps *s
     free(self.syncs);
     for (size_t i = 0; i < TKN_COUNT(self.groups); i++)
         tkn_groups_free(&self.groups[i]);
-    TKN_VEC_FREE(&self.beats);
+    TKN_VEC_FREE(&self.patterns);
     return status;
 }

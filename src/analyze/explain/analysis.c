@@ -1,4 +1,4 @@
-#include "analyze/explain/study.h"
+#include "analyze/explain/analysis.h"
 
 #include <string.h>
 #include <strings.h>
@@ -27,42 +27,42 @@ bool tkn_is_profiler_step(const char *name)
 }
 
 /* PyTorch copies with its plain elementwise kernel only when the strides differ. */
-static bool is_shuffle(const tkn_meaning *meaning)
+static bool is_shuffle(const tkn_name_info *info)
 {
-    if (meaning->family == TKN_FAMILY_ELEMENTWISE)
-        return strstr(meaning->demangled, "direct_copy") &&
-               strstr(meaning->demangled, "::elementwise_kernel<");
-    return meaning->family == TKN_FAMILY_LAYOUT &&
-           tkn_mentions(meaning->demangled,
+    if (info->family == TKN_FAMILY_ELEMENTWISE)
+        return strstr(info->demangled, "direct_copy") &&
+               strstr(info->demangled, "::elementwise_kernel<");
+    return info->family == TKN_FAMILY_LAYOUT &&
+           tkn_mentions(info->demangled,
                         "nchw|nhwc|transpose|permute|transformTensor|tensorTransform");
 }
 
-static tkn_status learn_names(tkn_study *self)
+static tkn_status learn_names(tkn_analysis *self)
 {
     const tkn_trace *trace = self->trace;
-    self->meanings = tkn_array_make(trace->names.entries.count + 1, sizeof *self->meanings);
-    if (!self->meanings)
+    self->names = tkn_array_make(trace->names.entries.count + 1, sizeof *self->names);
+    if (!self->names)
         return TKN_NO_MEMORY();
     for (size_t row = 0; row < trace->activities.count; row++) {
-        tkn_meaning *meaning = &self->meanings[trace->activities.name[row]];
-        if (meaning->demangled)
+        tkn_name_info *info = &self->names[trace->activities.name[row]];
+        if (info->demangled)
             continue;
-        meaning->demangled = tkn_demangle(tkn_trace_name(trace, trace->activities.name[row]));
-        if (!meaning->demangled)
+        info->demangled = tkn_demangle(tkn_trace_name(trace, trace->activities.name[row]));
+        if (!info->demangled)
             return TKN_NO_MEMORY();
-        meaning->family = trace->activities.kind[row] == TKN_ACTIVITY_KERNEL
-                              ? tkn_family_of(meaning->demangled)
-                              : TKN_FAMILY_COPY;
-        meaning->shuffles = is_shuffle(meaning);
+        info->family = trace->activities.kind[row] == TKN_ACTIVITY_KERNEL
+                           ? tkn_family_of(info->demangled)
+                           : TKN_FAMILY_COPY;
+        info->shuffles = is_shuffle(info);
     }
     for (size_t row = 0; row < trace->calls.count; row++) {
-        tkn_meaning *meaning = &self->meanings[trace->calls.name[row]];
-        if (meaning->is_call)
+        tkn_name_info *info = &self->names[trace->calls.name[row]];
+        if (info->is_call)
             continue;
         const char *name = tkn_trace_name(trace, trace->calls.name[row]);
-        meaning->is_call = true;
-        meaning->api = tkn_api_classify(name);
-        meaning->asks = meaning->api == TKN_API_TRIVIAL && tkn_mentions(name, "Get|Occupancy");
+        info->is_call = true;
+        info->api = tkn_api_classify(name);
+        info->is_query = info->api == TKN_API_TRIVIAL && tkn_mentions(name, "Get|Occupancy");
     }
     return TKN_OK;
 }
@@ -98,7 +98,7 @@ static void break_ties(const tkn_trace *trace, uint32_t *rows)
 
 static tkn_status make_part(void *context, size_t index)
 {
-    tkn_study *self = context;
+    tkn_analysis *self = context;
     const tkn_activity_table *work = &self->trace->activities;
     if (index == 0)
         return tkn_links_make(self->trace, &self->links);
@@ -110,17 +110,18 @@ static tkn_status make_part(void *context, size_t index)
     return TKN_OK;
 }
 
-tkn_status tkn_study_make(const tkn_trace *trace, const tkn_explain_opts *opts, tkn_study *study)
+tkn_status tkn_analysis_make(const tkn_trace *trace, const tkn_explain_opts *opts,
+                             tkn_analysis *analysis)
 {
-    *study = (tkn_study){.trace = trace, .opts = opts ? *opts : (tkn_explain_opts){0}};
-    return tkn_jobs_run(2, tkn_trace_event_count(trace) > WORTH_THREADS, make_part, study);
+    *analysis = (tkn_analysis){.trace = trace, .opts = opts ? *opts : (tkn_explain_opts){0}};
+    return tkn_jobs_run(2, tkn_trace_event_count(trace) > WORTH_THREADS, make_part, analysis);
 }
 
-void tkn_study_free(tkn_study *study)
+void tkn_analysis_free(tkn_analysis *analysis)
 {
-    for (size_t name = 0; study->meanings && name <= study->trace->names.entries.count; name++)
-        free(study->meanings[name].demangled);
-    free(study->meanings);
-    tkn_links_free(&study->links);
-    tkn_lanes_free(&study->work);
+    for (size_t name = 0; analysis->names && name <= analysis->trace->names.entries.count; name++)
+        free(analysis->names[name].demangled);
+    free(analysis->names);
+    tkn_links_free(&analysis->links);
+    tkn_lanes_free(&analysis->work);
 }

@@ -1,4 +1,4 @@
-#include "analyze/place.h"
+#include "analyze/user_frame.h"
 
 #include <string.h>
 
@@ -53,7 +53,7 @@ static nearness judge_python(const char *file)
     return launcher || has_one(file, standard) ? PYTHON_ITSELF : OWN_LINE;
 }
 
-bool tkn_place_is_library(const char *module)
+bool tkn_is_library_module(const char *module)
 {
     static const char *const folders[] = {
         "^/lib/",           "^/lib64/",   "^/usr/lib/",    "^/usr/lib64/",
@@ -86,7 +86,7 @@ static bool is_runtime(const char *function)
            has_one(function, names);
 }
 
-bool tkn_place_is_vendors(const char *file)
+bool tkn_is_library_file(const char *file)
 {
     static const char *const headers[] = {"^/usr/include/",
                                           "^/usr/local/cuda",
@@ -116,7 +116,7 @@ static nearness judge(const tkn_trace *trace, const tkn_frame *frame)
     if (has_one(module, (const char *const[]){"/libcupti.so", "/libcuda.so", "/libcudart",
                                               "/libc.so", "[vdso]", NULL}))
         return PLUMBING;
-    if (tkn_place_is_library(module) || tkn_place_is_vendors(file) ||
+    if (tkn_is_library_module(module) || tkn_is_library_file(file) ||
         strstr(function, "__device_stub__"))
         return LIBRARY;
     if (*file && frame->line > 0)
@@ -124,7 +124,7 @@ static nearness judge(const tkn_trace *trace, const tkn_frame *frame)
     return !*function ? OWN_ADDRESS : is_runtime(function) ? LIBRARY : OWN_FUNCTION;
 }
 
-const tkn_frame *tkn_place_of(const tkn_trace *trace, uint32_t stack)
+const tkn_frame *tkn_user_frame(const tkn_trace *trace, uint32_t stack)
 {
     size_t depth;
     const uint32_t *frames = tkn_trace_stack(trace, stack, &depth);
@@ -141,7 +141,7 @@ const tkn_frame *tkn_place_of(const tkn_trace *trace, uint32_t stack)
     return best;
 }
 
-void tkn_place_add(tkn_text *text, const tkn_trace *trace, const tkn_frame *frame)
+void tkn_text_add_frame(tkn_text *text, const tkn_trace *trace, const tkn_frame *frame)
 {
     const char *file = tkn_trace_name(trace, frame->file);
     tkn_text_add(text, *file ? file : tkn_trace_name(trace, frame->module));

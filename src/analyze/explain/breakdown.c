@@ -2,7 +2,7 @@
  *
  * Busy time goes to the work that ran. A gap goes to whatever held up the work that ended it: if
  * that was its launch, the gap is laid over what the host did just before the launch returned. */
-#include "analyze/explain/scene.h"
+#include "analyze/explain/timeline.h"
 
 #define LONGEST_LATENCY_NS (20 * TKN_US) /* between two pieces of work that were both queued */
 #define SLOW_LAUNCH_NS TKN_MS            /* only loading a kernel takes a launch so long */
@@ -12,7 +12,7 @@
 enum { REFILL_TASKS = 8 };
 
 typedef struct accounting {
-    tkn_scene *scene;
+    tkn_timeline *gpu;
     int64_t *totals;
     uint32_t task; /* that ends the gap in hand */
     uint32_t sync; /* the move that emptied the queue before that task, or TKN_NO_ROW */
@@ -24,7 +24,7 @@ typedef struct accounting {
     uint8_t *launched;  /* for each name */
 } accounting;
 
-static void account_work(tkn_scene *self)
+static void account_work(tkn_timeline *self)
 {
     uint32_t current[TKN_CAUSE_COPIES + 1] = {TKN_NO_ROW, TKN_NO_ROW, TKN_NO_ROW};
     int64_t now_ns = self->from_ns;
@@ -41,8 +41,8 @@ static void account_work(tkn_scene *self)
             self->breakdown[cause] += ns;
             now_ns += ns;
             if (next != TKN_NO_ROW && self->end_ns[current[cause]] > self->start_ns[next]) {
-                self->tasks.items[current[cause]].flags |= TKN_TASK_SHARED;
-                self->tasks.items[next].flags |= TKN_TASK_SHARED;
+                self->tasks.items[current[cause]].flags |= TKN_TASK_OVERLAPPED;
+                self->tasks.items[next].flags |= TKN_TASK_OVERLAPPED;
             }
         }
         if (next == TKN_NO_ROW)
@@ -54,53 +54,52 @@ static void account_work(tkn_scene *self)
 }
 
 static tkn_status charge(accounting *self, tkn_cause cause, int64_t start_ns, int64_t length_ns,
-                         uint32_t move, bool in_code)
+                         uint32_t call, bool in_code)
 {
-    tkn_scene *scene = self->scene;
+    tkn_timeline *gpu = self->gpu;
     if (length_ns <= 0)
         return TKN_OK;
     self->totals[cause] += length_ns;
-    if (self->totals != scene->breakdown && cause != TKN_CAUSE_LOADING)
+    if (self->totals != gpu->breakdown && cause != TKN_CAUSE_LOADING)
         return TKN_OK;
-    tkn_task *task = &scene->tasks.items[self->task];
-    tkn_piece *last = scene->pieces.count > scene->first_piece
-                          ? &scene->pieces.items[scene->pieces.count - 1]
-                          : NULL;
+    tkn_task *task = &gpu->tasks.items[self->task];
+    tkn_idle *last =
+        gpu->idles.count > gpu->first_idle ? &gpu->idles.items[gpu->idles.count - 1] : NULL;
     /* A launch and the short code before it are one piece, since most gaps are no more. */
-    if (last && last->task == self->task && last->cause == cause && last->move == move &&
+    if (last && last->task == self->task && last->cause == cause && last->call == call &&
         start_ns + length_ns == last->start_ns) {
         last->start_ns = start_ns;
         last->length_ns += length_ns;
         return TKN_OK;
     }
-    if (task->pieces == TKN_NO_ROW && self->totals == scene->breakdown)
-        task->pieces = (uint32_t)scene->pieces.count;
-    return TKN_VEC_PUSH(&scene->pieces, (tkn_piece){start_ns, length_ns, self->task, move, cause,
-                                                    .in_code = in_code});
+    if (task->first_idle == TKN_NO_ROW && self->totals == gpu->breakdown)
+        task->first_idle = (uint32_t)gpu->idles.count;
+    return TKN_VEC_PUSH(
+        &gpu->idles, (tkn_idle){start_ns, length_ns, self->task, call, cause, .in_code = in_code});
 }
 
 /* Takes the profiler's part and the loading of code off first. */
 static tkn_status charge_rest(accounting *self, tkn_cause cause, int64_t from_ns, int64_t to_ns,
-                              uint32_t move, bool in_code)
+                              uint32_t call, bool in_code)
 {
-    const int64_t profiler_ns = tkn_cover_within(&self->scene->profiler, from_ns, to_ns);
-    const int64_t unasked_ns = tkn_cover_within(&self->scene->unasked, from_ns, to_ns);
-    TKN_TRY(charge(self, TKN_CAUSE_PROFILER, from_ns, profiler_ns, move, in_code));
-    TKN_TRY(charge(self, TKN_CAUSE_LOADING, from_ns, unasked_ns - profiler_ns, move, in_code));
-    return charge(self, cause, from_ns + unasked_ns, to_ns - from_ns - unasked_ns, move, in_code);
+    const int64_t profiler_ns = tkn_intervals_within(&self->gpu->profiler, from_ns, to_ns);
+    const int64_t unasked_ns = tkn_intervals_within(&self->gpu->overheads, from_ns, to_ns);
+    TKN_TRY(charge(self, TKN_CAUSE_PROFILER, from_ns, profiler_ns, call, in_code));
+    TKN_TRY(charge(self, TKN_CAUSE_LOADING, from_ns, unasked_ns - profiler_ns, call, in_code));
+    return charge(self, cause, from_ns + unasked_ns, to_ns - from_ns - unasked_ns, call, in_code);
 }
 
 /* The gap after a free that waited is that free's. */
 static tkn_cause cause_of_sync(const accounting *self)
 {
-    return self->scene->moves.items[self->sync].api == TKN_API_ALLOC ? TKN_CAUSE_ALLOCATIONS
-                                                                     : TKN_CAUSE_SYNCS;
+    return self->gpu->calls.items[self->sync].api == TKN_API_ALLOC ? TKN_CAUSE_ALLOCATIONS
+                                                                   : TKN_CAUSE_SYNCS;
 }
 
 /* TKN_CAUSE_LAUNCHES for a call that has no cause of its own. */
-static tkn_cause cause_of_call(const tkn_scene *scene, uint32_t index)
+static tkn_cause cause_of_call(const tkn_timeline *gpu, uint32_t index)
 {
-    switch (scene->moves.items[index].api) {
+    switch (gpu->calls.items[index].api) {
     case TKN_API_ALLOC:
         return TKN_CAUSE_ALLOCATIONS;
     case TKN_API_QUERY:
@@ -108,7 +107,7 @@ static tkn_cause cause_of_call(const tkn_scene *scene, uint32_t index)
     case TKN_API_SWITCH:
         return TKN_CAUSE_SWITCHES;
     case TKN_API_SETUP:
-        return tkn_mentions(tkn_move_name(scene, index), "Load|Link|Instantiate")
+        return tkn_mentions(tkn_call_name(gpu, index), "Load|Link|Instantiate")
                    ? TKN_CAUSE_LOADING
                    : TKN_CAUSE_ALLOCATIONS;
     default:
@@ -118,57 +117,57 @@ static tkn_cause cause_of_call(const tkn_scene *scene, uint32_t index)
 
 static tkn_status charge_launching(accounting *self, int64_t from_ns, int64_t to_ns, bool in_code)
 {
-    const tkn_move *moves = self->scene->moves.items;
-    if (self->sync != TKN_NO_ROW && to_ns > moves[self->sync].start_ns)
+    const tkn_api_call *calls = self->gpu->calls.items;
+    if (self->sync != TKN_NO_ROW && to_ns > calls[self->sync].start_ns)
         return charge_rest(self, cause_of_sync(self), from_ns, to_ns, self->sync, false);
     const int64_t slow_ns = tkn_least(self->slow_ns, to_ns - from_ns);
     if (slow_ns > 0)
-        TKN_TRY(charge_rest(self, cause_of_call(self->scene, self->slow_call), from_ns,
+        TKN_TRY(charge_rest(self, cause_of_call(self->gpu, self->slow_call), from_ns,
                             from_ns + slow_ns, self->slow_call, false));
     self->slow_ns -= slow_ns;
     return charge_rest(self, TKN_CAUSE_LAUNCHES, from_ns + slow_ns, to_ns,
-                       self->scene->tasks.items[self->task].move, in_code);
+                       self->gpu->tasks.items[self->task].call, in_code);
 }
 
 /* A stretch that nothing names is a sync's when the sync alone kept it from overlapping GPU work.
  */
-static tkn_status charge_code(accounting *self, uint32_t move, int64_t from_ns, int64_t to_ns)
+static tkn_status charge_code(accounting *self, uint32_t call, int64_t from_ns, int64_t to_ns)
 {
-    const uint32_t index = self->scene->moves.items[move].stretch;
+    const uint32_t index = self->gpu->calls.items[call].host_gap;
     if (index == TKN_NO_ROW)
         return charge_launching(self, from_ns, to_ns, true);
-    const tkn_stretch *stretch = &self->scene->stretches.items[index];
-    if (stretch->doing == TKN_DOING_UNKNOWN && self->sync != TKN_NO_ROW && self->sync < move &&
+    const tkn_host_gap *host_gap = &self->gpu->host_gaps.items[index];
+    if (host_gap->state == TKN_HOST_UNKNOWN && self->sync != TKN_NO_ROW && self->sync < call &&
         (double)self->credit_ns >=
-            (self->syncs_hide ? 0.7 : 1.4) * (double)(stretch->end_ns - stretch->start_ns))
+            (self->syncs_hide ? 0.7 : 1.4) * (double)(host_gap->end_ns - host_gap->start_ns))
         return charge_launching(self, from_ns, to_ns, true);
     return charge_rest(self,
-                       stretch->doing == TKN_DOING_WAITING ? TKN_CAUSE_REQUESTS : TKN_CAUSE_HOST,
-                       from_ns, to_ns, move, true);
+                       host_gap->state == TKN_HOST_WAITING ? TKN_CAUSE_REQUESTS : TKN_CAUSE_HOST,
+                       from_ns, to_ns, call, true);
 }
 
-static bool loads_kernel(const accounting *self, const tkn_move *move)
+static bool loads_kernel(const accounting *self, const tkn_api_call *call)
 {
-    return move->end_ns - move->start_ns >= SLOW_LAUNCH_NS && move->flags & TKN_MOVE_LAUNCHES &&
-           !(move->flags & TKN_MOVE_BLOCKED) &&
-           !self->launched[tkn_task_name(self->scene, move->task)];
+    return call->end_ns - call->start_ns >= SLOW_LAUNCH_NS && call->flags & TKN_CALL_LAUNCHES &&
+           !(call->flags & TKN_CALL_BLOCKED) &&
+           !self->launched[tkn_task_name(self->gpu, call->task)];
 }
 
 static tkn_status charge_call(accounting *self, uint32_t index, int64_t from_ns, int64_t to_ns)
 {
-    const tkn_scene *scene = self->scene;
-    const tkn_move *move = &scene->moves.items[index];
-    const bool stages = move->end_ns - move->start_ns >= STAGING_NS &&
-                        move->flags & TKN_MOVE_LAUNCHES && !tkn_task_is_read(scene, move->task);
-    tkn_cause cause = cause_of_call(scene, index);
-    if (move->api == TKN_API_SYNC) {
-        const int64_t others_ns = tkn_cover_within(&scene->others, from_ns, to_ns);
+    const tkn_timeline *gpu = self->gpu;
+    const tkn_api_call *call = &gpu->calls.items[index];
+    const bool stages = call->end_ns - call->start_ns >= STAGING_NS &&
+                        call->flags & TKN_CALL_LAUNCHES && !tkn_task_reads_scalar(gpu, call->task);
+    tkn_cause cause = cause_of_call(gpu, index);
+    if (call->api == TKN_API_SYNC) {
+        const int64_t others_ns = tkn_intervals_within(&gpu->other_gpus, from_ns, to_ns);
         TKN_TRY(charge(self, TKN_CAUSE_OTHER_GPUS, from_ns, others_ns, index, false));
         return charge_rest(self, TKN_CAUSE_SYNCS, from_ns + others_ns, to_ns, index, false);
     }
-    if (move->api == TKN_API_COPY && stages && move->flags & TKN_MOVE_DRAINS)
+    if (call->api == TKN_API_COPY && stages && call->flags & TKN_CALL_SYNCS)
         cause = TKN_CAUSE_COPIES;
-    else if (move->api == TKN_API_LAUNCH && loads_kernel(self, move))
+    else if (call->api == TKN_API_LAUNCH && loads_kernel(self, call))
         cause = TKN_CAUSE_LOADING;
     return cause == TKN_CAUSE_LAUNCHES ? charge_launching(self, from_ns, to_ns, false)
                                        : charge_rest(self, cause, from_ns, to_ns, index, false);
@@ -178,18 +177,18 @@ static tkn_status charge_call(accounting *self, uint32_t index, int64_t from_ns,
  * much sooner. So they take its part of the gap, even if they ran before the gap opened. */
 static void find_slow_calls(accounting *self, int64_t from_ns)
 {
-    const tkn_scene *scene = self->scene;
-    const tkn_move *moves = scene->moves.items;
+    const tkn_timeline *gpu = self->gpu;
+    const tkn_api_call *calls = gpu->calls.items;
     int64_t longest_ns = 0;
     self->slow_ns = 0;
-    for (uint32_t at = scene->tasks.items[self->task].move;
-         moves[at].stretch == TKN_NO_ROW && (at = moves[at].before) != TKN_NO_ROW &&
-         !(moves[at].flags & (TKN_MOVE_LAUNCHES | TKN_MOVE_DRAINS));) {
-        const int64_t until_ns = tkn_least(moves[at].end_ns, from_ns);
-        if (until_ns <= moves[at].start_ns || cause_of_call(scene, at) == TKN_CAUSE_LAUNCHES)
+    for (uint32_t at = gpu->tasks.items[self->task].call;
+         calls[at].host_gap == TKN_NO_ROW && (at = calls[at].before) != TKN_NO_ROW &&
+         !(calls[at].flags & (TKN_CALL_LAUNCHES | TKN_CALL_SYNCS));) {
+        const int64_t until_ns = tkn_least(calls[at].end_ns, from_ns);
+        if (until_ns <= calls[at].start_ns || cause_of_call(gpu, at) == TKN_CAUSE_LAUNCHES)
             continue;
-        const int64_t ns = until_ns - moves[at].start_ns -
-                           tkn_cover_within(&scene->profiler, moves[at].start_ns, until_ns);
+        const int64_t ns = until_ns - calls[at].start_ns -
+                           tkn_intervals_within(&gpu->profiler, calls[at].start_ns, until_ns);
         self->slow_ns += ns;
         self->slow_call = ns >= longest_ns ? at : self->slow_call;
         longest_ns = tkn_most(longest_ns, ns);
@@ -199,17 +198,17 @@ static void find_slow_calls(accounting *self, int64_t from_ns)
 /* Walks back from the launch until the window is used up. */
 static tkn_status charge_host(accounting *self, int64_t from_ns, int64_t to_ns)
 {
-    const tkn_move *moves = self->scene->moves.items;
+    const tkn_api_call *calls = self->gpu->calls.items;
     find_slow_calls(self, from_ns);
-    for (uint32_t at = self->scene->tasks.items[self->task].move; to_ns > from_ns;
-         at = moves[at].before) {
-        const int64_t call_ns = tkn_most(from_ns, moves[at].start_ns);
+    for (uint32_t at = self->gpu->tasks.items[self->task].call; to_ns > from_ns;
+         at = calls[at].before) {
+        const int64_t call_ns = tkn_most(from_ns, calls[at].start_ns);
         if (to_ns > call_ns)
             TKN_TRY(charge_call(self, at, call_ns, to_ns));
         to_ns = tkn_least(to_ns, call_ns);
-        if (moves[at].before == TKN_NO_ROW)
+        if (calls[at].before == TKN_NO_ROW)
             return charge_rest(self, TKN_CAUSE_UNKNOWN, from_ns, to_ns, TKN_NO_ROW, true);
-        const int64_t code_ns = tkn_most(from_ns, moves[moves[at].before].end_ns);
+        const int64_t code_ns = tkn_most(from_ns, calls[calls[at].before].end_ns);
         if (to_ns > code_ns)
             TKN_TRY(charge_code(self, at, code_ns, to_ns));
         to_ns = tkn_least(to_ns, code_ns);
@@ -219,55 +218,55 @@ static tkn_status charge_host(accounting *self, int64_t from_ns, int64_t to_ns)
 
 /* The last sync before the task, if it emptied the queue, and no more than a refill lies between.
  */
-static uint32_t find_sync(const tkn_scene *scene, uint32_t task)
+static uint32_t find_sync(const tkn_timeline *gpu, uint32_t task)
 {
-    const tkn_move *moves = scene->moves.items;
-    for (uint32_t at = moves[scene->tasks.items[task].move].before; at != TKN_NO_ROW;
-         at = moves[at].before) {
-        if (moves[at].task + REFILL_TASKS < task)
+    const tkn_api_call *calls = gpu->calls.items;
+    for (uint32_t at = calls[gpu->tasks.items[task].call].before; at != TKN_NO_ROW;
+         at = calls[at].before) {
+        if (calls[at].task + REFILL_TASKS < task)
             break;
-        const size_t issued = moves[at].task + !!(moves[at].flags & TKN_MOVE_LAUNCHES);
-        if (moves[at].flags & TKN_MOVE_DRAINS && moves[at].awaits != TKN_NO_ROW && issued > 0 &&
-            scene->end_ns[issued - 1] <= moves[at].end_ns + scene->slowest_launch_ns)
+        const size_t issued = calls[at].task + !!(calls[at].flags & TKN_CALL_LAUNCHES);
+        if (calls[at].flags & TKN_CALL_SYNCS && calls[at].awaits != TKN_NO_ROW && issued > 0 &&
+            gpu->end_ns[issued - 1] <= calls[at].end_ns + gpu->slowest_launch_ns)
             return at;
     }
     return TKN_NO_ROW;
 }
 
-static bool reads_soon(const tkn_scene *scene, size_t first)
+static bool reads_soon(const tkn_timeline *gpu, size_t first)
 {
-    for (size_t task = first; task < scene->tasks.count && task < first + REFILL_TASKS; task++)
-        if (tkn_task_is_read(scene, task))
+    for (size_t task = first; task < gpu->tasks.count && task < first + REFILL_TASKS; task++)
+        if (tkn_task_reads_scalar(gpu, task))
             return true;
     return false;
 }
 
 /* A read is a copy that waits, and then a sync that finds nothing left to wait for. */
-static int64_t waited_ns(const tkn_scene *scene, uint32_t sync)
+static int64_t waited_ns(const tkn_timeline *gpu, uint32_t sync)
 {
-    const tkn_move *moves = scene->moves.items;
-    const size_t issued = moves[sync].task + !!(moves[sync].flags & TKN_MOVE_LAUNCHES);
+    const tkn_api_call *calls = gpu->calls.items;
+    const size_t issued = calls[sync].task + !!(calls[sync].flags & TKN_CALL_LAUNCHES);
     int64_t total_ns = 0;
     for (uint32_t at = sync;
-         at != TKN_NO_ROW && moves[at].flags & TKN_MOVE_DRAINS && moves[at].task + 1 >= issued;
-         at = moves[at].before)
-        if (moves[at].flags & TKN_MOVE_BLOCKED)
+         at != TKN_NO_ROW && calls[at].flags & TKN_CALL_SYNCS && calls[at].task + 1 >= issued;
+         at = calls[at].before)
+        if (calls[at].flags & TKN_CALL_BLOCKED)
             total_ns +=
-                tkn_least(moves[at].end_ns, scene->end_ns[moves[at].awaits]) - moves[at].start_ns;
+                tkn_least(calls[at].end_ns, gpu->end_ns[calls[at].awaits]) - calls[at].start_ns;
     return total_ns;
 }
 
 /* Steps that differ only by noise should not split one fault between two causes. */
-static bool syncs_mostly_hide(const tkn_scene *scene)
+static bool syncs_mostly_hide(const tkn_timeline *gpu)
 {
     int64_t lead = 0;
-    TKN_EACH (stretch, &scene->stretches) {
-        const tkn_move *move = &scene->moves.items[stretch->move];
-        const uint32_t sync = stretch->doing == TKN_DOING_UNKNOWN && move->flags & TKN_MOVE_LAUNCHES
-                                  ? find_sync(scene, move->task)
+    TKN_EACH (host_gap, &gpu->host_gaps) {
+        const tkn_api_call *call = &gpu->calls.items[host_gap->call];
+        const uint32_t sync = host_gap->state == TKN_HOST_UNKNOWN && call->flags & TKN_CALL_LAUNCHES
+                                  ? find_sync(gpu, call->task)
                                   : TKN_NO_ROW;
         if (sync != TKN_NO_ROW)
-            lead += waited_ns(scene, sync) >= stretch->end_ns - stretch->start_ns ? 1 : -1;
+            lead += waited_ns(gpu, sync) >= host_gap->end_ns - host_gap->start_ns ? 1 : -1;
     }
     return lead > 0;
 }
@@ -276,46 +275,46 @@ static bool syncs_mostly_hide(const tkn_scene *scene)
  * hidden them, or if it reads a value and so does another soon. */
 static void blame_sync(accounting *self, int64_t gap_ns)
 {
-    const tkn_scene *scene = self->scene;
-    const tkn_move *moves = scene->moves.items;
-    self->sync = find_sync(scene, self->task);
+    const tkn_timeline *gpu = self->gpu;
+    const tkn_api_call *calls = gpu->calls.items;
+    self->sync = find_sync(gpu, self->task);
     if (self->sync == TKN_NO_ROW)
         return;
-    const tkn_move *sync = &moves[self->sync];
-    const size_t first = sync->task + !!(sync->flags & TKN_MOVE_LAUNCHES);
+    const tkn_api_call *sync = &calls[self->sync];
+    const size_t first = sync->task + !!(sync->flags & TKN_CALL_LAUNCHES);
     if (self->sync != self->credited) {
         self->credited = self->sync;
-        self->credit_ns = waited_ns(scene, self->sync);
+        self->credit_ns = waited_ns(gpu, self->sync);
     }
     if (self->task > first && self->credit_ns < gap_ns &&
-        !(tkn_task_is_read(scene, first - 1) && reads_soon(scene, first)))
+        !(tkn_task_reads_scalar(gpu, first - 1) && reads_soon(gpu, first)))
         self->sync = TKN_NO_ROW;
 }
 
 /* The work had been launched, or the trace does not say when it was. */
 static tkn_status charge_queued(accounting *self, int64_t from_ns, int64_t to_ns)
 {
-    const uint32_t move = self->scene->tasks.items[self->task].move;
-    if (to_ns - from_ns <= (move == TKN_NO_ROW ? LONGEST_LATENCY_NS / 4 : LONGEST_LATENCY_NS))
-        return charge(self, TKN_CAUSE_LATENCY, from_ns, to_ns - from_ns, move, false);
-    const int64_t others_ns = tkn_cover_within(&self->scene->others, from_ns, to_ns);
-    TKN_TRY(charge(self, TKN_CAUSE_OTHER_GPUS, from_ns, others_ns, move, false));
-    return charge_rest(self, TKN_CAUSE_UNKNOWN, from_ns + others_ns, to_ns, move, false);
+    const uint32_t call = self->gpu->tasks.items[self->task].call;
+    if (to_ns - from_ns <= (call == TKN_NO_ROW ? LONGEST_LATENCY_NS / 4 : LONGEST_LATENCY_NS))
+        return charge(self, TKN_CAUSE_LATENCY, from_ns, to_ns - from_ns, call, false);
+    const int64_t others_ns = tkn_intervals_within(&self->gpu->other_gpus, from_ns, to_ns);
+    TKN_TRY(charge(self, TKN_CAUSE_OTHER_GPUS, from_ns, others_ns, call, false));
+    return charge_rest(self, TKN_CAUSE_UNKNOWN, from_ns + others_ns, to_ns, call, false);
 }
 
 static tkn_status charge_gap(accounting *self, int64_t from_ns, int64_t to_ns)
 {
-    const tkn_scene *scene = self->scene;
-    const tkn_task *task = &scene->tasks.items[self->task];
-    const int64_t migrating_ns = tkn_cover_within(&scene->migrations, from_ns, to_ns);
+    const tkn_timeline *gpu = self->gpu;
+    const tkn_task *task = &gpu->tasks.items[self->task];
+    const int64_t migrating_ns = tkn_intervals_within(&gpu->migrations, from_ns, to_ns);
     TKN_TRY(charge(self, TKN_CAUSE_COPIES, from_ns, migrating_ns, TKN_NO_ROW, false));
     from_ns += migrating_ns;
     if (!(task->flags & TKN_TASK_LATE))
         return charge_queued(self, from_ns, to_ns);
-    const tkn_move *launch = &scene->moves.items[task->move];
-    const int64_t start_ns = scene->start_ns[self->task];
+    const tkn_api_call *launch = &gpu->calls.items[task->call];
+    const int64_t start_ns = gpu->start_ns[self->task];
     const int64_t arrived_ns =
-        tkn_most(from_ns, tkn_least(to_ns, launch->end_ns + scene->slowest_launch_ns));
+        tkn_most(from_ns, tkn_least(to_ns, launch->end_ns + gpu->slowest_launch_ns));
     const int64_t shift_ns = start_ns < launch->start_ns ? start_ns - launch->end_ns
                                                          : tkn_most(0, arrived_ns - launch->end_ns);
     blame_sync(self, to_ns - from_ns);
@@ -326,35 +325,35 @@ static tkn_status charge_gap(accounting *self, int64_t from_ns, int64_t to_ns)
 
 static tkn_status account_idle(accounting *self)
 {
-    tkn_scene *scene = self->scene;
-    int64_t covered_ns = scene->from_ns - scene->startup_ns;
-    for (size_t i = 0; i < scene->by_start.count && covered_ns < scene->to_ns; i++) {
-        self->task = scene->by_start.items[i];
-        const int64_t start_ns = tkn_least(scene->start_ns[self->task], scene->to_ns);
-        if (covered_ns < tkn_least(start_ns, scene->from_ns)) {
-            TKN_TRY(charge_gap(self, covered_ns, tkn_least(start_ns, scene->from_ns)));
-            covered_ns = tkn_least(start_ns, scene->from_ns);
+    tkn_timeline *gpu = self->gpu;
+    int64_t covered_ns = gpu->from_ns - gpu->startup_ns;
+    for (size_t i = 0; i < gpu->by_start.count && covered_ns < gpu->to_ns; i++) {
+        self->task = gpu->by_start.items[i];
+        const int64_t start_ns = tkn_least(gpu->start_ns[self->task], gpu->to_ns);
+        if (covered_ns < tkn_least(start_ns, gpu->from_ns)) {
+            TKN_TRY(charge_gap(self, covered_ns, tkn_least(start_ns, gpu->from_ns)));
+            covered_ns = tkn_least(start_ns, gpu->from_ns);
         }
-        if (covered_ns >= scene->from_ns && self->totals != scene->breakdown) {
-            self->totals = scene->breakdown;
-            scene->first_piece = scene->pieces.count;
+        if (covered_ns >= gpu->from_ns && self->totals != gpu->breakdown) {
+            self->totals = gpu->breakdown;
+            gpu->first_idle = gpu->idles.count;
         }
         if (covered_ns < start_ns)
             TKN_TRY(charge_gap(self, covered_ns, start_ns));
-        covered_ns = tkn_most(covered_ns, scene->end_ns[self->task]);
-        self->launched[tkn_task_name(scene, self->task)] = true;
+        covered_ns = tkn_most(covered_ns, gpu->end_ns[self->task]);
+        self->launched[tkn_task_name(gpu, self->task)] = true;
     }
-    if (self->totals != scene->breakdown)
-        scene->first_piece = scene->pieces.count;
+    if (self->totals != gpu->breakdown)
+        gpu->first_idle = gpu->idles.count;
     return TKN_OK;
 }
 
-tkn_status tkn_scene_account(tkn_scene *self)
+tkn_status tkn_timeline_break_down(tkn_timeline *self)
 {
     const int64_t first_ns = self->start_ns[self->by_start.items[0]];
     self->startup_ns =
         self->from_ns -
-        tkn_least(first_ns, self->moves.count ? self->moves.items[0].start_ns : first_ns);
+        tkn_least(first_ns, self->calls.count ? self->calls.items[0].start_ns : first_ns);
     account_work(self);
     accounting all = {self, self->startup, .credited = TKN_NO_ROW,
                       .syncs_hide = syncs_mostly_hide(self),

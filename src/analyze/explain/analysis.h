@@ -7,28 +7,29 @@
 #include "trace/api.h"
 
 /* What a name tells, for those of GPU work and of calls. */
-typedef struct tkn_meaning {
+typedef struct tkn_name_info {
     char *demangled; /* NULL unless it names GPU work */
     uint8_t family;  /* tkn_family */
     uint8_t api;     /* tkn_api_class */
     bool shuffles;   /* a kernel that only rearranges data */
     bool is_call;
-    bool asks; /* a trivial call that asks something, and is a query if it is slow */
-} tkn_meaning;
+    bool is_query; /* a trivial call that asks something, and is a query if it is slow */
+} tkn_name_info;
 
-typedef struct tkn_study {
+typedef struct tkn_analysis {
     const tkn_trace *trace;
     tkn_explain_opts opts;
     const struct tkn_roster *roster; /* the collectives of every process, for the rules */
     tkn_links links;
-    tkn_lanes work;        /* each process's activities, in order of start */
-    tkn_meaning *meanings; /* for each name */
-    int64_t origin_ns;     /* of the trace, on the common clock */
-} tkn_study;
+    tkn_lanes work;       /* each process's activities, in order of start */
+    tkn_name_info *names; /* for each name */
+    int64_t origin_ns;    /* of the trace, on the common clock */
+} tkn_analysis;
 
 /* Free it even after a failure. */
-tkn_status tkn_study_make(const tkn_trace *trace, const tkn_explain_opts *opts, tkn_study *study);
-void tkn_study_free(tkn_study *study);
+tkn_status tkn_analysis_make(const tkn_trace *trace, const tkn_explain_opts *opts,
+                             tkn_analysis *analysis);
+void tkn_analysis_free(tkn_analysis *analysis);
 
 /* Whether the text has one of the `words`, which stand between bars, in either case. */
 bool tkn_mentions(const char *text, const char *words);

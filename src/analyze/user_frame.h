@@ -5,12 +5,12 @@
 #include "trace/trace.h"
 
 /* With none in their own code, the one that comes nearest. NULL for an empty stack. */
-const tkn_frame *tkn_place_of(const tkn_trace *trace, uint32_t stack);
+const tkn_frame *tkn_user_frame(const tkn_trace *trace, uint32_t stack);
 
 /* Adds "train.py:42 (step)", or what is known of it, with the file's whole path. */
-void tkn_place_add(tkn_text *text, const tkn_trace *trace, const tkn_frame *frame);
+void tkn_text_add_frame(tkn_text *text, const tkn_trace *trace, const tkn_frame *frame);
 
 /* Whether a native module, or a source file, is the system's or a framework's and not the user's.
  */
-bool tkn_place_is_library(const char *module);
-bool tkn_place_is_vendors(const char *file);
+bool tkn_is_library_module(const char *module);
+bool tkn_is_library_file(const char *file);

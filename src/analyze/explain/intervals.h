@@ -3,20 +3,20 @@
 
 #include "base/vec.h"
 
-typedef struct tkn_covered {
+typedef struct tkn_interval {
     int64_t start_ns, end_ns;
     int64_t earlier_ns; /* the length of those before it */
-} tkn_covered;
+} tkn_interval;
 
 /* All zeros is an empty one. Add in any order, and seal it before asking. */
-typedef TKN_VEC(tkn_covered) tkn_cover;
+typedef TKN_VEC(tkn_interval) tkn_intervals;
 
-tkn_status tkn_cover_add(tkn_cover *cover, int64_t start_ns, int64_t end_ns);
+tkn_status tkn_intervals_add(tkn_intervals *set, int64_t start_ns, int64_t end_ns);
 
 /* Holes of up to `bridge_ns` count as covered. */
-void tkn_cover_seal(tkn_cover *cover, int64_t bridge_ns);
+void tkn_intervals_merge(tkn_intervals *set, int64_t bridge_ns);
 
-int64_t tkn_cover_within(const tkn_cover *cover, int64_t start_ns, int64_t end_ns);
+int64_t tkn_intervals_within(const tkn_intervals *set, int64_t start_ns, int64_t end_ns);
 
 static inline int64_t tkn_least(int64_t a, int64_t b)
 {

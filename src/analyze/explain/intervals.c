@@ -1,0 +1,48 @@
+#include "analyze/explain/intervals.h"
+
+tkn_status tkn_intervals_add(tkn_intervals *set, int64_t start_ns, int64_t end_ns)
+{
+    return end_ns > start_ns ? TKN_VEC_PUSH(set, (tkn_interval){start_ns, end_ns}) : TKN_OK;
+}
+
+static int by_start(const void *a, const void *b)
+{
+    const int64_t left = ((const tkn_interval *)a)->start_ns,
+                  right = ((const tkn_interval *)b)->start_ns;
+    return (left > right) - (left < right);
+}
+
+void tkn_intervals_merge(tkn_intervals *set, int64_t bridge_ns)
+{
+    if (set->count == 0)
+        return;
+    qsort(set->items, set->count, sizeof *set->items, by_start);
+    tkn_interval *last = set->items;
+    last->earlier_ns = 0;
+    for (size_t i = 1; i < set->count; i++) {
+        tkn_interval next = set->items[i];
+        if (next.start_ns - last->end_ns <= bridge_ns) {
+            last->end_ns = tkn_most(last->end_ns, next.end_ns);
+            continue;
+        }
+        next.earlier_ns = last->earlier_ns + last->end_ns - last->start_ns;
+        *++last = next;
+    }
+    set->count = (size_t)(last - set->items) + 1;
+}
+
+static int64_t covered_before(const tkn_intervals *set, int64_t time_ns)
+{
+    const size_t low = TKN_VEC_BELOW(set, start_ns, time_ns);
+    if (low == 0)
+        return 0;
+    const tkn_interval *last = &set->items[low - 1];
+    return last->earlier_ns + tkn_least(time_ns, last->end_ns) - last->start_ns;
+}
+
+int64_t tkn_intervals_within(const tkn_intervals *set, int64_t start_ns, int64_t end_ns)
+{
+    return set->count > 0 && end_ns > start_ns
+               ? covered_before(set, end_ns) - covered_before(set, start_ns)
+               : 0;
+}

@@ -1,0 +1,100 @@
+#include "analyze/explain/timeline.h"
+
+#include <string.h>
+
+#include "analyze/explain/steps.h"
+
+enum { LARGEST_READ_BYTES = 64, FEWEST_SMS = 16 };
+
+tkn_status tkn_timeline_make(const tkn_analysis *analysis, uint16_t process, uint8_t device,
+                             tkn_timeline *gpu)
+{
+    const tkn_traced_card *card = tkn_trace_find_card(analysis->trace, process, device);
+    *gpu = (tkn_timeline){analysis, analysis->trace, process, device,
+                          card && card->sms > 0 ? card->sms : 0};
+    TKN_TRY(tkn_timeline_gather(gpu));
+    if (gpu->tasks.count == 0)
+        return TKN_OK;
+    tkn_timeline_align_clocks(gpu);
+    TKN_TRY(tkn_timeline_find_dependencies(gpu));
+    TKN_TRY(tkn_timeline_measure_delays(gpu));
+    TKN_TRY(tkn_timeline_find_host_gaps(gpu));
+    TKN_TRY(tkn_timeline_find_steps(gpu));
+    TKN_TRY(tkn_timeline_find_host_states(gpu));
+    return tkn_timeline_break_down(gpu);
+}
+
+void tkn_timeline_free(tkn_timeline *gpu)
+{
+    void *const arrays[] = {gpu->tasks.items,      gpu->start_ns,        gpu->end_ns,
+                            gpu->by_start.items,   gpu->calls.items,     gpu->call_of,
+                            gpu->profiler.items,   gpu->overheads.items, gpu->migrations.items,
+                            gpu->other_gpus.items, gpu->host_gaps.items, gpu->edges_ns.items,
+                            gpu->idles.items};
+    for (size_t i = 0; i < TKN_COUNT(arrays); i++)
+        free(arrays[i]);
+    tkn_keys_free(&gpu->streams);
+    tkn_keys_free(&gpu->threads);
+    tkn_steps_free(&gpu->steps);
+    *gpu = (tkn_timeline){0};
+}
+
+double tkn_tasks_ns(const tkn_timeline *self, size_t first, size_t end)
+{
+    double sum_ns = 0;
+    for (size_t task = first; task < end; task++)
+        sum_ns += (double)tkn_task_ns(self, task);
+    return sum_ns;
+}
+
+double tkn_task_blocks(const tkn_timeline *self, size_t task)
+{
+    const uint32_t *grid = tkn_task_shape(self, task)->grid;
+    return (double)grid[0] * grid[1] * grid[2];
+}
+
+double tkn_task_fill(const tkn_timeline *self, size_t task)
+{
+    return tkn_task_blocks(self, task) / (self->sms ? self->sms : FEWEST_SMS);
+}
+
+bool tkn_task_copies(const tkn_timeline *self, size_t task, const char *direction)
+{
+    return tkn_task_kind(self, task) == TKN_ACTIVITY_COPY &&
+           strstr(tkn_task_info(self, task)->demangled, direction);
+}
+
+bool tkn_task_reads_scalar(const tkn_timeline *self, size_t task)
+{
+    if (!tkn_task_copies(self, task, "DtoH"))
+        return false;
+    const tkn_shape *shape = tkn_task_shape(self, task);
+    return shape->flags & TKN_SHAPE_BYTES ? shape->bytes <= LARGEST_READ_BYTES
+                                          : tkn_task_ns(self, task) < 5 * TKN_US;
+}
+
+size_t tkn_timeline_step_of(const tkn_timeline *self, size_t task)
+{
+    size_t low = 0, high = tkn_steps_count(&self->steps);
+    while (high - low > 1) {
+        const size_t middle = low + (high - low) / 2;
+        if (self->steps.cuts.items[middle] <= task)
+            low = middle;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+int64_t tkn_timeline_trace_ns(const tkn_timeline *self, int64_t time_ns)
+{
+    const int64_t offset_ns = self->trace->processes.items[self->process].clock_offset_ns;
+    return tkn_most(0, time_ns + offset_ns - self->analysis->origin_ns);
+}
+
+bool tkn_timeline_has_thread(const tkn_timeline *self, uint16_t process, uint32_t thread)
+{
+    uint32_t id;
+    return process == self->process && (thread == 0 || tkn_keys_find(&self->threads, thread, &id) ||
+                                        thread == self->trace->processes.items[process].pid);
+}

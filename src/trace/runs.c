@@ -7,6 +7,8 @@
 
 /* How far apart in time the ranks of one job may be recorded, or the clocks of two machines be. */
 #define SLACK_NS (60 * TKN_SECOND)
+/* A clock that is set to the wrong time zone is off by less. */
+#define DAY_NS (86400 * TKN_SECOND)
 
 static void count_events(tkn_run_mark *marks, size_t count, const uint16_t *process,
                          const int64_t *start_ns, const int64_t *end_ns, const uint64_t *ids)
@@ -43,6 +45,8 @@ tkn_status tkn_run_marks_add(tkn_run_marks *marks, const tkn_trace_file *file,
                                   crc32_z(0, (const unsigned char *)host, strlen(host)),
                                   lived ? process->start_ns + offset_ns : start_ns,
                                   lived ? process->end_ns + offset_ns : end_ns}));
+        marks->items[marks->count - 1].lacks_run =
+            !process->run && strcmp(tkn_trace_name(trace, process->format), "truekern") == 0;
     }
     COUNT_EVENTS(marks->items + first, trace->activities);
     COUNT_EVENTS(marks->items + first, trace->calls);
@@ -74,8 +78,12 @@ static const char *relate(const tkn_run_mark *a, const tkn_run_mark *b, bool *sa
                            (a->end_ns < b->end_ns ? a->end_ns : b->end_ns);
     const bool ranked = a->rank >= 0 && b->rank >= 0;
     if (ranked && a->rank != b->rank) {
-        *same = !a->host || a->host != b->host || gap_ns <= SLACK_NS;
-        return *same ? NULL : "one machine recorded them at different times";
+        *same = !a->host || !b->host || gap_ns <= (a->host == b->host ? SLACK_NS : DAY_NS);
+        /* One rank's first capture may be long before another's second. */
+        if (*same || a->has_captures || b->has_captures)
+            return NULL;
+        return a->host == b->host ? "one machine recorded them at different times"
+                                  : "they were recorded more than a day apart";
     }
     if (a->run && b->run && a->rank == b->rank)
         return "each was made by a `truekern profile` of its own";
@@ -135,6 +143,28 @@ static tkn_status refuse_copies(const tkn_run_marks *marks)
     return TKN_OK;
 }
 
+static void find_captures(tkn_run_mark *marks, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        for (size_t k = 0; k < i; k++)
+            if (continues(&marks[i], &marks[k]) || continues(&marks[k], &marks[i]))
+                marks[i].has_captures = marks[k].has_captures = true;
+}
+
+/* Without a run's number, the children that one command ran in turn look like several runs. Only
+ * a pid that comes twice tells them apart. */
+static bool may_be_children(const tkn_run_mark *marks, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (!marks[i].lacks_run)
+            return false;
+        for (size_t k = 0; k < i; k++)
+            if (have_one_pid(&marks[i], &marks[k]) && !marks[i].has_captures)
+                return false;
+    }
+    return true;
+}
+
 static tkn_status refuse_mixed_folders(const tkn_run_marks *marks, size_t *parents)
 {
     for (size_t first = 0, end = 0; first < marks->count; first = end) {
@@ -143,7 +173,7 @@ static tkn_status refuse_mixed_folders(const tkn_run_marks *marks, size_t *paren
             end++;
         const clash found =
             folder ? find_clash(marks->items + first, end - first, parents) : (clash){0};
-        if (found.why)
+        if (found.why && !may_be_children(marks->items + first, end - first))
             return TKN_FAIL(TKN_ERROR_INPUT,
                             "the folder %s holds more than one run, such as %s and %s: %s. Name "
                             "the files of the run that you mean, or give each run its own folder",
@@ -155,6 +185,7 @@ static tkn_status refuse_mixed_folders(const tkn_run_marks *marks, size_t *paren
 tkn_status tkn_run_marks_check(const tkn_run_marks *marks, tkn_trace *trace)
 {
     TKN_TRY(refuse_copies(marks));
+    find_captures(marks->items, marks->count);
     size_t *parents = tkn_array_make(marks->count, sizeof *parents);
     if (!parents)
         return TKN_NO_MEMORY();
@@ -163,6 +194,12 @@ tkn_status tkn_run_marks_check(const tkn_run_marks *marks, tkn_trace *trace)
     free(parents);
     if (status != TKN_OK || !found.why)
         return status;
+    if (may_be_children(marks->items, marks->count))
+        return tkn_trace_warn(trace,
+                              "the figures may add up more than one run: %s and %s do not say "
+                              "which run made them, and %s. If they are of two, name the files of "
+                              "the run that you mean",
+                              found.first->file->path, found.second->file->path, found.why);
     return tkn_trace_warn(trace,
                           "the figures add up more than one run, such as %s and %s: %s. `truekern "
                           "diff` compares two runs",

@@ -11,6 +11,8 @@ typedef struct tkn_run_mark {
     int64_t start_ns, end_ns; /* of its file, on the common clock */
     /* Of its calls and GPU work: */
     uint64_t events, busy_ns, first_correlation, last_correlation;
+    bool lacks_run;    /* it is a .tkn file that does not say which run made it */
+    bool has_captures; /* its process has further files */
 } tkn_run_mark;
 
 typedef TKN_VEC(tkn_run_mark) tkn_run_marks;

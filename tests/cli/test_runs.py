@@ -1,5 +1,7 @@
 """The files of one run are added up, and those of two are not."""
 
+import zlib
+
 import pytest
 from programs import PROGRAM, kernels, warned
 from trace_events import call, document, naming, span, work
@@ -39,6 +41,10 @@ def test_two_recordings_into_one_folder_are_refused(fake_profiler):
         (
             {"ranks": (0, 2), "host_name": "a"},
             {"pid": 2, "at": HOUR, "ranks": (1, 2), "host_name": "a"},
+        ),
+        (
+            {"ranks": (0, 2), "host_name": "a"},
+            {"at": 48 * HOUR, "ranks": (1, 2), "host_name": "b"},
         ),
     ],
 )
@@ -83,3 +89,38 @@ def test_two_captures_of_jax(cpu, tmp_path):
     assert kernels(cpu.json(f"report {tmp_path}")) == 2
     capture("tuesday/a.trace.json", 6)
     assert "two captures of one host" in cpu.refusal(f"report {tmp_path}")
+
+
+def test_the_captures_of_scheduled_ranks_are_one_run(cpu, tmp_path):
+    def capture(rank, hour):
+        where = {"pid": rank + 1, "ranks": (rank, 2), "host_name": "a"}
+        write(tmp_path / f"{rank}.{hour}.json", at=hour * HOUR, first=1 + 9 * hour, **where)
+
+    for rank, hour in (0, 0), (0, 1), (1, 5), (1, 6):
+        capture(rank, hour)
+    assert "more than one run" in cpu.refusal(f"report {tmp_path}")
+    for hour in 5, 6:
+        (tmp_path / f"1.{hour}.json").unlink()
+        capture(1, hour - 5)
+    summary = cpu.json(f"report {tmp_path}")
+    assert (kernels(summary), summary["warnings"]) == (8, [])
+
+
+def forget_run(path):
+    """Makes the string that names the run an ordinary one, and mends its chunk's checksum."""
+    data = bytearray(path.read_bytes())
+    assert b"truekern-run:" in data
+    data = data.replace(b"truekern-run:", b"another-name:")
+    end = 20 + int.from_bytes(data[12:16], "little")
+    data[16:20] = zlib.crc32(data[20:end]).to_bytes(4, "little")
+    path.write_bytes(data)
+
+
+def test_children_in_turn_whose_files_name_no_run_are_read(fake_profiler):
+    fake_profiler.run(f"profile -o runs/ sh -c '{WORK}; sleep 0.1; {WORK}'")
+    for path in fake_profiler.folder.glob("runs/*"):
+        forget_run(path)
+    summary = fake_profiler.report("runs")
+    assert kernels(summary) == 6 and warned(summary, "may add up more than one run")
+    fake_profiler.run(f"profile -o runs/ {WORK}")
+    assert "runs holds more than one run" in fake_profiler.run("report runs", 2).stderr

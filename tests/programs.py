@@ -131,11 +131,13 @@ class Profiler:
         return self.machine.run(line, status, cwd=self.folder, **options)
 
     def start(self, options, steps, **more):
+        (self.folder / "summary.json").unlink(missing_ok=True)
         line = f"profile -o run.tkn --json summary.json {options} {PROGRAM} {steps}"
         return self.machine.start(line, cwd=self.folder, **more)
 
     def command(self, line, status=0, **options):
         """The summary, and what the program printed."""
+        (self.folder / "summary.json").unlink(missing_ok=True)
         done = self.run(f"profile -o run.tkn --json summary.json {line}", status, **options)
         return self.summary(), done.stdout
 

@@ -181,6 +181,14 @@ bool tkn_file_is_stdout(const char *path)
     return is_stdout(&target);
 }
 
+bool tkn_file_holds_report(const char *path)
+{
+    place target;
+    (void)locate(path, &target);
+    return !is_stdout(&target) && target.descriptor < 0 &&
+           tkn_file_kind_at(path) == TKN_FILE_REPORT;
+}
+
 bool tkn_file_outputs_clash(const char *a, const char *b)
 {
     return a && b && (tkn_file_same(a, b) || (tkn_file_is_stdout(a) && tkn_file_is_stdout(b)));

@@ -17,6 +17,9 @@ tkn_status tkn_file_check_outside(const char *path, const tkn_words *command);
 /* Puts a finished file in an output's place. */
 tkn_status tkn_file_move(const char *from, const char *path);
 
+/* Whether writing there would replace a report of ours. */
+bool tkn_file_holds_report(const char *path);
+
 /* Opens a log that grows in place. Its earlier content goes, unless it is to be continued. */
 tkn_status tkn_file_open_log(const char *path, bool continues, int *descriptor);
 

@@ -8,7 +8,8 @@
 static const char passwords[] = "password passwd passphrase pgpassword sshpass secret secrets "
                                 "credential credentials creds apikey apitoken authtoken accesskey "
                                 "accesstoken secretkey privatekey hftoken authorization";
-static const char pointers[] = "file path dir name id stdin env var type len length size helper";
+static const char pointers[] =
+    "file path dir name id stdin env var type len length size dim bits count helper";
 
 /* What "key" or "pass" follows when it opens something. */
 static const char locks[] =

@@ -11,6 +11,7 @@
 
 /* A short value is masked only as a whole word, and a shorter one only beside its name. */
 enum { SHORTEST_VALUE = 6, SHORTEST_WITHIN_A_WORD = 10, SHORTEST_KNOWN_TOKEN = 15 };
+enum { SHORTEST_TOKEN_AS_USER = 20 };
 
 typedef struct search {
     const char *text;
@@ -111,11 +112,33 @@ static const char *search_address(search *self, const char *host)
     if (!end)
         return host;
     const tkn_piece user = {host, colon ? colon : end};
-    if (tkn_is_secret(TKN_SECRET_IF_RANDOM, user) || tkn_known_token_end(host))
+    const char *plain = host;
+    while (tkn_is_alphanumeric(*plain))
+        plain++;
+    const bool is_token = plain == end && end - host >= SHORTEST_TOKEN_AS_USER;
+    if (is_token || tkn_is_secret(TKN_SECRET_IF_RANDOM, user) || tkn_known_token_end(host))
         note(self, user);
     if (colon && colon[1] != '$' && tkn_is_secret(TKN_SECRET_ALWAYS, (tkn_piece){colon + 1, end}))
         note(self, (tkn_piece){colon + 1, end});
     return end;
+}
+
+/* Some programs take a password after -p, which to most others is a port or a partition. */
+static void search_short_option(search *self, tkn_piece program)
+{
+    const bool joined = tkn_piece_is_among(program, "mysql mysqldump mariadb");
+    const bool logs_in = starts(program.end, " login ") &&
+                         tkn_piece_is_among(program, "docker podman buildah skopeo registry az oc");
+    if (!joined && !logs_in && !tkn_piece_is_among(program, "sshpass"))
+        return;
+    const size_t length = joined || logs_in ? strcspn(program.end, ";&|\n") : strlen(" -p");
+    const char *option = memmem(program.end, strnlen(program.end, length), " -p", 3);
+    if (!option)
+        return;
+    const char *at = option + 3;
+    const tkn_piece value = value_at(at + (!joined && (*at == ' ' || *at == '=')), BLANKS ";&|");
+    if (tkn_is_secret(TKN_SECRET_ALWAYS, value))
+        note(self, value);
 }
 
 /* Each of these returns where the search goes on. */
@@ -125,6 +148,7 @@ static const char *search_after_space(search *self, tkn_piece word)
         const char *end = strstr(word.end, "-----END");
         return note(self, (tkn_piece){word.start, end ? end : strchr(word.end, '\0')});
     }
+    search_short_option(self, word);
     const bool user = *word.start == '-' && tkn_piece_is_among(word, "-u --user --proxy-user");
     if (!user && !tkn_piece_is_among(word, "bearer login"))
         return word.end;
@@ -155,7 +179,10 @@ static const char *search_word(search *self, tkn_piece word)
         return word.end;
     if (next == ' ' && *word.start != '-' && word.end[1] != '=' && word.end[1] != ':')
         return search_after_space(self, word);
-    const tkn_secrecy secrecy = tkn_secrecy_of(word);
+    const bool signs_address =
+        word.start > self->text && strchr("?&", word.start[-1]) &&
+        tkn_piece_is_among(word, "sig signature x-amz-signature x-goog-signature");
+    const tkn_secrecy secrecy = signs_address ? TKN_SECRET_ALWAYS : tkn_secrecy_of(word);
     if (secrecy == TKN_SECRET_NEVER)
         return next == ' ' && *word.start == '-' ? search_after_space(self, word) : word.end;
     const tkn_piece value = value_of(self, word);

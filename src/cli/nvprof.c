@@ -234,7 +234,7 @@ static int run(void *chosen, const tkn_words *words)
     }
     const tkn_status status = work(&self);
     int failure = tkn_cli_exit(status);
-    const tkn_status closed = tkn_nvprof_log_close(&self.log, status);
+    const tkn_status closed = tkn_nvprof_log_close(&self.log, status, self.outcome.failed);
     if (closed != TKN_OK && !failure)
         failure = tkn_cli_fail(closed);
     tkn_trace_free(&self.trace);

@@ -7,6 +7,7 @@
 
 #include "base/file.h"
 #include "base/pattern.h"
+#include "cli/profile.h"
 
 /* -1 for a file. */
 static int channel_of(const char *pattern)
@@ -60,6 +61,20 @@ static tkn_status close_file(tkn_nvprof_log *log, tkn_status status)
     return fclose(file) != 0 || failed ? cannot_write(log) : TKN_OK;
 }
 
+static tkn_status open_live(tkn_nvprof_log *log, const char *path, bool continues, int *descriptor)
+{
+    if (!continues && tkn_file_holds_report(path)) {
+        tkn_pending_log pending = {log->open};
+        snprintf(pending.path, sizeof pending.path, "%s", path);
+        tkn_run_name_beside(pending.path, getpid());
+        TKN_TRY(TKN_VEC_PUSH(&log->pending, pending));
+    }
+    TKN_EACH (pending, &log->pending)
+        if (pending->earlier == log->open)
+            path = pending->path;
+    return tkn_file_open_log(path, continues, descriptor);
+}
+
 static tkn_status open_path(tkn_nvprof_log *log, const char *path)
 {
     const size_t begun = log->paths.entries.count;
@@ -77,7 +92,7 @@ static tkn_status open_path(tkn_nvprof_log *log, const char *path)
     /* A stream of our own has a buffer, which standard error has not. */
     int descriptor = channel >= 0 ? fcntl(channel, F_DUPFD_CLOEXEC, STDERR_FILENO + 1) : -1;
     if (channel < 0)
-        TKN_TRY(tkn_file_open_log(path, id < begun, &descriptor));
+        TKN_TRY(open_live(log, path, id < begun, &descriptor));
     log->file = descriptor < 0 ? NULL : fdopen(descriptor, "w");
     if (log->file)
         return TKN_OK;
@@ -98,9 +113,19 @@ tkn_status tkn_nvprof_log_open(tkn_nvprof_log *log, int64_t pid)
     return status;
 }
 
-tkn_status tkn_nvprof_log_close(tkn_nvprof_log *log, tkn_status written)
+tkn_status tkn_nvprof_log_close(tkn_nvprof_log *log, tkn_status written, bool failed)
 {
-    const tkn_status status = close_file(log, written);
+    tkn_status status = close_file(log, written);
+    TKN_EACH (pending, &log->pending) {
+        const char *earlier = tkn_interner_get(&log->paths, pending->earlier);
+        if (!failed && written == TKN_OK && status == TKN_OK)
+            status = tkn_file_move(pending->path, earlier);
+        else if (tkn_file_kind_at(pending->path) == TKN_FILE_EMPTY)
+            unlink(pending->path);
+        else
+            tkn_cli_warn_of_kept(earlier, pending->path);
+    }
+    TKN_VEC_FREE(&log->pending);
     tkn_interner_free(&log->paths);
     return status;
 }

@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/file.h"
 #include "base/launcher.h"
@@ -28,6 +29,15 @@ static void print_outcome(const tkn_trace *trace)
             tkn_cli_say("`truekern report` reads ", tkn_trace_name(trace, process->file));
 }
 
+void tkn_cli_warn_of_kept(const char *earlier, const char *beside)
+{
+    tkn_text text = {0};
+    tkn_text_addf(&text, "%s still holds an earlier run, since this one failed; this run is in %s",
+                  earlier, beside);
+    tkn_cli_say("warning: ", tkn_text_get(&text));
+    tkn_text_free(&text);
+}
+
 /* s.json becomes s.rank3.json. Anything but a regular file is left as it is. */
 static void name_for_rank(const char *path, int32_t rank, tkn_text *own)
 {
@@ -40,15 +50,29 @@ static void name_for_rank(const char *path, int32_t rank, tkn_text *own)
         tkn_text_addf(own, "%.*s.rank%d%s", stem, path, rank, path + stem);
 }
 
+/* A failed run's summary goes beside an earlier one, as its recording does. */
+static tkn_status summarize(const tkn_trace *trace, const char *json_path, bool prints, bool failed)
+{
+    if (!failed || !json_path || !tkn_file_holds_report(json_path))
+        return tkn_cli_summarize(trace, json_path, prints);
+    char beside[PATH_MAX];
+    snprintf(beside, sizeof beside, "%s", json_path);
+    tkn_run_name_beside(beside, getpid());
+    TKN_TRY(tkn_cli_summarize(trace, beside, prints));
+    tkn_cli_warn_of_kept(json_path, beside);
+    return TKN_OK;
+}
+
 /* Inside a launcher each rank has a `truekern profile` of its own, and they share one screen. */
-static tkn_status show_as_rank(const tkn_trace *trace, const char *json_path, tkn_launcher launcher)
+static tkn_status show_as_rank(const tkn_trace *trace, const char *json_path, tkn_launcher launcher,
+                               bool failed)
 {
     tkn_text path = {0};
     if (json_path)
         name_for_rank(json_path, launcher.rank, &path);
     tkn_status status = tkn_text_status(&path);
     if (status == TKN_OK && (json_path || launcher.rank == 0))
-        status = tkn_cli_summarize(trace, path.data, launcher.rank == 0);
+        status = summarize(trace, path.data, launcher.rank == 0, failed);
     tkn_text_free(&path);
     char label[48];
     snprintf(label, sizeof label, "warning: rank %d: ", launcher.rank);
@@ -83,9 +107,9 @@ int tkn_cli_profile(tkn_launch launch, const tkn_words *words, bool shows, const
     tkn_status status = tkn_launch_run(&launch, &trace, &outcome);
     const tkn_launcher launcher = tkn_launcher_read();
     if (status == TKN_OK && shows && launcher.count > 1)
-        status = show_as_rank(&trace, json_path, launcher);
+        status = show_as_rank(&trace, json_path, launcher, outcome.failed);
     else if (status == TKN_OK && shows)
-        status = tkn_cli_summarize(&trace, json_path, true);
+        status = summarize(&trace, json_path, true, outcome.failed);
     else if (status == TKN_OK)
         print_outcome(&trace);
     tkn_trace_free(&trace);

@@ -12,3 +12,6 @@ tkn_status tkn_cli_check_recording(const tkn_launch_outcome *outcome);
 
 /* Limits the capture to NVTX ranges of NAME or NAME@DOMAIN. */
 tkn_status tkn_cli_choose_range(tkn_run_settings *settings, const char *range);
+
+/* Says that a failed run's output is in `beside`, and not in the file that was asked for. */
+void tkn_cli_warn_of_kept(const char *earlier, const char *beside);

@@ -285,8 +285,9 @@ def test_a_file_cut_short_says_so(chromium, reader, tmp_path):
 
 def test_a_failure_leaves_the_old_page_and_the_trace(reader, tmp_path):
     trace, page = reader.write(STEP), tmp_path / "page.html"
-    page.write_text("old")
+    reader.machine.run(f"report {trace} --html {page}")
+    old = page.read_text()
     done = reader.machine.but(TRUEKERN_HTML_EVENTS="all").run(f"report {trace} --html {page}", 2)
     assert "TRUEKERN_HTML_EVENTS must be a count" in done.stderr
-    assert page.read_text() == "old"
+    assert page.read_text() == old
     assert "would overwrite the trace" in reader.machine.refusal(f"report {trace} --html {trace}")

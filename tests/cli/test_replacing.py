@@ -123,6 +123,22 @@ def test_only_a_good_run_replaces_a_good_recording(fake_profiler, recorder):
     assert contents(fake_profiler.folder).keys() == before.keys()
 
 
+@pytest.mark.parametrize("options", ["profile -o /dev/null --json", "nvprof --log-file"])
+def test_a_failed_run_leaves_an_earlier_report(fake_profiler, options):
+    folder = fake_profiler.folder
+    fake_profiler.run(f"{options} out.txt {WORK}")
+    before = contents(folder)
+    fake_profiler.run(f"{options} out.txt no-such-program", 2)
+    assert contents(folder) == before
+    done = fake_profiler.run(f"{options} out.txt {WORK} exit=7", 7)
+    (beside,) = folder.glob("out.*.txt")
+    assert beside.name in done.stderr and "aunchKernel" in beside.read_text()
+    beside.unlink()
+    assert contents(folder) == before
+    fake_profiler.run(f"{options} out.txt {WORK} launch=9")
+    assert contents(folder).keys() == before.keys() and contents(folder) != before
+
+
 def test_a_capture_that_has_ended_takes_the_name_at_once(fake_profiler):
     fake_profiler.command(WORK)
     with fake_profiler.start("--duration 400ms", "init serve") as server:

@@ -259,6 +259,11 @@ static void point_out_older_files(const launcher *self)
         notify(self, "%s is an earlier run's; the summary names this one's files", output);
 }
 
+static bool has_failed(const launcher *self)
+{
+    return self->program.exit_status && !(self->killed && self->launch->kill_signal);
+}
+
 static tkn_status run_program(launcher *self, tkn_trace *trace)
 {
     self->run->settings = self->launch->settings;
@@ -269,8 +274,7 @@ static tkn_status run_program(launcher *self, tkn_trace *trace)
     /* Past a limit on the size of files, a write is to fail and not to end us. */
     signal(SIGXFSZ, SIG_IGN);
     TKN_TRY(tkn_run_gather(self->run, &self->program, trace));
-    const bool told_to_end = self->killed && self->launch->kill_signal;
-    TKN_TRY(tkn_run_replace_earlier(self->run, self->program.exit_status && !told_to_end, trace));
+    TKN_TRY(tkn_run_replace_earlier(self->run, has_failed(self), trace));
     /* A rank cannot know which files its slower fellows are about to replace. */
     if (!*self->scratch && !(self->launch->settings.replaces == TKN_REPLACES_RECORDINGS &&
                              tkn_launcher_read().count > 1))
@@ -290,7 +294,8 @@ tkn_status tkn_launch_run(const tkn_launch *launch, tkn_trace *trace, tkn_launch
                         other);
     TKN_TRY(tkn_run_create(&self.run, &descriptor, self.address));
     const tkn_status status = run_program(&self, trace);
-    *outcome = (tkn_launch_outcome){self.program.exit_status, self.program.signal};
+    *outcome = (tkn_launch_outcome){self.program.exit_status, self.program.signal,
+                                    .failed = has_failed(&self)};
     for (size_t i = 0; i < tkn_run_member_count(self.run) && !outcome->file_error; i++)
         outcome->file_error = self.run->members[i].file_error;
     if (*self.scratch)

@@ -34,6 +34,8 @@ static const struct rule {
     {TKN_FAMILY_LAYOUT, " get dispatch layout "},
     {TKN_FAMILY_LAYOUT, COLLECTIVES, " copy in | copy out "},
     {TKN_FAMILY_COMMUNICATION, " nccl| rccl| msccl|nvshmem|rocshmem| deep ep "},
+    /* These reduce among one GPU's threads. */
+    {TKN_FAMILY_REDUCTION, " block all reduce| block allreduce| warp all reduce| warp allreduce"},
     /* A product with a collective fused into it keeps the tensor cores busy. */
     {TKN_FAMILY_GEMM, COLLECTIVES, "gemm|matmul"},
     {TKN_FAMILY_COMMUNICATION,

@@ -1,5 +1,6 @@
 """Each way to limit a capture."""
 
+import re
 import signal
 
 import pytest
@@ -78,6 +79,12 @@ def test_time_with_capture_off_is_not_idle(profiler):
     (device,) = summary["devices"]
     assert device["uncaptured_ns"] >= 500e6
     assert summary["idle_ns"] == device["span_ns"] - device["busy_ns"] - device["uncaptured_ns"]
+    for table, rows in ("device", "devices"), ("stream", "streams"):
+        (row,) = summary[rows]
+        assert row["captured_ns"] == row["span_ns"] - device["uncaptured_ns"]
+        text = profiler.run(f"report run.tkn --by {table}").stdout
+        shown = re.findall(r"s +([0-9.]+)%  ", text)[-1]
+        assert float(shown) == pytest.approx(100 * row["busy_ns"] / row["captured_ns"], abs=0.51)
     found = profiler.machine.json(f"explain {profiler.folder}/run.tkn --whole")
     assert found["breakdown"]["profiler"] >= 500e6
 

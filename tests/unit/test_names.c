@@ -56,6 +56,8 @@ static const char *const kernels[][2] = {
     {"communication", "void tensorrt_llm::twoShotAllReduceKernel<half, 8>(Params)"},
     {"communication", "void flashinfer::trtllm_allreduce_fusion::allreduce_fusion_kernel<1>(P)"},
     {"elementwise", "triton_poi_fused_all_reduce_0"},
+    {"reduction", "void block_all_reduce_sum_f32_kernel<256>(float*)"},
+    {"reduction", "warpAllReduceMax"},
     {"reduction", "triton_red_fused_all_gather_into_tensor_sum_2"},
     {"product", "triton_tem_fused_mm_reduce_scatter_tensor_1"},
     {"product", "kernel_gemm_reduce_scatter_persistent"},

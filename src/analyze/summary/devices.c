@@ -57,7 +57,7 @@ static tkn_status sweep(const tkn_summing *self, tkn_rows rows, loads *all)
     return TKN_OK;
 }
 
-static void set_load(tkn_summing *self, json_t *row, const load *own)
+static void set_load(tkn_summing *self, json_t *row, uint16_t process, const load *own)
 {
     tkn_summing_set_count(self, row, "kernels", own->counts[TKN_ACTIVITY_KERNEL]);
     tkn_summing_set_count(self, row, "copies", own->counts[TKN_ACTIVITY_COPY]);
@@ -65,6 +65,11 @@ static void set_load(tkn_summing *self, json_t *row, const load *own)
     tkn_summing_set_count(self, row, "kernel_ns", own->kernel_ns);
     tkn_summing_set_count(self, row, "busy_ns", own->busy_ns);
     tkn_summing_set_count(self, row, "span_ns", own->covered_ns - own->first_ns);
+    const int64_t captured_ns =
+        own->covered_ns - own->first_ns -
+        tkn_trace_uncaptured_ns(self->trace, process, own->first_ns, own->covered_ns);
+    tkn_summing_set_count(self, row, "captured_ns",
+                          captured_ns > own->busy_ns ? captured_ns : own->busy_ns);
 }
 
 static void add_rows(tkn_summing *self, uint16_t process, const loads *all, json_t *devices,
@@ -78,7 +83,7 @@ static void add_rows(tkn_summing *self, uint16_t process, const loads *all, json
         tkn_summing_set_process(self, row, process);
         tkn_summing_set_count(self, row, "id", id);
         tkn_summing_set_name(self, row, "name", card ? card->name : 0);
-        set_load(self, row, &all->devices[id]);
+        set_load(self, row, process, &all->devices[id]);
         tkn_summing_set_count(self, row, "uncaptured_ns",
                               tkn_trace_uncaptured_ns(self->trace, process,
                                                       all->devices[id].first_ns,
@@ -92,7 +97,7 @@ static void add_rows(tkn_summing *self, uint16_t process, const loads *all, json
         tkn_summing_set_process(self, row, process);
         tkn_summing_set_count(self, row, "device", (int64_t)(key >> 32));
         tkn_summing_set_count(self, row, "id", (uint32_t)key);
-        set_load(self, row, &all->streams.items[i]);
+        set_load(self, row, process, &all->streams.items[i]);
     }
 }
 

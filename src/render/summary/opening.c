@@ -143,11 +143,6 @@ static void add_busy_shares(page *self, double least, double most)
     tkn_text_addf(&self->line, "%s of the time from their first work to their last", PERCENT(most));
 }
 
-static double captured_ns(const json_t *device)
-{
-    return NUMBER(device, "span_ns") - fmax(NUMBER(device, "uncaptured_ns"), 0);
-}
-
 static void add_gpus(page *self)
 {
     const json_t *devices = json_object_get(self->document, "devices");
@@ -164,8 +159,8 @@ static void add_gpus(page *self)
     } else if (count == 1) {
         tkn_text_addf(&self->line, "%.0f%s%s: busy for %s of %s (%s)", NUMBER(first, "id"),
                       name ? ", " : "", name ? name : "", TIME(NUMBER(first, "busy_ns")),
-                      TIME(captured_ns(first)),
-                      PERCENT(NUMBER(first, "busy_ns") / captured_ns(first)));
+                      TIME(NUMBER(first, "captured_ns")),
+                      PERCENT(NUMBER(first, "busy_ns") / NUMBER(first, "captured_ns")));
         static const char *const kinds[][2] = {
             {"kernel", "kernels"}, {"copy", "copies"}, {"memset", "memsets"}};
         for (size_t i = 0; i < TKN_COUNT(kinds); i++) {
@@ -177,8 +172,8 @@ static void add_gpus(page *self)
         double least = INFINITY, most = 0;
         for (size_t i = 0; i < count; i++) {
             const json_t *device = json_array_get(devices, i);
-            least = fmin(least, NUMBER(device, "busy_ns") / captured_ns(device));
-            most = fmax(most, NUMBER(device, "busy_ns") / captured_ns(device));
+            least = fmin(least, NUMBER(device, "busy_ns") / NUMBER(device, "captured_ns"));
+            most = fmax(most, NUMBER(device, "busy_ns") / NUMBER(device, "captured_ns"));
         }
         json_t *names = count_distinct(self, devices, "name"), *unused;
         json_object_foreach (names, name, unused)

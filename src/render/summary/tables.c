@@ -23,7 +23,7 @@ const char *const tkn_summary_table_words[] = {
                            SPARE("min", "min_ns", TIME, TKN_COLUMN_WIDE),                     \
                            SPARE("max", "max_ns", TIME, 0)
 #define LOAD               {"busy", "busy_ns", TKN_CELL_TIME}, SPARE("span", "span_ns", TIME, 0), \
-                           {"busy%", "busy_ns", TKN_CELL_RATIO, 0, "span_ns"},                \
+                           {"busy%", "busy_ns", TKN_CELL_RATIO, 0, "captured_ns"},                \
                            SPARE("kernels", "kernels", COUNT, TKN_COLUMN_ADDS),               \
                            SPARE("copies", "copies", COUNT, TKN_COLUMN_ADDS),                 \
                            SPARE("memsets", "memsets", COUNT, TKN_COLUMN_ADDS),               \

@@ -6,7 +6,6 @@ import atexit
 import ctypes
 import os
 import sys
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import byref, c_char_p, c_int, c_int32, c_int64, c_size_t, c_uint8, c_uint64, c_void_p
@@ -117,14 +116,10 @@ class Ranks:
         try:
             ranks = cls(timeout_ns)
         except _native.UnavailableError as error:
-            if wanted:
-                raise
-            message = (
-                f"the ranks are not lined up, so each measures by itself: {error}. Call "
-                "torch.distributed.init_process_group first, or pass ranks=False."
-            )
-            warnings.warn(message, _native.MeasurementWarning, stacklevel=3)
-            return None
+            raise _native.UnavailableError(
+                f"the ranks cannot be lined up: {error}. Call torch.distributed.init_process_group "
+                "first, or pass ranks=False to measure alone."
+            ) from None
         if ranks.count == 1:
             ranks._close()
             return None

@@ -109,10 +109,9 @@ def test_srun_with_no_way_to_meet(monkeypatch, pmi):
     for name, value in ({"SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "2"} | pmi).items():
         monkeypatch.setenv(name, value)
     how = {"device": "cpu", "samples": 6, "ceilings": False}
-    with pytest.warns(truekern.MeasurementWarning, match="not lined up"):
-        assert truekern.bench(dict, **how).ranks is None
+    assert truekern.bench(dict, ranks=False, **how).ranks is None
     with pytest.raises(truekern.UnavailableError, match="--mpi=pmix"):
-        truekern.bench(dict, ranks=True, **how)
+        truekern.bench(dict, **how)
 
 
 def test_a_param_config_under_mpirun(cpu, tmp_path):

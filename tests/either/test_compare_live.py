@@ -2,7 +2,7 @@
 
 import pytest
 from gates import Gate, ours
-from programs import PROGRAM
+from programs import PROGRAM, warned
 
 
 @pytest.fixture
@@ -53,6 +53,19 @@ def test_a_range_is_timed_without_tracing(gate):
     ]
     document = gate.commands(*sides, "--range step --max-pairs 2", 1)
     assert (document["error"], document["pairs"]) == (None, 2)
+
+
+def test_a_range_that_does_not_wait_is_judged_on_its_gpu_work_too(fake_profiler):
+    """Both sides make the same launches, so only the kernels' time can tell them apart."""
+    gate = Gate(fake_profiler.machine, fake_profiler.folder)
+    line = f"FAKE_KERNEL_NS={{}}e6 {PROGRAM} init push=step launch=1 sleep=2 pop sync"
+    document = gate.commands(
+        line.format(20), line.format(100), "--range step --no-explain --max-pairs 12", 1
+    )
+    host, work = document["results"]
+    assert (host["name"], work["name"], work["verdict"]) == ("step", "GPU time in step", "slower")
+    assert work["ratio"] == pytest.approx(5, rel=0.1) and host["new_ns"] < work["new_ns"] / 2
+    assert warned(document, "shorter than the GPU work")
 
 
 def test_a_range_keeps_the_gate_on_device_memory(gate):

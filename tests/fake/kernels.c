@@ -138,7 +138,9 @@ static int64_t run_kernel(const fake_work *work)
     if (tuning_ns)
         return tuning_ns;
     /* The ceiling takes the faster of this and a copy. */
-    return strcmp(work->function->name, "tkn_add_fp64") == 0 ? 1000000 : ANY_KERNEL_NS;
+    return strcmp(work->function->name, "tkn_add_fp64") == 0
+               ? 1000000
+               : (int64_t)fake_setting("FAKE_KERNEL_NS", ANY_KERNEL_NS);
 }
 
 static int64_t run(const fake_work *work)

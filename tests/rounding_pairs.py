@@ -64,6 +64,18 @@ def flash(q, k, v):
     return functional.scaled_dot_product_attention(q, k, v, is_causal=True)
 
 
+def flash_query_gradient(q, k, v):
+    """As the GPU's kernels compute it: from the rounded output, so a row's terms do not cancel."""
+    dtype, scale = q.dtype, q.shape[-1] ** -0.5
+    seed = torch.randn(q.shape, generator=torch.Generator().manual_seed(99)).bfloat16().to(q)
+    q, k, v, seed = (x.float() for x in (q, k, v, seed))
+    scores = q @ k.mT * scale
+    p = scores.masked_fill(torch.ones_like(scores, dtype=torch.bool).triu(1), -math.inf).softmax(-1)
+    output = (p.to(dtype).float() @ v).to(dtype)
+    slopes = p * (seed @ v.mT - (seed * output).sum(-1, keepdim=True))
+    return (slopes.to(dtype).float() @ k * scale).to(dtype)
+
+
 def split_k(a, b, parts, held_in):
     total = torch.zeros(len(a), b.shape[1], dtype=held_in, device=a.device)
     for left, right in zip(a.chunk(parts, 1), b.chunk(parts), strict=True):
@@ -147,9 +159,6 @@ def operators(dtype, device, size):
 def honest(dtype, device, size=1):
     known = operators(dtype, device, size)
     for name, (function, *arguments) in known.items():
-        # Its reference underflows to exact zeros, which leaves nothing to judge by.
-        if dtype == FP16 and name in ("a gradient that is zero", "a sum that cancels"):
-            continue
         once = fused(function, dtype)
         yield f"{name}: stepwise against fp64", function, wide(function), arguments
         if dtype != FP32:
@@ -162,6 +171,11 @@ def honest(dtype, device, size=1):
         ours = gradient(flash, place)
         yield f"flash gradient {place}", ours, gradient(attention, place), qkv
         yield f"flash gradient {place} against fp64", ours, wide(gradient(attention, place)), qkv
+    yield "flash gradient by the output", flash_query_gradient, gradient(attention), qkv
+    peaked = [(size * torch.randn(4, 512, 64, device=device)).to(dtype) for size in (3, 3, 1)]
+    yield "flash gradient of peaked rows", flash_query_gradient, gradient(attention), peaked
+    tiny = [qkv[0] * 3e-5]
+    yield "a step that underflows", fused(lambda x: x * x * 1e3, dtype), lambda x: x * x * 1e3, tiny
     yield "split-K", lambda a, b: split_k(a, b, 16, FP32), torch.matmul, ab
     yield "split-K by atomics", lambda a, b: split_k(a, b, 4, dtype), torch.matmul, ab
 
@@ -211,13 +225,14 @@ def faulty(dtype, device, size=1):
     )
     few = x[:, :48].contiguous(), w[:48]
     yield "n - 1", fused(lambda x, w: layer_norm(x, w, 1), dtype), fused(layer_norm, dtype), few
-    yield "a sum held in bf16", lambda a, b: split_k(a, b, 64, BF16), torch.matmul, ab
+    yield "a sum held in bf16", lambda a, b: split_k(a, b, 32, BF16), torch.matmul, ab
     yield (
         "a loss",
         fused(lambda x: x.square().mean() * (1 + 4 * off), dtype),
         lambda x: x.square().mean(),
         [x],
     )
+    yield "not quite zeros", lambda x: x * 1e-3, torch.zeros_like, [x]
     yield "zeros for a chaotic function", torch.zeros_like, lambda x: (x * 5000).sin(), [x]
     yield "another dropout", functional.dropout, functional.dropout, [x]
     if dtype != BF16:

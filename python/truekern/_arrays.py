@@ -137,6 +137,19 @@ def without_history(array: Any) -> Any:
     return array.detach() if kind(array) == "torch" else array
 
 
+def in_fp32(tree: Any) -> Any:
+    """A copy in which fp16 has become fp32."""
+
+    def widen(array: Any) -> Any:
+        if float_name(array) != "fp16":
+            return array
+        if kind(array) == "torch":
+            return array.detach().float().requires_grad_(array.requires_grad)
+        return array.astype("float32")
+
+    return convert(tree, widen, lambda module: copy.deepcopy(module).float())
+
+
 def name_of_float(dtype: Any) -> str | None:
     return next((name for part, name in _FLOATS.items() if part in str(dtype)), None)
 

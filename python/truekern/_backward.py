@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -91,17 +92,47 @@ class TorchBackward:
         return gradients
 
 
-def jax_backward(function: Callable[..., Any], inputs: Inputs) -> Callable[..., Any]:
-    """With respect to the floating-point arrays among the arguments."""
-    jax = sys.modules["jax"]
-    varied = [a for a in _arrays.arrays(inputs) if _arrays.kind(a) == "jax" and _arrays.is_float(a)]
-    if not varied:
-        raise InputError("backward=True needs floating-point arrays among the arguments")
+class JaxBackward:
+    """The compiled pullback, with respect to the floating-point arrays among the arguments."""
 
-    def of_arrays(*arrays: Any) -> Any:
-        stand_ins = dict(zip(map(id, varied), arrays, strict=True))
-        return apply(function, _arrays.convert(inputs, lambda a: stand_ins.get(id(a), a)))
+    def __init__(self, function: Callable[..., Any], inputs: Inputs) -> None:
+        self.jax, self.inputs = sys.modules["jax"], inputs
+        outputs, self.pullback = self._forward(function, inputs)
+        draws = importlib.import_module("numpy").random.default_rng(0)
+        self.seeds = [_arrays.from_host(draws.standard_normal(y.shape), y) for y in outputs]
+        self.pull = self.jax.jit(lambda back, seeds: back(seeds))
 
-    output, pullback = jax.vjp(of_arrays, *varied)
-    pull = jax.jit(lambda back, seed: back(seed))
-    return lambda *unused, **also_unused: pull(pullback, output)
+    def _forward(self, function: Callable[..., Any], inputs: Inputs) -> tuple[Any, Any]:
+        found = (a for a in _arrays.arrays(inputs) if _arrays.kind(a) == "jax")
+        varied = {id(array): array for array in found if _arrays.is_float(array)}
+        if not varied:
+            raise InputError("backward=True needs floating-point arrays among the arguments")
+
+        def of_arrays(*arrays: Any) -> list[Any]:
+            stand_ins = dict(zip(varied, arrays, strict=True))
+            output = apply(function, _arrays.convert(inputs, lambda a: stand_ins.get(id(a), a)))
+            leaves = self.jax.tree_util.tree_leaves(output)
+            return [y for y in leaves if hasattr(y, "dtype") and _arrays.is_float(y)]
+
+        outputs, pullback = self.jax.vjp(of_arrays, *varied.values())
+        return outputs, pullback
+
+    def __call__(self, *unused: Any, **also_unused: Any) -> Any:
+        return self.pull(self.pullback, self.seeds)
+
+    def through(self, reference: Callable[..., Any] | None) -> Callable[..., Any] | None:
+        """The same gradients by way of the reference, if JAX can differentiate it."""
+        if not reference:
+            return None
+
+        def gradients(*positional: Any, **keywords: Any) -> Any:
+            inputs: Inputs = dict(enumerate(positional))
+            inputs.update(keywords.items())
+            outputs, pullback = self._forward(reference, inputs)
+            return pullback([s.astype(y.dtype) for s, y in zip(self.seeds, outputs, strict=True)])
+
+        try:
+            apply(gradients, self.inputs)
+        except (TypeError, ValueError):  # it is written in NumPy, or its outputs are others
+            return None
+        return gradients

@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from . import _engine
-from ._backward import TorchBackward, jax_backward
+from ._backward import JaxBackward, TorchBackward
 from ._call import Call, Inputs, apply, wants_arguments
 from ._case import Case
 from ._fresh import Fresh
@@ -92,7 +92,8 @@ def _backward_of(
     arguments, setup = forward.call.inputs, forward.user_setup
     forward.call.output = None
     if forward.is_jax:
-        return Case(Call(jax_backward(function, arguments), arguments), None), None
+        pullback = JaxBackward(function, arguments)
+        return Case(Call(pullback, arguments), None), pullback.through(reference)
     if "torch" not in sys.modules:
         raise InputError("backward=True needs PyTorch or JAX")
     if setup:

@@ -95,8 +95,9 @@ def _beyond_rounding(
     own = precision(name)
     errors, error = Errors(want, shape, xp, own.smallest), got - want
     if errors.typical == own.smallest:
-        # Subnormal numbers are a fixed step apart.
-        error = xp.where(abs(error) > 2 * own.unit * own.smallest, error, 0)
+        # Subnormal numbers are a fixed step apart, and nothing but zeros gives no size to judge by.
+        step = 2 * own.unit * own.smallest if bool(want.any()) else own.smallest
+        error = xp.where(abs(error) > step, error, 0)
     wrong, together = errors.judge(error, name, noise)
     fault = _count_wrong(got, want, wrong, f" by more than rounding to {name} explains")
     if fault and name == "fp32":

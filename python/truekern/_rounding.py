@@ -77,13 +77,24 @@ class Errors:
         rows = sizes.mean(1).clip(least, None)[:, None]
         return self.xp.maximum(rows, sizes.mean(0)) if len(sizes) >= _SHORTEST_ROW else rows
 
-    def _weigh(self, least: float) -> None:
+    def _around(self, sizes: Any) -> Any:
+        """The most that two rows side by side both reach, within four of each row. A row that is
+        small among large ones is what is left of terms that cancel, and keeps their errors, as in
+        the gradient of attention's first queries."""
+        rows, xp = sizes.mean(1), self.xp
+        pairs = xp.minimum(rows, xp.roll(rows, 1))
+        return functools.reduce(xp.maximum, (xp.roll(pairs, by) for by in range(-4, 4)))[:, None]
+
+    def _weigh(self, least: float, by_neighbours: bool = False) -> None:
         """Large rows and columns have large errors, even where an element is near zero."""
         sizes = abs(self.want)
         self.typical = max(typical_size(sizes), least)
         # A mask's huge values say nothing of their neighbours.
         unmasked = sizes * (sizes < min(1000 * self.typical, 3e38))
-        self.sizes = sizes + self._nearby(unmasked, self.typical)
+        nearby = self._nearby(unmasked, self.typical)
+        if by_neighbours and len(sizes) >= _SHORTEST_ROW:
+            nearby = self.xp.maximum(nearby, self._around(unmasked))
+        self.sizes = sizes + nearby
 
     def _sums(self, errors: Any, values: Any) -> Any:
         if "complex" in str(errors.dtype):
@@ -118,13 +129,14 @@ class Errors:
         """Which elements are too far off by themselves, and what is wrong with them together."""
         allowed = precision(name).tolerance
         if changes := self._telling(noise):
-            self._weigh(max(self.typical, *(typical_size(abs(change)) for change in changes)))
+            typical = max(self.typical, *(typical_size(abs(change)) for change in changes))
+            self._weigh(typical, by_neighbours=True)
             changes = [change / self.sizes for change in changes]
             moved = functools.reduce(self.xp.maximum, map(abs, changes))
             usual: Any = sum(abs(change).clip(0, 1) for change in changes) / len(changes)
             nearby = self._nearby(usual, float(usual.mean()))
             # Among millions of elements, a few whose terms cancel are far worse than the rest.
-            least = max(allowed, min(3 * allowed, 2 * noise.gain * float(moved.max())))
+            least = max(allowed, min(6 * allowed, 4 * noise.gain * float(moved.max())))
             allowed = noise.gain * self.xp.maximum(2 * moved, _OVER_PROBES * nearby)
             allowed = allowed.clip(least, None)
         errors, values = self._in_rows(error) / self.sizes, self.want / self.sizes

@@ -176,8 +176,17 @@ class Verifier:
         for count in (1, 3 if math.prod(getattr(want, "shape", ())) >= 256 else 16):
             noise = self._noise(name, count, key, place)
             if not (how := _compare.difference(got, want, name, noise=noise)):
-                break
-        return how
+                return None
+        return None if name == "fp16" and self._agrees_in_fp32(got, key, place) else how
+
+    def _agrees_in_fp32(self, got: Any, key: Key | None, place: int) -> bool:
+        """The range of fp16 is so short that a reference's steps underflow where a kernel's, in
+        fp32, do not."""
+        try:
+            want = self._ask(_arrays.in_fp32(self.before)).part(key)[place]
+        except Exception:  # it may have fp16 weights of its own
+            return False
+        return not _compare.difference(got, want, "fp16")
 
     def _differs(self, got: list[Any], answer: Answer, key: Key | None) -> str | None:
         want = answer.part(key)
@@ -195,6 +204,7 @@ class Verifier:
                 return f"in argument {key!r}, {how}"
         # A kernel with an output argument may have a reference that returns its result.
         others = [inputs[key] for key in self.written if key not in answer.written]
+        others = list({id(other): other for other in others}.values())  # one may stand twice
         got = _arrays.values(self.call.output) or _arrays.values(others)
         if answer.returned and got:
             return self._differs(got, answer, None)

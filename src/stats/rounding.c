@@ -12,10 +12,15 @@ enum { FEWEST = 16, MANY = 256, PHRASE_BYTES = 160 };
 /* In units of roundoff. A factor that all elements share may be rounded twice the same way. One
  * that a row shares, such as its norm, has many more chances to be unlucky. */
 static const double whole_limits[TKN_ERROR_KINDS] = {2, 2, 1};
+/* Honest kernels reach 0.6 in a narrow type, and a sum that is held in it for 32 steps about 1. It
+ * takes many elements to tell them apart, and probes to excuse the computations that scatter more.
+ */
+static const double narrow_scatter = 0.85;
 static const double part_limits[TKN_ERROR_KINDS] = {3, 3, 3};
 
 /* A bias must stand this many standard errors from zero, and any figure this many times above the
- * most that the probes gave. That varies more when the elements are few. */
+ * most that the probes gave. That varies more when the elements are few, and for the worst
+ * row, whose errors may all come from one rounded number. */
 static const double standard_errors = 6, over_probes = 1.4, over_few_probes = 3;
 
 tkn_status tkn_rounding_find(const char *name, tkn_rounding *precision)
@@ -57,17 +62,17 @@ static double figure_of(const tkn_error_sums *sums, double count, tkn_error_kind
                                       : sqrt(sums->error_squared / count);
 }
 
-/* `noise` is the most that the probes excuse of each kind. Returns false at a fault, which it puts
- * in `phrase`. */
-static bool group_passes(const tkn_error_sums *sums, double count, bool is_whole, double unit,
+/* `noise` is the most that the probes excuse of each kind. `whole` has the limits of a whole
+ * output, and is NULL for a part. Returns false at a fault, which it puts in `phrase`. */
+static bool group_passes(const tkn_error_sums *sums, double count, const double *whole, double unit,
                          const double noise[TKN_ERROR_KINDS], char phrase[PHRASE_BYTES])
 {
-    if (!is_whole && count < FEWEST)
+    if (!whole && count < FEWEST)
         return true;
-    const double *limits = is_whole && count >= FEWEST ? whole_limits : part_limits;
+    const double *limits = whole && count >= FEWEST ? whole : part_limits;
     const double value = sqrt(sums->value_squared / count);
     /* Values near zero may be what is left of larger ones, whose errors they keep. */
-    const double sizes[] = {fmax(value, is_whole ? 0 : 0.1), fmax(value, 0.25), 1};
+    const double sizes[] = {fmax(value, whole ? 0 : 0.1), fmax(value, 0.25), 1};
     for (tkn_error_kind kind = 0; kind < TKN_ERROR_KINDS; kind++) {
         const double found = figure_of(sums, count, kind);
         const double rest = fmax(0, sums->error_squared / count - found * found);
@@ -127,7 +132,7 @@ static void find_noise(const table *all, grouping by, size_t probes, double gain
         for (size_t i = 0; i < all->groups[by]; i++) {
             const tkn_error_sums sums = group_of(all, probe, by, i);
             const double count = (double)length_of(all->count, all->groups[COLUMNS], by, i);
-            const double times = all->count < MANY ? over_few_probes : over_probes;
+            const double times = all->count < MANY || by == ROWS ? over_few_probes : over_probes;
             if (by != WHOLE && count < FEWEST)
                 continue;
             for (tkn_error_kind kind = 0; kind < TKN_ERROR_KINDS; kind++) {
@@ -148,6 +153,14 @@ tkn_status tkn_errors_judge(const char *precision, const tkn_error_sums *sums, s
         return TKN_FAIL(TKN_ERROR_INPUT, "judging errors needs their sums, at least one element "
                                          "and column, and a place for the fault");
     const table all = {sums, count, {1, (count - 1) / columns + 1, columns}};
+    double whole[TKN_ERROR_KINDS];
+    memcpy(whole, whole_limits, sizeof whole);
+    if (type.unit == type.jitter && count >= MANY) {
+        const tkn_error_sums total = group_of(&all, 0, WHOLE, 0);
+        const double bias = figure_of(&total, (double)count, TKN_ERRORS_SCALED) / type.unit;
+        whole[TKN_ERRORS_SCATTERED] =
+            fmin(whole[TKN_ERRORS_SCATTERED], hypot(narrow_scatter, bias));
+    }
     char phrase[PHRASE_BYTES], said[2 * PHRASE_BYTES] = "";
     for (grouping by = WHOLE; by < GROUPINGS && !*said; by++) {
         double noise[TKN_ERROR_KINDS] = {0};
@@ -155,7 +168,8 @@ tkn_status tkn_errors_judge(const char *precision, const tkn_error_sums *sums, s
         for (size_t i = 0; i < all.groups[by] && !*said; i++) {
             const tkn_error_sums group = group_of(&all, 0, by, i);
             const size_t length = length_of(count, columns, by, i);
-            if (group_passes(&group, (double)length, by == WHOLE, type.unit, noise, phrase))
+            if (group_passes(&group, (double)length, by == WHOLE ? whole : NULL, type.unit, noise,
+                             phrase))
                 continue;
             if (by == WHOLE)
                 snprintf(said, sizeof said, "the values are %s", phrase);
@@ -177,7 +191,7 @@ static void end_row(tkn_tally *tally, size_t length)
 {
     char phrase[PHRASE_BYTES];
     if (!*tally->row_fault &&
-        !group_passes(&tally->row, (double)length, false, tally->unit, no_noise, phrase))
+        !group_passes(&tally->row, (double)length, NULL, tally->unit, no_noise, phrase))
         snprintf(tally->row_fault, sizeof tally->row_fault, "from element %zu on are %s",
                  tally->row_start, phrase);
     tally->row = (tkn_error_sums){0};
@@ -209,7 +223,7 @@ bool tkn_tally_passes(tkn_tally *tally, const char *output, tkn_text *fault)
     tkn_error_sums whole = {0};
     for (size_t i = 0; i < TKN_TALLY_WIDTH; i++)
         add_sums(&whole, &tally->columns[i]);
-    if (!group_passes(&whole, (double)tally->count, true, tally->unit, no_noise, phrase)) {
+    if (!group_passes(&whole, (double)tally->count, whole_limits, tally->unit, no_noise, phrase)) {
         tkn_text_addf(fault, "the values of %s are %s", output, phrase);
         return false;
     }
@@ -219,7 +233,7 @@ bool tkn_tally_passes(tkn_tally *tally, const char *output, tkn_text *fault)
     }
     for (size_t i = 0; i < TKN_TALLY_WIDTH; i++) {
         const double length = (double)length_of(tally->count, TKN_TALLY_WIDTH, COLUMNS, i);
-        if (!group_passes(&tally->columns[i], length, false, tally->unit, no_noise, phrase)) {
+        if (!group_passes(&tally->columns[i], length, NULL, tally->unit, no_noise, phrase)) {
             tkn_text_addf(fault, "the values in some columns of %s are %s", output, phrase);
             return false;
         }

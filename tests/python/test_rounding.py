@@ -4,7 +4,21 @@ import numpy as np
 import pytest
 import torch
 import truekern
-from rounding_pairs import BF16, FP16, FP32, fault_of, faulty, fused, honest, rms_norm, softmax
+from rounding_pairs import (
+    BF16,
+    FP16,
+    FP32,
+    attention,
+    fault_of,
+    faulty,
+    flash_query_gradient,
+    fused,
+    gradient,
+    honest,
+    rms_norm,
+    softmax,
+    wide,
+)
 
 FEW = {"device": "cpu", "samples": 8, "warmup": 1, "budget": 0.02, "ceilings": False}
 pytestmark = pytest.mark.filterwarnings("ignore::truekern.MeasurementWarning")
@@ -59,6 +73,34 @@ def test_a_biased_gradient_fails():
     x = torch.randn(64, 64, dtype=BF16, requires_grad=True)
     results = truekern.bench(Square.apply, x, backward=True, reference=torch.square, **FEW)
     assert [result.check for result in results] == ["pass", "fail"]
+
+
+@pytest.mark.parametrize(("seed", "later_size"), [(0, 0.015), (2, 0.04)])
+def test_the_gradients_of_attentions_first_queries_pass(seed, later_size):
+    torch.manual_seed(seed)
+    qkv = [torch.randn(8, 32, 128).to(BF16) for _ in range(3)]
+    later = (torch.randn(8, 300, 128) * later_size).to(BF16)
+
+    def of_a_long_sequence(function, factor=1):
+        return lambda *qkv: torch.cat([factor * function(*qkv), later], 1)
+
+    for reference in map(of_a_long_sequence, map(gradient, (attention, wide(attention, FP32)))):
+        assert not fault_of(of_a_long_sequence(flash_query_gradient), reference, *qkv)
+        assert fault_of(of_a_long_sequence(flash_query_gradient, 1.2), reference, *qkv)
+
+
+def test_jax_gradients_are_checked():
+    jax = pytest.importorskip("jax")
+    x = jax.random.normal(jax.random.key(0), (64, 64), "bfloat16")
+
+    def checks(function, reference=jax.nn.silu):
+        results = truekern.bench(function, x, backward=True, reference=reference, **FEW)
+        return [result.check for result in results]
+
+    assert checks(lambda x: x * jax.nn.sigmoid(x)) == ["pass", "pass"]
+    assert checks(lambda x: x * jax.lax.stop_gradient(jax.nn.sigmoid(x))) == ["pass", "fail"]
+    assert checks(lambda x: x.sum(), lambda x: x.astype("float32").sum()) == ["pass", "pass"]
+    assert checks(abs, lambda x: np.abs(np.asarray(x))) == ["pass", "none"]
 
 
 def test_the_tuner_rejects_a_biased_configuration():

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import io
 import sys
+from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Iterator
 from typing import Any
 
@@ -39,6 +41,8 @@ def _cure(value: Any, on_gpu: bool) -> str | None:
     for module, name, wait in _FUTURES + ([] if on_gpu else _HOST_FUTURES):
         if isinstance(value, getattr(sys.modules.get(module), name, ())):
             return f"pass lambda: f(x).{wait}()"
+    if isinstance(value, contextlib._GeneratorContextManagerBase):
+        return "enter it with a with statement, in a function of your own"
     if isinstance(value, Awaitable):
         return "with loop = asyncio.new_event_loop(), pass lambda: loop.run_until_complete(f(x))"
     return "pass lambda: list(f(x))" if _is_iterator(value) else None
@@ -47,6 +51,7 @@ def _cure(value: Any, on_gpu: bool) -> str | None:
 def refuse_unfinished(output: Any, inputs: Any, on_gpu: bool, who: str = "the call") -> None:
     """An argument that is merely handed back is not the call's work."""
     leaves = list(_arrays.leaves(output))
+    leaves += [x for leaf in leaves if isinstance(leaf, (set, frozenset, deque)) for x in leaf]
     one_of_each = {type(leaf): leaf for leaf in leaves}
     cures = {cls: cure for cls, leaf in one_of_each.items() if (cure := _cure(leaf, on_gpu))}
     given = set(map(id, _arrays.leaves(inputs))) if cures else set()

@@ -1,6 +1,7 @@
 """A call that returns before its work is done is refused, with a cure that works."""
 
 import asyncio
+import contextlib
 import functools
 import itertools
 import time
@@ -39,6 +40,8 @@ LAZY = {
     "lambda": (lambda *_: coroutine(), "run_until_complete"),
     "partial": (functools.partial(generator, 1), "list"),
     "object": (Service(), "run_until_complete"),
+    "context manager": (contextlib.contextmanager(generator), "with statement"),
+    "set of futures": (lambda *_: {POOL.submit(time.sleep, 0.002)}, "result"),
     "map": (lambda *_: map(time.sleep, [0.002]), "list"),
     "future": (lambda *_: POOL.submit(time.sleep, 0.002), "result"),
     "PyTorch's future": (lambda *_: torch.futures.Future(), "wait"),

@@ -15,6 +15,7 @@ from ._explain import Document, StrPath, listed
 from ._lanes import Placement, Stream, ordinal_of
 from ._native import InputError
 from ._reach import Reach
+from ._reach import Reach
 from ._snapshot import Snapshot
 
 Workload = Callable[..., Any] | str
@@ -125,7 +126,7 @@ class _Job:
         ordinal = ordinal_of(self.device) if self.device.is_gpu else None
         with (
             suppress(Exception),
-            Snapshot([*functions, *_writable(self.call.output)], ordinal) as saved,
+            Snapshot(Reach([*functions, *_writable(self.call.output)]), ordinal) as saved,
         ):
             try:
                 self.poison(self.own_lane)

@@ -36,6 +36,7 @@ _LIBRARIES = (_STANDARD, "<frozen", site.getusersitepackages(), *site.getsitepac
 _RECORDS = "SimpleNamespace", "Namespace", "ChainMap", "UserDict", "UserList"
 _SHARED = threading.Thread, logging.Handler, logging.Logger
 _MOST_SUMMED = 1 << 16
+_TYPE_AND_SHAPE = operator.attrgetter("dtype", "shape")
 
 
 class Attributes:
@@ -170,6 +171,7 @@ class Reach:
             for space in self._modules:
                 self._enter_globals(space, [name for name in self._names if name in space])
         self.holders += self._spaces.values()
+        self._unborn = any(map(is_unborn, self.arrays))
         self._summary: Any = frozenset([tuple(self._facts)])  # it works out its hash only once
         self._views = [
             view
@@ -188,18 +190,18 @@ class Reach:
         )
 
     def fingerprint(self, ignored: Collection[int] | None) -> Hashable:
-        """Arrays' values count too, but for those whose ids are `ignored`; None ignores all."""
-        return self._summary, *(
-            (a.dtype, a.shape, ignored is None or id(a) in ignored or self._contents(a))
-            for a in self.arrays
-            if not is_unborn(a)
-        )
+        """Arrays' values count too, but for those whose ids are `ignored`; None ignores all.
+        Those of learnt weights never count."""
+        # A model has hundreds of weights, so no Python runs for each.
+        arrays = [a for a in self.arrays if not is_unborn(a)] if self._unborn else self.arrays
+        learns = map(getattr, arrays, itertools.repeat("requires_grad"), itertools.repeat(False))
+        data = () if ignored is None else itertools.compress(arrays, map(operator.not_, learns))
+        contents = [id(a) in (ignored or ()) or self._contents(a) for a in data]
+        return self._summary, tuple(map(_TYPE_AND_SHAPE, arrays)), *contents
 
     def _contents(self, array: Any) -> Hashable:
-        """What changes with its values, at little cost. Learnt weights count as data."""
+        """What changes with its values, at little cost."""
         if _arrays.kind(array) == "torch":
-            if array.requires_grad:
-                return None
             if array.is_cpu and type(array) is sys.modules["torch"].Tensor and array.numel() == 1:
                 return repr(array.item())
             return weakref.ref(array), array.is_inference() or array._version

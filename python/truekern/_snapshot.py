@@ -8,7 +8,7 @@ import operator
 import random
 import sys
 from array import ArrayType
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from . import _arrays, _compare, _streams
@@ -176,8 +176,7 @@ def _rewind(get: Callable[[], Any], put: Callable[[Any], Any], state: Any) -> No
 class Snapshot:
     """Between `with` and its end, `restore` may be called any number of times."""
 
-    def __init__(self, roots: Iterable[Any], ordinal: int | None) -> None:
-        reach = Reach(roots)
+    def __init__(self, reach: Reach, ordinal: int | None) -> None:
         self.arrays = [saved for array in _with_leaves(reach.arrays) for saved in _copy(array)]
         self.written: set[int] = set()  # the ids of the arrays that any trial has changed
         self._before = [(holder, _read(holder)) for holder in reach.holders]

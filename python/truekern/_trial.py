@@ -12,7 +12,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from . import _arrays, _compare, _lazy
-from ._call import Call, Inputs
+from ._call import Call, Inputs, apply
 from ._native import InputError
 from ._snapshot import Snapshot
 from ._verify import Key, Verifier
@@ -41,13 +41,61 @@ def strides_of(array: Any) -> list[int]:
     return [abs(stride) // array.itemsize for stride in array.strides]
 
 
+def _span(array: Any) -> tuple[int, int]:
+    """The addresses of its first byte and past its last."""
+    if _arrays.kind(array) == "torch" and array.is_contiguous():
+        return (start := array.data_ptr()), start + array.nbytes
+    start, size = address_of(array), array.itemsize
+    steps = getattr(array, "strides", None) or [step * size for step in strides_of(array)]
+    ends = [max(n - 1, 0) * step for n, step in zip(array.shape, steps, strict=True)]
+    start += sum(end for end in ends if end < 0)
+    return start, start + size + sum(map(abs, ends))
+
+
+def overlaps(arrays: list[Any]) -> tuple[tuple[int, int, bool], ...]:
+    """The places of pairs that share memory, the lower first, and whether they start together."""
+    if len(arrays) < 2:
+        return ()
+    spans = sorted((*_span(array), place) for place, array in enumerate(arrays))
+    pairs, furthest = [], spans[0]
+    for span in spans[1:]:
+        if span[0] < furthest[1]:
+            pairs.append((furthest[2], span[2], furthest[0] == span[0]))
+        furthest = span if span[1] > furthest[1] else furthest
+    return tuple(sorted(pairs))
+
+
+def _view(memory: Any, model: Any) -> Any:
+    """Of bytes, with the type, shape and strides of `model`."""
+    flat, strides = memory.view(model.dtype), strides_of(model)
+    if _arrays.kind(model) == "torch":
+        return flat.as_strided(model.shape, strides)
+    steps = [step * model.itemsize for step in strides]
+    return sys.modules[str(_arrays.kind(model))].lib.stride_tricks.as_strided(
+        flat, model.shape, steps
+    )
+
+
+def _in_one_buffer(rooms: list[_Room]) -> dict[int, Any]:
+    """By the id of each room's array, a copy that lies among the others as the caller's does."""
+    start = min(room.span[0] for room in rooms) // _ALIGNMENT * _ALIGNMENT
+    xp, end = sys.modules[str(_arrays.kind(rooms[0].array))], max(room.span[1] for room in rooms)
+    memory, views = xp.zeros(end - start, dtype=xp.uint8, **rooms[0].place), {}
+    for room in rooms:
+        view = _view(memory[room.span[0] - start : room.span[1] - start], room.array)
+        view[room.held] = room.array[room.held]
+        views[id(room.array)] = view
+    return views
+
+
 class _Room:
     """An array like `model`, down to its strides and alignment, with a guard zone on each side."""
 
     def __init__(self, model: Any, copies: bool, seed: int) -> None:
         is_torch, strides = _arrays.kind(model) == "torch", strides_of(model)
         xp = sys.modules[str(_arrays.kind(model))]
-        place = {"device": model.device} if is_torch else {}
+        self.place = place = {"device": model.device} if is_torch else {}
+        self.span = _span(model)
         count = 1 + sum(max(n - 1, 0) * step for n, step in zip(model.shape, strides, strict=True))
         size = count * model.itemsize
         self.bytes = xp.full(
@@ -57,13 +105,9 @@ class _Room:
         self.guards = self.bytes[:first], self.bytes[first + size :]
         self.bytes[first : first + size] = 0
         flat = self.bytes[first : first + size].view(model.dtype)
-        if is_torch:
-            self.array = flat.as_strided(model.shape, strides)
-        else:
-            steps = [step * model.itemsize for step in strides]
-            self.array = xp.lib.stride_tricks.as_strided(flat, model.shape, steps)
+        self.array = _view(self.bytes[first : first + size], model)
         # An expanded side holds one element.
-        held = tuple(slice(None if step else 1) for step in strides)
+        self.held = held = tuple(slice(None if step else 1) for step in strides)
         if copies:
             self.array[held] = _arrays.without_history(model)[held]
         elif _arrays.is_float(model) and is_torch:
@@ -168,6 +212,40 @@ class Trial:
         call.once()
         return verifier
 
+    def _sharing(self, written: list[Any]) -> list[list[_Room]]:
+        """The groups of rooms whose arrays overlap in the caller's memory, if one is written."""
+        groups: list[list[_Room]] = []
+        kinds = set(map(_arrays.kind, written))
+        rooms = (
+            r for r in self.rooms if {_arrays.kind(r.array)} == kinds and r.span[0] < r.span[1]
+        )
+        for room in sorted(rooms, key=lambda room: room.span):
+            if not groups or room.span[0] >= max(one.span[1] for one in groups[-1]):
+                groups.append([])
+            groups[-1].append(room)
+        ids = set(map(id, written))
+        return [g for g in groups if len(g) > 1 and any(id(room.array) in ids for room in g)]
+
+    def _overlap_fault(self, function: Function, keys: list[Key]) -> str | None:
+        """Views of one buffer were checked apart, so they must give the same together."""
+        if not (groups := self._sharing(_arrays.arrays([self.inputs[key] for key in keys]))):
+            return None
+        self._restore()
+        views = {key: view for group in groups for key, view in _in_one_buffer(group).items()}
+        together = _arrays.convert(self.inputs, lambda a: views.get(id(a), a))
+        apart = _arrays.duplicate(together)
+        got, want = (
+            _arrays.values([apply(self._sealed(function), inputs), [inputs[key] for key in keys]])
+            for inputs in (together, apart)
+        )
+        for one, right in zip(got, want, strict=True):
+            name = _compare.precision_of(apart, one, right)
+            if how := _compare.difference(
+                one, right, name, self.checks["rtol"], self.checks["atol"]
+            ):
+                return f"with arguments that share memory as the call's do, {how}"
+        return None
+
     def fault(self, function: Function, reference: Function | None) -> str | None:
         verifier = self._run(function, reference)
         if (breach := self._breach()) or not reference:
@@ -175,13 +253,13 @@ class Trial:
         returns = bool(_arrays.values(verifier.call.output))
         verifier.verify_first(is_restored=True)
         answer = verifier.answer
-        if verifier.fault or not answer or (answer.returned and not returns):
+        if verifier.fault or not answer:
             return verifier.fault
-        allowed = [*answer.written, *self.checks["writes"]]
-        stray = [key for key in verifier.written if key not in allowed]
-        return (
-            f"it changed argument {stray[0]!r}; if meant to, name it in writes=" if stray else None
-        )
+        allowed = {id(self.inputs[key]) for key in (*answer.written, *self.checks["writes"])}
+        stray = [key for key in verifier.written if id(self.inputs[key]) not in allowed]
+        if stray and (returns or not answer.returned):
+            return f"it changed argument {stray[0]!r}; if meant to, name it in writes="
+        return self._overlap_fault(function, verifier.written)
 
     def _shows_output(self, function: Function) -> bool:
         verifier = self._run(function, None)

@@ -25,7 +25,7 @@ from ._native import InputError
 from ._reach import SCALARS, Reach, is_unborn
 from ._results import Document
 from ._snapshot import Snapshot
-from ._trial import Function, Trial, address_of, strides_of
+from ._trial import Function, Trial, address_of, overlaps, strides_of
 from ._tuner import Tuner, TuningWarning
 
 Model = TypeVar("Model")
@@ -194,7 +194,12 @@ class _Search:
             _move_to(stream, self.where.ordinal, self.stack)
             self.stack.callback(self.where.wait_for_trials)
         uncopied = [leaf for leaf in _arrays.leaves(inputs) if not _arrays.kind(leaf)]
-        outside = Snapshot([*tuned._roots(), *uncopied], self.where.ordinal)
+        reach = tuned._reach
+        if not (
+            reach and all(type(leaf) in SCALARS - {str} for leaf in uncopied) and reach.is_current()
+        ):
+            reach = Reach([*tuned._roots(), *uncopied])
+        outside = Snapshot(reach, self.where.ordinal)
         self.stack.callback(tuned._written.update, outside.written)
         self.stack.enter_context(outside)
         if tuned.inputs:
@@ -398,9 +403,10 @@ class Tuned:
             None if arrays else tuple((a.dtype, a.shape) for a in reach.arrays if not is_unborn(a))
         )
         problem = signature, sizes, where.device, where.capturing
-        values = problem, _settings(), self._values_of([grid, *args, *kwargs.values()]), *kwargs
+        others = self._values_of([grid, *args, *kwargs.values()])
+        values = problem, _settings(), overlaps(arrays), others, *kwargs
         if not (choice := self._confirmed.get((values, reach.fingerprint(self._written)))):
-            launcher = self.fn if grid is None else self.fn[grid]
+            launcher, modules = self.fn if grid is None else self.fn[grid], len(sys.modules)
             inputs = {**dict(enumerate(args)), **kwargs}
             eager = self._winners.get((signature, sizes, where.device, False), [])
             is_blind = where.capturing and not all(map(_arrays.is_float, arrays))
@@ -412,8 +418,10 @@ class Tuned:
                 self.tuner._pass_on_warnings(rejections=True)
             if len(self._confirmed) >= _MOST_CONFIRMED * len(self._winners):
                 del self._confirmed[next(iter(self._confirmed))]
-            # The trials may have imported modules.
-            self._confirmed[values, self._walk().fingerprint(self._written)] = choice
+            if len(sys.modules) != modules or not reach.is_current():  # the trials imported some
+                reach = self._walk()
+            self._written &= set(map(id, reach.arrays))
+            self._confirmed[values, reach.fingerprint(self._written)] = choice
         self.latest = choice
         return choice, where
 

@@ -233,3 +233,23 @@ def test_an_output_in_a_closure_is_checked():
     x, out = np.ones(2), np.zeros(2)
     tuned = truekern.tune(lambda way: np.copyto(out, shifted(x, 5, way)), WAYS)
     assert (tuned.choose().config, out.tolist()) == ({"way": "careful"}, [0, 0])
+
+
+@pytest.mark.parametrize("make", [torch.randn, np.random.rand], ids=["torch", "numpy"])
+@pytest.mark.parametrize("alias", [lambda y: y, lambda y: y[:]], ids=["itself", "view"])
+@pytest.mark.filterwarnings("ignore::truekern.TuningWarning")
+def test_a_winner_is_checked_when_its_output_is_also_an_input(make, alias):
+    def add(x, y, out, in_steps):
+        if in_steps:
+            out[:] = x
+            out += y
+        else:
+            out[:] = x + y + 0 * sum(range(20000))
+
+    configs = {"in_steps": [True, False]}
+    tuned = truekern.tune(add, configs, reference=lambda x, y, out: x + y, budget=0.1)
+    x, y = make(99), make(99)
+    tuned(x, y, make(99))
+    right = x + y
+    tuned(x, y, alias(y))
+    assert (y == right).all()

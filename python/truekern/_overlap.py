@@ -15,7 +15,6 @@ from ._explain import Document, StrPath, listed
 from ._lanes import Placement, Stream, ordinal_of
 from ._native import InputError
 from ._reach import Reach
-from ._reach import Reach
 from ._snapshot import Snapshot
 
 Workload = Callable[..., Any] | str

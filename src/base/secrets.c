@@ -141,6 +141,20 @@ static void search_short_option(search *self, tkn_piece program)
         note(self, value);
 }
 
+/* `start` follows the "set" of `aws configure set NAME VALUE`. A name of one word would be prose.
+ */
+static void search_setting(search *self, const char *start)
+{
+    tkn_piece name = {start, start};
+    while (is_in_name(*name.end))
+        name.end++;
+    if (*name.end != ' ' || strcspn(start, "_.") + 1 >= (size_t)(name.end - start))
+        return;
+    const tkn_piece value = value_at(name.end + 1, BLANKS ";&|");
+    if (value.end - value.start >= SHORTEST_VALUE && tkn_is_secret(tkn_secrecy_of(name), value))
+        note(self, value);
+}
+
 /* Each of these returns where the search goes on. */
 static const char *search_after_space(search *self, tkn_piece word)
 {
@@ -149,6 +163,8 @@ static const char *search_after_space(search *self, tkn_piece word)
         return note(self, (tkn_piece){word.start, end ? end : strchr(word.end, '\0')});
     }
     search_short_option(self, word);
+    if (tkn_piece_is_among(word, "set setenv"))
+        search_setting(self, word.end + 1);
     const bool user = *word.start == '-' && tkn_piece_is_among(word, "-u --user --proxy-user");
     if (!user && !tkn_piece_is_among(word, "bearer login"))
         return word.end;
@@ -182,7 +198,10 @@ static const char *search_word(search *self, tkn_piece word)
     const bool signs_address =
         word.start > self->text && strchr("?&", word.start[-1]) &&
         tkn_piece_is_among(word, "sig signature x-amz-signature x-goog-signature");
-    const tkn_secrecy secrecy = signs_address ? TKN_SECRET_ALWAYS : tkn_secrecy_of(word);
+    /* ODBC's name for a password is the shell's for the current folder. */
+    const bool of_database = next == '=' && word.end[1] != '/' && tkn_piece_is_among(word, "pwd");
+    const tkn_secrecy secrecy =
+        signs_address || of_database ? TKN_SECRET_ALWAYS : tkn_secrecy_of(word);
     if (secrecy == TKN_SECRET_NEVER)
         return next == ' ' && *word.start == '-' ? search_after_space(self, word) : word.end;
     const tkn_piece value = value_of(self, word);

@@ -96,7 +96,9 @@ static tkn_status refuse_unknown(const tkn_source *source)
     size_t length;
     tkn_source_head(source, &length);
     if (length == 0)
-        return TKN_FAIL(TKN_ERROR_INPUT, "%s is empty", path);
+        return TKN_FAIL(TKN_ERROR_INPUT, "%s is %s", path,
+                        tkn_source_was_cut(source) ? "cut short before anything can be unpacked"
+                                                   : "empty");
     /* The format is not published, so its mark may change. */
     const char *ending = strrchr(path, '.');
     if (ending && (strcmp(ending, ".nsys-rep") == 0 || strcmp(ending, ".qdrep") == 0))

@@ -172,3 +172,8 @@ def test_the_copies_in_a_folder_of_jax_count_once(cpu, tmp_path):
     (run / "host.xplane.pb").write_bytes(b"\x0a\x00")
     together = cpu.json(f"report {tmp_path}")
     assert (figures(together), together["warnings"]) == (figures(alone), [])
+
+
+def test_a_stream_that_is_cut_before_its_first_byte_is_not_called_empty(cpu, tmp_path):
+    (path := tmp_path / "trace.gz").write_bytes(gzip.compress(b"[]")[:10])
+    assert "cut short" in cpu.refusal(f"report {path}")

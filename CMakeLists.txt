@@ -76,7 +76,7 @@ endif()
 
 # The recorder needs only libc, so it has its own copies of the few files that it shares.
 file(GLOB recorder_sources CONFIGURE_DEPENDS src/record/recorder.c src/record/decode.c
-     src/record/calls.c src/record/cupti.c src/record/detach.c src/record/kernel_names.c
+     src/record/calls.c src/record/cupti.c src/record/detach.c src/record/device_graphs.c src/record/kernel_names.c
      src/record/inject/*.c src/record/stacks/*.c)
 add_library(common OBJECT src/base/clock.c src/base/error.c src/base/intern.c src/base/pattern.c
             src/base/replace.c src/base/secret_names.c src/base/secrets.c

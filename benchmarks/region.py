@@ -37,12 +37,12 @@ def main() -> None:
     for _ in range(rounds):
         take_turn("before any region")
     for _ in range(rounds):
-        with truekern.profile():
+        with truekern.profile(detach=False):
             take_turn("within a region")
-        take_turn("after it")
+        take_turn("after it, still attached")
         with truekern.profile(detach=True):
             step()
-        take_turn("after it, with `detach=True`")
+        take_turn("after it, detached")
     print(f"| {torch.cuda.get_device_name()} | step | one launch |\n| --- | ---: | ---: |")
     for state, times in turns.items():
         step_s, launch_s = map(statistics.median, zip(*times, strict=True))

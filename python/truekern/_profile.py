@@ -18,6 +18,7 @@ from ._native import InputError, MeasurementWarning, UnavailableError
 
 _NO_STACKS, _ALL_CALLS, _TORCH, _SHARE_CUPTI = 1, 2, 4, 8
 _TEXT, _JSON = 0, 1
+_by_default = iter([True, True])  # whether the next region detaches CUPTI
 _NVTX_TOOL = "NVTX_INJECTION64_PATH"
 
 
@@ -75,7 +76,7 @@ def detach_cupti() -> str | None:
 class Profile:
     """A region's recording; see `profile`."""
 
-    def __init__(self, flags: int, output: bytes | None, detaches: bool) -> None:
+    def __init__(self, flags: int, output: bytes | None, detaches: bool | None) -> None:
         self._flags, self._output, self._detaches = flags, output, detaches
         self._handle = ctypes.c_void_p()
         self._cleanup = ExitStack()
@@ -131,8 +132,9 @@ class Profile:
                     raise
                 warnings.warn(f"truekern.profile: {error}", MeasurementWarning, stacklevel=2)
             finally:
-                problem = detach_cupti() if self._detaches else None
-        if problem and kind is None:
+                detaches = next(_by_default, False) if self._detaches is None else self._detaches
+                problem = detach_cupti() if detaches else None
+        if problem and self._detaches and kind is None:
             warnings.warn(problem, MeasurementWarning, stacklevel=2)
 
     def _recorded(self) -> ctypes.c_void_p:
@@ -217,7 +219,7 @@ def profile(
     torch: bool = False,
     stacks: bool = True,
     all_calls: bool = False,
-    detach: bool = False,
+    detach: bool | None = None,
 ) -> Profile:
     """Records what every thread does within `with truekern.profile() as p:`.
 
@@ -226,6 +228,7 @@ def profile(
     stacks: sample call sites, and where threads are while the GPU is idle.
     all_calls: record every CUDA call, even those such as cudaGetDevice.
     detach: remove CUPTI afterwards, where that looks safe, since even idle it slows launches.
+        Each removal loses a little GPU memory, so by default only the first two regions do it.
     """
     chosen = {_TORCH: torch, _NO_STACKS: not stacks, _ALL_CALLS: all_calls}
     flags = sum(flag for flag, on in chosen.items() if on)

@@ -366,6 +366,13 @@ static tkn_status time_modes(run *self)
         return TKN_OK;
     const tkn_status status = time_device(self);
     stop_cupti(self, status);
+    if (status == TKN_ERROR_FAULT && !self->attached.for_samples && self->workload->callbacks.call)
+        return TKN_FAIL(
+            status,
+            "%s. The call ran well until CUPTI was attached, and CUPTI 13.0 faults graphs "
+            "that were made before that and launch from the device. If the call has one, "
+            "measure anything once before you make it, or turn CUPTI off",
+            tkn_error_message());
     return status == TKN_OK ? finish_device(self) : status;
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "record/decode.h"
+#include "record/device_graphs.h"
 
 struct tkn_cupti tkn_cupti;
 
@@ -118,7 +119,8 @@ static void switch_callbacks(CUpti_SubscriberHandle subscriber, unsigned changed
     for (CUpti_CallbackId id = 1; (changed & TKN_RECORD_CALL) && id < MOST_CALLS; id++) {
         if (runtime_calls[id].class != TKN_API_TRIVIAL)
             tkn_cupti.cuptiEnableCallback(calls, subscriber, CUPTI_CB_DOMAIN_RUNTIME_API, id);
-        if (driver_calls[id].class != TKN_API_TRIVIAL && !is_always_watched(&driver_calls[id]))
+        if (driver_calls[id].class != TKN_API_TRIVIAL && !is_always_watched(&driver_calls[id]) &&
+            !tkn_device_graphs_need(id))
             tkn_cupti.cuptiEnableCallback(calls, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, id);
     }
     for (size_t i = 0;

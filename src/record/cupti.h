@@ -14,8 +14,10 @@
     X(cuptiActivityRegisterTimestampCallback) X(cuptiSetThreadIdType) X(cuptiGetTimestamp)       \
     X(cuptiActivityConfigureUnifiedMemoryCounter) X(cuptiGetStreamIdEx) X(cuptiEnableDomain)
 
-/* Without these, trivial calls that are not wanted are dropped as they arrive. */
-#define TKN_CUPTI_LATER_FUNCTIONS(X) X(cuptiActivityEnableRuntimeApi) X(cuptiActivityEnableDriverApi)
+/* Without the first two, trivial calls that are not wanted are dropped as they arrive. */
+#define TKN_CUPTI_LATER_FUNCTIONS(X)                                                             \
+    X(cuptiActivityEnableRuntimeApi) X(cuptiActivityEnableDriverApi)                             \
+    X(cuptiActivityEnableDeviceGraph)
 /* clang-format on */
 
 #define TKN_CUPTI_DECLARE(name) __typeof__(&name) name;

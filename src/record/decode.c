@@ -39,6 +39,17 @@ static tkn_record from_kernel(const CUpti_ActivityKernel9 *kernel)
     };
 }
 
+static tkn_record from_device_graph(const CUpti_ActivityDeviceGraphTrace *graph)
+{
+    return (tkn_record){TKN_RECORD_KERNEL,
+                        (int64_t)graph->start,
+                        (int64_t)graph->end,
+                        .device = graph->deviceId,
+                        .stream = (uint32_t)graph->streamId,
+                        .name = "[graph launched from the device]",
+                        .shape.context = graph->contextId};
+}
+
 static uint8_t storage_of(unsigned kind)
 {
     return kind < TKN_STORAGE_KINDS ? (uint8_t)kind : TKN_STORAGE_UNKNOWN;
@@ -197,6 +208,9 @@ bool tkn_decode_activity(const CUpti_Activity *activity, tkn_record *record)
     switch (activity->kind) {
     case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL:
         *record = from_kernel((const void *)activity);
+        break;
+    case CUPTI_ACTIVITY_KIND_DEVICE_GRAPH_TRACE:
+        *record = from_device_graph((const void *)activity);
         break;
     case CUPTI_ACTIVITY_KIND_MEMCPY:
         *record = FROM_COPY((const CUpti_ActivityMemcpy5 *)activity);

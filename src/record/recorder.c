@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "record/calls.h"
 #include "record/decode.h"
+#include "record/device_graphs.h"
 #include "record/kernel_names.h"
 
 enum {
@@ -108,6 +109,8 @@ static void CUPTIAPI on_call(void *user, CUpti_CallbackDomain domain, CUpti_Call
     if (domain == CUPTI_CB_DOMAIN_DRIVER_API && (kinds & TKN_RECORD_KERNEL) &&
         tkn_decode_call(id, data, &record))
         deliver(&record);
+    if (domain == CUPTI_CB_DOMAIN_DRIVER_API)
+        tkn_device_graphs_follow(id, data);
     errno = cause;
 }
 
@@ -141,6 +144,7 @@ static bool refuse(CUptiResult result, char *why, size_t why_bytes)
 
 static void unsubscribe(void)
 {
+    tkn_device_graphs_stop();
     if (subscriber)
         tkn_cupti.cuptiUnsubscribe(subscriber);
     subscriber = NULL;
@@ -273,6 +277,8 @@ bool tkn_recorder_join(tkn_recorder_client *client, void *library, char *why, si
     if (joined) {
         if (client->watch && !watcher)
             set_watcher(client->watch);
+        if (client->is_early && subscriber)
+            tkn_device_graphs_start(subscriber);
         pthread_mutex_lock(&delivery);
         client->next = clients;
         clients = client;

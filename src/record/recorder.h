@@ -81,6 +81,7 @@ typedef struct tkn_recorder_client {
     tkn_watch_fn watch;
     /* Join even if another tool keeps the subscription, at the price of `watch`. */
     bool insists;
+    bool is_early; /* CUDA has made no context yet */
     struct tkn_recorder_client *next;
 } tkn_recorder_client;
 

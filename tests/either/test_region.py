@@ -132,9 +132,13 @@ class TestFromPython:
         assert timers == ["cupti"] * 3 and round_it > 5 and after == 2
         assert "a benchmark is running" in within
 
-    def test_it_detaches_on_request_until_a_graph_is_traced(self, fake_profiler):
+    def test_it_detaches_twice_and_then_on_request_until_a_graph_is_traced(self, fake_profiler):
         *counts, warning = alone(fake_profiler, "detaching")
-        assert counts == [0, 1, 1, 1] and "CUPTI stays attached" in warning and "graph" in warning
+        assert (
+            counts == [0, 1, 2, 2, 3, 3]
+            and "CUPTI stays attached" in warning
+            and "graph" in warning
+        )
 
     def test_a_graph_must_lead_back_to_its_launch(self, profiler, fake_profiler):
         assert alone(profiler, "graph") == [1, []]

@@ -34,6 +34,15 @@ def profile(profiler, name, options=""):
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
+def test_a_graph_launched_from_the_device(profiler):
+    source = DATA / "programs/hidden_work.cu"
+    subprocess.run(["nvcc", "-arch=native", source], cwd=profiler.folder, check=True)
+    summary, _ = profiler.command("./a.out")
+    graph = row(summary, "activities", "[graph launched from the device]")
+    assert (graph["calls"], kernels(summary)) == (3, 6) and graph["total_ns"] >= 3 * 300_000
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
 def test_a_program_of_the_runtime(profiler):
     source = DATA / "programs/runtime.cu"
     subprocess.run(["nvcc", "-g", "-O2", "-arch=native", source], cwd=profiler.folder, check=True)

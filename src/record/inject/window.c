@@ -130,7 +130,7 @@ static void join(bool insists)
     if (tkn_inject_run->settings.no_cupti)
         return;
     client = (tkn_recorder_client){TKN_RECORD_MEMORY, tkn_events_take, .watch = tkn_window_watch,
-                                   .insists = insists};
+                                   .insists = insists, .is_early = !insists};
     now.joined = cupti && tkn_recorder_join(&client, cupti, why, sizeof why);
     member->refused = !now.joined;
     if (cupti && !now.joined)

@@ -127,7 +127,7 @@ def first_warning(**options):
 
 def detaching():
     driver, counts = Driver(), []
-    for options in {}, {"detach": True}, {}:
+    for options in {"detach": False}, {}, {}, {}, {"detach": True}:
         record(driver, 1, **options)
         counts.append(detaches(driver))
     graph()

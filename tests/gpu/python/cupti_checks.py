@@ -1,4 +1,4 @@
-"""What CUPTI misses, misnames or leaks. The first test needs a process that CUPTI has not seen."""
+"""What CUPTI misses, misnames or leaks."""
 
 import ctypes
 import subprocess
@@ -23,7 +23,15 @@ def hidden(tmp_path_factory):
     return ctypes.CDLL(str(library))
 
 
-def test_a_graph_launched_from_the_device_that_is_older_than_cupti(hidden):
+def test_a_while_node_that_is_older_than_cupti(hidden):
+    """It must be the first test."""
+    hidden.make_loop(50)
+    for _ in range(2):
+        result = truekern.bench(hidden.launch, device="cuda:0")
+        assert result.median_ns == approx(1_250_000, rel=0.05) and result.sound
+
+
+def test_a_graph_launched_from_the_device(hidden):
     hidden.make_device_launch()
     for _ in range(2):
         result = truekern.bench(hidden.launch, device="cuda:0")

@@ -45,6 +45,8 @@ typedef struct tkn_tuner_opts {
     /** Optional: told of each rejected candidate, and of trouble with the store. */
     tkn_log_fn warn;
     void *user;
+    /** Optional: called for each rejected candidate, in place of `warn`. */
+    tkn_log_fn rejected;
 } tkn_tuner_opts;
 
 /** `device` is a name as tkn_device_open takes it. `opts` may be NULL. */
@@ -173,6 +175,18 @@ typedef struct tkn_choice {
  *  free(). */
 TKN_API tkn_status tkn_tuner_choose(tkn_tuner *tuner, const tkn_choice *choice, void *stream,
                                     uint64_t *winner, char **json);
+
+/* For checks with no reference, in which the options vote: `votes` counts the options that gave
+ * each of `outputs` distinct outputs. */
+
+/** The index of the output with the most votes, or -1 if there is a tie or no vote. */
+TKN_API int64_t tkn_vote_winner(const uint64_t *votes, size_t outputs);
+
+/** Non-zero once one output has a majority of all `voters`, or has two votes when time is up. */
+TKN_API int tkn_vote_may_end(const uint64_t *votes, size_t outputs, size_t voters, int out_of_time);
+
+/** The size of the guard zone that the tuner's trials put on each side of a buffer. */
+enum { TKN_GUARD_BYTES = 256 << 10 };
 
 #ifdef __cplusplus
 }

@@ -108,7 +108,7 @@ static tkn_status attach_and_measure(const settings *self, tkn_workload *const *
                              .seed = self->seed.value};
     if (self->protect)
         TKN_TRY(read_protect(self->protect, workloads, count, &opts));
-    TKN_TRY(tkn_overlap_check(count, &opts));
+    TKN_TRY(tkn_overlap_opts_resolve(count, &opts, &(tkn_overlap_opts){0}));
     TKN_TRY(
         tkn_device_open(self->device, &(tkn_device_opts){sizeof(tkn_device_opts), true}, device));
     if (!self->quiet)

@@ -277,7 +277,7 @@ static tkn_status list(const settings *self)
     if (status == TKN_OK)
         status = document ? tkn_cli_show(document, self->json, tkn_render_store) : TKN_NO_MEMORY();
     json_decref(document);
-    tkn_store_free(&store);
+    free(store.path);
     return status;
 }
 

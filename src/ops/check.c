@@ -2,8 +2,6 @@
 
 #include <math.h>
 
-#include "stats/rounding.h"
-
 /* Every element is searched for NaN. The reference costs far more, so a large output is compared
  * at as many evenly spread places as these allow. */
 enum { MOST_COMPARED = 1 << 20, FEWEST_COMPARED = 64, MOST_TERMS = 1 << 24, CHUNK_BYTES = 4 << 20 };
@@ -32,39 +30,7 @@ static size_t place_of(const tkn_buffer *buffer, size_t count, size_t which)
     return from + tkn_random(buffer->fill.seed, which) % (to - from);
 }
 
-/* A long sum gathers rounding errors: as a random walk in fp32 and fp64, and in step with its
- * length on tensor cores, which truncate. */
-static double gathered_error(tkn_dtype dtype, double terms)
-{
-    return dtype == TKN_FP64   ? sqrt(terms) * 0x1p-49
-           : dtype == TKN_FP32 ? sqrt(terms) * 0x1p-22
-                               : terms * 0x1p-27;
-}
-
-double tkn_check_unit(tkn_dtype dtype, double terms)
-{
-    tkn_rounding precision;
-    if (!tkn_dtype_is_float(dtype) || tkn_rounding_find(tkn_float_dtype_names[dtype], &precision))
-        return 0;
-    return precision.unit + gathered_error(dtype, terms);
-}
-
-double tkn_check_tolerance(tkn_dtype dtype, double terms)
-{
-    static const double tolerances[TKN_FLOAT_DTYPES] = {
-        [TKN_FP64] = 1e-12, [TKN_FP32] = 5e-5,   [TKN_TF32] = 4e-3,
-        [TKN_FP16] = 2e-3,  [TKN_BF16] = 1.6e-2,
-    };
-    return tkn_dtype_is_float(dtype) ? tolerances[dtype] + gathered_error(dtype, terms) : 0;
-}
-
-/* Rounding leaves an error in proportion to the sum's typical size even where its terms cancel. */
-static double typical_size(const tkn_workload *workload)
-{
-    return sqrt(workload->terms) / 3;
-}
-
-static tkn_status work_out_reference(tkn_workload *workload, const tkn_buffer *buffer, size_t count)
+static tkn_status compute_reference(tkn_workload *workload, const tkn_buffer *buffer, size_t count)
 {
     for (size_t which = workload->expected.count; which < count; which++) {
         const long double value = workload->op->reference(workload, place_of(buffer, count, which));
@@ -86,8 +52,7 @@ static bool check_chunk(const tkn_workload *workload, const tkn_buffer *buffer, 
                                                                : "NaN");
         return false;
     }
-    const double tolerance = tkn_check_tolerance(dtype, workload->terms);
-    const double typical = typical_size(workload);
+    const tkn_error_limits limits = tkn_check_limits(dtype, workload->terms);
     for (; compared->next < compared->count; compared->next++) {
         const size_t place = place_of(buffer, compared->count, compared->next);
         if (place >= first + count)
@@ -95,14 +60,14 @@ static bool check_chunk(const tkn_workload *workload, const tkn_buffer *buffer, 
         const double expected = workload->expected.items[compared->next];
         const double found = tkn_dtype_load(dtype, chunk, place - first);
         const double error = fabs(found - expected),
-                     allowed = tolerance * (fabs(expected) + typical);
+                     allowed = limits.tolerance * (fabs(expected) + limits.typical);
         if (!(error <= allowed)) {
             tkn_text_addf(detail, "element %zu of %s is %.9g, but the reference gives %.9g ± %.2g",
                           place, buffer->name, found, expected, allowed);
             return false;
         }
         compared->worst = fmax(compared->worst, error > 0 ? error / allowed : 0);
-        tkn_tally_add(&compared->tally, place, found, expected, typical);
+        tkn_tally_add(&compared->tally, place, found, expected, limits.typical);
     }
     return true;
 }
@@ -160,8 +125,8 @@ static tkn_status check_buffers(tkn_workload *workload, bool called_once, void *
         if (workload->op->reference && !referenced) {
             referenced = buffer;
             compared.count = places_to_compare(workload, buffer);
-            compared.tally.unit = tkn_check_unit(buffer->fill.dtype, workload->terms);
-            TKN_TRY(work_out_reference(workload, buffer, compared.count));
+            compared.tally.unit = tkn_check_limits(buffer->fill.dtype, workload->terms).unit;
+            TKN_TRY(compute_reference(workload, buffer, compared.count));
         }
         TKN_TRY(check_buffer(workload, buffer, staging, &compared, &right, detail));
         if (right && buffer == referenced)
@@ -173,11 +138,11 @@ static tkn_status check_buffers(tkn_workload *workload, bool called_once, void *
                           "with. Check the grid and the arguments.",
                           buffer->name);
     }
-    /* Past this even zeros would pass. */
-    const bool telling =
-        referenced && tkn_check_tolerance(referenced->fill.dtype, workload->terms) < 0.1;
-    *check = !right ? TKN_CHECK_FAIL : telling ? TKN_CHECK_PASS : TKN_CHECK_NONE;
-    if (right && referenced && !telling)
+
+    const bool conclusive =
+        referenced && tkn_check_limits(referenced->fill.dtype, workload->terms).conclusive;
+    *check = !right ? TKN_CHECK_FAIL : conclusive ? TKN_CHECK_PASS : TKN_CHECK_NONE;
+    if (right && referenced && !conclusive)
         tkn_text_add(detail, "the sums are too long to tell rounding from a fault; no NaN in any");
     else if (right && referenced)
         tkn_text_addf(detail,

@@ -3,13 +3,13 @@
 
 #include "ops/workload.h"
 #include "results/result.h"
+#include "stats/rounding.h"
 
-/* How far an element may be off, over its own size plus that of a typical one, when it is a sum of
- * `terms` products. */
-double tkn_check_tolerance(tkn_dtype dtype, double terms);
-
-/* The unit roundoff by which a tkn_tally judges such elements together. */
-double tkn_check_unit(tkn_dtype dtype, double terms);
+static inline tkn_error_limits tkn_check_limits(tkn_dtype dtype, double terms)
+{
+    return tkn_error_limits_of(tkn_dtype_is_float(dtype) ? tkn_float_dtype_names[dtype] : NULL,
+                               terms);
+}
 
 /* With the device idle and the workload poisoned and then called. In-place buffers are judged only
  * after a single call, since repeating one may rightly overflow. `detail` says what was found, and

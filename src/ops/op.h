@@ -53,3 +53,6 @@ tkn_status tkn_op_find(const char *name, const tkn_op **op);
 
 /* NULL when the operator has no such key. */
 const tkn_param *tkn_op_param(const tkn_op *op, const char *name);
+
+/* The index of a key's value, which parsing has checked, among `choices`; 0 if it is absent. */
+int tkn_params_choice(const json_t *params, const char *key, const char *const *choices);

@@ -31,3 +31,11 @@ const tkn_param *tkn_op_param(const tkn_op *op, const char *name)
             return param;
     return NULL;
 }
+
+int tkn_params_choice(const json_t *params, const char *key, const char *const *choices)
+{
+    int index = 0;
+    if (tkn_json_get_string(params, key))
+        tkn_string_choose(tkn_json_get_string(params, key), choices, key, &index);
+    return index;
+}

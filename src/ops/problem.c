@@ -110,15 +110,6 @@ tkn_status tkn_problem_of_gemm(const tkn_gemm_problem *problem, tkn_problem *s)
     return check_size("C", s, s->batch, s->m, s->n, 1);
 }
 
-/* The value was checked against the choices when it was parsed. */
-static int choice_of(const json_t *params, const char *key, const char *const *choices)
-{
-    int index = 0;
-    if (tkn_json_get_string(params, key))
-        tkn_string_choose(tkn_json_get_string(params, key), choices, key, &index);
-    return index;
-}
-
 #define KEY(name) json_integer_value(json_object_get(params, #name))
 #define BOTH(name) \
     .name = {KEY(name), json_object_get(params, #name "_w") ? KEY(name##_w) : KEY(name)}
@@ -126,33 +117,35 @@ static int choice_of(const json_t *params, const char *key, const char *const *c
 tkn_status tkn_problem_of_params(const json_t *params, tkn_problem *shape)
 {
     const tkn_precision precision =
-        precision_of((tkn_dtype)choice_of(params, "dtype", tkn_float_dtype_names));
+        precision_of((tkn_dtype)tkn_params_choice(params, "dtype", tkn_float_dtype_names));
     const uint32_t epilogue = (KEY(bias) ? TKN_EPILOGUE_BIAS : 0) |
                               (KEY(residual) ? TKN_EPILOGUE_RESIDUAL : 0) |
                               (KEY(relu) ? TKN_EPILOGUE_RELU : 0);
     if (json_object_get(params, "m")) {
-        const uint32_t transposed = (uint32_t)choice_of(params, "trans", tkn_transpose_names);
+        const uint32_t transposed =
+            (uint32_t)tkn_params_choice(params, "trans", tkn_transpose_names);
         const tkn_gemm_problem gemm = {sizeof gemm,    KEY(m),     KEY(n),
                                        KEY(k),         KEY(batch), transposed & 2,
                                        transposed & 1, precision,  epilogue};
         return tkn_problem_of_gemm(&gemm, shape);
     }
-    const tkn_conv2d_problem conv = {sizeof conv,
-                                     KEY(n),
-                                     KEY(c),
-                                     KEY(h),
-                                     KEY(w),
-                                     KEY(k),
-                                     KEY(r),
-                                     KEY(s),
-                                     BOTH(stride),
-                                     BOTH(pad),
-                                     BOTH(dilation),
-                                     KEY(groups),
-                                     precision,
-                                     (tkn_layout)choice_of(params, "layout", tkn_layout_names),
-                                     (tkn_pass)choice_of(params, "pass", tkn_pass_names),
-                                     epilogue};
+    const tkn_conv2d_problem conv = {
+        sizeof conv,
+        KEY(n),
+        KEY(c),
+        KEY(h),
+        KEY(w),
+        KEY(k),
+        KEY(r),
+        KEY(s),
+        BOTH(stride),
+        BOTH(pad),
+        BOTH(dilation),
+        KEY(groups),
+        precision,
+        (tkn_layout)tkn_params_choice(params, "layout", tkn_layout_names),
+        (tkn_pass)tkn_params_choice(params, "pass", tkn_pass_names),
+        epilogue};
     return tkn_problem_of_conv2d(&conv, shape);
 }
 

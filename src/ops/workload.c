@@ -26,6 +26,7 @@ void tkn_workload_close(tkn_workload *workload)
 {
     if (!workload)
         return;
+    const tkn_error_cause cause = tkn_error_keep();
     tkn_device *device = workload->device;
     const bool entered = device && tkn_device_enter(device) == TKN_OK;
     if (entered)
@@ -46,17 +47,17 @@ void tkn_workload_close(tkn_workload *workload)
     json_decref(workload->params);
     json_decref(workload->launch);
     free(workload);
+    /* Closing after a GPU fault fails too, and must not replace the message of that fault. */
+    tkn_error_set("%s", cause.text);
 }
 
-/* Closing after a fault fails too, and must not replace the cause. */
 static tkn_status close_on_failure(tkn_status status, tkn_workload **workload)
 {
     if (status == TKN_OK)
         return TKN_OK;
-    const tkn_error_cause cause = tkn_error_keep();
     tkn_workload_close(*workload);
     *workload = NULL;
-    return TKN_FAIL(status, "%s", cause.text);
+    return status;
 }
 
 tkn_status tkn_workload_plan(const tkn_cases *cases, size_t index, uint64_t seed,
@@ -302,22 +303,15 @@ int64_t tkn_workload_integer(const tkn_workload *workload, const char *key)
     return json_integer_value(json_object_get(workload->params, key));
 }
 
-/* The value was checked against these choices when it was parsed. */
-static int place_among(const tkn_workload *workload, const char *key, const char *const *choices)
-{
-    int index = 0;
-    tkn_string_choose(tkn_json_get_string(workload->params, key), choices, key, &index);
-    return index;
-}
-
 int tkn_workload_choice(const tkn_workload *workload, const char *key)
 {
-    return place_among(workload, key, tkn_op_param(workload->op, key)->choices);
+    return tkn_params_choice(workload->params, key, tkn_op_param(workload->op, key)->choices);
 }
 
 void tkn_workload_read_dtype(tkn_workload *workload)
 {
-    workload->dtype = (tkn_dtype)place_among(workload, "dtype", tkn_float_dtype_names);
+    workload->dtype =
+        (tkn_dtype)tkn_params_choice(workload->params, "dtype", tkn_float_dtype_names);
 }
 
 tkn_status tkn_workload_declare(tkn_workload *workload, tkn_buffer buffer, const int64_t *sides)

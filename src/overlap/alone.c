@@ -107,8 +107,7 @@ static tkn_status probe_member(const tkn_overlap *self, tkn_mix_member *member,
     const int own = (self->grain.groups + 1) / 2;
     tkn_placement_spec halves = {2};
     tkn_round_times times;
-    tkn_placement_spec_assign_sms(&halves, &self->grain,
-                                  (const int[]){own, self->grain.groups - own}, 1);
+    tkn_assign_sms(&halves, &self->grain, (const int[]){own, self->grain.groups - own}, 1);
     TKN_TRY(tkn_mix_time(&alone, &(tkn_placement_spec){1, .sms = {halves.sms[0]}}, 3, &times));
     member->half_slowdown = times.all_ns / member->alone_ns;
     return probe->bench ? time_beside(self, member, probe, &halves, times.all_ns) : TKN_OK;
@@ -147,7 +146,7 @@ tkn_status tkn_overlap_classify(tkn_overlap *self)
     tkn_mix_member probe = {.label = "the probe"};
     tkn_status status = self->grain.groups ? open_probe(self, &probe) : TKN_OK;
     if (status != TKN_OK && status != TKN_ERROR_FAULT) {
-        tkn_overlap_note_unavailable(self, "the memory probe", tkn_error_message());
+        tkn_overlap_skip(self, "the memory probe", tkn_error_message());
         status = TKN_OK;
     }
     for (size_t i = 0; i < self->mix.count && status == TKN_OK; i++) {
@@ -155,12 +154,11 @@ tkn_status tkn_overlap_classify(tkn_overlap *self)
         if (self->grain.groups && !member->own_stream && !member->waits && !member->holds_graph)
             status = probe_member(self, member, &probe);
         if (tkn_failure_is_local(status)) {
-            tkn_overlap_note_unavailable(self, "the memory probe", tkn_error_message());
+            tkn_overlap_skip(self, "the memory probe", tkn_error_message());
             status = TKN_OK;
         }
         member->bound = bound_of(member, self->mix.device);
     }
-    const tkn_error_cause cause = tkn_error_keep();
     tkn_workload_close(probe.workload);
-    return status == TKN_OK ? TKN_OK : TKN_FAIL(status, "%s", cause.text);
+    return status;
 }

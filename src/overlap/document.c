@@ -67,14 +67,14 @@ json_t *tkn_overlap_describe(const tkn_overlap *self)
     TKN_EACH (outcome, &self->outcomes)
         if (!outcome->failed)
             json_array_append_new(placements, describe_outcome(self, outcome));
-    return json_pack("{si so ss sb so so so sI so so sn sn sn sO? sO sO sO}", "schema", TKN_SCHEMA,
-                     "environment", tkn_environment_recall(mix->device), "device",
+    return json_pack("{si so ss sb so so so sI so so sO? sO? sO? sO? sO sO sO}", "schema",
+                     TKN_SCHEMA, "environment", tkn_environment_recall(mix->device), "device",
                      mix->device->name, "graphs", mix->graphs, "workloads", workloads, "serial_ns",
                      tkn_json_number(round(self->serial.round_ns)), "ceiling",
                      tkn_json_number(tkn_mix_ceiling(mix)), "rounds",
                      (json_int_t)tkn_overlap_drawn_rounds(self), "placements", placements, "best",
                      tkn_json_string(best ? tkn_placement_name_of(&best->spec).text : NULL),
-                     "afresh", "pairings", "protection", "serial_lanes", self->serial.lanes,
-                     "kernels", self->kernels, "unavailable", self->unavailable, "warnings",
-                     self->warnings);
+                     "afresh", self->afresh, "pairings", self->pairings, "protection",
+                     self->protection, "serial_lanes", self->serial.lanes, "kernels", self->kernels,
+                     "unavailable", self->unavailable, "warnings", self->warnings);
 }

@@ -21,7 +21,7 @@ void tkn_overlap_warn(tkn_overlap *self, const char *format, ...)
     va_end(arguments);
 }
 
-void tkn_overlap_note_unavailable(tkn_overlap *self, const char *what, const char *why)
+void tkn_overlap_skip(tkn_overlap *self, const char *what, const char *why)
 {
     for (size_t i = 0; i < json_array_size(self->unavailable); i++)
         if (strcmp(tkn_json_get_text(json_array_get(self->unavailable, i), "what"), what) == 0)
@@ -30,7 +30,8 @@ void tkn_overlap_note_unavailable(tkn_overlap *self, const char *what, const cha
                           json_pack("{ss so}", "what", what, "why", tkn_json_string(why)));
 }
 
-static tkn_status resolve(size_t count, const tkn_overlap_opts *opts, tkn_overlap_opts *chosen)
+tkn_status tkn_overlap_opts_resolve(size_t count, const tkn_overlap_opts *opts,
+                                    tkn_overlap_opts *chosen)
 {
     TKN_TRY(TKN_OPTS_READ(tkn_overlap_opts, opts, chosen));
     if (count < 2 || count > TKN_MOST_WORKLOADS)
@@ -59,11 +60,6 @@ static tkn_status resolve(size_t count, const tkn_overlap_opts *opts, tkn_overla
         return TKN_FAIL(TKN_ERROR_INPUT, "a p99 takes from %d to %d requests", FEWEST_REQUESTS,
                         MOST_REQUESTS);
     return TKN_OK;
-}
-
-tkn_status tkn_overlap_check(size_t count, const tkn_overlap_opts *opts)
-{
-    return resolve(count, opts, &(tkn_overlap_opts){0});
 }
 
 static tkn_status add_member(tkn_overlap *self, tkn_workload *const *workloads, size_t index)
@@ -96,12 +92,12 @@ static tkn_status survey_partitions(tkn_overlap *self)
 {
     tkn_device *device = self->mix.device;
     if (!device->gpu) {
-        tkn_overlap_note_unavailable(self, "every placement",
-                                     "these ran on the CPU, and sharing is measured on a GPU");
+        tkn_overlap_skip(self, "every placement",
+                         "these ran on the CPU, and sharing is measured on a GPU");
         return TKN_OK;
     }
     if (tkn_partition_survey(device, &self->grain) != TKN_OK)
-        tkn_overlap_note_unavailable(self, "partitions", tkn_error_message());
+        tkn_overlap_skip(self, "partitions", tkn_error_message());
     for (const char *const *name = self->opts.placements; self->grain.groups && name && *name;
          name++) {
         tkn_placement *placement;
@@ -143,12 +139,12 @@ static void warn_of_serial(tkn_overlap *self)
 static tkn_status settle_outcomes(tkn_overlap *self)
 {
     const bool can_queue_ahead =
-        !tkn_mix_first_waiting(&self->mix) && !tkn_mix_first_on_own_stream(&self->mix);
+        !tkn_mix_first_waiting(&self->mix) && !tkn_mix_has_own_stream(&self->mix);
     TKN_EACH (outcome, &self->outcomes) {
         const tkn_placement_name name = tkn_placement_name_of(&outcome->spec);
         TKN_TRY(tkn_outcome_check(&self->mix, outcome));
         if (outcome->failed)
-            tkn_overlap_note_unavailable(self, name.text, outcome->cause.text);
+            tkn_overlap_skip(self, name.text, outcome->cause.text);
         else if (outcome->check == TKN_CHECK_FAIL)
             tkn_overlap_warn(self, "wrong-output: under %s, %s. Do the workloads share a buffer?",
                              name.text, outcome->cause.text);
@@ -168,7 +164,7 @@ static tkn_status settle_outcomes(tkn_overlap *self)
 }
 
 /* The best of many flatters itself a little, so it is measured once more. */
-static tkn_status confirm(tkn_overlap *self, json_t **afresh)
+static tkn_status confirm(tkn_overlap *self)
 {
     const tkn_outcome *best = tkn_outcomes_best(self->outcomes.items, self->outcomes.count);
     if (!best)
@@ -178,21 +174,17 @@ static tkn_status confirm(tkn_overlap *self, json_t **afresh)
     if (fabs(again.speedup.median / best->speedup.median - 1) > 0.03)
         tkn_overlap_warn(self, "unsteady: the best placement moved by over 3%% when measured "
                                "again, so small differences between placements mean nothing.");
-    *afresh = json_pack("{so so so}", "speedup", tkn_json_number(again.speedup.median), "ci_low",
-                        tkn_json_number(again.speedup.ci_low), "ci_high",
-                        tkn_json_number(again.speedup.ci_high));
+    self->afresh = json_pack("{so so so}", "speedup", tkn_json_number(again.speedup.median),
+                             "ci_low", tkn_json_number(again.speedup.ci_low), "ci_high",
+                             tkn_json_number(again.speedup.ci_high));
     return TKN_OK;
 }
 
-typedef struct extras {
-    json_t *afresh, *pairings, *protection;
-} extras;
-
-static tkn_status share(tkn_overlap *self, extras *more)
+static tkn_status share(tkn_overlap *self)
 {
     TKN_TRY(tkn_overlap_trace(self, &self->serial, 1));
     /* Workloads that keep to streams of their own did not run in sequence. */
-    if (tkn_mix_first_on_own_stream(&self->mix)) {
+    if (tkn_mix_has_own_stream(&self->mix)) {
         json_decref(self->serial.lanes);
         self->serial.lanes = NULL;
     }
@@ -203,25 +195,25 @@ static tkn_status share(tkn_overlap *self, extras *more)
                                  &self->serial));
     warn_of_serial(self);
     TKN_TRY(settle_outcomes(self));
-    TKN_TRY(confirm(self, &more->afresh));
+    TKN_TRY(confirm(self));
     if (self->mix.count > 2)
-        TKN_TRY(tkn_overlap_pair(&self->mix, more->pairings = json_array()));
+        TKN_TRY(tkn_overlap_pair(&self->mix, self->pairings = json_array()));
     if (self->opts.protect)
-        TKN_TRY(tkn_overlap_protect(self, &more->protection));
+        TKN_TRY(tkn_overlap_protect(self));
     return tkn_overlap_trace(self, self->outcomes.items, self->outcomes.count);
 }
 
-static tkn_status study(tkn_overlap *self, tkn_workload *const *workloads, extras *more)
+static tkn_status study(tkn_overlap *self, tkn_workload *const *workloads)
 {
     TKN_TRY(survey_partitions(self));
     for (size_t member = 0; member < self->mix.count; member++)
         TKN_TRY(tkn_overlap_measure_alone(self, workloads[member], &self->members[member]));
     if (self->mix.device->gpu)
-        return share(self, more);
+        return share(self);
     TKN_TRY(tkn_overlap_classify(self));
     TKN_TRY(tkn_outcomes_measure(&self->mix, NULL, 0, &self->serial));
     warn_of_serial(self);
-    return self->opts.protect ? tkn_overlap_protect(self, &more->protection) : TKN_OK;
+    return self->opts.protect ? tkn_overlap_protect(self) : TKN_OK;
 }
 
 static void free_study(tkn_overlap *self)
@@ -229,7 +221,8 @@ static void free_study(tkn_overlap *self)
     TKN_EACH (outcome, &self->outcomes)
         json_decref(outcome->lanes);
     TKN_VEC_FREE(&self->outcomes);
-    json_t *const owned[] = {self->serial.lanes, self->kernels, self->warnings, self->unavailable};
+    json_t *const owned[] = {self->serial.lanes, self->kernels,  self->warnings,  self->unavailable,
+                             self->afresh,       self->pairings, self->protection};
     for (size_t i = 0; i < TKN_COUNT(owned); i++)
         json_decref(owned[i]);
     tkn_results_clear(&self->benches);
@@ -239,9 +232,8 @@ tkn_status tkn_overlap_measure(tkn_workload *const *workloads, size_t count,
                                const tkn_overlap_opts *opts, json_t **document)
 {
     tkn_overlap self = {.mix.count = count};
-    extras more = {0};
     *document = NULL;
-    TKN_TRY(resolve(count, opts, &self.opts));
+    TKN_TRY(tkn_overlap_opts_resolve(count, opts, &self.opts));
     if (!workloads)
         return TKN_FAIL(TKN_ERROR_INPUT, "there are no workloads");
     for (size_t member = 0; member < count; member++)
@@ -253,11 +245,9 @@ tkn_status tkn_overlap_measure(tkn_workload *const *workloads, size_t count,
     self.kernels = json_array();
     self.warnings = json_array();
     self.unavailable = json_array();
-    tkn_status status = study(&self, workloads, &more);
+    tkn_status status = study(&self, workloads);
     if (status == TKN_OK && !(*document = tkn_overlap_describe(&self)))
         status = TKN_NO_MEMORY();
-    json_object_update_new(*document, json_pack("{so* so* so*}", "afresh", more.afresh, "pairings",
-                                                more.pairings, "protection", more.protection));
     tkn_device_leave(device);
     free_study(&self);
     return status;

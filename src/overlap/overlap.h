@@ -5,8 +5,9 @@
 
 #include "base/json.h"
 
-/* Refuses options that no workloads could answer, before any is made. */
-tkn_status tkn_overlap_check(size_t count, const tkn_overlap_opts *opts);
+/* Checks the options and fills in their defaults. It needs no device. */
+tkn_status tkn_overlap_opts_resolve(size_t count, const tkn_overlap_opts *opts,
+                                    tkn_overlap_opts *chosen);
 
 /* As tkn_overlap_run. The caller releases the document. */
 tkn_status tkn_overlap_measure(tkn_workload *const *workloads, size_t count,

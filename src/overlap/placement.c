@@ -34,8 +34,7 @@ static tkn_status parse_word(char *value, tkn_placement_spec *spec)
     TKN_TRY(tkn_string_choose(key, words, "word", &word));
     if (!value != (word < PRIORITY))
         return TKN_FAIL(TKN_ERROR_INPUT, "%s %s value", key, value ? "takes no" : "needs a");
-    if (word == PRIORITY ? spec->prioritized
-                         : word == SMS && tkn_placement_spec_has_partitions(spec))
+    if (word == PRIORITY ? spec->prioritized : word == SMS && tkn_has_partitions(spec))
         return TKN_FAIL(TKN_ERROR_INPUT, "%s= is given twice", key);
     spec->serial |= word == SERIAL;
     spec->reversed |= word == REVERSED;
@@ -67,7 +66,7 @@ tkn_status tkn_placement_spec_parse(const char *name, size_t count, tkn_placemen
                             : TKN_FAIL(status, "placement '%s': %s", name, tkn_error_message());
 }
 
-bool tkn_placement_spec_has_partitions(const tkn_placement_spec *spec)
+bool tkn_has_partitions(const tkn_placement_spec *spec)
 {
     for (size_t i = 0; i < spec->count; i++)
         if (spec->sms[i])
@@ -80,7 +79,7 @@ tkn_placement_name tkn_placement_name_of(const tkn_placement_spec *spec)
     /* Each word brings a comma before it, and the first is dropped. */
     char words[sizeof(tkn_placement_name) + 1] = "", *at = words;
     at = stpcpy(at, spec->serial ? ",serial" : spec->graph ? ",graph" : "");
-    for (size_t i = 0; tkn_placement_spec_has_partitions(spec) && i < spec->count; i++) {
+    for (size_t i = 0; tkn_has_partitions(spec) && i < spec->count; i++) {
         at = stpcpy(at, i ? "+" : ",sms=");
         at += spec->sms[i] ? snprintf(at, 6, "%d", spec->sms[i]) : snprintf(at, 4, "all");
     }
@@ -100,7 +99,7 @@ tkn_status tkn_placement_create(tkn_placement *self, tkn_device *device,
         return TKN_OK;
     int usual, highest;
     TKN_TRY(TKN_CUDA(cuCtxGetStreamPriorityRange, &usual, &highest));
-    if (tkn_placement_spec_has_partitions(spec))
+    if (tkn_has_partitions(spec))
         TKN_TRY(tkn_partition_make(device, spec->sms, spec->count, self->parts));
     for (size_t i = 0; i < spec->count; i++) {
         const int priority = spec->prioritized == i + 1 ? highest : usual;

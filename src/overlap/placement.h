@@ -22,7 +22,7 @@ typedef struct tkn_placement_name {
 
 tkn_status tkn_placement_spec_parse(const char *name, size_t count, tkn_placement_spec *spec);
 tkn_placement_name tkn_placement_name_of(const tkn_placement_spec *spec);
-bool tkn_placement_spec_has_partitions(const tkn_placement_spec *spec);
+bool tkn_has_partitions(const tkn_placement_spec *spec);
 
 struct tkn_placement {
     tkn_device *device;

@@ -136,7 +136,7 @@ static tkn_status attempt(protector *self, const tkn_placement_spec *spec, bool 
     if (full && status == TKN_OK)
         status = add_row(self, name.text, &service, checked.check, meets);
     else if (full && tkn_failure_is_local(status))
-        tkn_overlap_note_unavailable(self->study, name.text, tkn_error_message());
+        tkn_overlap_skip(self->study, name.text, tkn_error_message());
     TKN_VEC_FREE(&service.latencies_ns);
     return tkn_failure_is_local(status) ? TKN_OK : status;
 }
@@ -152,7 +152,7 @@ static tkn_placement_spec spec_for(const protector *self, int groups, bool whole
         if (member != prioritized)
             left -= shares[member] = left / others--;
     shares[prioritized] = grain->groups - groups;
-    tkn_placement_spec_assign_sms(&spec, grain, shares, prioritized);
+    tkn_assign_sms(&spec, grain, shares, prioritized);
     spec.sms[prioritized] = whole_card ? 0 : spec.sms[prioritized];
     return spec;
 }
@@ -193,9 +193,8 @@ static tkn_status try_all(protector *self)
     if (study->opts.placements) {
         TKN_EACH (outcome, &study->outcomes) {
             if (outcome->spec.graph)
-                tkn_overlap_note_unavailable(
-                    self->study, "protection in graph branches",
-                    "they start together, and requests come when they will");
+                tkn_overlap_skip(self->study, "protection in graph branches",
+                                 "they start together, and requests come when they will");
             else if (!outcome->spec.serial)
                 TKN_TRY(attempt(self, &outcome->spec, true, &meets));
         }
@@ -221,16 +220,16 @@ static void warn_of_host(tkn_overlap *self)
                              member->label, tkn_label_time(member->bench->submit_ns).text);
 }
 
-tkn_status tkn_overlap_protect(tkn_overlap *self, json_t **protection)
+tkn_status tkn_overlap_protect(tkn_overlap *self)
 {
     const tkn_overlap_opts *opts = &self->opts;
     protector all = {self, &self->mix, .rows = json_array()};
     tkn_status status = TKN_OK;
     if (!self->mix.device->gpu) {
-        tkn_overlap_note_unavailable(self, "protection", "it needs a GPU");
-    } else if (tkn_mix_first_on_own_stream(&self->mix) || tkn_mix_first_waiting(&self->mix)) {
-        tkn_overlap_note_unavailable(self, "protection",
-                                     "a workload waits for the GPU, or chooses its own stream");
+        tkn_overlap_skip(self, "protection", "it needs a GPU");
+    } else if (tkn_mix_has_own_stream(&self->mix) || tkn_mix_first_waiting(&self->mix)) {
+        tkn_overlap_skip(self, "protection",
+                         "a workload waits for the GPU, or chooses its own stream");
     } else {
         warn_of_host(self);
         status = try_all(&all);
@@ -241,9 +240,9 @@ tkn_status tkn_overlap_protect(tkn_overlap *self, json_t **protection)
             "few-calls: the requests were over before the other workloads had made enough calls to "
             "tell their speed, so the choice may not be the fastest. Ask for more requests.");
     TKN_VEC_FREE(&all.traffic.arrivals_ns);
-    *protection =
+    self->protection =
         json_pack("{sI sf sf sI ss? so}", "workload", (json_int_t)opts->protect, "most_slowdown",
                   opts->most_slowdown, "load", opts->load, "requests", (json_int_t)opts->requests,
                   "best", tkn_json_get_string(all.best, "name"), "placements", all.rows);
-    return status == TKN_OK && !*protection ? TKN_NO_MEMORY() : status;
+    return status == TKN_OK && !self->protection ? TKN_NO_MEMORY() : status;
 }

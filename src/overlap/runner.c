@@ -208,7 +208,7 @@ static tkn_status run_gated(tkn_runner *self, size_t rounds, bool gated, bool *q
 tkn_status tkn_runner_run(tkn_runner *self, size_t rounds, tkn_round_times *times)
 {
     *times = (tkn_round_times){0};
-    if (!self->mix->device->gpu || tkn_mix_first_on_own_stream(self->mix))
+    if (!self->mix->device->gpu || tkn_mix_has_own_stream(self->mix))
         return run_by_host(self, rounds, times);
     const bool gated = !tkn_mix_first_waiting(self->mix);
     for (int tries = gated ? GATE_TRIES : 1; tries > 0 && !times->queued_ahead; tries--)
@@ -292,12 +292,12 @@ const tkn_mix_member *tkn_mix_first_waiting(const tkn_mix *mix)
     return NULL;
 }
 
-const tkn_mix_member *tkn_mix_first_on_own_stream(const tkn_mix *mix)
+bool tkn_mix_has_own_stream(const tkn_mix *mix)
 {
     for (size_t member = 0; member < mix->count; member++)
         if (mix->members[member]->own_stream)
-            return mix->members[member];
-    return NULL;
+            return true;
+    return false;
 }
 
 size_t tkn_mix_longest(const tkn_mix *mix)

@@ -70,7 +70,7 @@ tkn_mix tkn_mix_of(const tkn_mix *from, tkn_mix_member *first, tkn_mix_member *s
 
 /* The first that does so, or NULL. */
 const tkn_mix_member *tkn_mix_first_waiting(const tkn_mix *mix);
-const tkn_mix_member *tkn_mix_first_on_own_stream(const tkn_mix *mix);
+bool tkn_mix_has_own_stream(const tkn_mix *mix);
 
 size_t tkn_mix_longest(const tkn_mix *mix);
 double tkn_mix_sum_ns(const tkn_mix *mix);

@@ -17,8 +17,8 @@ typedef struct search {
     double best_ns;
 } search;
 
-void tkn_placement_spec_assign_sms(tkn_placement_spec *spec, const tkn_grain *grain,
-                                   const int *groups, size_t favoured)
+void tkn_assign_sms(tkn_placement_spec *spec, const tkn_grain *grain, const int *groups,
+                    size_t favoured)
 {
     for (size_t member = 0; member < spec->count; member++)
         spec->sms[member] = groups[member] * grain->unit + (member == favoured ? grain->spare : 0);
@@ -61,7 +61,7 @@ static tkn_status try_groups(search *self, const int *groups, int *best_groups)
 {
     tkn_placement_spec spec = {self->mix->count};
     bool better;
-    tkn_placement_spec_assign_sms(&spec, self->grain, groups, tkn_mix_longest(self->mix));
+    tkn_assign_sms(&spec, self->grain, groups, tkn_mix_longest(self->mix));
     TKN_TRY(try_spec(self, &spec, &better));
     if (better)
         memmove(best_groups, groups, TKN_MOST_WORKLOADS * sizeof *groups);
@@ -125,7 +125,7 @@ static tkn_status add_winner(tkn_overlap *self, tkn_status (*look)(search *self)
     if (isfinite(own.best_ns))
         return add(self, own.best);
     if (look == split)
-        tkn_overlap_note_unavailable(self, "partitions", tkn_error_message());
+        tkn_overlap_skip(self, "partitions", tkn_error_message());
     return TKN_OK;
 }
 
@@ -135,8 +135,7 @@ static tkn_status add_partitions(tkn_overlap *self)
     if (self->grain.groups == 0)
         return TKN_OK;
     if (self->grain.groups < (int)self->mix.count) {
-        tkn_overlap_note_unavailable(self, "partitions",
-                                     "the card has fewer parts than there are workloads");
+        tkn_overlap_skip(self, "partitions", "the card has fewer parts than there are workloads");
         return TKN_OK;
     }
     TKN_TRY(add_winner(self, split, &cut_short));
@@ -152,8 +151,7 @@ static tkn_status add_branches(tkn_overlap *self)
     size_t shortest = 0;
     for (size_t member = 0; member < count; member++) {
         if (self->members[member].holds_graph) {
-            tkn_overlap_note_unavailable(self, "graph branches",
-                                         "a graph's launch cannot be captured again");
+            tkn_overlap_skip(self, "graph branches", "a graph's launch cannot be captured again");
             return TKN_OK;
         }
         shortest =
@@ -175,16 +173,15 @@ tkn_status tkn_overlap_propose(tkn_overlap *self)
         return TKN_OK;
     }
     TKN_TRY(add(self, (tkn_placement_spec){count}));
-    if (tkn_mix_first_on_own_stream(&self->mix)) {
-        tkn_overlap_note_unavailable(self, "other placements", "a workload chooses its own stream");
+    if (tkn_mix_has_own_stream(&self->mix)) {
+        tkn_overlap_skip(self, "other placements", "a workload chooses its own stream");
         return TKN_OK;
     }
     TKN_TRY(add(self, (tkn_placement_spec){count, .reversed = true}));
     for (size_t prioritized = 1; prioritized <= count; prioritized++)
         TKN_TRY(add(self, (tkn_placement_spec){count, .prioritized = prioritized}));
     if (tkn_mix_first_waiting(&self->mix)) {
-        tkn_overlap_note_unavailable(self, "graph branches and partitions",
-                                     "a workload waits for the GPU");
+        tkn_overlap_skip(self, "graph branches and partitions", "a workload waits for the GPU");
         return TKN_OK;
     }
     TKN_TRY(add_branches(self));

@@ -42,7 +42,7 @@ static tkn_status time_serial(const tkn_mix *mix, double *ns)
 {
     tkn_round_times times;
     *ns = 0;
-    if (!tkn_mix_first_on_own_stream(mix)) {
+    if (!tkn_mix_has_own_stream(mix)) {
         TKN_TRY(tkn_mix_time(mix, &(tkn_placement_spec){mix->count, .serial = true}, 2, &times));
         *ns = times.all_ns;
         return TKN_OK;
@@ -136,7 +136,7 @@ static tkn_status add_pairing(const tkn_mix *mix, size_t first, size_t second, j
     tkn_outcome serial, outcomes[] = {tkn_outcome_of((tkn_placement_spec){2}),
                                       tkn_outcome_of((tkn_placement_spec){2, .prioritized = 1}),
                                       tkn_outcome_of((tkn_placement_spec){2, .prioritized = 2})};
-    const size_t count = tkn_mix_first_on_own_stream(&pair) ? 1 : TKN_COUNT(outcomes);
+    const size_t count = tkn_mix_has_own_stream(&pair) ? 1 : TKN_COUNT(outcomes);
     TKN_TRY(tkn_outcomes_measure(&pair, outcomes, count, &serial));
     const tkn_outcome *best = tkn_outcomes_best(outcomes, count);
     if (!best)

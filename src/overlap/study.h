@@ -29,11 +29,11 @@ typedef struct tkn_overlap {
     tkn_outcome serial;
     tkn_outcomes outcomes;
     json_t *kernels; /* the names that lanes refer to */
-    json_t *warnings, *unavailable;
+    json_t *warnings, *unavailable, *afresh, *pairings, *protection;
 } tkn_overlap;
 
 void tkn_overlap_warn(tkn_overlap *self, const char *format, ...) TKN_PRINTF(2, 3);
-void tkn_overlap_note_unavailable(tkn_overlap *self, const char *what, const char *why);
+void tkn_overlap_skip(tkn_overlap *self, const char *what, const char *why);
 
 /* alone.c */
 tkn_status tkn_overlap_measure_alone(tkn_overlap *self, tkn_workload *workload,
@@ -66,11 +66,11 @@ tkn_status tkn_overlap_pair(const tkn_mix *mix, json_t *pairings);
 tkn_status tkn_overlap_propose(tkn_overlap *self);
 
 /* The sizes of parts that have these many groups. The spare goes to the job `favoured`. */
-void tkn_placement_spec_assign_sms(tkn_placement_spec *spec, const tkn_grain *grain,
-                                   const int *groups, size_t favoured);
+void tkn_assign_sms(tkn_placement_spec *spec, const tkn_grain *grain, const int *groups,
+                    size_t favoured);
 
 /* protect.c */
-tkn_status tkn_overlap_protect(tkn_overlap *self, json_t **protection);
+tkn_status tkn_overlap_protect(tkn_overlap *self);
 
 /* limit.c: a word for what keeps the outcome from the ceiling, and a sentence. */
 const char *tkn_overlap_limit(const tkn_overlap *self, const tkn_outcome *outcome, tkn_text *why);

@@ -241,7 +241,7 @@ static tkn_status watch_all(tracer *self, tkn_capture *capture, tkn_outcome *out
         /* CUPTI 13.0 gives no times for a graph's kernels in a partition. The same calls queued
          * behind the gate run alike. */
         tkn_mix mix = self->study->mix;
-        mix.graphs &= !tkn_placement_spec_has_partitions(&outcomes[i].spec);
+        mix.graphs &= !tkn_has_partitions(&outcomes[i].spec);
         tkn_status status = tkn_runner_open(&runner, &mix, &outcomes[i].spec);
         if (status == TKN_OK)
             status = watch(self, &runner, capture, &outcomes[i]);
@@ -252,7 +252,7 @@ static tkn_status watch_all(tracer *self, tkn_capture *capture, tkn_outcome *out
         }
         tkn_text what = {0};
         tkn_text_addf(&what, "the lanes of %s", tkn_placement_name_of(&outcomes[i].spec).text);
-        tkn_overlap_note_unavailable(self->study, tkn_text_get(&what), tkn_error_message());
+        tkn_overlap_skip(self->study, tkn_text_get(&what), tkn_error_message());
         tkn_text_free(&what);
     }
     return TKN_OK;
@@ -267,7 +267,7 @@ tkn_status tkn_overlap_trace(tkn_overlap *self, tkn_outcome *outcomes, size_t co
     if (status == TKN_OK)
         status = watch_all(&all, capture, outcomes, count);
     if (status == TKN_ERROR_UNAVAILABLE)
-        tkn_overlap_note_unavailable(self, "kernels' timestamps", tkn_error_message());
+        tkn_overlap_skip(self, "kernels' timestamps", tkn_error_message());
     tkn_capture_stop(capture);
     if (status == TKN_OK && tkn_capture_detaches(self->mix.device, flags))
         tkn_capture_detach(true);

@@ -23,24 +23,53 @@ static const double part_limits[TKN_ERROR_KINDS] = {3, 3, 3};
  * row, whose errors may all come from one rounded number. */
 static const double standard_errors = 6, over_probes = 1.4, over_few_probes = 3;
 
+/* A reference that was computed in the same precision has errors of its own, so its tolerance is
+ * wider than `tight_tolerance`, which is for an exact reference or a variant of the same kernel. */
+static const struct precision_row {
+    const char *name;
+    tkn_rounding precision;
+    double tight_tolerance;
+} precisions[] = {
+    {"fp64", {1e-9, 0x1p-34, 0x1p-44, 0x1p-1022}, 1e-12},
+    {"fp32", {1e-4, 0x1p-17, 0x1p-20, 0x1p-126}, 5e-5},
+    {"tf32", {1e-2, 0x1p-11, 0x1p-11, 0x1p-126}, 4e-3},
+    {"fp16", {1e-2, 0x1p-11, 0x1p-11, 0x1p-14}, 2e-3},
+    {"bf16", {3e-2, 0x1p-8, 0x1p-8, 0x1p-126}, 1.6e-2},
+    {"fp8", {0.25, 0x1p-4, 0x1p-4, 0x1p-6}, 0.25},
+};
+
+static const struct precision_row *find_precision(const char *name)
+{
+    for (size_t i = 0; name && i < TKN_COUNT(precisions); i++)
+        if (strcmp(name, precisions[i].name) == 0)
+            return &precisions[i];
+    return NULL;
+}
+
 tkn_status tkn_rounding_find(const char *name, tkn_rounding *precision)
 {
-    static const struct {
-        const char *name;
-        tkn_rounding precision;
-    } known[] = {
-        {"fp64", {1e-9, 0x1p-34, 0x1p-44, 0x1p-1022}}, {"fp32", {1e-4, 0x1p-17, 0x1p-20, 0x1p-126}},
-        {"tf32", {1e-2, 0x1p-11, 0x1p-11, 0x1p-126}},  {"fp16", {1e-2, 0x1p-11, 0x1p-11, 0x1p-14}},
-        {"bf16", {3e-2, 0x1p-8, 0x1p-8, 0x1p-126}},    {"fp8", {0.25, 0x1p-4, 0x1p-4, 0x1p-6}},
-    };
-    for (size_t i = 0; name && precision && i < sizeof known / sizeof *known; i++) {
-        if (strcmp(name, known[i].name) == 0) {
-            *precision = known[i].precision;
-            return TKN_OK;
-        }
-    }
-    return TKN_FAIL(TKN_ERROR_INPUT, "a precision is one of fp64, fp32, tf32, fp16, bf16 and fp8, "
-                                     "and needs a place for its figures");
+    const struct precision_row *row = find_precision(name);
+    if (!row || !precision)
+        return TKN_FAIL(TKN_ERROR_INPUT,
+                        "a precision is one of fp64, fp32, tf32, fp16, bf16 and fp8, "
+                        "and needs a place for its figures");
+    *precision = row->precision;
+    return TKN_OK;
+}
+
+tkn_error_limits tkn_error_limits_of(const char *precision, double terms)
+{
+    const struct precision_row *row = find_precision(precision);
+    if (!row)
+        return (tkn_error_limits){.conclusive = true};
+    /* Errors add up along a sum: as a random walk in fp32 and fp64, and linearly on tensor cores,
+     * which truncate. */
+    const double growth = strcmp(precision, "fp64") == 0   ? sqrt(terms) * 0x1p-49
+                          : strcmp(precision, "fp32") == 0 ? sqrt(terms) * 0x1p-22
+                                                           : terms * 0x1p-27;
+    const double tolerance = row->tight_tolerance + growth;
+    return (tkn_error_limits){tolerance, sqrt(terms) / 3, row->precision.unit + growth,
+                              tolerance < 0.1};
 }
 
 static void add_sums(tkn_error_sums *to, const tkn_error_sums *more)

@@ -5,6 +5,16 @@
 #include "base/text.h"
 #include "truekern/rounding.h"
 
+/* An element may be off by `tolerance` times the sum of its own size and `typical`. */
+typedef struct tkn_error_limits {
+    double tolerance, typical;
+    double unit;     /* for a tkn_tally */
+    bool conclusive; /* false if the tolerance is so wide that an output of zeros would pass */
+} tkn_error_limits;
+
+/* For sums of `terms` products of inputs in [-1, 1). NULL means integers, which must be exact. */
+tkn_error_limits tkn_error_limits_of(const char *precision, double terms);
+
 enum { TKN_TALLY_WIDTH = 128 };
 
 typedef enum tkn_error_kind {

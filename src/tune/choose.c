@@ -3,16 +3,15 @@
 
 #include "base/clock.h"
 #include "base/opts.h"
+#include "tune/local_race.h"
 #include "tune/tuner.h"
-
-/* Options may have to be compiled first. */
-static const int64_t usual_budget_ns = 60 * TKN_SECOND;
 
 typedef struct chooser {
     tkn_tuner *tuner;
     tkn_trial_device *trial_device;
     tkn_choice choice;
-    size_t current;
+    tkn_entrants entrants;
+    tkn_local_race race;
 } chooser;
 
 static const char *detail_of(const chooser *self, const char *otherwise)
@@ -23,14 +22,14 @@ static const char *detail_of(const chooser *self, const char *otherwise)
 static int launch(void *user, void *stream)
 {
     const chooser *self = user;
-    return self->choice.launch(self->choice.user, self->current, stream);
+    return self->choice.launch(self->choice.user, self->race.current, stream);
 }
 
 static tkn_status admit(void *user, tkn_text *fault)
 {
     const chooser *self = user;
-    const int code =
-        self->choice.check(self->choice.user, self->current, self->trial_device->device->stream);
+    const int code = self->choice.check(self->choice.user, self->race.current,
+                                        self->trial_device->device->stream);
     if (code < 0)
         return TKN_FAIL(TKN_ERROR_CALLBACK, "%s", detail_of(self, "it cannot run"));
     if (code > 0)
@@ -38,40 +37,34 @@ static tkn_status admit(void *user, tkn_text *fault)
     return TKN_OK;
 }
 
-static tkn_status search(chooser *self, tkn_mode mode, json_t *result, size_t *winner)
+static tkn_status search(chooser *self, tkn_mode mode, json_t *key)
 {
     tkn_tune_policy *policy = &self->tuner->policy;
     const tkn_choice *choice = &self->choice;
     tkn_device *device = self->trial_device->device;
     const int64_t start_ns = tkn_clock_now_ns();
-    TKN_TRY(tkn_tune_policy_allow_trials(policy, result));
-    json_t *candidates = json_array();
+    TKN_TRY(tkn_tune_policy_allow_trials(policy, key));
+    /* The default is long, because options may have to be compiled first. */
+    const int64_t deadline_ns = tkn_tune_policy_deadline(policy, 60 * TKN_SECOND);
     for (size_t i = 0; i < choice->count; i++)
-        json_array_append_new(candidates, tkn_candidate_create(choice->names[i]));
-    if (json_object_set_new(result, "candidates", candidates) != 0)
-        return TKN_NO_MEMORY();
+        TKN_TRY(tkn_entrants_add(&self->entrants, choice->names[i], NULL, false));
     if (choice->begin && choice->begin(choice->user, device->stream) != 0)
         return TKN_FAIL(TKN_ERROR_CALLBACK, "%s", detail_of(self, "the begin callback failed"));
-    tkn_race race = {
-        .current = &self->current,
+    self->race = (tkn_local_race){
+        .entrants = &self->entrants,
         .mode = mode,
         .l2 = policy->opts.l2,
-        .passed = choice->unreferenced ? "none" : "pass",
-        .deadline_ns =
-            start_ns + (policy->opts.budget_ns ? policy->opts.budget_ns : usual_budget_ns),
+        .passed = choice->unreferenced ? TKN_CHECK_NONE : TKN_CHECK_PASS,
+        .deadline_ns = deadline_ns,
         .user = self,
         .admit = admit,
     };
     const tkn_workload_opts opts = {.size = sizeof opts, .call = launch, .user = self};
-    size_t winners[TKN_TIMINGS];
-    TKN_TRY(tkn_workload_create(device, &opts, &race.workload));
-    const tkn_status status = tkn_race_run(&race, result, winners);
-    const tkn_error_cause cause = tkn_error_keep();
-    tkn_workload_close(race.workload);
-    if (status != TKN_OK)
-        return TKN_FAIL(status, "%s", cause.text);
-    *winner = winners[TKN_TIMING_MAIN];
-    return tkn_tune_policy_conclude(policy, result, start_ns, choice->version);
+    TKN_TRY(tkn_workload_create(device, &opts, &self->race.workload));
+    const tkn_status status = tkn_local_race_run(&self->race);
+    tkn_workload_close(self->race.workload);
+    TKN_TRY(status);
+    return tkn_tune_policy_conclude(policy, key, &self->entrants, start_ns, choice->version);
 }
 
 static json_t *make_key(const chooser *self, tkn_mode mode)
@@ -87,7 +80,7 @@ static json_t *make_key(const chooser *self, tkn_mode mode)
     return key;
 }
 
-static size_t place_of_winner(const json_t *key, const json_t *stored)
+static size_t index_of_winner(const json_t *key, const json_t *stored)
 {
     size_t index;
     const json_t *name;
@@ -110,13 +103,17 @@ static tkn_status choose(chooser *self, void *stream, size_t *winner, char **jso
     if (!key)
         return TKN_NO_MEMORY();
     json_t *stored = self->choice.version ? tkn_tune_policy_recall(policy, key) : NULL;
-    *winner = place_of_winner(key, stored);
+    *winner = index_of_winner(key, stored);
     json_t *result = *winner == SIZE_MAX ? key : stored;
-    tkn_status status = result == key ? search(self, mode, key, winner) : TKN_OK;
-    if (status == TKN_OK)
-        tkn_tune_policy_record(policy, result);
+    tkn_status status = result == key ? search(self, mode, key) : TKN_OK;
+    if (result == stored)
+        tkn_tune_policy_record(policy, stored);
+    else if (status == TKN_OK)
+        *winner =
+            (size_t)(tkn_entrants_leader(&self->entrants, TKN_TIMING_MAIN) - self->entrants.items);
     if (status == TKN_OK && json)
         status = tkn_json_to_malloced(json_incref(result), json);
+    tkn_entrants_free(&self->entrants);
     json_decref(stored);
     json_decref(key);
     return status;

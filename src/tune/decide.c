@@ -3,8 +3,6 @@
 #include "tune/trial.h"
 #include "tune/tuner.h"
 
-static const int64_t usual_budget_ns = 10 * TKN_SECOND;
-
 static void close_plans(tkn_plan *plans[TKN_TIMINGS])
 {
     if (plans[TKN_TIMING_EAGER] != plans[TKN_TIMING_MAIN])
@@ -28,26 +26,22 @@ static bool open_stored(const tkn_tuner *tuner, const tkn_problem *shape, const 
     return status == TKN_OK;
 }
 
-static tkn_status search(tkn_tuner *tuner, const tkn_problem *shape, tkn_race race, json_t *result,
-                         tkn_plan *plans[TKN_TIMINGS])
+static tkn_status search(tkn_tuner *tuner, const tkn_problem *shape, tkn_local_race race,
+                         json_t *key, tkn_plan *plans[TKN_TIMINGS])
 {
-    tkn_tune_policy *policy = &tuner->policy;
     const int64_t start_ns = tkn_clock_now_ns();
-    json_t *recipes = json_object();
-    if (json_object_set_new(result, "recipes", recipes) != 0)
-        return TKN_NO_MEMORY();
-    TKN_TRY(tkn_tune_policy_allow_trials(policy, result));
-    TKN_TRY(tkn_providers_offer(&tuner->setting, shape, json_object_get(result, "unavailable"),
-                                recipes));
-    /* From here, since a library's first answer includes loading it. */
-    race.deadline_ns =
-        tkn_clock_now_ns() + (policy->opts.budget_ns ? policy->opts.budget_ns : usual_budget_ns);
-    TKN_TRY(tkn_trial_run(&tuner->setting, shape, race, result, plans));
-    return tkn_tune_policy_conclude(policy, result, start_ns, true);
+    TKN_TRY(tkn_tune_policy_allow_trials(&tuner->policy, key));
+    TKN_TRY(tkn_providers_offer(&tuner->setting, shape, json_object_get(key, "unavailable"),
+                                race.entrants));
+    /* The budget starts only now, because listing the candidates includes loading libraries. */
+    race.deadline_ns = tkn_tune_policy_deadline(&tuner->policy, 10 * TKN_SECOND);
+    TKN_TRY(tkn_trial_run(&tuner->setting, shape, race, plans));
+    return tkn_tune_policy_conclude(&tuner->policy, key, race.entrants, start_ns, true);
 }
 
 /* With the providers that fail to load, which no key includes. */
-static json_t *make_key(const tkn_tuner *tuner, const tkn_problem *shape, const tkn_race *race)
+static json_t *make_key(const tkn_tuner *tuner, const tkn_problem *shape,
+                        const tkn_local_race *race)
 {
     const tkn_setting *setting = &tuner->setting;
     tkn_text problem = {0};
@@ -80,7 +74,9 @@ tkn_status tkn_tuner_decide(tkn_tuner *tuner, const tkn_problem *shape, tkn_deci
 {
     const tkn_tuner_opts *opts = &tuner->policy.opts;
     const bool on_gpu = tuner->setting.trial_device->device->gpu;
-    const tkn_race race = {
+    tkn_entrants entrants = {0};
+    const tkn_local_race race = {
+        .entrants = &entrants,
         .mode = opts->mode ? opts->mode
                 : on_gpu   ? TKN_MODE_GRAPH
                            : TKN_MODE_CONTINUOUS,
@@ -97,10 +93,11 @@ tkn_status tkn_tuner_decide(tkn_tuner *tuner, const tkn_problem *shape, tkn_deci
     tkn_status status = is_stored ? TKN_OK : search(tuner, shape, race, key, decision->plans);
     if (status == TKN_OK)
         status = keep(tuner, decision->plans);
-    if (status == TKN_OK)
-        tkn_tune_policy_record(&tuner->policy, is_stored ? stored : key);
-    else
+    if (status != TKN_OK)
         close_plans(decision->plans);
+    else if (is_stored)
+        tkn_tune_policy_record(&tuner->policy, stored);
+    tkn_entrants_free(&entrants);
     json_decref(stored);
     json_decref(key);
     return status;

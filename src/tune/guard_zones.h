@@ -5,9 +5,6 @@
 #include "ops/workload.h"
 #include "tune/kernels.h"
 
-/* For a workload's guard_bytes. */
-enum { TKN_GUARD_BYTES = 256 << 10 };
-
 typedef struct tkn_guard_zones {
     TKN_VEC(tkn_byte_range) ranges; /* three for each buffer: before it, itself, and after it */
     TKN_VEC(tkn_u64) digests;

@@ -102,36 +102,20 @@ static tkn_status fetch(const tkn_tune_kernels *kernels, void *to, const void *f
     return tkn_device_sync(kernels->device);
 }
 
-/* Has `queue` add to `count` zeros on the GPU, and brings them back. */
-static tkn_status tally(const tkn_tune_kernels *kernels, size_t count, tkn_u64 *sums,
-                        tkn_status (*queue)(const tkn_tune_kernels *, const void *, size_t,
-                                            tkn_u64 *),
-                        const void *job)
+static tkn_status allocate_zeros(const tkn_tune_kernels *kernels, size_t bytes, void **data)
 {
-    tkn_device *device = kernels->device;
-    void *there;
-    TKN_TRY(device->ops->allocate(device, TKN_MEMORY_DEVICE, count * sizeof *sums, &there));
-    tkn_status status = device->ops->set(device, there, 0, count * sizeof *sums);
-    if (status == TKN_OK)
-        status = queue(kernels, job, count, there);
-    if (status == TKN_OK)
-        status = fetch(kernels, sums, there, count * sizeof *sums);
-    device->ops->release(device, TKN_MEMORY_DEVICE, there);
-    return status;
+    TKN_TRY(kernels->device->ops->allocate(kernels->device, TKN_MEMORY_DEVICE, bytes, data));
+    return kernels->device->ops->set(kernels->device, *data, 0, bytes);
 }
 
-typedef struct comparison {
-    tkn_answer answer;
-    tkn_dtype dtype;
-    const void *out;
-} comparison;
-
-static tkn_status queue_comparison(const tkn_tune_kernels *kernels, const void *job, size_t count,
-                                   tkn_u64 *found)
+/* Copies the sums back, unless `status` is already a failure, and frees them. */
+static tkn_status collect(const tkn_tune_kernels *kernels, tkn_status status, void *to, void *sums,
+                          size_t bytes)
 {
-    comparison self = *(const comparison *)job;
-    return launch(kernels, kernels->compare, self.answer.count,
-                  (void *[]){&self.answer, &self.dtype, (void *)&self.out, &found});
+    status = status == TKN_OK ? fetch(kernels, to, sums, bytes) : status;
+    if (sums)
+        kernels->device->ops->release(kernels->device, TKN_MEMORY_DEVICE, sums);
+    return status;
 }
 
 /* Judges the errors together, in a few windows of the output. Both its ends are among them. */
@@ -171,8 +155,13 @@ tkn_status tkn_tune_kernels_compare(const tkn_tune_kernels *kernels, const tkn_a
                                     tkn_dtype dtype, const void *out, double unit, tkn_text *fault)
 {
     tkn_u64 found[2] = {0};
-    if (kernels->module)
-        TKN_TRY(tally(kernels, 2, found, queue_comparison, &(comparison){*answer, dtype, out}));
+    if (kernels->module) {
+        void *sums = NULL, *arguments[] = {(void *)answer, &dtype, (void *)&out, &sums};
+        tkn_status status = allocate_zeros(kernels, sizeof found, &sums);
+        if (status == TKN_OK)
+            status = launch(kernels, kernels->compare, answer->count, arguments);
+        TKN_TRY(collect(kernels, status, found, sums, sizeof found));
+    }
     for (size_t i = 0; !kernels->module && i < answer->count; i++)
         if (!tkn_answer_allows(answer, i, tkn_element(dtype, out, i)) && found[0]++ == 0)
             found[1] = answer->count - i;
@@ -199,31 +188,24 @@ static unsigned word_bytes_of(const tkn_byte_range *range)
     return both % 8 == 0 ? 8 : both % 2 == 0 ? 2 : 1;
 }
 
-static tkn_status queue_digests(const tkn_tune_kernels *kernels, const void *job, size_t count,
-                                tkn_u64 *digest)
-{
-    for (const tkn_byte_range *range = job; count-- > 0; range++, digest++) {
-        unsigned word_bytes = word_bytes_of(range);
-        tkn_u64 words = range->bytes / word_bytes;
-        TKN_TRY(launch(kernels, kernels->digest, words / 8,
-                       (void *[]){(void *)&range->data, &words, &word_bytes, &digest}));
-    }
-    return TKN_OK;
-}
-
 tkn_status tkn_tune_kernels_digest(const tkn_tune_kernels *kernels, const tkn_byte_range *ranges,
                                    size_t count, tkn_u64 *digests)
 {
-    if (kernels->module && count > 0)
-        return tally(kernels, count, digests, queue_digests, ranges);
-    for (size_t range = 0; range < count; range++) {
-        const unsigned word_bytes = word_bytes_of(&ranges[range]);
-        tkn_u64 sum = 0;
-        for (size_t i = 0, words = ranges[range].bytes / word_bytes; i < words; i++)
-            sum += tkn_digest_part(ranges[range].data, i, word_bytes);
-        digests[range] = sum;
+    const size_t bytes = count * sizeof *digests;
+    void *sums = NULL;
+    tkn_status status = kernels->module && count ? allocate_zeros(kernels, bytes, &sums) : TKN_OK;
+    for (size_t i = 0; status == TKN_OK && i < count; i++) {
+        unsigned word_bytes = word_bytes_of(&ranges[i]);
+        tkn_u64 words = ranges[i].bytes / word_bytes, sum = 0;
+        if (sums)
+            status = launch(kernels, kernels->digest, words / 8,
+                            (void *[]){(void *)&ranges[i].data, &words, &word_bytes,
+                                       &(tkn_u64 *){(tkn_u64 *)sums + i}});
+        for (size_t at = 0, end = sums ? 0 : words; at < end; at++)
+            sum += tkn_digest_part(ranges[i].data, at, word_bytes);
+        digests[i] = sum;
     }
-    return TKN_OK;
+    return sums ? collect(kernels, status, digests, sums, bytes) : status;
 }
 
 tkn_status tkn_tune_kernels_epilogue(const tkn_tune_kernels *kernels, const tkn_problem *shape,

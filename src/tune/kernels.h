@@ -21,7 +21,7 @@ void tkn_tune_kernels_close(tkn_tune_kernels *kernels);
 tkn_status tkn_tune_kernels_reference(const tkn_tune_kernels *kernels, const tkn_problem *shape,
                                       const tkn_operands *operands, const tkn_answer *answer);
 
-/* Adds a line to `fault` if `out` is not the answer. `unit` is that of tkn_check_unit. */
+/* Adds a line to `fault` if `out` is not the answer. `unit` is that of tkn_error_limits. */
 tkn_status tkn_tune_kernels_compare(const tkn_tune_kernels *kernels, const tkn_answer *answer,
                                     tkn_dtype dtype, const void *out, double unit, tkn_text *fault);
 

@@ -31,13 +31,6 @@ bool tkn_suits_tensor_kernels(const tkn_problem *s)
            (s->dtype == TKN_FP16 || s->dtype == TKN_BF16) && s->alignment >= 16 && s->k % 8 == 0;
 }
 
-tkn_status tkn_offer(json_t *offers, const char *name, const char *recipe, bool late)
-{
-    json_t *offer = json_pack("{so so sb}", "name", tkn_json_string(name), "recipe",
-                              tkn_json_string(recipe ? recipe : name), "late", late);
-    return json_array_append_new(offers, offer) == 0 ? TKN_OK : TKN_NO_MEMORY();
-}
-
 tkn_status tkn_refuse_recipe(const char *recipe)
 {
     return TKN_FAIL(TKN_ERROR_INPUT, "'%.200s' is no candidate for this problem", recipe);
@@ -83,55 +76,60 @@ void tkn_providers_load(const tkn_setting *setting, const tkn_problem *shape, js
 
 /* A provider has two lists: with the epilogue fused, if there is one, and without. */
 static void list_offers(const tkn_setting *setting, const tkn_problem *shape, size_t index,
-                        json_t *unavailable, json_t *lists[2])
+                        json_t *unavailable, tkn_entrants lists[2])
 {
     const tkn_provider *provider = providers[index];
     const tkn_problem shapes[] = {*shape, without_epilogue(*shape)};
-    for (size_t apart = 0; apart <= tkn_problem_has_epilogue(shape); apart++) {
-        lists[apart] = json_array();
+    for (size_t unfused = 0; unfused <= tkn_problem_has_epilogue(shape); unfused++)
         if (!json_object_get(unavailable, provider->name) &&
-            is_wanted(setting, index, &shapes[apart]) &&
-            provider->offer(setting, &shapes[apart], lists[apart]) != TKN_OK)
+            is_wanted(setting, index, &shapes[unfused]) &&
+            provider->offer(setting, &shapes[unfused], &lists[unfused]) != TKN_OK)
             json_object_set_new(unavailable, provider->name, tkn_json_string(tkn_error_message()));
-    }
-    while (provider != &tkn_provider_own && json_array_size(lists[0]) > 0 &&
-           json_array_size(lists[1]) > MOST_UNFUSED)
-        json_array_remove(lists[1], MOST_UNFUSED);
 }
 
-static tkn_status add_recipe(const tkn_provider *provider, bool apart, const json_t *offer,
-                             json_t *recipes)
+/* Names must be distinct, so one that is offered again is left out. */
+static tkn_status add_entrant(const tkn_provider *provider, bool unfused, const tkn_entrant *offer,
+                              tkn_entrants *entrants)
 {
-    tkn_text name = {0};
-    tkn_text_addf(&name, "%s/%s%s", provider->name, tkn_json_get_text(offer, "name"),
-                  apart ? "+epilogue" : "");
-    json_t *recipe = tkn_json_stringf("%s%c%s", provider->name, marks[apart],
-                                      tkn_json_get_text(offer, "recipe"));
-    const bool added = json_object_set_new(recipes, tkn_text_get(&name), recipe) == 0;
+    tkn_text name = {0}, recipe = {0};
+    tkn_text_addf(&name, "%s/%s%s", provider->name, offer->name, unfused ? "+epilogue" : "");
+    tkn_text_addf(&recipe, "%s%c%s", provider->name, marks[unfused],
+                  offer->recipe ? offer->recipe : offer->name);
+    bool known = false;
+    TKN_EACH (other, entrants)
+        known |= strcmp(other->name, tkn_text_get(&name)) == 0;
+    const tkn_status status = name.failed || recipe.failed ? TKN_NO_MEMORY()
+                              : known                      ? TKN_OK
+                                      : tkn_entrants_add(entrants, name.data, recipe.data, false);
     tkn_text_free(&name);
-    return added ? TKN_OK : TKN_NO_MEMORY();
+    tkn_text_free(&recipe);
+    return status;
 }
 
 /* The lists take turns, so that a short budget reaches the best of each. */
 tkn_status tkn_providers_offer(const tkn_setting *setting, const tkn_problem *shape,
-                               json_t *unavailable, json_t *recipes)
+                               json_t *unavailable, tkn_entrants *entrants)
 {
-    json_t *lists[2 * PROVIDERS] = {NULL};
+    tkn_entrants lists[2 * PROVIDERS] = {0};
     size_t longest = 0;
     for (size_t i = 0; i < PROVIDERS; i++)
         list_offers(setting, shape, i, unavailable, &lists[2 * i]);
     for (size_t i = 0; i < TKN_COUNT(lists); i++)
-        longest = json_array_size(lists[i]) > longest ? json_array_size(lists[i]) : longest;
+        longest = lists[i].count > longest ? lists[i].count : longest;
     tkn_status status = TKN_OK;
     for (size_t turn = 0; turn < 2 * longest; turn++) {
+        const size_t rank = turn % longest;
         for (size_t i = 0; status == TKN_OK && i < TKN_COUNT(lists); i++) {
-            const json_t *offer = json_array_get(lists[i], turn % longest);
-            if (offer && json_is_true(json_object_get(offer, "late")) == (turn >= longest))
-                status = add_recipe(providers[i / 2], i % 2, offer, recipes);
+            const tkn_provider *provider = providers[i / 2];
+            const bool unfused = i % 2,
+                       capped = unfused && lists[i - 1].count > 0 && provider != &tkn_provider_own;
+            if (rank < lists[i].count && !(capped && rank >= MOST_UNFUSED) &&
+                lists[i].items[rank].late == (turn >= longest))
+                status = add_entrant(provider, unfused, &lists[i].items[rank], entrants);
         }
     }
     for (size_t i = 0; i < TKN_COUNT(lists); i++)
-        json_decref(lists[i]);
+        tkn_entrants_free(&lists[i]);
     return status;
 }
 

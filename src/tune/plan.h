@@ -2,6 +2,7 @@
  * and a line in plan.c. */
 #pragma once
 
+#include "tune/result.h"
 #include "tune/trial_device.h"
 
 typedef TKN_VEC(tkn_candidate *) tkn_own_candidates;
@@ -43,8 +44,8 @@ typedef struct tkn_provider {
     bool (*serves)(const tkn_setting *setting, const tkn_problem *shape);
     /* Loads what it needs, and adds those versions. */
     tkn_status (*load)(const tkn_setting *setting, json_t *versions);
-    /* Calls tkn_offer for each candidate, the likeliest winner first. */
-    tkn_status (*offer)(const tkn_setting *setting, const tkn_problem *shape, json_t *offers);
+    /* Adds its candidates, the likeliest winner first. One with no recipe is built by name. */
+    tkn_status (*offer)(const tkn_setting *setting, const tkn_problem *shape, tkn_entrants *offers);
     /* Sets the workspace. The recipe may come from a store, so it must be checked. */
     tkn_status (*open)(tkn_plan *plan, const char *recipe);
     tkn_status (*launch)(const tkn_plan *plan, const tkn_launch_args *launch);
@@ -59,8 +60,6 @@ extern const tkn_provider tkn_provider_own, tkn_provider_small, tkn_provider_ste
  * precision and NHWC, whose output can be written in 16-byte vectors. */
 bool tkn_suits_tensor_kernels(const tkn_problem *shape);
 
-/* With no `recipe`, the name is one. A `late` candidate is slow to try, or unlikely to win. */
-tkn_status tkn_offer(json_t *offers, const char *name, const char *recipe, bool late);
 tkn_status tkn_refuse_recipe(const char *recipe);
 
 /* From names with commas between; NULL is all. */
@@ -73,7 +72,7 @@ void tkn_providers_load(const tkn_setting *setting, const tkn_problem *shape, js
 /* Adds each candidate's recipe under its name, in the order in which to try them. A provider that
  * fails to list its candidates joins `unavailable`. */
 tkn_status tkn_providers_offer(const tkn_setting *setting, const tkn_problem *shape,
-                               json_t *unavailable, json_t *recipes);
+                               json_t *unavailable, tkn_entrants *entrants);
 
 /* The site's trials must be locked for this. */
 tkn_status tkn_plan_open(const tkn_setting *setting, const tkn_problem *shape, const char *recipe,

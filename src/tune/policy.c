@@ -6,15 +6,6 @@
 #include "base/clock.h"
 #include "base/opts.h"
 #include "bench/options.h"
-#include "results/result.h"
-
-static const char untried[] = "the budget had ended";
-
-static void tell(const tkn_tune_policy *policy, const char *text)
-{
-    if (policy->opts.warn)
-        policy->opts.warn(policy->opts.user, text);
-}
 
 /* The same trouble would otherwise be told for each problem. */
 static void warn_once(void *user, const char *text)
@@ -30,8 +21,8 @@ static void warn_once(void *user, const char *text)
         json_array_append(policy->warnings, warning);
     json_decref(warning);
     pthread_mutex_unlock(&policy->lock);
-    if (!known)
-        tell(policy, text);
+    if (!known && policy->opts.warn)
+        policy->opts.warn(policy->opts.user, text);
 }
 
 static tkn_status check_options(const tkn_tuner_opts *opts, bool on_gpu)
@@ -71,7 +62,7 @@ tkn_status tkn_tune_policy_read(tkn_tune_policy *policy, const tkn_tuner_opts *g
 
 void tkn_tune_policy_free(tkn_tune_policy *policy)
 {
-    tkn_store_free(&policy->store);
+    free(policy->store.path);
     json_decref(policy->results);
     json_decref(policy->warnings);
 }
@@ -104,7 +95,8 @@ static bool deserves_more_time(const tkn_tuner_opts *opts, const json_t *stored)
     const json_t *candidate;
     size_t index;
     json_array_foreach (json_object_get(stored, "candidates"), index, candidate)
-        if (strcmp(tkn_json_get_text(candidate, "detail"), untried) == 0)
+        if (strcmp(tkn_json_get_text(candidate, "outcome"), "skipped") == 0 &&
+            !json_is_number(json_object_get(candidate, "heat_ns")))
             return true;
     return false;
 }
@@ -129,55 +121,51 @@ tkn_status tkn_tune_policy_allow_trials(const tkn_tune_policy *policy, const jso
                     tkn_json_get_text(key, "problem"));
 }
 
-/* Returns the candidate that best explains a lack of winners. */
-static const json_t *review(const tkn_tune_policy *policy, json_t *result)
+int64_t tkn_tune_policy_deadline(const tkn_tune_policy *policy, int64_t usual_ns)
 {
-    const json_t *worst = NULL, *candidate;
-    size_t index;
-    json_int_t trials = 0;
-    json_array_foreach (json_object_get(result, "candidates"), index, candidate) {
-        const char *outcome = tkn_json_get_text(candidate, "outcome");
-        const bool tried = strcmp(outcome, "skipped") != 0;
-        worst = !worst || (tried && trials == 0) ? candidate : worst;
-        trials += tried;
-        if (strcmp(outcome, "rejected") != 0)
-            continue;
-        tkn_error_set("%s: %s is rejected: %s", tkn_json_get_text(result, "problem"),
-                      tkn_json_get_text(candidate, "name"), tkn_json_get_text(candidate, "detail"));
-        tell(policy, tkn_error_message());
-    }
-    json_object_set_new(result, "trials", json_integer(trials));
-    return worst;
+    return tkn_clock_now_ns() + (policy->opts.budget_ns ? policy->opts.budget_ns : usual_ns);
 }
 
-static tkn_status explain_no_winner(const json_t *result, const json_t *worst)
+/* The cause is that of the first candidate that ran, or else of the first that was skipped. */
+static tkn_status explain_no_winner(const char *problem, const tkn_entrants *entrants,
+                                    json_t *unavailable)
 {
-    const char *problem = tkn_json_get_text(result, "problem");
-    void *missing = json_object_iter(json_object_get(result, "unavailable"));
-    if (worst)
+    const tkn_entrant *first = entrants->items;
+    TKN_EACH (one, entrants)
+        if (first->outcome == TKN_OUTCOME_SKIPPED && one->outcome != TKN_OUTCOME_SKIPPED)
+            first = one;
+    void *missing = json_object_iter(unavailable);
+    if (first)
         return TKN_FAIL(TKN_ERROR_FAILED, "no candidate is fit for %s; %s: %s", problem,
-                        tkn_json_get_text(worst, "name"), tkn_json_get_text(worst, "detail"));
+                        first->name, first->detail ? first->detail : "");
     if (missing)
         return TKN_FAIL(TKN_ERROR_UNAVAILABLE, "there is no candidate for %s: %s", problem,
                         json_string_value(json_object_iter_value(missing)));
     return TKN_FAIL(TKN_ERROR_INPUT, "no provider has a candidate for %s", problem);
 }
 
-tkn_status tkn_tune_policy_conclude(tkn_tune_policy *policy, json_t *result, int64_t start_ns,
-                                    bool keeps)
+tkn_status tkn_tune_policy_conclude(tkn_tune_policy *policy, json_t *key,
+                                    const tkn_entrants *entrants, int64_t start_ns, bool keeps)
 {
+    const char *problem = tkn_json_get_text(key, "problem");
+    const tkn_log_fn tell = policy->opts.rejected ? policy->opts.rejected : policy->opts.warn;
+    TKN_EACH (one, entrants) {
+        if (!tell || one->outcome != TKN_OUTCOME_REJECTED)
+            continue;
+        tkn_error_set("%s: %s is rejected: %s", problem, one->name, one->detail ? one->detail : "");
+        tell(policy->opts.user, tkn_error_message());
+    }
     char date[32];
     strftime(date, sizeof date, "%FT%TZ", gmtime_r(&(time_t){time(NULL)}, &(struct tm){0}));
-    const json_t *worst = review(policy, result);
-    json_object_set_new(result, "from_store", json_false());
-    json_object_set_new(result, "tuning_ns", json_integer(tkn_clock_now_ns() - start_ns));
-    json_object_set_new(result, "tuned_at", json_string(date));
-    if (!tkn_json_get_string(result, "winner")) {
-        if (worst)
-            tkn_tune_policy_record(policy, result);
-        return explain_no_winner(result, worst);
-    }
-    const bool unsaved = keeps && !tkn_store_put(&policy->store, result);
+    TKN_TRY(tkn_entrants_to_json(entrants, key));
+    json_object_set_new(key, "from_store", json_false());
+    json_object_set_new(key, "tuning_ns", json_integer(tkn_clock_now_ns() - start_ns));
+    json_object_set_new(key, "tuned_at", json_string(date));
+    if (entrants->count > 0)
+        tkn_tune_policy_record(policy, key);
+    if (!tkn_entrants_leader(entrants, TKN_TIMING_MAIN))
+        return explain_no_winner(problem, entrants, json_object_get(key, "unavailable"));
+    const bool unsaved = keeps && !tkn_store_put(&policy->store, key);
     pthread_mutex_lock(&policy->lock);
     policy->unsaved += unsaved;
     pthread_mutex_unlock(&policy->lock);
@@ -201,19 +189,4 @@ json_t *tkn_tune_policy_report(tkn_tune_policy *policy)
         "results", json_deep_copy(policy->results), "warnings", json_deep_copy(policy->warnings));
     pthread_mutex_unlock(&policy->lock);
     return report;
-}
-
-json_t *tkn_candidate_create(const char *name)
-{
-    return json_pack("{so sn sn ss ss ss sn sn}", "name", tkn_json_string(name), "median_ns",
-                     "eager_ns", "check", "none", "outcome", "skipped", "detail", untried,
-                     "workspace_bytes", "heat_ns");
-}
-
-void tkn_candidate_settle(json_t *candidate, const char *outcome, const char *check,
-                          const char *detail)
-{
-    json_object_set_new(candidate, "outcome", json_string(outcome));
-    json_object_set_new(candidate, "check", json_string(check));
-    json_object_set_new(candidate, "detail", tkn_json_string(detail));
 }

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <truekern/tune.h>
 
+#include "tune/result.h"
 #include "tune/store.h"
 
 typedef struct tkn_tune_policy {
@@ -28,16 +29,14 @@ json_t *tkn_tune_policy_recall(const tkn_tune_policy *policy, const json_t *key)
 /* Refuses where trials are not allowed. */
 tkn_status tkn_tune_policy_allow_trials(const tkn_tune_policy *policy, const json_t *key);
 
-/* Completes the result of trials that began at `start_ns`, tells of its rejected candidates, and
- * stores it if `keeps`. With no winner it fails, and says why. */
-tkn_status tkn_tune_policy_conclude(tkn_tune_policy *policy, json_t *result, int64_t start_ns,
-                                    bool keeps);
+/* When a search that starts now must end. `usual_ns` is the budget if the options give none. */
+int64_t tkn_tune_policy_deadline(const tkn_tune_policy *policy, int64_t usual_ns);
+
+/* Turns the key into the result of a race that began at `start_ns`, reports it, and stores it if
+ * `keeps`. If there is no winner it fails, and says why. */
+tkn_status tkn_tune_policy_conclude(tkn_tune_policy *policy, json_t *key,
+                                    const tkn_entrants *entrants, int64_t start_ns, bool keeps);
 
 /* Adds a copy to the report. */
 void tkn_tune_policy_record(tkn_tune_policy *policy, const json_t *result);
 json_t *tkn_tune_policy_report(tkn_tune_policy *policy);
-
-/* Each takes a candidate's entry in a result. */
-json_t *tkn_candidate_create(const char *name);
-void tkn_candidate_settle(json_t *candidate, const char *outcome, const char *check,
-                          const char *detail);

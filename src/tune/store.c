@@ -209,12 +209,6 @@ tkn_status tkn_store_locate(tkn_store *store, const char *name)
     return tkn_text_status(&path);
 }
 
-void tkn_store_free(tkn_store *store)
-{
-    free(store->path);
-    store->path = NULL;
-}
-
 static tkn_status check_present(const tkn_store *store, const char *path, int access_wanted)
 {
     if (access(path, access_wanted) == 0)

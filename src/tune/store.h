@@ -6,7 +6,7 @@
 /* The file is opened anew for each use, so a store survives a fork, and follows the file when
  * another process replaces it. */
 typedef struct tkn_store {
-    char *path; /* NULL for none */
+    char *path; /* NULL if there is no store; its owner frees it */
     bool read_only, is_default;
     /* Trouble with the file never stops a tuner that is open; it is told here. */
     void (*warn)(void *user, const char *text);
@@ -18,7 +18,6 @@ tkn_status tkn_store_locate(tkn_store *store, const char *name);
 
 /* Refuses a file that is not ours or cannot be used, and sets a damaged one aside. */
 tkn_status tkn_store_check(const tkn_store *store);
-void tkn_store_free(tkn_store *store);
 
 /* A key has "problem", "alignment", "device", "sm_count", "options" and "versions", and a result
  * is a key with more. NULL when there is none. */

@@ -4,7 +4,6 @@
 
 #include "ops/check.h"
 #include "tune/guard_zones.h"
-#include "tune/policy.h"
 
 /* Past these the reference is worked out for only a part of the output. */
 static const double most_gpu_terms = 0x1p36, most_cpu_terms = 0x1p28, most_compared = 0x1p26;
@@ -15,14 +14,14 @@ typedef struct trial {
     const tkn_setting *setting;
     const tkn_problem *shape;
     const tkn_tune_kernels *kernels;
-    const json_t *recipes, *candidates;
+    tkn_local_race race;
     tkn_workload *workload; /* whose last buffer is the workspace */
     tkn_operands operands;
     size_t workspace_capacity;
+    tkn_error_limits limits;
     tkn_answer answer;
     tkn_guard_zones guards;
     tkn_plan **plans;
-    size_t current;
 } trial;
 
 static tkn_status declare(tkn_workload *workload)
@@ -72,7 +71,7 @@ static tkn_status call(tkn_workload *workload)
     const tkn_launch_args launch = {&self->operands,
                                     (char *)workspace_of(self)->data + workspace_lead(self),
                                     workload->device->stream, true};
-    return tkn_plan_launch(self->plans[self->current], &launch);
+    return tkn_plan_launch(self->plans[self->race.current], &launch);
 }
 
 /* The buffer only grows, but its count is this candidate's, so that the guard comes right after. */
@@ -98,10 +97,8 @@ static tkn_status inspect(void *user, tkn_text *fault)
     TKN_TRY(tkn_guard_zones_check(&self->guards, self->kernels, self->workload, fault));
     if (fault->length)
         return TKN_OK;
-    const tkn_dtype dtype = self->shape->dtype;
-    const double unit = tkn_check_unit(dtype, tkn_problem_terms(self->shape));
-    return tkn_tune_kernels_compare(self->kernels, &self->answer, dtype, self->operands.out, unit,
-                                    fault);
+    return tkn_tune_kernels_compare(self->kernels, &self->answer, self->shape->dtype,
+                                    self->operands.out, self->limits.unit, fault);
 }
 
 static tkn_status run_once(trial *self)
@@ -131,12 +128,11 @@ static tkn_status check_repeats(trial *self, tkn_text *fault)
 static tkn_status admit(void *user, tkn_text *fault)
 {
     trial *self = user;
-    json_t *candidate = json_array_get(self->candidates, self->current);
-    const char *recipe = tkn_json_get_text(self->recipes, tkn_json_get_text(candidate, "name"));
-    TKN_TRY(tkn_plan_open(self->setting, self->shape, recipe, &self->plans[self->current]));
-    const size_t bytes = self->plans[self->current]->workspace_bytes;
-    json_object_set_new(candidate, "workspace_bytes", json_integer((json_int_t)bytes));
-    TKN_TRY(fit_workspace(self, bytes));
+    tkn_entrant *entrant = &self->race.entrants->items[self->race.current];
+    tkn_plan **plan = &self->plans[self->race.current];
+    TKN_TRY(tkn_plan_open(self->setting, self->shape, entrant->recipe, plan));
+    entrant->workspace_bytes = (double)(*plan)->workspace_bytes;
+    TKN_TRY(fit_workspace(self, (*plan)->workspace_bytes));
     TKN_TRY(tkn_guard_zones_arm(&self->guards, self->kernels, self->workload));
     TKN_TRY(run_once(self));
     TKN_TRY(inspect(self, fault));
@@ -154,8 +150,8 @@ static tkn_status compute_reference(trial *self)
     self->answer = (tkn_answer){
         .count = count,
         .step = (tkn_u64)ceil((double)count / affordable),
-        .tolerance = tkn_check_tolerance(shape->dtype, terms),
-        .typical = sqrt(terms) / 3 + shape->bias + shape->residual,
+        .tolerance = self->limits.tolerance,
+        .typical = self->limits.typical + shape->bias + shape->residual,
     };
     TKN_TRY(device->ops->allocate(device, TKN_MEMORY_DEVICE,
                                   (count / self->answer.step + 1) * sizeof(double),
@@ -185,51 +181,41 @@ static tkn_status set_up(trial *self)
     return compute_reference(self);
 }
 
-static void hand_over(trial *self, const size_t winners[TKN_TIMINGS], json_t *result,
-                      tkn_plan *plans[TKN_TIMINGS])
+static void keep_winners(const trial *self, tkn_plan *plans[TKN_TIMINGS])
 {
-    json_t *kept = json_object();
-    for (size_t i = 0; i < json_array_size(self->candidates); i++) {
-        const char *name = tkn_json_get_text(json_array_get(self->candidates, i), "name");
-        for (int timing = 0; timing < TKN_TIMINGS; timing++)
-            plans[timing] = winners[timing] == i ? self->plans[i] : plans[timing];
-        if (winners[TKN_TIMING_MAIN] == i || winners[TKN_TIMING_EAGER] == i)
-            json_object_set(kept, name, json_object_get(self->recipes, name));
-        else
-            tkn_plan_close(self->plans[i]);
+    const tkn_entrants *all = self->race.entrants;
+    for (int timing = 0; timing < TKN_TIMINGS; timing++) {
+        const tkn_entrant *winner = tkn_entrants_leader(all, timing);
+        plans[timing] = winner ? self->plans[winner - all->items] : NULL;
     }
-    json_object_set_new(result, "recipes", kept);
+    for (size_t i = 0; i < all->count; i++)
+        if (self->plans[i] != plans[TKN_TIMING_MAIN] && self->plans[i] != plans[TKN_TIMING_EAGER])
+            tkn_plan_close(self->plans[i]);
 }
 
-tkn_status tkn_trial_run(const tkn_setting *setting, const tkn_problem *shape, tkn_race race,
-                         json_t *result, tkn_plan *plans[TKN_TIMINGS])
+tkn_status tkn_trial_run(const tkn_setting *setting, const tkn_problem *shape, tkn_local_race race,
+                         tkn_plan *plans[TKN_TIMINGS])
 {
-    json_t *recipes = json_object_get(result, "recipes"), *candidates = json_array(), *recipe;
-    const char *name;
-    json_object_foreach (recipes, name, recipe)
-        json_array_append_new(candidates, tkn_candidate_create(name));
-    if (json_object_set_new(result, "candidates", candidates) != 0)
-        return TKN_NO_MEMORY();
-    if (json_array_size(candidates) == 0)
+    if (race.entrants->count == 0)
         return TKN_OK;
-    trial self = {
-        setting, shape,      &setting->trial_device->kernels,
-        recipes, candidates, .plans = calloc(json_array_size(candidates), sizeof(tkn_plan *))};
+    trial self = {setting,
+                  shape,
+                  &setting->trial_device->kernels,
+                  race,
+                  .limits = tkn_check_limits(shape->dtype, tkn_problem_terms(shape)),
+                  .plans = calloc(race.entrants->count, sizeof(tkn_plan *))};
     if (!self.plans)
         return TKN_NO_MEMORY();
-    size_t winners[TKN_TIMINGS] = {SIZE_MAX, SIZE_MAX};
     tkn_status status = set_up(&self);
-    race.workload = self.workload;
-    race.current = &self.current;
-    race.user = &self;
-    race.admit = admit;
-    race.inspect = inspect;
-    /* Past this even zeros would pass. */
-    race.passed = self.answer.tolerance < 0.1 ? "pass" : "none";
+    self.race.workload = self.workload;
+    self.race.user = &self;
+    self.race.admit = admit;
+    self.race.inspect = inspect;
+    self.race.passed = self.limits.conclusive ? TKN_CHECK_PASS : TKN_CHECK_NONE;
     if (status == TKN_OK)
-        status = tkn_race_run(&race, result, winners);
+        status = tkn_local_race_run(&self.race);
     const tkn_error_cause cause = tkn_error_keep();
-    hand_over(&self, winners, result, plans);
+    keep_winners(&self, plans);
     tkn_device *device = setting->trial_device->device;
     device->ops->release(device, TKN_MEMORY_DEVICE, self.answer.expected);
     tkn_workload_close(self.workload);

@@ -1,11 +1,10 @@
 /* A race among an operator's candidates, on guarded buffers of its own. */
 #pragma once
 
+#include "tune/local_race.h"
 #include "tune/plan.h"
-#include "tune/race.h"
 
-/* `race` has its modes and deadline, and `result` its "recipes". Adds "candidates" and the winners
- * to the result, leaves only the winners' recipes, and gives their plans, which may be one and the
- * same, or NULL. */
-tkn_status tkn_trial_run(const tkn_setting *setting, const tkn_problem *shape, tkn_race race,
-                         json_t *result, tkn_plan *plans[TKN_TIMINGS]);
+/* `race` comes with its candidates, modes and deadline. The winners' plans go to `plans`; the two
+ * may be the same plan, and either may be NULL. */
+tkn_status tkn_trial_run(const tkn_setting *setting, const tkn_problem *shape, tkn_local_race race,
+                         tkn_plan *plans[TKN_TIMINGS]);

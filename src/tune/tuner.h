@@ -4,7 +4,6 @@
 #include "base/intern.h"
 #include "tune/plan.h"
 #include "tune/policy.h"
-#include "tune/race.h"
 #include "tune/workspace.h"
 
 typedef struct tkn_decision {

@@ -195,7 +195,7 @@ static json_t *judge_output(void)
         const double expected = tkn_reference_element(&problem, &data, i);
         untouched &= isnan(found);
         right &= fabs(found - expected) <=
-                 tkn_check_tolerance(problem.dtype, terms) * (fabs(expected) + sqrt(terms));
+                 tkn_check_limits(problem.dtype, terms).tolerance * (fabs(expected) + sqrt(terms));
     }
     for (tkn_operand i = 0; i < TKN_OPERANDS; i++)
         free(host[i]);

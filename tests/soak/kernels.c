@@ -98,13 +98,13 @@ static tkn_status prepare(const tkn_problem *shape, arrays *made)
     const double terms = tkn_problem_terms(shape);
     *made = (arrays){{data[0], data[1], NULL, data[3], data[4]},
                      {NULL, tkn_problem_count(shape, TKN_OPERAND_OUT), 1,
-                      tkn_check_tolerance(shape->dtype, terms), sqrt(terms) / 3 + 2}};
+                      tkn_check_limits(shape->dtype, terms).tolerance, sqrt(terms) / 3 + 2}};
     TKN_TRY(take(made->answer.count * sizeof(double), (void **)&made->answer.expected));
     return tkn_tune_kernels_reference(&trial_device.kernels, shape, &made->operands, &made->answer);
 }
 
 /* The kernels of the check, and those that complete other candidates. */
-static tkn_status run_kit(const json_t *job)
+static tkn_status run_tuner_kernels(const json_t *job)
 {
     tkn_problem s;
     arrays data;
@@ -116,7 +116,7 @@ static tkn_status run_kit(const json_t *job)
     /* These values are not the answer, so the comparison also takes its path for wrong ones. */
     const tkn_status status =
         tkn_tune_kernels_compare(&trial_device.kernels, &data.answer, s.dtype, data.operands.out,
-                                 tkn_check_unit(s.dtype, tkn_problem_terms(&s)), &fault);
+                                 tkn_check_limits(s.dtype, tkn_problem_terms(&s)).unit, &fault);
     tkn_text_free(&fault);
     TKN_TRY(status);
     const size_t element = tkn_dtype_bytes(s.dtype), bytes = data.answer.count * element;
@@ -143,7 +143,7 @@ static tkn_status launch_plan(const tkn_plan *plan, arrays data, const char *nam
         tkn_plan_launch(plan, &(tkn_launch_args){&data.operands, workspace, device->stream, true}));
     const tkn_status status = tkn_tune_kernels_compare(
         &trial_device.kernels, &data.answer, plan->whole.dtype, data.operands.out,
-        tkn_check_unit(plan->whole.dtype, tkn_problem_terms(&plan->whole)), &fault);
+        tkn_check_limits(plan->whole.dtype, tkn_problem_terms(&plan->whole)).unit, &fault);
     printf("%s %s %s %s\n", status != TKN_OK || fault.length ? "wrong" : "right",
            tkn_float_dtype_names[plan->whole.dtype], name, tkn_text_get(&fault));
     tkn_text_free(&fault);
@@ -153,13 +153,13 @@ static tkn_status launch_plan(const tkn_plan *plan, arrays data, const char *nam
 
 /* Some forms are offered only for batches that would take a sanitizer minutes. So the candidates
  * are those of "batch", and are then launched on "launched_batch". */
-static tkn_status try_recipes(const tkn_setting *setting, const json_t *job, json_t *recipes,
+static tkn_status try_recipes(const tkn_setting *setting, const json_t *job, tkn_entrants *entrants,
                               json_t *unavailable)
 {
     tkn_problem planned, launched;
     arrays data;
     const char *name;
-    json_t *recipe, *versions = json_object();
+    json_t *reason, *versions = json_object();
     TKN_TRY(tkn_problem_of_params(job, &planned));
     if (json_object_get(job, "alignment"))
         planned.alignment = (int)tkn_json_get_number(job, "alignment");
@@ -168,17 +168,17 @@ static tkn_status try_recipes(const tkn_setting *setting, const json_t *job, jso
         launched.batch = (int)tkn_json_get_number(job, "launched_batch");
     tkn_providers_load(setting, &planned, versions, unavailable);
     json_decref(versions);
-    TKN_TRY(tkn_providers_offer(setting, &planned, unavailable, recipes));
-    json_object_foreach (unavailable, name, recipe)
-        return TKN_FAIL(TKN_ERROR_UNAVAILABLE, "%s", json_string_value(recipe));
-    if (json_object_size(recipes) == 0)
+    TKN_TRY(tkn_providers_offer(setting, &planned, unavailable, entrants));
+    json_object_foreach (unavailable, name, reason)
+        return TKN_FAIL(TKN_ERROR_UNAVAILABLE, "%s", json_string_value(reason));
+    if (entrants->count == 0)
         return TKN_FAIL(TKN_ERROR_INPUT, "it has no candidate");
     TKN_TRY(prepare(&launched, &data));
-    json_object_foreach (recipes, name, recipe) {
+    TKN_EACH (one, entrants) {
         tkn_plan *plan;
-        TKN_TRY(tkn_plan_open(setting, &planned, json_string_value(recipe), &plan));
+        TKN_TRY(tkn_plan_open(setting, &planned, one->recipe, &plan));
         plan->shape.batch = plan->whole.batch = launched.batch;
-        const tkn_status status = launch_plan(plan, data, name);
+        const tkn_status status = launch_plan(plan, data, one->name);
         tkn_plan_close(plan);
         TKN_TRY(status);
     }
@@ -191,9 +191,10 @@ static tkn_status run_provider(const json_t *job)
                            .sm_count = (int)json_integer_value(json_object_get(job, "sm_count")),
                            .workspace_bytes = SIZE_MAX};
     TKN_TRY(tkn_providers_parse(tkn_json_get_text(job, "provider"), &setting.providers));
-    json_t *recipes = json_object(), *unavailable = json_object();
-    const tkn_status status = try_recipes(&setting, job, recipes, unavailable);
-    json_decref(recipes);
+    tkn_entrants entrants = {0};
+    json_t *unavailable = json_object();
+    const tkn_status status = try_recipes(&setting, job, &entrants, unavailable);
+    tkn_entrants_free(&entrants);
     json_decref(unavailable);
     return status;
 }
@@ -239,7 +240,7 @@ static tkn_status run(const char *text)
     static const char *const names[] = {"helpers", "operator", "kit", "provider",
                                         "count",   "faulty",   NULL};
     static tkn_status (*const runners[])(const json_t *) = {
-        run_helpers, run_operator, run_kit, run_provider, count_cutlass, run_faulty};
+        run_helpers, run_operator, run_tuner_kernels, run_provider, count_cutlass, run_faulty};
     json_t *job = json_loads(text, 0, NULL);
     int index;
     tkn_status status = tkn_string_choose(tkn_json_get_text(job, "run"), names, "job", &index);

@@ -33,7 +33,7 @@ static size_t count_in_report(tkn_tuner *tuner, const char *words)
     return count;
 }
 
-static void a_product_with_its_epilogue(void **state)
+static void a_gemm_with_its_epilogue(void **state)
 {
     tkn_gemm_problem problem = square;
     problem.epilogue = TKN_EPILOGUE_BIAS | TKN_EPILOGUE_RESIDUAL | TKN_EPILOGUE_RELU;
@@ -110,15 +110,34 @@ static void threads_share_one_search(void **state)
     assert_int_equal(count_in_report(*state, "\"problem\""), 1);
 }
 
+static void a_vote_needs_one_output_ahead(void **state)
+{
+    assert_int_equal(tkn_vote_winner((const uint64_t[]){1, 1, 3, 2}, 4), 2);
+    assert_int_equal(tkn_vote_winner((const uint64_t[]){0, 1}, 2), 1);
+    assert_int_equal(tkn_vote_winner((const uint64_t[]){2, 1, 2, 1}, 4), -1);
+    assert_int_equal(tkn_vote_winner((const uint64_t[]){0}, 1), -1);
+    assert_int_equal(tkn_vote_winner(NULL, 0), -1);
+}
+
+static void a_vote_ends_at_a_majority_or_late_with_two_agreeing(void **state)
+{
+    assert_true(tkn_vote_may_end((const uint64_t[]){1, 3}, 2, 5, 0));
+    assert_false(tkn_vote_may_end((const uint64_t[]){1, 3}, 2, 6, 0));
+    assert_true(tkn_vote_may_end((const uint64_t[]){1, 2}, 2, 9, 1));
+    assert_false(tkn_vote_may_end((const uint64_t[]){1, 1}, 2, 9, 1));
+}
+
 #define WITH_TUNER(test) cmocka_unit_test_setup_teardown(test, open_tuner, close_tuner)
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        WITH_TUNER(a_product_with_its_epilogue),
+        WITH_TUNER(a_gemm_with_its_epilogue),
         WITH_TUNER(operands_are_checked_before_any_trial),
         WITH_TUNER(a_late_candidate_reopens_a_problem_and_cannot_deadlock),
         WITH_TUNER(threads_share_one_search),
+        cmocka_unit_test(a_vote_needs_one_output_ahead),
+        cmocka_unit_test(a_vote_ends_at_a_majority_or_late_with_two_agreeing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

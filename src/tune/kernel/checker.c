@@ -6,7 +6,6 @@
 #include <sys/mman.h>
 
 #include "ops/check.h"
-#include "stats/rounding.h"
 
 /* Of an answer; each buffer begins where any type may. */
 static size_t saved_bytes(const tkn_buffer *buffer)
@@ -52,16 +51,16 @@ static void compare_buffer(const tkn_checker *self, const tkn_buffer *buffer, co
 {
     const tkn_dtype dtype = buffer->fill.dtype;
     const size_t bytes = tkn_dtype_bytes(dtype);
-    const double tolerance = !tkn_dtype_is_float(dtype) ? 0
-                             : self->tolerance          ? self->tolerance
-                                                        : tkn_check_tolerance(dtype, 1);
+    const tkn_error_limits limits = tkn_check_limits(dtype, 1);
+    const double tolerance =
+        self->tolerance && limits.tolerance ? self->tolerance : limits.tolerance;
     if (memcmp(found, expected, tkn_buffer_bytes(buffer)) == 0)
         return;
     double typical = 0;
     for (size_t i = 0; i < buffer->count; i++)
         typical += fabs(tkn_dtype_load(dtype, expected, i)) / (double)buffer->count;
     /* A tolerance that the user gave is the only limit. */
-    tkn_tally tally = {.unit = self->tolerance ? 0 : tkn_check_unit(dtype, 1)};
+    tkn_tally tally = {.unit = self->tolerance ? 0 : limits.unit};
     for (size_t i = 0; i < buffer->count && !fault->length; i++) {
         const double got = tkn_dtype_load(dtype, found, i),
                      want = tkn_dtype_load(dtype, expected, i);

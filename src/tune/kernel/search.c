@@ -150,41 +150,43 @@ static void add_kernel(json_t *key, const char *role, const tkn_cases *cases)
 }
 
 static json_t *make_key(const tkn_kernel_search *search, const json_t *identity,
-                        const char *problem, json_t *variants, json_t *items)
+                        const char *problem, json_t *variants)
 {
     json_t *key = tkn_tune_policy_key(search->policy, identity, problem, TKN_FULL_ALIGNMENT,
                                       tkn_mode_resolve(search->policy->opts.mode, true));
     json_t *options = json_object_get(key, "options"), *names = json_array();
-    json_t *candidates = json_array(), *index;
+    json_t *index;
     const char *name;
-    json_object_foreach (variants, name, index) {
-        json_array_append(items, index);
+    json_object_foreach (variants, name, index)
         json_array_append_new(names, json_string(name));
-        json_array_append_new(candidates, tkn_candidate_create(name));
-    }
     json_object_set_new(options, "among", names);
     json_object_set_new(options, "tolerance", tkn_json_number(search->tolerance));
-    json_object_set_new(key, "candidates", candidates);
+
     add_kernel(key, "kernel", search->cases);
     if (search->reference)
         add_kernel(key, "reference", search->reference);
     return key;
 }
 
-static tkn_status solve(const tkn_kernel_search *search, const json_t *items, json_t *result)
+static tkn_status race(const tkn_kernel_search *search, json_t *variants, json_t *key, bool keeps)
 {
-    tkn_tune_policy *policy = search->policy;
-    const bool keeps = is_self_contained(search->cases) && is_self_contained(search->reference);
     const int64_t start_ns = tkn_clock_now_ns();
-    json_t *stored = keeps ? tkn_tune_policy_recall(policy, result) : NULL;
-    if (!stored) {
-        TKN_TRY(tkn_tune_policy_allow_trials(policy, result));
-        TKN_TRY(tkn_variants_race(search, items, result));
-        TKN_TRY(tkn_tune_policy_conclude(policy, result, start_ns, keeps));
+    TKN_TRY(tkn_tune_policy_allow_trials(search->policy, key));
+    size_t *cases = calloc(json_object_size(variants), sizeof *cases);
+    tkn_entrants entrants = {0};
+    tkn_status status = cases ? TKN_OK : TKN_NO_MEMORY();
+    for (void *at = json_object_iter(variants); at && status == TKN_OK;
+         at = json_object_iter_next(variants, at)) {
+        cases[entrants.count] = (size_t)json_integer_value(json_object_iter_value(at));
+        status = tkn_entrants_add(&entrants, json_object_iter_key(at), NULL, false);
     }
-    tkn_tune_policy_record(policy, stored ? stored : result);
-    json_decref(stored);
-    return TKN_OK;
+    if (status == TKN_OK)
+        status = tkn_variants_race(search, cases, &entrants);
+    if (status == TKN_OK)
+        status = tkn_tune_policy_conclude(search->policy, key, &entrants, start_ns, keeps);
+    tkn_entrants_free(&entrants);
+    free(cases);
+    return status;
 }
 
 /* A problem that no variant solves does not end the others. */
@@ -193,16 +195,22 @@ static tkn_status solve_all(const tkn_kernel_search *search, const json_t *ident
 {
     tkn_status status = TKN_OK;
     tkn_error_cause cause = {""};
+    const bool keeps = is_self_contained(search->cases) && is_self_contained(search->reference);
     const char *problem;
     json_t *variants;
     json_object_foreach (problems, problem, variants) {
-        json_t *items = json_array(), *key = make_key(search, identity, problem, variants, items);
-        const tkn_status solved = key && items ? solve(search, items, key) : TKN_NO_MEMORY();
+        json_t *key = make_key(search, identity, problem, variants);
+        json_t *stored = key && keeps ? tkn_tune_policy_recall(search->policy, key) : NULL;
+        if (stored)
+            tkn_tune_policy_record(search->policy, stored);
+        const tkn_status solved = stored ? TKN_OK
+                                  : key  ? race(search, variants, key, keeps)
+                                         : TKN_NO_MEMORY();
         if (solved != TKN_OK && status == TKN_OK) {
             status = solved;
             cause = tkn_error_keep();
         }
-        json_decref(items);
+        json_decref(stored);
         json_decref(key);
     }
     return status == TKN_OK ? TKN_OK : TKN_FAIL(status, "%s", cause.text);

@@ -17,6 +17,6 @@ typedef struct tkn_kernel_search {
  * problem's result goes to the policy's report. The process must not have started CUDA. */
 tkn_status tkn_kernel_search_run(const tkn_kernel_search *search);
 
-/* In variants.c: one problem. `items` are places among the cases, and `result` has "candidates" for
- * them. */
-tkn_status tkn_variants_race(const tkn_kernel_search *search, const json_t *items, json_t *result);
+/* In variants.c: races one problem's variants. `cases` gives each one's index in search->cases. */
+tkn_status tkn_variants_race(const tkn_kernel_search *search, const size_t *cases,
+                             tkn_entrants *variants);

@@ -104,10 +104,10 @@ static const char *library_name(const tkn_problem *shape)
     return shape->kind == TKN_PROBLEM_GEMM ? "openblas" : "im2col";
 }
 
-static tkn_status offer(const tkn_setting *setting, const tkn_problem *shape, json_t *offers)
+static tkn_status offer(const tkn_setting *setting, const tkn_problem *shape, tkn_entrants *offers)
 {
-    TKN_TRY(tkn_offer(offers, library_name(shape), NULL, false));
-    return tkn_offer(offers, "direct", NULL, false);
+    TKN_TRY(tkn_entrants_add(offers, library_name(shape), NULL, false));
+    return tkn_entrants_add(offers, "direct", NULL, false);
 }
 
 static tkn_status open_cpu(tkn_plan *plan, const char *recipe)

@@ -97,12 +97,12 @@ static int config_of(const cublasLtMatmulAlgo_t *algo, cublasLtMatmulAlgoConfigA
 }
 
 static tkn_status offer_choice(const gemm *self, const cublasLtMatmulHeuristicResult_t *choice,
-                               json_t *offers)
+                               tkn_entrants *offers)
 {
     const cublasLtMatmulAlgo_t *algo = &choice->algo;
     char name[96];
     snprintf(name, sizeof name, "%s%zu_algo%d_tile%d_split%d",
-             self->gathered_bytes ? "im2col_" : "", json_array_size(offers) + 1,
+             self->gathered_bytes ? "im2col_" : "", offers->count + 1,
              config_of(algo, CUBLASLT_ALGO_CONFIG_ID),
              config_of(algo, CUBLASLT_ALGO_CONFIG_TILE_ID),
              config_of(algo, CUBLASLT_ALGO_CONFIG_SPLITK_NUM));
@@ -111,12 +111,12 @@ static tkn_status offer_choice(const gemm *self, const cublasLtMatmulHeuristicRe
         tkn_text_addf(&recipe, "%" PRIx64 ",", algo->data[i]);
     tkn_text_addf(&recipe, "%zu", choice->workspaceSize);
     const tkn_status status =
-        recipe.failed ? TKN_NO_MEMORY() : tkn_offer(offers, name, recipe.data, false);
+        recipe.failed ? TKN_NO_MEMORY() : tkn_entrants_add(offers, name, recipe.data, false);
     tkn_text_free(&recipe);
     return status;
 }
 
-static tkn_status offer(const tkn_setting *setting, const tkn_problem *shape, json_t *offers)
+static tkn_status offer(const tkn_setting *setting, const tkn_problem *shape, tkn_entrants *offers)
 {
     gemm self;
     cublasLtMatmulHeuristicResult_t choices[MOST_ALGORITHMS];

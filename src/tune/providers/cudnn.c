@@ -30,7 +30,8 @@ static tkn_status build(const tkn_setting *setting, const tkn_problem *shape, bo
     return tkn_conv_graph_build(graph);
 }
 
-static tkn_status offer_engine(const tkn_engine *engine, bool idle_step, bool late, json_t *offers)
+static tkn_status offer_engine(const tkn_engine *engine, bool idle_step, bool late,
+                               tkn_entrants *offers)
 {
     tkn_text name = {0};
     tkn_text_addf(&name, "eng%lld", (long long)engine->index);
@@ -38,7 +39,7 @@ static tkn_status offer_engine(const tkn_engine *engine, bool idle_step, bool la
         tkn_text_addf(&name, "_k%d=%lld", engine->knobs[i].type, (long long)engine->knobs[i].value);
     tkn_text_add(&name, idle_step ? idle_ending : "");
     const tkn_status status =
-        name.failed ? TKN_NO_MEMORY() : tkn_offer(offers, name.data, NULL, late);
+        name.failed ? TKN_NO_MEMORY() : tkn_entrants_add(offers, name.data, NULL, late);
     tkn_text_free(&name);
     return status;
 }
@@ -53,7 +54,7 @@ static bool compiling_pays(const tkn_problem *s)
 
 /* Whether coarse sums are good enough is left to the reference. */
 static tkn_status offer_engines(const tkn_setting *setting, tkn_conv_graph *graph,
-                                tkn_engines *engines, size_t *compiled, json_t *offers)
+                                tkn_engines *engines, size_t *compiled, tkn_entrants *offers)
 {
     TKN_TRY(tkn_conv_graph_suggest(graph, CUDNN_HEUR_MODE_A, engines));
     TKN_TRY(tkn_conv_graph_suggest(graph, CUDNN_HEUR_MODE_B, engines));
@@ -73,7 +74,7 @@ static tkn_status offer_engines(const tkn_setting *setting, tkn_conv_graph *grap
 
 /* A fused graph that cuDNN refuses simply has no candidates. */
 static tkn_status offer_graph(const tkn_setting *setting, const tkn_problem *shape, bool idle_step,
-                              size_t *compiled, json_t *offers)
+                              size_t *compiled, tkn_entrants *offers)
 {
     tkn_conv_graph graph;
     tkn_engines engines = {0};
@@ -87,7 +88,7 @@ static tkn_status offer_graph(const tkn_setting *setting, const tkn_problem *sha
     return status;
 }
 
-static tkn_status offer(const tkn_setting *setting, const tkn_problem *shape, json_t *offers)
+static tkn_status offer(const tkn_setting *setting, const tkn_problem *shape, tkn_entrants *offers)
 {
     size_t compiled = 0;
     TKN_TRY(offer_graph(setting, shape, false, &compiled, offers));

@@ -82,11 +82,11 @@ static size_t list(const tkn_setting *setting, const tkn_problem *shape, variant
     return count;
 }
 
-static tkn_status offer(const tkn_setting *setting, const tkn_problem *shape, json_t *offers)
+static tkn_status offer(const tkn_setting *setting, const tkn_problem *shape, tkn_entrants *offers)
 {
     variant variants[MOST_VARIANTS];
     for (size_t i = 0, count = list(setting, shape, variants); i < count; i++)
-        TKN_TRY(tkn_offer(offers, variants[i].name, NULL, false));
+        TKN_TRY(tkn_entrants_add(offers, variants[i].name, NULL, false));
     return TKN_OK;
 }
 

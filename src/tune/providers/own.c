@@ -52,11 +52,11 @@ static bool accepts(own *self, const tkn_setting *setting, const tkn_problem *sh
     return can;
 }
 
-static tkn_status offer(const tkn_setting *setting, const tkn_problem *shape, json_t *offers)
+static tkn_status offer(const tkn_setting *setting, const tkn_problem *shape, tkn_entrants *offers)
 {
     TKN_EACH (candidate, &setting->own)
         if (accepts(&(own){*candidate}, setting, shape, &(size_t){0}))
-            TKN_TRY(tkn_offer(offers, (*candidate)->name, NULL, false));
+            TKN_TRY(tkn_entrants_add(offers, (*candidate)->name, NULL, false));
     return TKN_OK;
 }
 

@@ -179,14 +179,14 @@ static bool serves(const tkn_setting *setting, const tkn_problem *s)
            larger(s->m, larger(s->n, s->k)) <= TKN_SMALL_MOST_SIDE;
 }
 
-static tkn_status offer(const tkn_setting *setting, const tkn_problem *shape, json_t *offers)
+static tkn_status offer(const tkn_setting *setting, const tkn_problem *shape, tkn_entrants *offers)
 {
     tkn_small forms[TKN_SMALL_MOST_FORMS];
     char name[64];
     for (size_t i = 0, count = tkn_small_forms(shape, tkn_setting_sms(setting), forms); i < count;
          i++) {
         name_form(&forms[i], name);
-        TKN_TRY(tkn_offer(offers, name, NULL, false));
+        TKN_TRY(tkn_entrants_add(offers, name, NULL, false));
     }
     return TKN_OK;
 }

@@ -88,12 +88,12 @@ static const char *name_form(const tkn_stem *form, char name[NAME_BYTES])
     return name;
 }
 
-static tkn_status offer(const tkn_setting *setting, const tkn_problem *shape, json_t *offers)
+static tkn_status offer(const tkn_setting *setting, const tkn_problem *shape, tkn_entrants *offers)
 {
     tkn_stem forms[TKN_STEM_MOST_FORMS];
     char name[NAME_BYTES];
     for (size_t i = 0, count = tkn_stem_forms(shape, forms); i < count; i++)
-        TKN_TRY(tkn_offer(offers, name_form(&forms[i], name), NULL, false));
+        TKN_TRY(tkn_entrants_add(offers, name_form(&forms[i], name), NULL, false));
     return TKN_OK;
 }
 

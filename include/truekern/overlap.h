@@ -20,9 +20,9 @@ typedef struct tkn_overlap_opts {
     uint64_t bench_flags;          /**< TKN_BENCH_*, for CUPTI and the ceilings. */
     const char *const *placements; /**< Only these, ended by NULL; else they are searched. */
     int64_t budget_ns;             /**< For searching partitions; ten seconds. */
-    uint64_t protect;              /**< The urgent workload, counted from 1; none. */
-    double most_slowdown;          /**< Of its latency at p99; 1.1. */
-    double load;                   /**< The share of time that its requests fill alone; 0.3. */
+    uint64_t protect;              /**< The workload whose latency to protect, from 1; none. */
+    double most_slowdown;          /**< The most that its p99 latency may grow by; 1.1. */
+    double load;                   /**< The utilization that its requests cause alone; 0.3. */
     uint64_t requests;             /**< For each placement; 2000. */
     uint64_t seed;                 /**< Of their arrivals. */
 } tkn_overlap_opts;
@@ -37,7 +37,7 @@ TKN_API tkn_status tkn_overlap_run(tkn_workload *const *workloads, size_t count,
 TKN_API tkn_status tkn_overlap_format(const char *overlap, const tkn_report_opts *opts,
                                       char **text);
 
-/** Its page, which needs no network. */
+/** The same as a self-contained HTML page. */
 TKN_API tkn_status tkn_overlap_format_html(const char *overlap, char **text);
 
 typedef struct tkn_placement tkn_placement;
@@ -50,14 +50,14 @@ TKN_API tkn_status tkn_placement_open(tkn_device *device, const char *name, size
 /** A cudaStream_t or CUstream, counted from 0. NULL past the end. */
 TKN_API void *tkn_placement_stream(const tkn_placement *placement, size_t index);
 
-/** The workload to launch in this place of each round; both are counted from 0. */
+/** Which workload to launch at this position of each round; both count from 0. */
 TKN_API size_t tkn_placement_order(const tkn_placement *placement, size_t place);
 
 /** Waits for the device, and destroys the streams. */
 TKN_API void tkn_placement_close(tkn_placement *placement);
 
-/** The multiprocessors of a stream's partition, to tell a library such as cuBLAS. 0 for a stream
- *  that has the whole card. */
+/** The SM count of a stream's partition, to pass to a library such as cuBLAS. It is 0 for a stream
+ *  that has the whole GPU. */
 TKN_API int tkn_stream_sms(void *stream);
 
 #ifdef __cplusplus

@@ -37,12 +37,12 @@ typedef struct tkn_tuner_opts {
     tkn_l2 l2;
     int64_t budget_ns;        /**< For each problem; 10 seconds, and 60 in tkn_tuner_choose. */
     uint64_t workspace_bytes; /**< The most that a candidate may ask for; 1 GiB. */
-    /** Those to try, with commas between: cudnn, cublaslt, cutlass, small, stem, cpu, own. All. */
+    /** A comma-separated list from cudnn, cublaslt, cutlass, small, stem, cpu and own; all. */
     const char *providers;
     uint64_t sm_count; /**< How many SMs the work will have, if not the whole GPU. */
     /** Optional: a non-blocking stream for the trials, such as one that has only those SMs. */
     void *trial_stream;
-    /** Optional: told of each rejected candidate, and of trouble with the store. */
+    /** Optional: called for each rejected candidate, and for each warning about the store. */
     tkn_log_fn warn;
     void *user;
     /** Optional: called for each rejected candidate, in place of `warn`. */
@@ -53,10 +53,10 @@ typedef struct tkn_tuner_opts {
 TKN_API tkn_status tkn_tuner_open(const char *device, const tkn_tuner_opts *opts,
                                   tkn_tuner **tuner);
 
-/** Call it once the launched work is done. Graphs stay valid: what they use is kept for them. */
+/** Call it once the launched work is done. Captured graphs stay valid, and keep what they use. */
 TKN_API void tkn_tuner_close(tkn_tuner *tuner);
 
-/** Every problem that the tuner has met, as the JSON of `truekern tune`. Release it with free(). */
+/** The results so far, as the JSON of `truekern tune`. Release it with free(). */
 TKN_API tkn_status tkn_tuner_report(tkn_tuner *tuner, char **json);
 
 /* Operators */
@@ -77,7 +77,7 @@ enum { TKN_EPILOGUE_BIAS = 1 << 0, TKN_EPILOGUE_RESIDUAL = 1 << 1, TKN_EPILOGUE_
 typedef struct tkn_operands {
     const void *a, *b;
     void *out;
-    const void *bias;     /**< One for each output channel, or each column of a product. */
+    const void *bias;     /**< One for each output channel, or each column of a GEMM. */
     const void *residual; /**< Shaped like `out`. */
 } tkn_operands;
 
@@ -95,7 +95,7 @@ typedef struct tkn_conv2d_problem {
     size_t size;
     int64_t n, c, h, w;                     /**< Images, channels, height and width of x. */
     int64_t k, r, s;                        /**< Filters, and their height and width. */
-    int64_t stride[2], pad[2], dilation[2]; /**< Down, then across; 1, 0 and 1. */
+    int64_t stride[2], pad[2], dilation[2]; /**< Vertical, horizontal; 1, 0 and 1. */
     int64_t groups;                         /**< 1. */
     tkn_precision precision;
     tkn_layout layout;
@@ -108,7 +108,7 @@ typedef struct tkn_gemm_problem {
     size_t size;
     int64_t m, n, k;
     int64_t batch;                     /**< 1. */
-    uint32_t transpose_a, transpose_b; /**< Non-zero when it is stored the other way round. */
+    uint32_t transpose_a, transpose_b; /**< Non-zero if it is stored transposed. */
     tkn_precision precision;
     uint32_t epilogue; /**< TKN_EPILOGUE_* */
 } tkn_gemm_problem;
@@ -159,8 +159,8 @@ typedef struct tkn_choice {
     uint64_t count;
     /** Optional: runs once before the trials, if there are any, and may take half the budget. */
     tkn_call_fn begin;
-    /** Runs an option once on spoilt outputs, waits for the stream, and judges what it wrote.
-     *  Negative when the option cannot run at all. */
+    /** Runs an option once on poisoned outputs, waits for the stream, and checks them. Returns 0 if
+     *  they are correct, a positive number if not, and a negative one if the option cannot run. */
     tkn_option_fn check;
     /** Launches an option on the trials' own buffers. */
     tkn_option_fn launch;
@@ -170,7 +170,7 @@ typedef struct tkn_choice {
     uint64_t unreferenced; /**< Non-zero when `check` has no independent reference. */
 } tkn_choice;
 
-/** Finds the fastest right option in the store or by trials, for graph mode if `stream` is being
+/** Finds the fastest correct option in the store or by trials, for graph mode if `stream` is being
  *  captured. It puts nothing on `stream`. `json`, if given, gets the result; release it with
  *  free(). */
 TKN_API tkn_status tkn_tuner_choose(tkn_tuner *tuner, const tkn_choice *choice, void *stream,

@@ -67,7 +67,7 @@ static tkn_status read_slowdown(const char *text, double *slowdown)
     snprintf(digits, sizeof digits, "%.*s", (int)length, text);
     if (strlen(text) > length + 1 || tkn_parse_real(digits, slowdown) != TKN_OK ||
         *slowdown < (text[length] == '%' ? 0 : 1))
-        return TKN_FAIL(TKN_ERROR_INPUT, "--protect: '%s' is no slowdown such as 1.2 or 20%%",
+        return TKN_FAIL(TKN_ERROR_INPUT, "--protect: '%s' is not a slowdown such as 1.2 or 20%%",
                         text);
     *slowdown = text[length] == '%' ? 1 + *slowdown / 100 : *slowdown;
     return TKN_OK;
@@ -193,16 +193,16 @@ static const char *const placements[] = {"streams",   "serial", "reversed", "gra
 static const tkn_option options[] = {
     TKN_DEVICE_OPTION(settings, "auto"),
     {"placement", TKN_OPTION_LIST, AT(placements), "NAME", "measure only this placement; it may be given many times", .choices = placements},
-    {"graph", TKN_OPTION_FLAG, AT(graph), NULL, "capture each workload's call in a graph, and launch that"},
-    {"budget", TKN_OPTION_DURATION, AT(budget_ns), "TIME", "for searching partitions", "10s"},
-    {"protect", TKN_OPTION_TEXT, AT(protect), "WORKLOAD[:SLOWDOWN]", "keep the p99 latency of this workload, by name or number, within 1.2 or 20% of that alone (default 10%)"},
-    {"load", TKN_OPTION_PERCENT, AT(load), "P%", "the share of time that its requests fill alone (default 30%)"},
-    {"requests", TKN_OPTION_COUNT, AT(requests), "N", "for each placement (default 2000)", .least = 1},
-    {"seed", TKN_OPTION_COUNT, AT(seed), "N", "of the random inputs and arrivals", "0"},
-    {"no-cupti", TKN_OPTION_FLAG, AT(no_cupti), NULL, "leave CUPTI alone, and do without kernels' timestamps"},
+    {"graph", TKN_OPTION_FLAG, AT(graph), NULL, "capture each workload's call in a CUDA graph, and launch that"},
+    {"budget", TKN_OPTION_DURATION, AT(budget_ns), "TIME", "the time to spend searching partition sizes", "10s"},
+    {"protect", TKN_OPTION_TEXT, AT(protect), "WORKLOAD[:SLOWDOWN]", "keep the p99 latency of this workload, by name or number, within a factor (1.2) or percentage (20%) of its p99 alone (default 10%)"},
+    {"load", TKN_OPTION_PERCENT, AT(load), "P%", "the GPU utilization that the protected workload's requests cause alone (default 30%)"},
+    {"requests", TKN_OPTION_COUNT, AT(requests), "N", "requests to serve under each placement (default 2000)", .least = 1},
+    {"seed", TKN_OPTION_COUNT, AT(seed), "N", "the seed of the random inputs and arrivals", "0"},
+    {"no-cupti", TKN_OPTION_FLAG, AT(no_cupti), NULL, "do not use CUPTI, and so show no kernel timelines"},
     {"no-ceilings", TKN_OPTION_FLAG, AT(no_ceilings), NULL, "do not measure the device's FLOP/s and bytes/s"},
     TKN_JSON_OPTION(settings),
-    {"html", TKN_OPTION_OUTPUT, AT(html), "FILE", "write a page with every placement's lanes"},
+    {"html", TKN_OPTION_OUTPUT, AT(html), "FILE", "write a page with a timeline of every placement"},
     {"quiet", TKN_OPTION_FLAG, AT(quiet), NULL, "no progress", .letter = 'q'},
     {0},
 };
@@ -213,8 +213,9 @@ static void add_help(tkn_page *page)
     tkn_page_paragraph(
         page,
         "A WORKLOAD is one case of truekern bench, in quotes: an operator, or a kernel in a file. "
-        "A placement is streams, serial, or these between commas: reversed, graph, priority=N for "
-        "the Nth workload, and sms=A+B with a count of multiprocessors, or all, for each.");
+        "A placement is streams, serial, or a comma-separated list of: reversed, graph, priority=N "
+        "for "
+        "the Nth workload, and sms=A+B with a number of SMs, or all, for each workload.");
 }
 
 static const tkn_example examples[] = {

@@ -28,24 +28,24 @@ static const tkn_option options[] = {
     {"list", TKN_OPTION_FLAG, AT(list), NULL, "show what the store holds, and tune nothing"},
     {"read-only", TKN_OPTION_FLAG, AT(read_only), NULL, "never write to the store"},
     {"retune", TKN_OPTION_FLAG, AT(retune), NULL, "replace what the store holds"},
-    {"no-trials", TKN_OPTION_FLAG, AT(no_trials), NULL, "refuse a problem that the store lacks"},
-    {"mode", TKN_OPTION_CHOICE, AT(mode), "M", "by default a GPU's operator gets a winner for graph and one for continuous, a file is timed in kernel, and the CPU in continuous", .choices = tkn_mode_names + 1},
+    {"no-trials", TKN_OPTION_FLAG, AT(no_trials), NULL, "fail for a problem that is not in the store"},
+    {"mode", TKN_OPTION_CHOICE, AT(mode), "M", "how to time candidates; the default is both graph and continuous for an operator on a GPU, kernel for a file, and continuous on the CPU", .choices = tkn_mode_names + 1},
     {"l2", TKN_OPTION_CHOICE, AT(l2), "STATE", "the default is cold for kernel and discrete, else warm", .choices = tkn_l2_names + 1},
-    {"budget", TKN_OPTION_DURATION, AT(budget_ns), "TIME", "for each problem (default 10s, and 1min for a file)"},
+    {"budget", TKN_OPTION_DURATION, AT(budget_ns), "TIME", "the time to spend on each problem (default 10s, and 1min for a file)"},
     TKN_JSON_OPTION(settings),
-    {"verbose", TKN_OPTION_FLAG, AT(verbose), NULL, "the candidates of every problem", .letter = 'v'},
+    {"verbose", TKN_OPTION_FLAG, AT(verbose), NULL, "show the candidates of every problem", .letter = 'v'},
     {"quiet", TKN_OPTION_FLAG, AT(quiet), NULL, "no progress", .letter = 'q'},
-    {"workspace", TKN_OPTION_COUNT, AT(workspace), "BYTES", "the most that an operator's candidate may ask for (default 1Gi)", .opens = "options for an operator"},
+    {"workspace", TKN_OPTION_COUNT, AT(workspace), "BYTES", "the most workspace that a candidate may ask for (default 1Gi)", .opens = "options for an operator"},
     {"deterministic", TKN_OPTION_FLAG, AT(deterministic), NULL, "only candidates that give the same bits every time"},
     {"providers", TKN_OPTION_TEXT, AT(providers), "P[,P]", "try only these of cudnn, cublaslt, cutlass, small, stem and cpu"},
     {"sm-count", TKN_OPTION_COUNT, AT(sm_count), "N", "ask the libraries for kernels that suit this many SMs", .least = 1},
     TKN_KERNEL_OPTIONS(settings),
-    {"reference", TKN_OPTION_TEXT, AT(reference.name), "NAME", "a kernel with the same parameters, whose output is right; without one the variants vote"},
+    {"reference", TKN_OPTION_TEXT, AT(reference.name), "NAME", "a kernel with the same parameters, whose output is correct; without one, the most common output counts as correct"},
     {"reference-file", TKN_OPTION_TEXT, AT(reference.path), "FILE", "the reference's file, if not the same"},
-    {"reference-grid", TKN_OPTION_TEXT, AT(reference.grid), "X[,Y,Z]", "the reference's blocks, if not the first variant's"},
-    {"reference-block", TKN_OPTION_TEXT, AT(reference.block), "X[,Y,Z]", "the reference's threads, likewise"},
-    {"tolerance", TKN_OPTION_PERCENT, AT(tolerance), "P%", "how far an element may be off, of its size plus the mean size; the default follows its type"},
-    {"seed", TKN_OPTION_COUNT, AT(seed), "N", "of the kernel's random inputs"},
+    {"reference-grid", TKN_OPTION_TEXT, AT(reference.grid), "X[,Y,Z]", "the reference's grid, if not the first variant's"},
+    {"reference-block", TKN_OPTION_TEXT, AT(reference.block), "X[,Y,Z]", "the reference's block, if not the first variant's"},
+    {"tolerance", TKN_OPTION_PERCENT, AT(tolerance), "P%", "how far an element may be off, relative to its magnitude plus the mean magnitude; the default depends on its type"},
+    {"seed", TKN_OPTION_COUNT, AT(seed), "N", "the seed of the kernel's random inputs"},
     {"timeout", TKN_OPTION_DURATION, AT(timeout_ns), "TIME", "fail a variant that takes longer (default 30s)"},
     {0},
 };
@@ -56,10 +56,10 @@ static const tkn_option options[] = {
 
 static const tkn_param conv2d_params[] = {
     TKN_CONV_PARAMS,
-    {"stride_w", "=stride", "the same across", TKN_SIDE},
-    {"pad_w", "=pad", "the same across", TKN_PARAM_INTEGER, 0, INT32_MAX, NULL},
-    {"dilation_w", "=dilation", "the same across", TKN_SIDE},
-    {"pass", "forward", "or a gradient", TKN_CHOICE(tkn_pass_names)},
+    {"stride_w", "=stride", "horizontal stride", TKN_SIDE},
+    {"pad_w", "=pad", "horizontal padding", TKN_PARAM_INTEGER, 0, INT32_MAX, NULL},
+    {"dilation_w", "=dilation", "horizontal dilation", TKN_SIDE},
+    {"pass", "forward", "forward, or a gradient", TKN_CHOICE(tkn_pass_names)},
     EPILOGUE_PARAMS,
     {0},
 };
@@ -71,7 +71,7 @@ static const char *const operator_names[] = {"conv2d", "gemm", "bmm", NULL};
 static const tkn_op *const operators[] = {
     &(const tkn_op){"conv2d", "a convolution, or one of its gradients", conv2d_params},
     &(const tkn_op){"gemm", "C = A B, row-major", gemm_params},
-    &(const tkn_op){"bmm", "a batch of such products", bmm_params},
+    &(const tkn_op){"bmm", "a batch of GEMMs", bmm_params},
     NULL,
 };
 
@@ -79,7 +79,7 @@ static void add_help(tkn_page *page)
 {
     tkn_page_paragraph(page,
                        "Values are lists and ranges, as in bench. For a file, the variables that a "
-                       "buffer depends on make problems, and the others are searched.");
+                       "buffer depends on define separate problems, and the others are searched.");
 }
 
 static tkn_tuner_opts tuner_opts(const settings *self)
@@ -101,7 +101,7 @@ static tkn_tuner_opts tuner_opts(const settings *self)
     };
 }
 
-/* What was settled before a failure is still shown, and the failure is then no mere bad usage. */
+/* Results from before a failure are still shown, and the exit status is then 1, not 2. */
 static int conclude(const settings *self, tkn_tune_policy *policy, tkn_status status)
 {
     tkn_cli_clear_status();
@@ -145,7 +145,7 @@ static tkn_status tune_case(const settings *self, tkn_tuner *tuner, const tkn_ca
     return status;
 }
 
-/* A case that fails does not end the others, unless it has ended CUDA. */
+/* A failed case does not stop the others, unless it was a GPU fault. */
 static tkn_status tune_cases(const settings *self, tkn_tuner *tuner, const tkn_cases *cases)
 {
     tkn_status first = TKN_OK, status = TKN_OK;
@@ -193,7 +193,7 @@ static int tune_operator(const settings *self, const tkn_op *op, const tkn_words
     return exit_status;
 }
 
-/* It borrows from the kernel all that it is not given. */
+/* The reference takes from the tuned kernel every option that is not given for it. */
 static tkn_status read_reference(settings *self, const tkn_words *words, tkn_cases *cases)
 {
     const tkn_user_kernel given = self->reference, *kernel = &self->kernel;
@@ -303,18 +303,18 @@ static int run(void *chosen, const tkn_words *words)
 static const tkn_example examples[] = {
     {"two convolutions; the winners are kept",
      "truekern tune conv2d n=1,16 c=64 h=56 k=64 r=3 pad=1 dtype=fp16 layout=nhwc"},
-    {"the tile sizes of your own kernel",
+    {"search the tile sizes of your own kernel",
      "truekern tune examples/transpose.cu n=4096 TILE=16..64*2 ROWS=4..16*2 \\\n"
      "    -D TILE -D ROWS --kernel tiled --reference plain \\\n"
      "    --grid n/TILE,n/TILE --block TILE,ROWS \\\n"
      "    --arg 'f32[n*n]' --arg 'f32[n*n]:out' --arg i32=n"},
-    {"what is kept", "truekern tune --list"},
+    {"list the stored results", "truekern tune --list"},
     {0},
 };
 
 const tkn_command tkn_command_tune = {
     .name = "tune",
-    .summary = "find the fastest right kernel for an operator, or the best variant of your own",
+    .summary = "find the fastest correct kernel for an operator, or the best variant of your own",
     .usage = "truekern tune OPERATOR KEY=VALUES... [OPTION]...\n"
              "truekern tune FILE VARIABLE=VALUES... --grid G --block B [--arg ARG]...\n"
              "truekern tune --list [--store FILE]",

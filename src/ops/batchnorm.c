@@ -221,7 +221,7 @@ static const tkn_param params[] = {
     {"c", NULL, "channels", TKN_SIDE},
     {"h", NULL, "height", TKN_SIDE},
     {"w", "=h", "width", TKN_SIDE},
-    {"phase", "training", "whose statistics", TKN_CHOICE(phases)},
+    {"phase", "training", "batch or running statistics", TKN_CHOICE(phases)},
     {"dtype", "fp32", "type", TKN_CHOICE(tkn_stored_dtype_names)},
     {"layout", "nchw", "order in memory", TKN_CHOICE(tkn_layout_names)},
     {0},

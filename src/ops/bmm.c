@@ -1,5 +1,4 @@
-/* A batch of matrix products, through each way that cuBLAS offers. As in matmul.c, B comes first.
- */
+/* A batched GEMM, through each API that cuBLAS offers. As in matmul.c, B is passed first. */
 #include "device/gpu.h"
 #include "ops/gemm_common.h"
 #include "ops/tuned.h"
@@ -67,8 +66,7 @@ static tkn_status prepare(tkn_workload *workload)
     if (self->api == API_TUNED)
         return tkn_tuned_prepare(&self->tuned, workload);
     if (!workload->device->gpu) {
-        workload->note =
-            "api: on the CPU every api but tuned is the same loop of OpenBLAS products.";
+        workload->note = "api: on the CPU every api but tuned is the same loop of OpenBLAS GEMMs.";
         return tkn_openblas_load();
     }
     TKN_TRY(tkn_cublas_open(workload->device));
@@ -139,7 +137,7 @@ static const tkn_param params[] = {
 
 const tkn_op tkn_op_bmm = {
     .name = "bmm",
-    .summary = "a batch of products, by cuBLAS or OpenBLAS",
+    .summary = "a batch of GEMMs, by cuBLAS or OpenBLAS",
     .params = params,
     .state_bytes = sizeof(bmm),
     .plan = plan,

@@ -2,8 +2,8 @@
 
 #include <math.h>
 
-/* Every element is searched for NaN. The reference costs far more, so a large output is compared
- * at as many evenly spread places as these allow. */
+/* Every element is checked for NaN. The reference costs far more, so a large output is compared at
+ * only as many evenly spread elements as these limits allow. */
 enum { MOST_COMPARED = 1 << 20, FEWEST_COMPARED = 64, MOST_TERMS = 1 << 24, CHUNK_BYTES = 4 << 20 };
 
 typedef struct comparison {
@@ -20,7 +20,7 @@ static size_t places_to_compare(const tkn_workload *workload, const tkn_buffer *
     return (size_t)fmin(affordable, (double)buffer->count);
 }
 
-/* One place in each of `count` equal stretches; both ends, where edge tiles go wrong, are in. */
+/* Samples one element in each of `count` equal stretches, and always the first and the last. */
 static size_t place_of(const tkn_buffer *buffer, size_t count, size_t which)
 {
     if (which == 0 || which == count - 1)

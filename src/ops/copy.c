@@ -23,7 +23,7 @@ static tkn_status plan(tkn_workload *workload)
                            .fill.dtype = TKN_U8};
     TKN_TRY(tkn_workload_declare(workload, from, size));
     TKN_TRY(tkn_workload_declare(workload, to, size));
-    /* Memory carries each byte twice, and the link once. */
+    /* A copy within memory reads and writes each byte, and one over the link moves it once. */
     workload->bytes = (path == TKN_PATH_MEMORY ? 2 : 1) * (double)size[0];
     return TKN_OK;
 }

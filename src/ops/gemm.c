@@ -1,4 +1,4 @@
-/* One matrix product: cuBLASLt's first choice, OpenBLAS, or the tuner's. */
+/* One GEMM: cuBLASLt's first choice, OpenBLAS, or the tuner's winner. */
 #include "device/gpu.h"
 #include "ops/gemm_common.h"
 #include "ops/matmul.h"

@@ -1,5 +1,4 @@
-/* cuBLAS is column-major, so it is asked for the transposed product, with B as its first operand.
- */
+/* cuBLAS is column-major, so it computes the transposed GEMM, with B as its first operand. */
 #include "ops/matmul.h"
 
 #define SET(self, name, value)                                                                 \
@@ -30,7 +29,7 @@ tkn_status tkn_matmul_describe(tkn_matmul *self)
     const cublasOperation_t second = p->transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N;
     const uint32_t epilogue =
         (self->bias ? CUBLASLT_EPILOGUE_BIAS : 0) | (self->relu ? CUBLASLT_EPILOGUE_RELU : 0);
-    /* Of the bias, the heuristics look only at how the address is aligned. */
+    /* The heuristics look only at the alignment of the bias pointer. */
     const uintptr_t bias = (1U << 20) + (uintptr_t)self->alignment;
     TKN_TRY(TKN_CUBLAS(cublasLtMatmulDescCreate, &self->operation, types.compute, types.scale));
     TKN_TRY(SET(self, TRANSA, first));
@@ -87,7 +86,7 @@ tkn_status tkn_matmul_suggest(const tkn_matmul *self, cublasLtHandle_t handle,
                             self->a, self->c, self->c, preference, *count, choices, count);
     tkn_cublas.cublasLtMatmulPreferenceDestroy(preference);
     if (status == TKN_OK && *count == 0)
-        return TKN_FAIL(TKN_ERROR_INPUT, "cuBLASLt has no algorithm for this product");
+        return TKN_FAIL(TKN_ERROR_INPUT, "cuBLASLt has no algorithm for this GEMM");
     return status;
 }
 

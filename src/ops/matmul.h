@@ -1,4 +1,4 @@
-/* A batch of row-major products as cuBLASLt takes them. */
+/* A batch of row-major GEMMs, described for cuBLASLt. */
 #pragma once
 
 #include <truekern/tune.h>
@@ -10,11 +10,11 @@ enum { TKN_MATMUL_WORKSPACE_BYTES = 32 << 20 };
 
 typedef struct tkn_matmul {
     tkn_gemm_shape gemm;
-    int batch;     /* 0 or 1 for a single product */
+    int batch;     /* 0 or 1 for a single GEMM */
     bool shares_a; /* one A serves the whole batch */
     bool bias, residual, relu;
     int alignment; /* of the operands, in bytes */
-    int sm_count;  /* 0 for the whole card */
+    int sm_count;  /* 0 for the whole GPU */
 
     cublasLtMatmulDesc_t operation;
     cublasLtMatrixLayout_t a, b, c;
@@ -29,7 +29,7 @@ tkn_status tkn_matmul_suggest(const tkn_matmul *matmul, cublasLtHandle_t handle,
                               uint64_t workspace_bytes, cublasLtMatmulHeuristicResult_t *choices,
                               int *count);
 
-/* Refuses `choice->algo`, or raises the workspace to what it needs. */
+/* Fails if `choice->algo` cannot run this GEMM, and otherwise raises its workspace if need be. */
 tkn_status tkn_matmul_admit(const tkn_matmul *matmul, cublasLtHandle_t handle,
                             cublasLtMatmulHeuristicResult_t *choice);
 

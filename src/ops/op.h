@@ -14,7 +14,7 @@ typedef struct tkn_param {
     const char *const *choices;
 } tkn_param;
 
-/* The middle of a tkn_param. A side fits the int that vendor libraries take. */
+/* The kind, range and choices of a tkn_param. A side is a dimension that fits in an int. */
 #define TKN_SIDE TKN_PARAM_INTEGER, 1, INT32_MAX, NULL
 #define TKN_LENGTH TKN_PARAM_INTEGER, 1, 0x1p63, NULL
 #define TKN_CHOICE(choices) TKN_PARAM_CHOICE, 0, 0, choices
@@ -34,7 +34,7 @@ typedef struct tkn_op {
     long double (*reference)(tkn_workload *workload, size_t index);
     /* Optional. Runs even when plan or prepare failed. */
     void (*release)(tkn_workload *workload);
-    bool plans_for_sms; /* `prepare` heeds the workload's `sms` */
+    bool plans_for_sms; /* `prepare` uses the workload's `sms` */
 } tkn_op;
 
 extern const tkn_op tkn_op_gemm, tkn_op_bmm, tkn_op_conv2d, tkn_op_batchnorm, tkn_op_add,
@@ -43,7 +43,7 @@ extern const tkn_op tkn_op_gemm, tkn_op_bmm, tkn_op_conv2d, tkn_op_batchnorm, tk
 /* Ended by NULL. */
 extern const tkn_op *const tkn_ops[];
 
-/* The floating-point types less tf32, which only products have. */
+/* The floating-point types without tf32, which only GEMMs and convolutions have. */
 extern const char *const tkn_stored_dtype_names[];
 
 /* "nchw", then "nhwc". */

@@ -17,7 +17,7 @@ typedef enum tkn_operand {
     TKN_OPERANDS,
 } tkn_operand;
 
-/* No kernel gains from more. */
+/* No kernel gains from a larger alignment, in bytes. */
 enum { TKN_FULL_ALIGNMENT = 32 };
 
 extern const char *const tkn_pass_names[];      /* by tkn_problem_kind */
@@ -43,7 +43,7 @@ extern const char *const tkn_transpose_names[]; /* nn, nt, tn, tt */
     {"n", NULL, "columns of B and C", TKN_SIDE},                                                 \
     {"k", NULL, "columns of A and rows of B", TKN_SIDE},                                         \
     {"dtype", "fp32", "type", TKN_CHOICE(tkn_float_dtype_names)}
-#define TKN_BATCH_PARAM {"batch", NULL, "number of products", TKN_SIDE}
+#define TKN_BATCH_PARAM {"batch", NULL, "number of GEMMs", TKN_SIDE}
 #define TKN_TRANS_PARAM                                                                          \
     {"trans", "nn", "which of A and B are stored transposed", TKN_CHOICE(tkn_transpose_names)}
 /* clang-format on */
@@ -71,7 +71,7 @@ static inline bool tkn_problem_has_epilogue(const tkn_problem *shape)
     return shape->bias || shape->residual || shape->relu;
 }
 
-/* Whether a convolution is a plain product of its input and its filter. */
+/* Whether a convolution is a plain GEMM of its input and its filter. */
 static inline bool tkn_problem_is_pointwise(const tkn_problem *s)
 {
     return s->r == 1 && s->s == 1 && s->stride[0] == 1 && s->stride[1] == 1 && !s->pad[0] &&
@@ -85,7 +85,7 @@ typedef struct tkn_conv_images {
 
 tkn_conv_images tkn_problem_images(const tkn_problem *shape);
 
-/* The same three among the operands; the pass says which of them is written. */
+/* The same three tensors among the operands. The pass decides which one is written. */
 typedef struct tkn_conv_data {
     void *x, *w, *y;
 } tkn_conv_data;

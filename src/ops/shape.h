@@ -1,5 +1,5 @@
-/* A convolution or a batch of products, as plain numbers. Kernels take it as an argument, so it
- * must stay valid CUDA C++. It has no padding, so its bytes can be a key. */
+/* A convolution or a batched GEMM, as plain numbers. Kernels take it as an argument, so it must
+ * stay valid CUDA C++. It has no padding, so its bytes can be a hash key. */
 #pragma once
 
 #include "device/values.h"
@@ -17,7 +17,7 @@ typedef struct tkn_problem {
     tkn_dtype dtype;
     int alignment; /* bytes that divide every operand's address */
     int bias, residual, relu;
-    int n, k; /* images and filters, or a product's columns and depth */
+    int n, k; /* images and filters, or a GEMM's N and K */
     int c, h, w, r, s, p, q;
     int stride[2], pad[2], dilation[2], groups, channels_last;
     int batch, m, transpose_a, transpose_b;

@@ -30,8 +30,8 @@ struct tkn_workload {
     tkn_device *device; /* NULL until attached */
     TKN_VEC(tkn_buffer) buffers;
     size_t guard_bytes; /* set aside before and after each buffer */
-    size_t borrowed;    /* the first so many belong to another workload */
-    int sms;            /* that `prepare` should plan for; 0 is the whole card */
+    size_t borrowed;    /* this many leading buffers belong to another workload */
+    int sms;            /* that `prepare` should plan for; 0 is the whole GPU */
 
     double flops, bytes; /* for one call; NaN when unknown */
     tkn_dtype dtype;     /* of the arithmetic */
@@ -53,8 +53,8 @@ tkn_status tkn_workload_plan(const tkn_cases *cases, size_t index, uint64_t seed
 /* Allocates and fills the buffers, and prepares the operator. */
 tkn_status tkn_workload_attach(tkn_workload *workload, tkn_device *device);
 
-/* A twin on the same buffers, whose library is told that it has `sms` multiprocessors. It is NULL
- * if the operator would not care. Close it before the workload. */
+/* Plans the operator again for `sms` SMs, as a new workload that reuses these buffers. Gives NULL
+ * if the SM count makes no difference to the operator. Close it before the original. */
 tkn_status tkn_workload_replan(const tkn_workload *workload, int sms, tkn_workload **replanned);
 
 /* All ones is a NaN in every floating type. */

@@ -1,4 +1,4 @@
-/* Each workload by itself: its time, its habits, and what bounds it. */
+/* Measures each workload alone: its time, its use of streams and syncs, and what bounds it. */
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -6,7 +6,7 @@
 #include "base/units.h"
 #include "overlap/study.h"
 
-/* Past this share of a ceiling, that ceiling is the bound. */
+/* A workload that reaches this share of the GPU's FLOP/s or bytes/s is bound by it. */
 static const double near_ceiling = 0.6;
 
 enum { MOST_PROBES = 50000 };
@@ -45,7 +45,8 @@ static tkn_status time_alone(const tkn_overlap *self, tkn_mix_member *member)
     const tkn_mix alone = tkn_mix_of(&self->mix, member, NULL);
     tkn_round_times times;
     TKN_TRY(tkn_mix_time(&alone, &(tkn_placement_spec){1}, 3, &times));
-    /* Work on the default stream keeps in step with bench's stream, but not with ours. */
+    /* Work on the default stream is ordered with bench's stream but not with ours, so we miss
+     * it. */
     if (alone.device->gpu && !member->own_stream && times.all_ns < member->bench->time.median / 2) {
         member->own_stream = true;
         TKN_TRY(tkn_mix_time(&alone, &(tkn_placement_spec){1}, 3, &times));
@@ -82,15 +83,15 @@ static tkn_status time_beside(const tkn_overlap *self, tkn_mix_member *member,
     tkn_mix pair = tkn_mix_of(&self->mix, member, probe);
     const tkn_mix alone = tkn_mix_of(&self->mix, member, NULL);
     const size_t rounds = (tkn_mix_rounds(&alone) + 3) / 4;
-    /* Enough to outlast a job that they slow to a third of its speed. */
+    /* Enough probes to outlast a workload that they slow to a third of its speed. */
     const double probes = ceil(3 * half_ns / probe->alone_ns);
     if (probes * (double)rounds > MOST_PROBES)
-        return TKN_FAIL(TKN_ERROR_UNAVAILABLE, "a call of %s is too long for it", member->label);
+        return TKN_FAIL(TKN_ERROR_UNAVAILABLE, "a call of %s is too long to probe", member->label);
     tkn_runner runner;
     tkn_round_times times;
     tkn_status status = tkn_runner_open(&runner, &pair, halves);
     runner.repeats[1] = (size_t)probes;
-    /* A gate that gives up does no harm: probes are launched far faster than they run. */
+    /* It is harmless if the blocking kernel times out: probes launch far faster than they run. */
     for (int i = 0; i < 2 && status == TKN_OK; i++)
         if ((status = tkn_runner_run(&runner, rounds, &times)) == TKN_OK)
             member->probe_slowdown = fmin(member->probe_slowdown, times.each_ns[0] / half_ns);
@@ -98,8 +99,8 @@ static tkn_status time_beside(const tkn_overlap *self, tkn_mix_member *member,
     return status;
 }
 
-/* A kernel that fills the card lets no probe in beside it, so each gets half of the card. They then
- * share only the cache and the memory. */
+/* A kernel that fills every SM leaves none for the memory probe, so each gets half of the SMs. They
+ * then share only the L2 cache and the memory. */
 static tkn_status probe_member(const tkn_overlap *self, tkn_mix_member *member,
                                tkn_mix_member *probe)
 {
@@ -124,7 +125,7 @@ static const char *bound_of(const tkn_mix_member *member, const tkn_device *devi
     /* A small grid's loads take longer beside the probe too, though it uses little bandwidth. */
     if (member->half_slowdown < 1.25 && coverage < 0.75)
         return "latency";
-    /* The probe takes a third off a large product too, but losing multiprocessors costs it more. */
+    /* The probe also slows a large GEMM by a third, but losing SMs costs a GEMM more. */
     if (member->probe_slowdown >= fmax(1.25, fmin(member->half_slowdown, 1.55)))
         return "memory";
     return isnan(member->probe_slowdown)  ? NULL

@@ -9,10 +9,10 @@
 /* From this share of the ceiling on, nothing is worth explaining. */
 static const double at_ceiling = 0.95;
 
-/* From this share of the card's rate on, the jobs together have used it up. */
+/* From this share of the GPU's rate on, the workloads together have used it up. */
 static const double saturated = 0.75;
 
-/* A low ceiling is near even with no overlap, so half of the gain must be there too. */
+/* A low ceiling is nearly reached with no overlap, so half of the possible gain is required too. */
 static bool is_at_ceiling(const tkn_overlap *self, const tkn_outcome *outcome)
 {
     const double ceiling = tkn_mix_ceiling(&self->mix), speedup = outcome->speedup.median;
@@ -62,8 +62,8 @@ double tkn_mix_member_coverage(const tkn_mix_member *member, const tkn_device *d
     return all_ns > 0 ? covered_ns / all_ns : NAN;
 }
 
-/* The resource that the holder's blocks leave too little of for one of the guest's; -1 for none. A
- * grid of several waves refills each place as it comes free, so it leaves none for long. */
+/* The SM resource of which `running` leaves too little for a block of `waiting`, or -1. A grid of
+ * several waves refills each slot as it frees up, so its occupancy limit is the answer. */
 static int find_shortage(const kernel *running, const kernel *waiting, const tkn_gpu *gpu,
                          int *resident)
 {
@@ -91,10 +91,9 @@ static void add_arithmetic(const tkn_mix_member *member, const kernel *running, 
                            int resident, const tkn_gpu *gpu, tkn_text *why)
 {
     const int each = tkn_resources_of_block(&running->shape, &gpu->sm).amounts[resource];
-    tkn_text_addf(why,
-                  "The kernel %s of %s fills the card: it has %.0f blocks for %d multiprocessors, "
-                  "and on each, ",
-                  tkn_label_function(running->name).text, member->label, running->blocks, gpu->sms);
+    tkn_text_addf(
+        why, "The kernel %s of %s fills the GPU: it has %.0f blocks for %d SMs, and on each SM, ",
+        tkn_label_function(running->name).text, member->label, running->blocks, gpu->sms);
     if (resource == TKN_RESOURCE_BLOCKS)
         tkn_text_addf(why, "%d blocks are as many as can be resident.", resident);
     else
@@ -104,7 +103,7 @@ static void add_arithmetic(const tkn_mix_member *member, const kernel *running, 
                       resource == TKN_RESOURCE_SHARED ? "of " : "", tkn_resource_names[resource]);
 }
 
-/* Of the jobs whose chief kernel keeps another's out, the one that does so for longest. */
+/* Among workloads whose longest kernel keeps another's off the SMs, explains the longest. */
 static const char *explain_filling(const tkn_overlap *self, const tkn_placement_spec *spec,
                                    tkn_text *why)
 {
@@ -179,16 +178,16 @@ static const char *explain_rates(const tkn_overlap *self, const tkn_outcome *out
         memory_ns += needs_memory(&self->members[i]) ? self->members[i].alone_ns : 0;
     }
     if (flops_share >= saturated && flops_share > bytes_share) {
-        tkn_text_addf(why, "Together they do %s of the arithmetic that this card can.",
+        tkn_text_addf(why, "Together they reach %s of this GPU's measured FLOP/s.",
                       tkn_label_percent(flops_share).text);
         return "compute";
     }
     if (bytes_share >= saturated)
-        tkn_text_addf(why, "Together they move %s, which is %s of what this card can.",
+        tkn_text_addf(why, "Together they move %s, which is %s of this GPU's measured bandwidth.",
                       tkn_label_rate(bytes / outcome->round_ns * 1e9, "B/s").text,
                       tkn_label_percent(bytes_share).text);
     else if (memory_bound >= 2 && memory_ns >= saturated * outcome->round_ns)
-        tkn_text_addf(why, "%zu of them are bound by memory alone, and they share its bandwidth.",
+        tkn_text_addf(why, "%zu of them are memory-bound, and they share the bandwidth.",
                       memory_bound);
     else
         return NULL;
@@ -206,20 +205,20 @@ static const char *explain_slowest(const tkn_overlap *self, const tkn_outcome *o
                    : last;
     if (!outcome->spec.sms[last] || isnan(outcome->slowdowns[last]))
         return NULL;
-    tkn_text_addf(why, "%s ends last, and takes %.2f× as long on %d of the %d multiprocessors.",
+    tkn_text_addf(why, "%s ends last, and takes %.2f× as long on %d of the %d SMs.",
                   self->members[last].label, outcome->slowdowns[last], outcome->spec.sms[last],
                   self->mix.device->gpu->sms);
     return "partition";
 }
 
-/* Kernels that run side by side and still slow each other share what a multiprocessor has. */
+/* Kernels that run concurrently and still slow each other must compete for SMs or memory. */
 static const char *explain_rest(const tkn_overlap *self, const tkn_outcome *outcome, tkn_text *why)
 {
     const double most = fmin(1, tkn_mix_ceiling(&self->mix) - 1);
     if (!(outcome->overlap_fraction >= most / 2)) {
         tkn_text_add(why, isnan(outcome->overlap_fraction)
-                              ? "The cause cannot be told without the kernels' timestamps."
-                              : "They seldom ran together, though no kernel fills the card.");
+                              ? "The cause is unknown without the kernels' timestamps."
+                              : "They seldom ran together, though no kernel fills the GPU.");
         return NULL;
     }
     bool memory = false;
@@ -228,7 +227,7 @@ static const char *explain_rest(const tkn_overlap *self, const tkn_outcome *outc
     tkn_text_addf(
         why, "They run together for %s of the time, but slow each other, most likely through %s.",
         tkn_label_percent(outcome->overlap_fraction).text,
-        memory ? "the memory that they share" : "the multiprocessors that they share");
+        memory ? "the memory that they share" : "the SMs that they share");
     return memory ? "memory bandwidth" : "compute";
 }
 
@@ -259,6 +258,6 @@ const char *tkn_overlap_limit(const tkn_overlap *self, const tkn_outcome *outcom
     if (!(limit = explain_filling(self, &outcome->spec, why)))
         return explain_rest(self, outcome, why);
     if (outcome->overlap_fraction >= 0.1)
-        tkn_text_add(why, " Another's blocks get in only by taking the place of its own.");
+        tkn_text_add(why, " Blocks of another workload can run only in place of its own.");
     return limit;
 }

@@ -1,5 +1,5 @@
-/* The stages in their order. Tracing slows the GPU's launches a little, so no timed run is traced.
- */
+/* Runs the steps of study.h in order. Tracing slows launches a little, so no timed run is
+ * traced. */
 #include "overlap/overlap.h"
 
 #include <math.h>
@@ -57,7 +57,7 @@ tkn_status tkn_overlap_opts_resolve(size_t count, const tkn_overlap_opts *opts,
     if (!(chosen->load >= 0.01 && chosen->load <= 0.95))
         return TKN_FAIL(TKN_ERROR_INPUT, "the load must be from 1%% to 95%%");
     if (chosen->requests < FEWEST_REQUESTS || chosen->requests > MOST_REQUESTS)
-        return TKN_FAIL(TKN_ERROR_INPUT, "a p99 takes from %d to %d requests", FEWEST_REQUESTS,
+        return TKN_FAIL(TKN_ERROR_INPUT, "a p99 needs from %d to %d requests", FEWEST_REQUESTS,
                         MOST_REQUESTS);
     return TKN_OK;
 }
@@ -87,7 +87,7 @@ static tkn_status add_member(tkn_overlap *self, tkn_workload *const *workloads, 
     return TKN_OK;
 }
 
-/* A size that this card lacks is the user's mistake, and is found before anything is measured. */
+/* A partition size that this GPU cannot make is an input error, found before any measuring. */
 static tkn_status survey_partitions(tkn_overlap *self)
 {
     tkn_device *device = self->mix.device;
@@ -114,13 +114,13 @@ static void warn_of_members(tkn_overlap *self)
         if (member->own_stream)
             tkn_overlap_warn(self,
                              "own-stream: %s does not launch on the stream that it is given, so "
-                             "no placement reaches it, and the times include the host's.",
+                             "placements do not affect it, and the times include launch cost.",
                              member->label);
         if (member->holds_graph && self->grain.groups)
             tkn_overlap_warn(self,
-                             "own-graph: %s launches a graph, which keeps the multiprocessors that "
-                             "it was captured on, whatever its partition. Give overlap the plain "
-                             "calls, and ask it for graphs.",
+                             "own-graph: %s launches a CUDA graph, which keeps the SMs that it was "
+                             "captured on, whatever its partition. Give overlap the plain "
+                             "calls, with its graph option.",
                              member->label);
     }
 }
@@ -131,8 +131,8 @@ static void warn_of_serial(tkn_overlap *self)
     if (fabs(self->serial.round_ns / sum_ns - 1) > 0.15)
         tkn_overlap_warn(self,
                          "loose-ceiling: the times alone add up to %s, far from the time in "
-                         "sequence, so the ceiling is only a guide. They may push each other out "
-                         "of the cache, or the clock may vary.",
+                         "sequence, so the ceiling is only a guide. They may evict each other from "
+                         "the L2 cache, or the clock may vary.",
                          tkn_label_time(sum_ns).text);
 }
 
@@ -157,13 +157,13 @@ static tkn_status settle_outcomes(tkn_overlap *self)
             tkn_overlap_warn(
                 self,
                 "not-queued: the launches for %s could not all be queued ahead, so its "
-                "time may include the host's.",
+                "time may include launch cost.",
                 name.text);
     }
     return TKN_OK;
 }
 
-/* The best of many flatters itself a little, so it is measured once more. */
+/* Picking the best of many biases its speed-up upwards, so it is measured again. */
 static tkn_status confirm(tkn_overlap *self)
 {
     const tkn_outcome *best = tkn_outcomes_best(self->outcomes.items, self->outcomes.count);
@@ -183,7 +183,7 @@ static tkn_status confirm(tkn_overlap *self)
 static tkn_status share(tkn_overlap *self)
 {
     TKN_TRY(tkn_overlap_trace(self, &self->serial, 1));
-    /* Workloads that keep to streams of their own did not run in sequence. */
+    /* Workloads that use their own streams did not run in sequence. */
     if (tkn_mix_has_own_stream(&self->mix)) {
         json_decref(self->serial.lanes);
         self->serial.lanes = NULL;

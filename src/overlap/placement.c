@@ -12,8 +12,7 @@ static tkn_status parse_sms(char *list, tkn_placement_spec *spec)
         int64_t sms = 0;
         if (strcmp(part, "all") != 0 &&
             (tkn_parse_integer(part, &sms) != TKN_OK || sms < 1 || sms > UINT16_MAX))
-            return TKN_FAIL(TKN_ERROR_INPUT, "'%s' is neither a count of multiprocessors nor all",
-                            part);
+            return TKN_FAIL(TKN_ERROR_INPUT, "'%s' is neither a number of SMs nor all", part);
         if (count < spec->count)
             spec->sms[count] = (int)sms;
     }

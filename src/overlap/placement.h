@@ -1,4 +1,4 @@
-/* Where workloads run: the plan, its name, and the streams that it stands for. */
+/* A placement: its specification, its name, and the streams that implement it. */
 #pragma once
 
 #include <truekern/overlap.h>
@@ -13,7 +13,7 @@ typedef struct tkn_placement_spec {
     bool reversed;               /* the last workload is launched first */
     bool graph;                  /* a call of each is a branch of one graph */
     size_t prioritized;          /* the workload with high priority, counted from 1; 0 for none */
-    int sms[TKN_MOST_WORKLOADS]; /* 0 is the whole card */
+    int sms[TKN_MOST_WORKLOADS]; /* 0 is the whole GPU */
 } tkn_placement_spec;
 
 typedef struct tkn_placement_name {
@@ -31,7 +31,7 @@ struct tkn_placement {
     CUgreenCtx parts[TKN_MOST_WORKLOADS];
 };
 
-/* With the device entered. Undo it even after a failure. */
+/* The device must be entered. Destroy the placement even after a failure. */
 tkn_status tkn_placement_create(tkn_placement *self, tkn_device *device,
                                 const tkn_placement_spec *spec);
 void tkn_placement_destroy(tkn_placement *self);

@@ -1,5 +1,6 @@
-/* The placement that gives the others most throughput while one workload keeps its latency. Every
- * run meets the same arrivals, so its p99 can be held against that of running alone. */
+/* Finds the placement that gives the others the most throughput while one workload keeps its
+ * latency. Every run gets the same arrival times, so its p99 is comparable to that of running
+ * alone. */
 #include <math.h>
 
 #include "base/units.h"
@@ -7,8 +8,7 @@
 #include "overlap/serve.h"
 #include "overlap/study.h"
 
-/* The search takes one part in SHORT_RUN of the requests, and at least so many that p99 is not the
- * very worst. */
+/* The search uses 1/SHORT_RUN of the requests, but enough that p99 is not simply the maximum. */
 enum { SHORT_RUN = 5, FEWEST_REQUESTS = 200, MOST_STEPS_BACK = 2 };
 
 typedef struct protector {
@@ -27,7 +27,7 @@ static double p99_of(const tkn_service *service, size_t count)
     return service->overloaded ? NAN : tkn_quantile(service->latencies_ns.items, count, 0.99);
 }
 
-/* What a request takes when nothing is in its way, with its launch. That sets the load. */
+/* The latency of a request on an idle GPU, launch included. The load is relative to it. */
 static tkn_status time_request(const protector *self, double *request_ns)
 {
     enum { REQUESTS = 25 };
@@ -141,7 +141,7 @@ static tkn_status attempt(protector *self, const tkn_placement_spec *spec, bool 
     return tkn_failure_is_local(status) ? TKN_OK : status;
 }
 
-/* The others share `groups` evenly. The urgent job has the rest, or else the whole card. */
+/* The others share `groups` of SMs evenly. The protected workload has the rest, or all SMs. */
 static tkn_placement_spec spec_for(const protector *self, int groups, bool whole_card)
 {
     const tkn_grain *grain = &self->study->grain;
@@ -157,7 +157,7 @@ static tkn_placement_spec spec_for(const protector *self, int groups, bool whole
     return spec;
 }
 
-/* Bisects for the most groups that the others may have, and retreats if a full run disagrees. */
+/* Bisects for the most SM groups that the others may have, and steps back if a full run fails. */
 static tkn_status search(protector *self, bool whole_card)
 {
     const tkn_grain *grain = &self->study->grain;
@@ -194,7 +194,7 @@ static tkn_status try_all(protector *self)
         TKN_EACH (outcome, &study->outcomes) {
             if (outcome->spec.graph)
                 tkn_overlap_skip(self->study, "protection in graph branches",
-                                 "they start together, and requests come when they will");
+                                 "branches start together, but requests arrive at random times");
             else if (!outcome->spec.serial)
                 TKN_TRY(attempt(self, &outcome->spec, true, &meets));
         }
@@ -238,7 +238,7 @@ tkn_status tkn_overlap_protect(tkn_overlap *self)
         tkn_overlap_warn(
             self,
             "few-calls: the requests were over before the other workloads had made enough calls to "
-            "tell their speed, so the choice may not be the fastest. Ask for more requests.");
+            "measure their speed, so the choice may not be the fastest. Ask for more requests.");
     TKN_VEC_FREE(&all.traffic.arrivals_ns);
     self->protection =
         json_pack("{sI sf sf sI ss? so}", "workload", (json_int_t)opts->protect, "most_slowdown",

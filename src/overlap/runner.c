@@ -1,5 +1,5 @@
-/* A gate holds the streams while the host queues every round, so no launch cost is timed, and no
- * sync stands between launches. */
+/* A blocking kernel (the gate) holds the streams while the host queues every round, so that neither
+ * launch cost nor any sync is timed. */
 #include "overlap/runner.h"
 
 #include <math.h>
@@ -166,7 +166,7 @@ void tkn_runner_close(tkn_runner *self)
     tkn_error_set("%s", cause.text);
 }
 
-/* Our events cannot see work that strays from their streams, nor the CPU's. */
+/* Our events cannot see work on other streams or on the CPU, so the host's clock times that. */
 static tkn_status run_by_host(tkn_runner *self, size_t rounds, tkn_round_times *times)
 {
     const int64_t start_ns = tkn_clock_now_ns();

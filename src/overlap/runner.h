@@ -1,4 +1,4 @@
-/* Workloads on the streams of one placement, ready to run. A round is one call of each. */
+/* Runs a mix of workloads on the streams of one placement. A round is one call of each. */
 #pragma once
 
 #include "ops/workload.h"
@@ -11,13 +11,13 @@ typedef struct tkn_mix_member {
     char label[64]; /* its name, numbered if another has it too */
     const tkn_result *bench;
     double alone_ns;       /* from call to call on a stream of its own */
-    double launches;       /* of one call */
-    bool waits;            /* for the GPU, so its calls cannot be queued ahead */
-    bool own_stream;       /* from the stream that it is given */
-    bool holds_graph;      /* it launches one of its own, which no partition of ours can confine */
+    double launches;       /* in one call */
+    bool waits;            /* it syncs, so its calls cannot be queued ahead */
+    bool own_stream;       /* it ignores the stream that it is given */
+    bool holds_graph;      /* it replays a CUDA graph, which partitions cannot confine */
     uint32_t stream;       /* CUPTI's number for where most of its work ran; 0 when unknown */
-    double half_slowdown;  /* on half of the card */
-    double probe_slowdown; /* there, again, when the other half streams memory */
+    double half_slowdown;  /* on half of the SMs */
+    double probe_slowdown; /* further, when the other half streams memory */
     const char *bound;     /* "compute", "memory", "latency", or NULL */
 } tkn_mix_member;
 
@@ -31,11 +31,11 @@ typedef struct tkn_mix {
 typedef struct tkn_runner {
     const tkn_mix *mix;
     tkn_placement placement;
-    tkn_workload *replanned[TKN_MOST_WORKLOADS]; /* twins that know their partition's size */
+    tkn_workload *replanned[TKN_MOST_WORKLOADS]; /* planned for their partition's SM count */
     size_t repeats[TKN_MOST_WORKLOADS];          /* calls in a round; 1 unless changed */
     CUgraphExec graphs[TKN_MOST_WORKLOADS], branches;
     CUevent start, ends[TKN_MOST_WORKLOADS];
-    void *device_stream; /* the device's */
+    void *device_stream; /* restored on closing */
 } tkn_runner;
 
 /* Times for one round. */
@@ -59,16 +59,16 @@ tkn_status tkn_runner_run(tkn_runner *self, size_t rounds, tkn_round_times *time
 /* Poisons the outputs, runs, and judges them. `detail` names the workload that failed. */
 tkn_status tkn_runner_check(tkn_runner *self, tkn_check *check, tkn_text *detail);
 
-/* Opens a stage, and gives the middle of `laps` runs on it; there are three at most. */
+/* Opens a runner, and gives the median of `runs` runs, which is at most 3. */
 tkn_status tkn_mix_time(const tkn_mix *mix, const tkn_placement_spec *spec, size_t runs,
                         tkn_round_times *times);
 
-/* How many make a run long enough to time, and short enough to be queued whole. */
+/* The number of rounds that is long enough to time, and short enough to queue at once. */
 size_t tkn_mix_rounds(const tkn_mix *mix);
 
 tkn_mix tkn_mix_of(const tkn_mix *from, tkn_mix_member *first, tkn_mix_member *second_or_null);
 
-/* The first that does so, or NULL. */
+/* The first workload that waits for the GPU, or NULL. */
 const tkn_mix_member *tkn_mix_first_waiting(const tkn_mix *mix);
 bool tkn_mix_has_own_stream(const tkn_mix *mix);
 

@@ -1,6 +1,6 @@
-/* Which placements to measure. Partitions are searched with single runs, and only their winners go
- * on, to be measured from scratch. A kernel's time jumps with its count of waves, so every size
- * along a line is tried: climbing would stop at the first ledge. */
+/* Chooses the placements to measure. Partition sizes are searched with quick runs, and only the
+ * best are then measured in full. A kernel's time is a step function of its SM count, so every size
+ * is tried: hill climbing would stop on the first plateau. */
 #include <math.h>
 #include <string.h>
 
@@ -24,8 +24,8 @@ void tkn_assign_sms(tkn_placement_spec *spec, const tkn_grain *grain, const int 
         spec->sms[member] = groups[member] * grain->unit + (member == favoured ? grain->spare : 0);
 }
 
-/* A job that needs twice as long on half of the card has no hope on a tenth. The estimate is
- * halved, since blocks may pack more tightly on a small part. */
+/* A workload that takes twice as long on half of the SMs cannot win on a tenth. The estimate is
+ * halved, since blocks may pack more tightly in a small partition. */
 static bool is_hopeless(const search *self, const tkn_placement_spec *spec)
 {
     const double half_sms = self->mix->device->gpu->sms / 2.0;
@@ -68,7 +68,7 @@ static tkn_status try_groups(search *self, const int *groups, int *best_groups)
     return TKN_OK;
 }
 
-/* From shares in proportion to their times, each two jobs try every way to share what they hold. */
+/* Starts with SMs in proportion to the times, and then tries every split between each pair. */
 static tkn_status split(search *self)
 {
     const tkn_mix *mix = self->mix;
@@ -91,7 +91,7 @@ static tkn_status split(search *self)
     return TKN_OK;
 }
 
-/* The longest job keeps the whole card, and the others are confined to parts of it. */
+/* The longest workload keeps all SMs, and the others are confined to partitions. */
 static tkn_status confine(search *self)
 {
     const size_t count = self->mix->count, longest = tkn_mix_longest(self->mix);
@@ -135,7 +135,8 @@ static tkn_status add_partitions(tkn_overlap *self)
     if (self->grain.groups == 0)
         return TKN_OK;
     if (self->grain.groups < (int)self->mix.count) {
-        tkn_overlap_skip(self, "partitions", "the card has fewer parts than there are workloads");
+        tkn_overlap_skip(self, "partitions",
+                         "the GPU has fewer SM groups than there are workloads");
         return TKN_OK;
     }
     TKN_TRY(add_winner(self, split, &cut_short));

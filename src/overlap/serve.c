@@ -1,5 +1,5 @@
-/* One thread launches everything and polls events. A latency counts from when the request was due,
- * not from its launch, so a backlog cannot hide. */
+/* One thread launches everything and polls events. A latency counts from the request's arrival, not
+ * from its launch, so that it includes queueing. */
 #include "overlap/serve.h"
 
 #include <math.h>

@@ -1,5 +1,5 @@
-/* Speed-ups. A pass opens each placement afresh and times it next to the serial run, so that the
- * passes are independent and a drifting clock falls out of their ratios. */
+/* Measures speed-ups. Each pass opens every placement again and times it next to a serial run, so
+ * that passes are independent and clock drift cancels in their ratios. */
 #include <math.h>
 
 #include "overlap/study.h"
@@ -37,7 +37,7 @@ static tkn_status note_failure(tkn_outcome *outcome, tkn_status status)
     return TKN_OK;
 }
 
-/* Workloads that keep to streams of their own cannot be put in sequence. */
+/* Workloads that use their own streams cannot be put in sequence, so their times are added. */
 static tkn_status time_serial(const tkn_mix *mix, double *ns)
 {
     tkn_round_times times;
@@ -89,7 +89,7 @@ tkn_status tkn_outcomes_measure(const tkn_mix *mix, tkn_outcome *outcomes, size_
     tkn_status status = all ? TKN_OK : TKN_NO_MEMORY();
     for (size_t pass = 0; pass < PASSES && status == TKN_OK; pass++) {
         status = time_serial(mix, &serial_ns[pass]);
-        /* Each pass starts at another, so that none always meets the hottest card. */
+        /* Each pass starts at another placement, so that none always gets the hottest GPU. */
         for (size_t position = 0; position < count && status == TKN_OK; position++) {
             const size_t i = (position + pass) % count;
             if (!outcomes[i].failed)

@@ -1,14 +1,14 @@
-/* The stages of `truekern overlap`, in their order. Each is a file. */
+/* The steps of `truekern overlap`, in their order. Each has a file. */
 #pragma once
 
 #include "overlap/runner.h"
 #include "record/capture.h"
 
-/* What a placement gave. Numbers are NaN when unknown. */
+/* The measurements of one placement. Numbers are NaN when unknown. */
 typedef struct tkn_outcome {
     tkn_placement_spec spec;
     bool failed;
-    tkn_error_cause cause; /* of that, or of a failed check */
+    tkn_error_cause cause; /* why it failed, or why its check did */
     tkn_summary speedup;
     double round_ns, slowdowns[TKN_MOST_WORKLOADS];
     bool queued_ahead; /* in most runs */
@@ -28,7 +28,7 @@ typedef struct tkn_overlap {
     tkn_grain grain; /* all zeros without green contexts */
     tkn_outcome serial;
     tkn_outcomes outcomes;
-    json_t *kernels; /* the names that lanes refer to */
+    json_t *kernels; /* the kernel names that the JSON's "lanes" refer to */
     json_t *warnings, *unavailable, *afresh, *pairings, *protection;
 } tkn_overlap;
 
@@ -40,8 +40,8 @@ tkn_status tkn_overlap_measure_alone(tkn_overlap *self, tkn_workload *workload,
                                      tkn_mix_member *member);
 tkn_status tkn_overlap_classify(tkn_overlap *self);
 
-/* timeline.c: fills in each outcome's lanes and overlap, and each job's stream. Without CUPTI it
- * says so, once. */
+/* timeline.c: fills in each outcome's timeline and overlap, and each workload's stream. If CUPTI is
+ * missing it notes that once. */
 tkn_status tkn_overlap_trace(tkn_overlap *self, tkn_outcome *outcomes, size_t count);
 size_t tkn_overlap_drawn_rounds(const tkn_overlap *self);
 
@@ -56,7 +56,7 @@ tkn_status tkn_outcomes_measure(const tkn_mix *mix, tkn_outcome *outcomes, size_
                                 tkn_outcome *serial);
 tkn_status tkn_outcome_check(const tkn_mix *mix, tkn_outcome *outcome);
 
-/* The simplest that no other clearly beats; NULL when none ran rightly. */
+/* The simplest placement that no other clearly beats; NULL if none ran correctly. */
 const tkn_outcome *tkn_outcomes_best(const tkn_outcome *outcomes, size_t count);
 
 /* Every pair's best of plain streams and priorities, the best pair first. */
@@ -65,7 +65,7 @@ tkn_status tkn_overlap_pair(const tkn_mix *mix, json_t *pairings);
 /* search.c: adds the placements worth measuring. */
 tkn_status tkn_overlap_propose(tkn_overlap *self);
 
-/* The sizes of parts that have these many groups. The spare goes to the job `favoured`. */
+/* Sets the partitions' sizes from their numbers of SM groups. Leftover SMs go to `favoured`. */
 void tkn_assign_sms(tkn_placement_spec *spec, const tkn_grain *grain, const int *groups,
                     size_t favoured);
 
@@ -75,7 +75,7 @@ tkn_status tkn_overlap_protect(tkn_overlap *self);
 /* limit.c: a word for what keeps the outcome from the ceiling, and a sentence. */
 const char *tkn_overlap_limit(const tkn_overlap *self, const tkn_outcome *outcome, tkn_text *why);
 
-/* The share of the card that the job's grids can cover, weighted by time; NaN when unknown. */
+/* The share of the SMs that the workload's grids cover, weighted by time; NaN when unknown. */
 double tkn_mix_member_coverage(const tkn_mix_member *member, const tkn_device *device);
 
 /* document.c */

@@ -1,8 +1,6 @@
-/* When each workload's kernels really ran, from one more run under CUPTI.
- *
- * Each workload is first called once by itself, which tells how much it launches. The run's
- * work is then dealt out by its streams or, where those do not tell, in the order of its launches.
- */
+/* Finds when each workload's kernels ran, from one more run under CUPTI. Each workload is first
+ * called alone, to count its launches. The run's activities are then assigned to workloads by their
+ * streams or, where those are ambiguous, by the order of their launches. */
 #include <math.h>
 #include <string.h>
 
@@ -23,7 +21,7 @@ typedef struct tracer {
     tkn_overlap *study;
     tkn_trace *trace;
     TKN_VEC(activity) activities;
-    size_t counts[TKN_MOST_WORKLOADS], round; /* pieces in a call of each job, and their sum */
+    size_t counts[TKN_MOST_WORKLOADS], round; /* activities in one call of each, and in all */
     uint32_t streams[TKN_MOST_WORKLOADS];
 } tracer;
 
@@ -49,7 +47,7 @@ static int by_start(const void *a, const void *b)
     return (left->start_ns > right->start_ns) - (left->start_ns < right->start_ns);
 }
 
-/* What ran since the last time, less the gate, in the order of its launches. */
+/* Takes what ran since the last call, without the blocking kernel, in launch order. */
 static tkn_status collect(tracer *self, tkn_capture *capture)
 {
     TKN_TRY(tkn_capture_take(capture, &self->trace));
@@ -90,7 +88,7 @@ static tkn_status count_launches(tracer *self, tkn_runner *runner, tkn_capture *
     return TKN_OK;
 }
 
-/* Returns whether each job has a stream of its own, and all the work is on those. */
+/* Returns whether each workload has a stream of its own, and all the work is on those. */
 static bool assign_by_stream(tracer *self, size_t count)
 {
     bool plain = true;
@@ -106,8 +104,8 @@ static bool assign_by_stream(tracer *self, size_t count)
     return plain;
 }
 
-/* A gate that gave up leaves more than one run, of which the last counts. Calls that vary can be
- * told only by their streams. */
+/* If the blocking kernel timed out there are several runs, and only the last counts. Calls whose
+ * launches vary can be assigned only by their streams. */
 static void assign_owners(tracer *self, const tkn_placement_spec *spec, size_t rounds)
 {
     const size_t round = self->round;
@@ -126,8 +124,8 @@ static void assign_owners(tracer *self, const tkn_placement_spec *spec, size_t r
     }
 }
 
-/* Events cannot be put inside a graph's launch, so when each branch ends is read here. The pieces
- * are in the order of their launches, and each launch ends before the next begins. */
+/* Events cannot be recorded inside a graph launch, so each branch's end is read from the trace. The
+ * activities are in launch order, and each graph launch ends before the next begins. */
 static void time_branches(const tracer *self, size_t rounds, tkn_outcome *outcome)
 {
     const size_t round = self->round;
@@ -156,8 +154,7 @@ static void time_branches(const tracer *self, size_t rounds, tkn_outcome *outcom
                                      self->study->members[member].alone_ns;
 }
 
-/* Of the time in which any job ran, the share in which two did. The pieces are in order of start.
- */
+/* Of the time in which any workload ran, the share in which two did. Needs start order. */
 static double share_together(const tracer *self)
 {
     int64_t until_ns[TKN_MOST_WORKLOADS] = {0}, now_ns = 0, any_ns = 0, two_ns = 0;
@@ -238,8 +235,8 @@ static tkn_status watch_all(tracer *self, tkn_capture *capture, tkn_outcome *out
         if (outcomes[i].failed)
             continue;
         tkn_runner runner;
-        /* CUPTI 13.0 gives no times for a graph's kernels in a partition. The same calls queued
-         * behind the gate run alike. */
+        /* CUPTI 13.0 gives no times for a graph's kernels in a partition. Plain launches that are
+         * queued behind the blocking kernel run the same way. */
         tkn_mix mix = self->study->mix;
         mix.graphs &= !tkn_has_partitions(&outcomes[i].spec);
         tkn_status status = tkn_runner_open(&runner, &mix, &outcomes[i].spec);
@@ -251,7 +248,7 @@ static tkn_status watch_all(tracer *self, tkn_capture *capture, tkn_outcome *out
             continue;
         }
         tkn_text what = {0};
-        tkn_text_addf(&what, "the lanes of %s", tkn_placement_name_of(&outcomes[i].spec).text);
+        tkn_text_addf(&what, "the timeline of %s", tkn_placement_name_of(&outcomes[i].spec).text);
         tkn_overlap_skip(self->study, tkn_text_get(&what), tkn_error_message());
         tkn_text_free(&what);
     }

@@ -96,11 +96,11 @@ static void add_opening(const json_t *document, size_t width, tkn_text *out)
         add_item(out, width, title, "%s", tkn_text_get(&text));
     }
     tkn_text_free(&text);
-    add_item(out, width, "In sequence", "%s a round. Perfect overlap would be %s as fast.",
+    add_item(out, width, "In sequence", "%s per round. Perfect overlap would be %s as fast.",
              tkn_label_time(number(document, "serial_ns")).text, factor(ceiling).text);
     if (!best)
         return;
-    add_item(out, width, "Best", "%s: %s%s, %s of that ceiling; measured afresh, %s.",
+    add_item(out, width, "Best", "%s: %s%s, %s of that ceiling; measured again, %s.",
              word(best, "name"),
              speedup < 0.97   ? "a loss at "
              : speedup < 1.03 ? "no real gain at "
@@ -260,17 +260,18 @@ static void add_protection(const json_t *document, const json_t *protection, siz
     const json_t *best = find_row(protection, tkn_json_get_text(protection, "best")), *row;
     size_t i;
     tkn_text_add(out, "\n");
-    add_item(out, width, "Protecting", "%s, to %s its p99 alone: %.0f requests at random, %s load.",
+    add_item(out, width, "Protecting",
+             "%s: p99 within %s of its p99 alone, for %.0f random requests at %s load.",
              label_of(document, number(protection, "workload")),
              factor(number(protection, "most_slowdown")).text, number(protection, "requests"),
              tkn_label_percent(number(protection, "load")).text);
     if (best)
-        add_item(out, width, "Choice", "%s: p99 is %s, and the rest get %s of their speed alone.",
+        add_item(out, width, "Choice", "%s: p99 is %s, and the others get %s of their speed alone.",
                  word(best, "name"), factor(number(best, "slowdown")).text,
                  tkn_label_percent(number(best, "throughput")).text);
     else
         add_item(out, width, "Choice",
-                 "None of those tried keeps that latency with right outputs.");
+                 "None of those tried keeps that latency and gives correct outputs.");
     if (json_array_size(json_object_get(protection, "placements")) == 0)
         return;
     tkn_table table = table_of((const char *const[]){"placement", ">p50", ">p99", ">slowdown",

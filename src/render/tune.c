@@ -119,7 +119,9 @@ static void add_verdict(const json_t *result, tkn_text *out)
     json_array_foreach (json_object_get(result, "candidates"), index, candidate)
         if (winner && strcmp(TEXT(candidate, "name"), winner) == 0 &&
             strcmp(TEXT(candidate, "check"), "pass") != 0)
-            tkn_render_itemf(out, "Unchecked", "no reference could vouch for the winner");
+            tkn_render_itemf(
+                out, "Unchecked",
+                "the winner was not compared with a reference that could show it to be wrong");
 }
 
 static void add_heading(const json_t *result, tkn_text *out)

@@ -1,5 +1,5 @@
-/* The tuner's own sums, one element at a time. kernels.cu and the host compile this same text. The
- * reference shares nothing with any candidate. */
+/* The reference that candidates are checked against, one element at a time. It is compiled both
+ * into kernels.cu and for the host, and shares no code with any candidate. */
 #pragma once
 
 #include "ops/shape.h"
@@ -8,7 +8,7 @@
 #include "device/dtype.h"
 #endif
 
-/* Of a floating type. */
+/* Reads one element of a floating-point array. */
 TKN_SHARED double tkn_element(tkn_dtype dtype, const void *data, tkn_u64 at)
 {
     if (dtype == TKN_FP64)
@@ -26,7 +26,7 @@ TKN_SHARED double tkn_element(tkn_dtype dtype, const void *data, tkn_u64 at)
 #endif
 }
 
-/* A tensor's sides but the first, and a place in it. */
+/* A tensor's dimensions, without the outermost one. */
 typedef struct tkn_tensor_dims {
     long long c, h, w;
     int channels_last;
@@ -58,7 +58,7 @@ TKN_SHARED tkn_coordinates tkn_coordinates_of(tkn_tensor_dims t, tkn_u64 offset)
     const tkn_tensor_dims ys = {(s)->k, (s)->p, (s)->q, (s)->channels_last};               \
     const long long filters = (s)->k / (s)->groups
 
-/* Of `count` pairs, from the given offsets on and with the given steps. */
+/* The dot product of `count` pairs, from the given offsets and with the given strides. */
 TKN_SHARED double tkn_dot(tkn_dtype dtype, const void *a, tkn_u64 at_a, tkn_u64 step_a,
                           const void *b, tkn_u64 at_b, tkn_u64 step_b, long long count)
 {
@@ -138,7 +138,7 @@ TKN_SHARED double tkn_gemm_sum(const tkn_problem *s, const void *a, const void *
                    s->transpose_b ? 1 : n, s->k);
 }
 
-/* The place in the bias for an element of the output. */
+/* The index of the bias for an element of the output. */
 TKN_SHARED tkn_u64 tkn_bias_index(const tkn_problem *s, tkn_u64 index)
 {
     if (s->kind == TKN_PROBLEM_GEMM)
@@ -146,7 +146,7 @@ TKN_SHARED tkn_u64 tkn_bias_index(const tkn_problem *s, tkn_u64 index)
     return (s->channels_last ? index : index / ((tkn_u64)s->p * (tkn_u64)s->q)) % (tkn_u64)s->k;
 }
 
-/* As tkn_operands, which a kernel cannot include. */
+/* The same as tkn_operands, whose header a kernel cannot include. */
 typedef struct tkn_arrays {
     const void *a, *b;
     void *out;
@@ -167,7 +167,7 @@ TKN_SHARED double tkn_reference_element(const tkn_problem *s, const tkn_arrays *
     return s->relu && sum < 0 ? 0 : sum;
 }
 
-/* The reference is known at one place in each stretch of `step` elements. */
+/* The reference output. It is computed for one element in each stretch of `step` elements. */
 typedef struct tkn_answer {
     double *expected;
     tkn_u64 count, step; /* elements of the output */
@@ -177,13 +177,13 @@ typedef struct tkn_answer {
 TKN_SHARED tkn_u64 tkn_answer_index(const tkn_answer *answer, tkn_u64 stretch)
 {
     const tkn_u64 first = stretch * answer->step;
-    /* Both ends are in, since edge tiles are where kernels go wrong. */
+    /* The first and last elements are always sampled, since kernels go wrong in edge tiles. */
     if (first + answer->step >= answer->count)
         return answer->count - 1;
     return stretch == 0 ? 0 : first + tkn_random(1, stretch) % answer->step;
 }
 
-/* Anywhere else an element need only be finite. */
+/* An element that is not sampled only has to be finite. */
 TKN_SHARED int tkn_answer_allows(const tkn_answer *answer, tkn_u64 index, double found)
 {
     const tkn_u64 stretch = answer->step == 1 ? index : index / answer->step;
@@ -195,7 +195,7 @@ TKN_SHARED int tkn_answer_allows(const tkn_answer *answer, tkn_u64 index, double
     return found >= expected - allowed && found <= expected + allowed;
 }
 
-/* A digest is the sum of these, so the order of its parts does not matter. */
+/* A digest (checksum) is the sum of these, so threads may add them in any order. */
 TKN_SHARED tkn_u64 tkn_digest_part(const void *data, tkn_u64 at, unsigned word_bytes)
 {
     return tkn_random(word_bytes == 8   ? ((const tkn_u64 *)data)[at]
@@ -226,8 +226,8 @@ TKN_SHARED void tkn_finish_element(const tkn_problem *s, const tkn_arrays *data,
         ((float *)data->out)[index] = sum;
 }
 
-/* For im2col in NHWC, whose matrix has a row for each output pixel. Gives the unit of x that unit
- * `index` of the matrix copies, or -1 in the padding. A pixel of x has `units`. */
+/* For im2col in NHWC, whose matrix has a row for each output pixel. Data moves in 16-byte units,
+ * and a pixel of x has `units` of them. Returns the source of unit `index`, or -1 for padding. */
 TKN_SHARED int tkn_gather_source(const tkn_problem *s, unsigned units, unsigned index)
 {
     const unsigned tap = index / units, taps = (unsigned)(s->r * s->s), pixel = tap / taps;

@@ -1,4 +1,4 @@
-/* A tuned operator's call: its operands, its plan and its launch. */
+/* Calling a tuned operator: checks the operands, finds the plan and launches it. */
 #include "tune/tuner.h"
 
 static tkn_status check_operands(const tkn_operands *operands, tkn_problem *shape)
@@ -26,7 +26,7 @@ static tkn_status check_operands(const tkn_operands *operands, tkn_problem *shap
     return TKN_OK;
 }
 
-/* With the tuner locked. */
+/* The caller holds the tuner's lock. */
 static bool find_decision(const tkn_tuner *tuner, const tkn_problem *shape, tkn_decision *decision)
 {
     uint32_t id;
@@ -47,7 +47,8 @@ static tkn_status note_decision(tkn_tuner *tuner, const tkn_problem *shape,
     return TKN_OK;
 }
 
-/* Other threads go on launching what is known. One that wants the same problem waits here. */
+/* Other threads can still launch problems that are tuned. One that needs this problem waits
+ * here. */
 static tkn_status decide(tkn_tuner *tuner, const tkn_problem *shape, tkn_decision *decision)
 {
     void *stream = tkn_tuner_begin_trials(tuner, tuner->setting.trial_device);
@@ -104,7 +105,7 @@ tkn_status tkn_tuner_call(tkn_tuner *tuner, tkn_problem shape, const tkn_operand
     if (!trial_device->device->gpu && shape.dtype != TKN_FP32 && shape.dtype != TKN_FP64)
         return TKN_FAIL(TKN_ERROR_INPUT, "dtype=%s needs a GPU; the CPU has fp32 and fp64",
                         tkn_float_dtype_names[shape.dtype]);
-    /* Whether malloc gives more than this is chance, which must not make a new problem. */
+    /* Any alignment beyond this is chance on the CPU, and must not make a new problem. */
     if (!trial_device->device->gpu)
         shape.alignment = _Alignof(max_align_t);
     if (operands)

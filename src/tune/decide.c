@@ -1,4 +1,4 @@
-/* An operator's winners, from the store or by trials. */
+/* Finds an operator's winners, in the store or by trials. */
 #include "base/clock.h"
 #include "tune/trial.h"
 #include "tune/tuner.h"
@@ -11,7 +11,7 @@ static void close_plans(tkn_plan *plans[TKN_TIMINGS])
     plans[TKN_TIMING_MAIN] = plans[TKN_TIMING_EAGER] = NULL;
 }
 
-/* An entry whose winners can no longer be made is stale. */
+/* Builds the plans of a stored result. Returns false if that is no longer possible. */
 static bool open_stored(const tkn_tuner *tuner, const tkn_problem *shape, const json_t *stored,
                         tkn_plan *plans[TKN_TIMINGS])
 {
@@ -39,7 +39,7 @@ static tkn_status search(tkn_tuner *tuner, const tkn_problem *shape, tkn_local_r
     return tkn_tune_policy_conclude(&tuner->policy, key, race.entrants, start_ns, true);
 }
 
-/* With the providers that fail to load, which no key includes. */
+/* It also notes the providers that fail to load, though the store does not match on those. */
 static json_t *make_key(const tkn_tuner *tuner, const tkn_problem *shape,
                         const tkn_local_race *race)
 {

@@ -13,7 +13,7 @@
 
 enum { PATIENCE_MS = 5000 };
 
-/* A process that runs under `flock FOLDER` waits in vain once, and not at each use. */
+/* A process that runs under `flock FOLDER` can never get the lock, so it waits only once. */
 static atomic_bool waited_in_vain;
 
 tkn_folder_lock tkn_folder_lock_take(const char *file, bool exclusive)
@@ -40,7 +40,7 @@ void tkn_folder_lock_release(tkn_folder_lock *lock)
 {
     if (!lock->held)
         return;
-    /* Closing alone would leave it with a child that was forked meanwhile. */
+    /* Closing alone would leave the lock held by any child that was forked meanwhile. */
     flock(lock->folder, LOCK_UN);
     close(lock->folder);
     lock->held = false;

@@ -1,4 +1,4 @@
-/* A lock on the folder of a file, which holds whichever file has that name. */
+/* Locks the folder that a file is in, so that the lock stays valid when the file is replaced. */
 #pragma once
 
 #include <stdbool.h>
@@ -6,9 +6,9 @@
 typedef struct tkn_folder_lock {
     int folder;
     bool held;
-    bool refused; /* someone else kept it; where locks do not work, neither this nor `held` */
+    bool refused; /* another process holds it; both are false where flock does not work */
 } tkn_folder_lock;
 
-/* Waits some seconds at most. */
+/* Waits for at most five seconds. */
 tkn_folder_lock tkn_folder_lock_take(const char *file, bool exclusive);
 void tkn_folder_lock_release(tkn_folder_lock *lock);

@@ -1,7 +1,7 @@
 #include "tune/guard_zones.h"
 
-/* Round an input it is poison, so a stray read spoils the result. Elsewhere it is a small number,
- * which adding to it changes, as it would not change a NaN. */
+/* An input's guard zones hold NaN, so that a read out of bounds corrupts the result. The others
+ * hold a small number, because an atomic add out of bounds would leave a NaN unchanged. */
 enum { PATTERN_BYTE = 0xA5, RANGES_PER_BUFFER = 3 };
 
 static tkn_status fill_guards(tkn_guard_zones *guards, const tkn_workload *workload,
@@ -29,7 +29,7 @@ tkn_status tkn_guard_zones_arm(tkn_guard_zones *guards, const tkn_tune_kernels *
     guards->ranges.count = 0;
     TKN_EACH (buffer, &workload->buffers)
         TKN_TRY(fill_guards(guards, workload, buffer));
-    /* Until a check finds it whole. */
+    /* It counts as damaged until a check passes. */
     guards->damaged = true;
     TKN_TRY(TKN_VEC_RESERVE(&guards->digests, 2 * guards->ranges.count));
     return tkn_tune_kernels_digest(kernels, guards->ranges.items, guards->ranges.count,

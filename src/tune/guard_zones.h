@@ -1,5 +1,4 @@
-/* Finds writes to what a call must leave alone: its inputs, and a guard zone on each side of every
- * buffer. */
+/* Detects writes to a call's inputs, and to the guard zone on each side of every buffer. */
 #pragma once
 
 #include "ops/workload.h"
@@ -11,7 +10,7 @@ typedef struct tkn_guard_zones {
     bool damaged;
 } tkn_guard_zones;
 
-/* Lays the guards and notes what must stay. Inputs that an earlier call spoilt are filled again. */
+/* Fills the guard zones, restores any damaged inputs, and takes checksums of both. */
 tkn_status tkn_guard_zones_arm(tkn_guard_zones *guards, const tkn_tune_kernels *kernels,
                                tkn_workload *workload);
 

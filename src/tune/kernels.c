@@ -10,7 +10,7 @@ TKN_EMBED(tkn_tune_ptx, "tune/kernels.ptx");
 
 enum { THREADS = 256, BLOCKS_PER_SM = 16 };
 
-/* A graph keeps such launches only from CUDA 12.3 on. */
+/* Programmatic dependent launch needs Hopper, and survives graph capture from CUDA 12.3 on. */
 static bool can_launch_early(const tkn_device *device)
 {
     return device->gpu->sm.major >= 9 && tkn_driver_version() >= 12030;
@@ -118,7 +118,7 @@ static tkn_status collect(const tkn_tune_kernels *kernels, tkn_status status, vo
     return status;
 }
 
-/* Judges the errors together, in a few windows of the output. Both its ends are among them. */
+/* Looks for a bias in the errors, in a few windows that include both ends of the output. */
 static tkn_status find_bias(const tkn_tune_kernels *kernels, const tkn_answer *answer,
                             tkn_dtype dtype, const void *out, double unit, tkn_text *fault)
 {

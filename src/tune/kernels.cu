@@ -1,4 +1,4 @@
-/* The kernels that check candidates, and two that complete them. `make ptx` makes kernels.ptx. */
+/* Kernels that check candidates, apply an epilogue and run im2col. `make ptx` makes kernels.ptx. */
 #include "tune/arithmetic.h"
 
 #define KERNEL extern "C" __global__ void
@@ -7,7 +7,7 @@
          i += (tkn_u64)gridDim.x * blockDim.x)
 
 /* Waits for the kernel before, and lets the next be launched. sm_60 has no such instructions, so
- * kernels.c takes them out of the comment for the cards that do. */
+ * kernels.c takes them out of the comment for the GPUs that do. */
 #define FOLLOW() \
     asm volatile("//griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory")
 

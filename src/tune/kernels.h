@@ -1,4 +1,4 @@
-/* arithmetic.h over whole arrays, on a GPU or the CPU. */
+/* The tuner's own kernels: the functions of arithmetic.h over whole arrays, on a GPU or the CPU. */
 #pragma once
 
 #include "base/vec.h"
@@ -12,7 +12,7 @@ typedef struct tkn_tune_kernels {
     CUfunction reference, compare, digest, finish, gather;
 } tkn_tune_kernels;
 
-/* With the device entered, as for the rest. */
+/* Every function here needs the device to be entered. */
 tkn_status tkn_tune_kernels_open(tkn_tune_kernels *kernels, tkn_device *device);
 void tkn_tune_kernels_close(tkn_tune_kernels *kernels);
 
@@ -35,8 +35,8 @@ tkn_status tkn_tune_kernels_digest(const tkn_tune_kernels *kernels, const tkn_by
 
 /* The rest launch on `stream`. */
 
-/* From Hopper on, the launch overlaps the kernel before it. The kernel must then wait for that one
- * itself, with griddepcontrol.wait, before it touches memory. */
+/* A programmatic dependent launch: from Hopper on, the kernel starts before the previous one ends.
+ * It must run griddepcontrol.wait before it touches memory. */
 tkn_status tkn_tune_kernels_launch_early(const tkn_tune_kernels *kernels, CUfunction kernel,
                                          unsigned blocks, unsigned threads, void *stream,
                                          void **arguments);
@@ -46,6 +46,6 @@ tkn_status tkn_tune_kernels_epilogue(const tkn_tune_kernels *kernels, const tkn_
 
 enum { TKN_GATHER_UNIT_BYTES = 16 };
 
-/* For a GPU. Both arrays hold fewer than 2^31 units. */
+/* GPU only. Both arrays must hold fewer than 2^31 units. */
 tkn_status tkn_tune_kernels_im2col(const tkn_tune_kernels *kernels, const tkn_problem *shape,
                                    const void *x, void *matrix, void *stream);

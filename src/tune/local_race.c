@@ -33,8 +33,8 @@ static tkn_mode mode_of(const tkn_local_race *self, int timing)
     return timing == TKN_TIMING_MAIN ? self->mode : TKN_MODE_CONTINUOUS;
 }
 
-/* Kernel mode is events behind a gate, since CUPTI would record other threads' work. Close the
- * timer even when this fails. */
+/* Kernel mode uses CUDA events behind a blocking kernel, because CUPTI would also record other
+ * threads' work. Close the timer even if this fails. */
 static tkn_status open_timer(const tkn_local_race *self, tkn_mode mode, size_t calls, sampler *one)
 {
     static const tkn_timer_ops *const timers[] = {
@@ -84,7 +84,7 @@ static bool is_far_behind(const tkn_local_race *self, int timing, double ns)
     return leader && ns > 3 * leader->ns[timing] + 100 * TKN_US;
 }
 
-/* One is enough to show a clear loser, and where more would overrun the budget. */
+/* One sample is enough for a clear loser, or when more would overrun the budget. */
 static uint64_t samples_for(const tkn_local_race *self, int timing, double ns)
 {
     const double left_ns = (double)(self->deadline_ns - tkn_clock_now_ns());
@@ -92,8 +92,8 @@ static uint64_t samples_for(const tkn_local_race *self, int timing, double ns)
     return hurried || is_far_behind(self, timing, ns) ? 1 : HEAT_SAMPLES;
 }
 
-/* Sized for calls of `expected_ns`. The outputs are poisoned first, so that what is inspected is
- * what this mode wrote. */
+/* The loop is sized for calls of `expected_ns`. The outputs are poisoned first, so that the later
+ * check sees what this mode wrote. */
 static tkn_status time_once(const tkn_local_race *self, tkn_entrant *who, int timing,
                             double expected_ns, double *ns)
 {
@@ -108,8 +108,9 @@ static tkn_status time_once(const tkn_local_race *self, tkn_entrant *who, int ti
     return status;
 }
 
-/* On a busy GPU a lone call also waits for others' work. The loop that it sizes is then too short,
- * which would count against the candidate, so the timer's own reading sizes another. */
+/* On a busy GPU a single call also waits for other work, so it looks slow and gets too short a
+ * loop. That would be unfair to the candidate, so it is timed again with a loop of the right
+ * size. */
 static tkn_status time_heat(const tkn_local_race *self, tkn_entrant *who, int timing,
                             tkn_text *fault)
 {
@@ -143,14 +144,14 @@ static tkn_status run_heat(const tkn_local_race *self, tkn_entrant *who, tkn_tex
         tkn_text_add(note, tkn_error_message());
     else
         TKN_TRY(status);
-    /* No way of launching makes the GPU's own time shorter. */
+    /* Eager calls cannot beat the GPU's own time, so a clear loser is not timed again. */
     if (!self->also_eager || fault->length ||
         is_far_behind(self, TKN_TIMING_EAGER, who->ns[TKN_TIMING_MAIN]))
         return TKN_OK;
     return time_heat(self, who, TKN_TIMING_EAGER, fault);
 }
 
-/* Only a fault ends the race. The wait finds one that a failed launch has left behind. */
+/* Only a GPU fault ends the race. Synchronizing reveals one that a failed launch left behind. */
 static tkn_status recover(const tkn_local_race *self, tkn_entrant *who, tkn_status status)
 {
     if (status != TKN_ERROR_FAULT)
@@ -201,7 +202,7 @@ static tkn_status take_turn(tkn_local_race *self, int timing, size_t calls, samp
     return recover(self, one->who, status);
 }
 
-/* Puts out those whose interval lies above another's. Returns how many are left. */
+/* Eliminates finalists whose confidence interval lies above another's. Returns how many remain. */
 static size_t eliminate_slower(sampler *finalists, size_t count)
 {
     double bar_ns = INFINITY;
@@ -213,7 +214,7 @@ static size_t eliminate_slower(sampler *finalists, size_t count)
     return left;
 }
 
-/* All have loops of one length, so that what a sample adds to its calls is the same for each. */
+/* All finalists use the same loop length, so that each pays the same overhead per call. */
 static tkn_status run_final(const tkn_race *race, int timing, tkn_entrant *const *chosen,
                             size_t count)
 {

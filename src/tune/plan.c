@@ -9,7 +9,7 @@ static const tkn_provider *const providers[] = {
     &tkn_provider_cublaslt, &tkn_provider_cutlass, &tkn_provider_cpu,
 };
 
-/* Beside candidates that fuse the epilogue, only the first few that do not are worth their time. */
+/* If a provider can fuse the epilogue, only its first few unfused candidates are worth trying. */
 enum { PROVIDERS = TKN_COUNT(providers), MOST_UNFUSED = 8 };
 
 /* A whole recipe is a provider's name, one of these, and the provider's own recipe. */
@@ -23,7 +23,8 @@ static tkn_problem without_epilogue(tkn_problem shape)
 
 bool tkn_suits_tensor_kernels(const tkn_problem *s)
 {
-    /* Their offsets are 32 bits of bytes, and a first layer's x grows fourfold. */
+    /* These kernels use 32-bit byte offsets, and padding a first layer's channels can quadruple
+     * x. */
     for (tkn_operand operand = 0; operand <= TKN_OPERAND_OUT; operand++)
         if (tkn_problem_count(s, operand) >= INT32_MAX / 8)
             return false;
@@ -33,7 +34,7 @@ bool tkn_suits_tensor_kernels(const tkn_problem *s)
 
 tkn_status tkn_refuse_recipe(const char *recipe)
 {
-    return TKN_FAIL(TKN_ERROR_INPUT, "'%.200s' is no candidate for this problem", recipe);
+    return TKN_FAIL(TKN_ERROR_INPUT, "'%.200s' is not a candidate for this problem", recipe);
 }
 
 static tkn_status find_provider(const char *name, size_t length, int *index)

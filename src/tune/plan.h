@@ -1,5 +1,5 @@
-/* A candidate, made ready for one problem by its provider. A new provider is a file in providers/
- * and a line in plan.c. */
+/* A plan is a candidate that its provider has built for one problem. To add a provider, add a file
+ * to providers/ and a line to plan.c. */
 #pragma once
 
 #include "tune/result.h"
@@ -7,11 +7,11 @@
 
 typedef TKN_VEC(tkn_candidate *) tkn_own_candidates;
 
-/* What providers know of the tuner. */
+/* The tuner's settings, as providers see them. */
 typedef struct tkn_setting {
     tkn_trial_device *trial_device;
     unsigned providers; /* a bit for each that is wanted */
-    int sm_count;       /* 0 for the whole card */
+    int sm_count;       /* 0 for the whole GPU */
     bool deterministic;
     size_t workspace_bytes;
     tkn_own_candidates own;
@@ -31,8 +31,8 @@ typedef struct tkn_launch_args {
 typedef struct tkn_plan {
     const struct tkn_provider *provider;
     const tkn_setting *setting;
-    tkn_problem shape; /* that the provider computes */
-    tkn_problem whole; /* the same, unless our own kernel then applies the epilogue */
+    tkn_problem shape; /* what the provider computes */
+    tkn_problem whole; /* with the epilogue, if a second kernel applies that */
     size_t workspace_bytes;
     void *state; /* state_bytes, zeroed */
 } tkn_plan;
@@ -40,13 +40,13 @@ typedef struct tkn_plan {
 typedef struct tkn_provider {
     const char *name;
     size_t state_bytes;
-    /* Whether it may have candidates. It loads nothing. */
+    /* Whether it may have candidates for this shape. It must not load any library. */
     bool (*serves)(const tkn_setting *setting, const tkn_problem *shape);
-    /* Loads what it needs, and adds those versions. */
+    /* Loads its libraries, and adds their versions to the store's key. */
     tkn_status (*load)(const tkn_setting *setting, json_t *versions);
     /* Adds its candidates, the likeliest winner first. One with no recipe is built by name. */
     tkn_status (*offer)(const tkn_setting *setting, const tkn_problem *shape, tkn_entrants *offers);
-    /* Sets the workspace. The recipe may come from a store, so it must be checked. */
+    /* Builds the plan and sets workspace_bytes. A recipe may come from a store, so check it. */
     tkn_status (*open)(tkn_plan *plan, const char *recipe);
     tkn_status (*launch)(const tkn_plan *plan, const tkn_launch_args *launch);
     /* Optional. Runs even when open failed. */
@@ -56,25 +56,25 @@ typedef struct tkn_provider {
 extern const tkn_provider tkn_provider_own, tkn_provider_small, tkn_provider_stem,
     tkn_provider_cudnn, tkn_provider_cublaslt, tkn_provider_cutlass, tkn_provider_cpu;
 
-/* What our kernels and CUTLASS's for tensor cores both need: a forward pass of one group, in half
- * precision and NHWC, whose output can be written in 16-byte vectors. */
+/* Whether the stem and CUTLASS kernels can run it: a forward pass with one group, in fp16 or bf16
+ * and NHWC, whose output can be written in 16-byte vectors. */
 bool tkn_suits_tensor_kernels(const tkn_problem *shape);
 
 tkn_status tkn_refuse_recipe(const char *recipe);
 
-/* From names with commas between; NULL is all. */
+/* Parses a comma-separated list. NULL means all providers. */
 tkn_status tkn_providers_parse(const char *names, unsigned *providers);
 
-/* Adds the versions of the providers that serve the shape, and why others of them do not load. */
+/* Loads the providers for this shape. Adds their versions, or else why they did not load. */
 void tkn_providers_load(const tkn_setting *setting, const tkn_problem *shape, json_t *versions,
                         json_t *unavailable);
 
-/* Adds each candidate's recipe under its name, in the order in which to try them. A provider that
- * fails to list its candidates joins `unavailable`. */
+/* Adds the candidates in the order in which to try them. A provider that fails to list its
+ * candidates is added to `unavailable`. */
 tkn_status tkn_providers_offer(const tkn_setting *setting, const tkn_problem *shape,
                                json_t *unavailable, tkn_entrants *entrants);
 
-/* The site's trials must be locked for this. */
+/* The caller holds the trial device's `trials` lock. */
 tkn_status tkn_plan_open(const tkn_setting *setting, const tkn_problem *shape, const char *recipe,
                          tkn_plan **plan);
 tkn_status tkn_plan_launch(const tkn_plan *plan, const tkn_launch_args *launch);

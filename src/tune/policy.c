@@ -7,7 +7,7 @@
 #include "base/opts.h"
 #include "bench/options.h"
 
-/* The same trouble would otherwise be told for each problem. */
+/* Without this, a broken store would give the same warning for each problem. */
 static void warn_once(void *user, const char *text)
 {
     tkn_tune_policy *policy = user;
@@ -32,7 +32,7 @@ static tkn_status check_options(const tkn_tuner_opts *opts, bool on_gpu)
     if (opts->flags >= 2 * (uint64_t)TKN_TUNE_NO_TRIALS)
         return TKN_FAIL(TKN_ERROR_INPUT, "a flag is unknown to truekern %s", TKN_VERSION);
     if ((opts->flags & TKN_TUNE_RETUNE) && (opts->flags & TKN_TUNE_NO_TRIALS))
-        return TKN_FAIL(TKN_ERROR_INPUT, "tuning again needs trials");
+        return TKN_FAIL(TKN_ERROR_INPUT, "retuning needs trials, which are turned off");
     if (opts->mode == TKN_MODE_ALL)
         return TKN_FAIL(TKN_ERROR_INPUT, "a winner is chosen in one mode, not in all");
     if (opts->l2 == TKN_L2_COLD && opts->mode == TKN_MODE_DEFAULT)
@@ -72,7 +72,7 @@ json_t *tkn_tune_policy_key(const tkn_tune_policy *policy, const json_t *identit
 {
     const tkn_tuner_opts *opts = &policy->opts;
     json_t *key = json_pack("{so si}", "problem", tkn_json_string(problem), "alignment", alignment);
-    /* A function's problem holds the strings among its arguments. */
+    /* The problem of a Python function includes its string arguments, which may hold secrets. */
     tkn_json_mask(key);
     json_object_update_new(key, json_deep_copy(identity));
     if (opts->sm_count)
@@ -86,7 +86,7 @@ json_t *tkn_tune_policy_key(const tkn_tune_policy *policy, const json_t *identit
     return NULL;
 }
 
-/* A search that ran out of time is no answer to one who now gives it much more. */
+/* A search that left candidates untried is repeated if the budget is now much larger. */
 static bool deserves_more_time(const tkn_tuner_opts *opts, const json_t *stored)
 {
     if (opts->flags & (TKN_TUNE_READ_ONLY | TKN_TUNE_NO_TRIALS) ||
@@ -136,8 +136,8 @@ static tkn_status explain_no_winner(const char *problem, const tkn_entrants *ent
             first = one;
     void *missing = json_object_iter(unavailable);
     if (first)
-        return TKN_FAIL(TKN_ERROR_FAILED, "no candidate is fit for %s; %s: %s", problem,
-                        first->name, first->detail ? first->detail : "");
+        return TKN_FAIL(TKN_ERROR_FAILED, "no candidate works for %s; %s: %s", problem, first->name,
+                        first->detail ? first->detail : "");
     if (missing)
         return TKN_FAIL(TKN_ERROR_UNAVAILABLE, "there is no candidate for %s: %s", problem,
                         json_string_value(json_object_iter_value(missing)));

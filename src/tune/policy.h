@@ -8,25 +8,25 @@
 #include "tune/store.h"
 
 typedef struct tkn_tune_policy {
-    tkn_tuner_opts opts; /* without its strings */
+    tkn_tuner_opts opts; /* `store` and `providers` are NULL here */
     tkn_store store;
-    pthread_mutex_t lock; /* of what follows */
+    pthread_mutex_t lock; /* guards the fields below */
     json_t *results, *warnings;
-    size_t unsaved; /* choices that the store did not take */
+    size_t unsaved; /* results that could not be stored */
 } tkn_tune_policy;
 
-/* Free it even when this fails. It must stay where it is. */
+/* Free the policy even if this fails. It must not be moved afterwards. */
 tkn_status tkn_tune_policy_read(tkn_tune_policy *policy, const tkn_tuner_opts *opts, bool on_gpu);
 void tkn_tune_policy_free(tkn_tune_policy *policy);
 
-/* A key of the store. Providers add to its "options" and "versions". NULL without memory. */
+/* A key for the store, or NULL without memory. Callers add to its "options" and "versions". */
 json_t *tkn_tune_policy_key(const tkn_tune_policy *policy, const json_t *identity,
                             const char *problem, int alignment, tkn_mode mode);
 
 /* The stored result, unless there is none, or it is to be replaced or searched further. */
 json_t *tkn_tune_policy_recall(const tkn_tune_policy *policy, const json_t *key);
 
-/* Refuses where trials are not allowed. */
+/* Fails if the options turn trials off. */
 tkn_status tkn_tune_policy_allow_trials(const tkn_tune_policy *policy, const json_t *key);
 
 /* When a search that starts now must end. `usual_ns` is the budget if the options give none. */

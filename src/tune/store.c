@@ -44,11 +44,11 @@ static bool is_named_as_database(const char *path)
 static tkn_status fail(connection *self)
 {
     const int code = sqlite3_errcode(self->db);
-    /* `--store train.py` is a slip that must not move the script. */
+    /* A mistyped `--store train.py` must not get the script renamed as a damaged store. */
     if (code == SQLITE_NOTADB && !is_named_as_database(self->store->path))
         return TKN_FAIL(TKN_ERROR_INPUT, "%s is not a store; name another file, or remove it",
                         self->store->path);
-    /* Our statements are right for our format, so one that is refused shows damage too. */
+    /* Our statements are valid for our format, so an SQL error also means damage. */
     self->damaged = code == SQLITE_CORRUPT || code == SQLITE_NOTADB || code == SQLITE_ERROR;
     return TKN_FAIL(TKN_ERROR_INPUT, "the store %s %s: %s", self->store->path,
                     self->damaged ? "is damaged" : "cannot be used", sqlite3_errmsg(self->db));
@@ -59,7 +59,7 @@ static tkn_status execute(connection *self, const char *sql)
     return sqlite3_exec(self->db, sql, NULL, NULL, NULL) == SQLITE_OK ? TKN_OK : fail(self);
 }
 
-/* Binds the key's columns and then the whole of it, for as many parameters as there are. */
+/* Binds the key's columns and then the whole JSON, for as many parameters as `sql` has. */
 static tkn_status prepare(connection *self, const char *sql, const json_t *key)
 {
     sqlite3_finalize(self->query);
@@ -117,7 +117,7 @@ static void make_folders(const char *path)
     }
 }
 
-/* Even a reader opens for writing if it may, to undo what a killed writer left half done. */
+/* Even a reader opens for writing if it may, to roll back the work of a writer that was killed. */
 static tkn_status begin(connection *self, bool writes)
 {
     const tkn_store *store = self->store;
@@ -140,8 +140,9 @@ static tkn_status begin(connection *self, bool writes)
     return identify(self);
 }
 
-/* Nobody may have the file open: SQLite finds a journal by name, and would play that of the new
- * store into the old one. The lock also keeps a second process from moving the new store. */
+/* Renames a damaged store. Nobody may have it open, since SQLite finds a journal by name and would
+ * apply the new store's to the old. The lock also stops a second process from renaming the new
+ * one. */
 static void set_aside(const connection *self)
 {
     const char *path = self->store->path;
@@ -157,7 +158,7 @@ static void set_aside(const connection *self)
     else if (lock.refused)
         tkn_error_set("%s; it cannot be set aside: its folder is locked", tkn_error_message());
     else if (rename(path, aside) == 0)
-        tkn_error_set("%s; it is now %s, and a new one is begun", tkn_error_message(), aside);
+        tkn_error_set("%s; it is now %s, and a new store is started", tkn_error_message(), aside);
     else
         tkn_error_set("%s; it cannot be set aside: %s", tkn_error_message(), strerror(errno));
     tkn_folder_lock_release(&lock);
@@ -252,7 +253,7 @@ tkn_status tkn_store_check(const tkn_store *store)
     return self.damaged ? TKN_OK : status;
 }
 
-/* NULL, with a warning, for a row that is no result. */
+/* Returns NULL, with a warning, for a damaged row. */
 static json_t *read_row(const connection *self)
 {
     const char *text = (const char *)sqlite3_column_text(self->query, 0);
@@ -263,7 +264,7 @@ static json_t *read_row(const connection *self)
         return result;
     }
     json_decref(result);
-    tkn_error_set("the store %s has a damaged entry, which is passed over", self->store->path);
+    tkn_error_set("the store %s has a damaged entry, which is ignored", self->store->path);
     self->store->warn(self->store->user, tkn_error_message());
     return NULL;
 }

@@ -1,4 +1,4 @@
-/* Choices that outlast the process, in an SQLite file. docs/tune.md describes it. */
+/* The SQLite file that keeps tuning results between runs. docs/tune.md describes it. */
 #pragma once
 
 #include "base/json.h"
@@ -8,7 +8,7 @@
 typedef struct tkn_store {
     char *path; /* NULL if there is no store; its owner frees it */
     bool read_only, is_default;
-    /* Trouble with the file never stops a tuner that is open; it is told here. */
+    /* Once a tuner is open, errors of the file are only reported here. */
     void (*warn)(void *user, const char *text);
     void *user;
 } tkn_store;
@@ -16,11 +16,11 @@ typedef struct tkn_store {
 /* From a file's name, "none", or NULL for the default. */
 tkn_status tkn_store_locate(tkn_store *store, const char *name);
 
-/* Refuses a file that is not ours or cannot be used, and sets a damaged one aside. */
+/* Refuses a file that is not a store or cannot be used, and renames a damaged one. */
 tkn_status tkn_store_check(const tkn_store *store);
 
-/* A key has "problem", "alignment", "device", "sm_count", "options" and "versions", and a result
- * is a key with more. NULL when there is none. */
+/* A key has "problem", "alignment", "device", "sm_count", "options" and "versions". A result is its
+ * key with more fields. Returns NULL if none is stored. */
 json_t *tkn_store_find(const tkn_store *store, const json_t *key);
 
 /* False when it should have been written and was not. */

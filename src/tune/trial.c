@@ -5,7 +5,7 @@
 #include "ops/check.h"
 #include "tune/guard_zones.h"
 
-/* Past these the reference is worked out for only a part of the output. */
+/* Above these sizes, the reference is computed for only a sample of the output. */
 static const double most_gpu_terms = 0x1p36, most_cpu_terms = 0x1p28, most_compared = 0x1p26;
 
 enum { REPEATS = 3, WORKSPACE_ALIGNMENT = 256 };
@@ -59,7 +59,7 @@ static tkn_buffer *workspace_of(const trial *self)
     return &self->workload->buffers.items[self->workload->buffers.count - 1];
 }
 
-/* From the buffer's start to the first address that is aligned as a real workspace is. */
+/* The offset of the first address that is aligned as a real workspace would be. */
 static size_t workspace_lead(const trial *self)
 {
     return -self->workload->guard_bytes % WORKSPACE_ALIGNMENT;
@@ -74,7 +74,7 @@ static tkn_status call(tkn_workload *workload)
     return tkn_plan_launch(self->plans[self->race.current], &launch);
 }
 
-/* The buffer only grows, but its count is this candidate's, so that the guard comes right after. */
+/* The allocation only grows, but `count` is set exactly, so that the guard zone follows at once. */
 static tkn_status fit_workspace(trial *self, size_t bytes)
 {
     tkn_device *device = self->workload->device;
@@ -105,7 +105,7 @@ static tkn_status run_once(trial *self)
 {
     TKN_TRY(tkn_workload_poison(self->workload));
     const tkn_status status = call(self->workload);
-    /* It said that it could, so this is no mere refusal. */
+    /* The candidate accepted the problem, so refusing it now is a failure and not a skip. */
     TKN_TRY(status == TKN_ERROR_INPUT ? TKN_ERROR_FAILED : status);
     return tkn_device_sync(self->workload->device);
 }
@@ -171,8 +171,7 @@ static tkn_status set_up(trial *self)
     TKN_TRY(status);
     status = tkn_workload_attach(self->workload, self->setting->trial_device->device);
     if (status != TKN_OK)
-        return TKN_FAIL(status, "the trials cannot have buffers of their own: %s",
-                        tkn_error_message());
+        return TKN_FAIL(status, "cannot allocate the trials' buffers: %s", tkn_error_message());
     const tkn_buffer *buffers = self->workload->buffers.items, *next = buffers + TKN_OPERAND_BIAS;
     self->operands = (tkn_operands){buffers[TKN_OPERAND_A].data, buffers[TKN_OPERAND_B].data,
                                     buffers[TKN_OPERAND_OUT].data};

@@ -87,7 +87,7 @@ void tkn_trial_device_leave(tkn_trial_device *trial_device, CUstreamCaptureMode 
     tkn_device_leave(trial_device->device);
 }
 
-/* A new thread mostly gets the id of one that has ended, and so its handle. */
+/* A new thread usually reuses the id of one that has ended, and so reuses its handle. */
 static tkn_status find_handle(tkn_trial_device *trial_device, void **handle)
 {
     TKN_EACH (entry, &trial_device->handles) {

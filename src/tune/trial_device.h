@@ -1,5 +1,4 @@
-/* Where trials run: a private device, which all tuners of the process share and which is never
- * closed. */
+/* The private device on which trials run. All tuners of a process share it, and it stays open. */
 #pragma once
 
 #include <pthread.h>
@@ -24,7 +23,7 @@ typedef struct tkn_trial_device {
     struct tkn_trial_device *next;
 } tkn_trial_device;
 
-/* tkn_tuner_choose has a site of its own, since what it tries may itself call a tuned operator. */
+/* tkn_tuner_choose gets a separate one, since its options may themselves call a tuned operator. */
 tkn_status tkn_trial_device_find(int ordinal, bool for_choices, tkn_trial_device **trial_device);
 
 /* Makes the context current and relaxes this thread's capture mode, until tkn_trial_device_leave.
@@ -32,8 +31,8 @@ tkn_status tkn_trial_device_find(int ordinal, bool for_choices, tkn_trial_device
 tkn_status tkn_trial_device_enter(tkn_trial_device *trial_device, CUstreamCaptureMode *mode);
 void tkn_trial_device_leave(tkn_trial_device *trial_device, CUstreamCaptureMode mode);
 
-/* This thread's handle for callers' streams. A handle has streams of its own, which stay in any
- * capture that they have joined, so neither other threads nor trials can share it. */
+/* This thread's cuDNN handle for callers' streams. A handle has internal streams, which stay in any
+ * capture that they have joined, so it cannot be shared with other threads or with trials. */
 tkn_status tkn_trial_device_cudnn(tkn_trial_device *trial_device, void **handle);
 
 /* What a stored choice depends on: "device", the model; "sm_count"; and "versions". */

@@ -1,4 +1,4 @@
-/* A tuner's life, and the caller's own candidates. */
+/* Opening and closing a tuner, and adding the caller's own candidates. */
 #include "tune/tuner.h"
 
 #include <string.h>

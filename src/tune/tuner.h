@@ -1,4 +1,4 @@
-/* A tuner: its policy, and the plans that it has settled on. */
+/* A tuner: its policy, and the plans that it has chosen. */
 #pragma once
 
 #include "base/intern.h"
@@ -11,29 +11,29 @@ typedef struct tkn_decision {
     size_t own_count; /* how many of the caller's candidates there were */
 } tkn_decision;
 
-/* Locks are taken in this order: the site's trials, then the tuner's. */
+/* The trial device's `trials` lock is always taken before the tuner's lock. */
 struct tkn_tuner {
     tkn_tune_policy policy;
     tkn_setting setting; /* its candidates change only under both locks */
     pthread_mutex_t lock;
     tkn_interner shapes;
     TKN_VEC(tkn_decision) decisions; /* by the shape's id */
-    TKN_VEC(tkn_plan *) plans;       /* every one that was ever launched, for graphs may hold it */
+    TKN_VEC(tkn_plan *) plans;       /* all that were ever launched, since a graph may use one */
     tkn_workspaces workspaces;
     tkn_tuner *next_closed;
 };
 
-/* Locks the site's trials, and lends it the caller's stream for them, if there is one. Returns
- * what to hand back. */
+/* Locks the trial device, and switches it to the caller's trial_stream if there is one. Returns the
+ * stream to pass to tkn_tuner_end_trials. */
 void *tkn_tuner_begin_trials(const tkn_tuner *tuner, tkn_trial_device *trial_device);
 void tkn_tuner_end_trials(tkn_trial_device *trial_device, void *stream);
 
-/* From the store or by trials, which must have begun. */
+/* Finds the winners in the store or by trials. Call tkn_tuner_begin_trials first. */
 tkn_status tkn_tuner_decide(tkn_tuner *tuner, const tkn_problem *shape, tkn_decision *decision);
 
 /* tkn_conv2d and tkn_gemm, once the problem has been read. */
 tkn_status tkn_tuner_call(tkn_tuner *tuner, tkn_problem shape, const tkn_operands *operands,
                           void *stream);
 
-/* As text that the caller releases with free(). It takes the document. */
+/* Writes the document as text that the caller frees, and releases the document. */
 tkn_status tkn_json_to_malloced(json_t *document, char **json);

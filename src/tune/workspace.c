@@ -8,7 +8,7 @@ typedef struct tkn_workspace_block {
     bool captured;
     uint64_t id;
     void *stream;     /* tells apart the streams of one capture, which may run side by side */
-    atomic_bool free; /* its graphs are gone */
+    atomic_bool free; /* every graph that used it has been destroyed */
 } block;
 
 /* The driver calls it from a thread of its own, which must not call CUDA. */
@@ -17,7 +17,7 @@ static void on_graph_destroyed(void *held)
     ((block *)held)->free = true;
 }
 
-/* Should the graph refuse, the block is simply never given up. */
+/* If the graph cannot retain it, the block is simply never reused. */
 static void retain_in_graph(block *self, CUgraph graph)
 {
     CUuserObject object;
@@ -42,7 +42,7 @@ static tkn_status add_block(tkn_workspaces *all, const tkn_device *device, size_
                                             : tkn_host_allocate(size, &data);
     if (status != TKN_OK) {
         free(self);
-        return TKN_FAIL(status, "no room for a workspace of %zu bytes: %s", size,
+        return TKN_FAIL(status, "cannot allocate a workspace of %zu bytes: %s", size,
                         tkn_error_message());
     }
     self->data = data;

@@ -44,10 +44,7 @@ def test_every_sort_of_placement_is_measured_against_the_ceiling(fake):
 def test_the_text_has_the_arithmetic_and_the_lanes(fake):
     text = " ".join(fake.run(f"overlap {FULL} {FULL}").stdout.split())
     assert "streams: no real gain at 1.01×" in text
-    assert (
-        "8 blocks for 4 multiprocessors, and on each, 1 × 65536 = 65536 of the 65536 registers"
-        in text
-    )
+    assert "8 blocks for 4 SMs, and on each SM, 1 × 65536 = 65536 of the 65536 registers" in text
     assert "serial: 10 rounds in" in text and "spin #2 ····" in text and "████" in text
 
 
@@ -152,7 +149,7 @@ def test_without_a_gpu_they_are_timed_alone_and_in_sequence(cpu):
         (f'{SMALL} "a.cu --arg \'f32[1]"', "a quote is not closed"),
         (f"{SMALL} {SMALL} --placement stream", "unknown word 'stream'"),
         (f"{SMALL} {SMALL} --placement sms=2", "a part for each of the 2 workloads"),
-        (f"{SMALL} {SMALL} --placement sms=2+x", "neither a count"),
+        (f"{SMALL} {SMALL} --placement sms=2+x", "neither a number"),
         (f"{SMALL} {SMALL} --placement sms=3+1", "splits into 2 groups of 2"),
         (f"{SMALL} {SMALL} --placement sms=4+2", "no part of 2 multiprocessors left"),
         (f"{SMALL} {SMALL} --placement priority=3", "from 1 to 2"),
@@ -161,7 +158,7 @@ def test_without_a_gpu_they_are_timed_alone_and_in_sequence(cpu):
         (f"{SMALL} {SMALL} --placement serial,graph", "no other word"),
         (f"{SMALL} {SMALL} --protect spin", "more than one workload"),
         (f"{SMALL} {SMALL} --protect 3", "no workload is called '3'"),
-        (f"{SMALL} {SMALL} --protect 1:0.2", "no slowdown such as"),
+        (f"{SMALL} {SMALL} --protect 1:0.2", "not a slowdown such as"),
         (f"{SMALL} {SMALL} --protect 1 --requests 5", "from 100"),
         (f"{SMALL} {SMALL} --protect 1 --load 99%", "from 1% to 95%"),
         (f"{SMALL} {SMALL} --load 20%", "need --protect"),

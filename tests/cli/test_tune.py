@@ -55,7 +55,7 @@ def test_flawed_candidates_are_named_and_never_win(cpu):
 
 def test_with_no_right_candidate_nothing_is_launched(cpu):
     result = call(cpu, "cpu", "providers=own wrong")
-    assert "no candidate is fit for gemm m=40" in result["error"]
+    assert "no candidate works for gemm m=40" in result["error"]
     assert (result["winner"], result["output"]) == (None, "untouched")
 
 
@@ -106,7 +106,7 @@ def test_bench_takes_the_tuned_operator(cpu, tmp_path, case):
         (f"{CONV} pass=dgrad relu=1 -d cpu", "only the forward pass", 2),
         (f"{CONV} dtype=fp16 -d cpu", "needs a GPU", 2),
         ("gemm m=2G n=2G k=2G -d cpu", "overflows", 2),
-        ("gemm m=1M n=1M k=1 -d cpu", "cannot have buffers of their own", 2),
+        ("gemm m=1M n=1M k=1 -d cpu", "cannot allocate the trials' buffers", 2),
         (f"{CONV} -d cpu --mode graph", "needs a GPU", 2),
         (f"{CONV} -d cpu --mode all", "one mode", 2),
         (f"{CONV} -d cpu --providers cudnn,mkl", "unknown provider 'mkl'", 2),
@@ -166,7 +166,7 @@ def test_each_size_is_a_problem_and_macros_reach_the_compiler(fake, tmp_path):
 @pytest.mark.parametrize(
     ("more", "words"),
     [
-        ("flaw=2 --reference doubles_flawed", "the reference is of no use"),
+        ("flaw=2 --reference doubles_flawed", "the reference kernel failed"),
         ("flaw=0 --reference absent", "has no kernel 'absent'"),
         ("flaw=0 spare=1,2", "nothing uses spare"),
         ("flaw=0 --deterministic", "are for operators"),

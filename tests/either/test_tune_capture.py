@@ -29,7 +29,7 @@ def test_another_threads_capture_survives_and_gains_nothing(gpu):
 
 def test_a_search_that_fails_leaves_the_capture_valid(gpu):
     result = call(gpu, "cuda:0", f"{OWN} capture=beside wrong failing")
-    assert "no candidate is fit" in result["error"]
+    assert "no candidate works" in result["error"]
     assert (result["output"], result["nodes"]) == ("untouched", 2)
 
 

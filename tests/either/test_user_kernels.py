@@ -61,7 +61,7 @@ def test_a_template_from_source_and_from_a_cubin(gpu, cubin):
 
 def test_a_cut_cubin_never_reaches_the_driver(gpu, cubin, tmp_path):
     (tmp_path / "cut.cubin").write_bytes(cubin.read_bytes()[:-100])
-    assert "cut or damaged" in gpu.refusal(f"bench {tmp_path}/cut.cubin {SCALE}")
+    assert "truncated or damaged" in gpu.refusal(f"bench {tmp_path}/cut.cubin {SCALE}")
 
 
 @pytest.mark.parametrize("encoding, newline", [("utf-8-sig", "\r\n"), ("utf-16", "\r")])

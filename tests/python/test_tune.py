@@ -122,7 +122,7 @@ def test_failures_say_why():
     arrays = np.ones(4), np.ones(4)
     with pytest.raises(truekern.InputError, match="disagree"):
         truekern.tune(double, ["right", "wrong"])(*arrays)
-    with pytest.raises(truekern.Error, match="no candidate is fit.*out of resources"):
+    with pytest.raises(truekern.Error, match="no candidate works.*out of resources"):
         truekern.tune(double, ["raises"])(*arrays)
     with pytest.raises(truekern.InputError, match="two options are named 'right'"):
         truekern.tune(double, ["right", "right"])(*arrays)

@@ -1,5 +1,5 @@
-/* im2col: the taps of one image and group become a matrix, with a row for each element of a
- * filter and a column for each output pixel, and each pass becomes a product. */
+/* im2col: the inputs of one image and group become a matrix, with a row for each element of a
+ * filter and a column for each output pixel, and each pass becomes a GEMM. */
 #include "ops/conv2d/cpu.h"
 
 #include <string.h>

@@ -62,7 +62,7 @@ static cudnnDataType_t type_of_sums(const tkn_conv_graph *self)
     return self->shape.dtype == TKN_FP64 ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT;
 }
 
-/* An id that is a capital makes a tensor that exists only between two operations. */
+/* A capital letter as the id makes a virtual tensor, which exists only between two operations. */
 static tkn_status build_tensor(tkn_conv_graph *self, int64_t id, const tkn_image *image,
                                descriptor *tensor)
 {
@@ -256,7 +256,7 @@ tkn_status tkn_conv_graph_suggest(tkn_conv_graph *self, cudnnBackendHeurMode_t m
                                   tkn_engines *engines)
 {
     const size_t held = self->descriptors.count;
-    /* Only some engines can be told of fewer SMs; the others come after them. */
+    /* Only some engines accept a target SM count. The others are listed after them. */
     if (self->sm_count)
         (void)ask(self, mode, self->sm_count, engines);
     const tkn_status status = ask(self, mode, 0, engines);

@@ -26,7 +26,7 @@ typedef TKN_VEC(tkn_engine) tkn_engines;
 typedef struct tkn_conv_graph {
     tkn_problem shape;
     cudnnHandle_t handle;
-    int sm_count; /* 0 for the whole card */
+    int sm_count; /* 0 for the whole GPU */
     /* Ends the graph with a step that changes nothing. A graph that no precompiled engine matches
      * is offered the engines that compile at run time, which can be faster. */
     bool idle_step;

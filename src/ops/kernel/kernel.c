@@ -13,7 +13,7 @@ typedef struct launch {
     unsigned grid[3], block[3], shared_bytes;
     size_t count;
     tkn_argument arguments[MOST_ARGUMENTS];
-    /* Spare entries point at zeros, so a driver that cannot count parameters reads nothing wild. */
+    /* Unused entries point at zeros, in case the driver cannot tell us the number of parameters. */
     void *addresses[MOST_ARGUMENTS];
     char zeros[4096];
     CUmodule module;
@@ -193,7 +193,7 @@ static tkn_status check_shape(const launch *self, CUdevice device)
         const int block = tkn_driver_attribute(device, CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X + axis);
         if (self->grid[axis] > (unsigned)grid || self->block[axis] > (unsigned)block)
             return TKN_FAIL(TKN_ERROR_INPUT,
-                            "along %c this card allows a grid of %d and a block of %d", 'x' + axis,
+                            "along %c this GPU allows a grid of %d and a block of %d", 'x' + axis,
                             grid, block);
     }
     if (self->shared_bytes > 0 &&

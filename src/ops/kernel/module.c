@@ -15,7 +15,7 @@ static bool lies_within(const tkn_text *code, uint64_t offset, uint64_t bytes)
     return offset <= code->length && bytes <= code->length - offset;
 }
 
-/* The driver is not told a binary's length, and would read past the end of a cut one. */
+/* The driver is not told a binary's length, and would read past the end of a truncated one. */
 static bool cubin_is_whole(const tkn_text *code)
 {
     Elf64_Ehdr header;
@@ -79,7 +79,8 @@ tkn_status tkn_user_kernel_read(tkn_user_kernel *kernel)
     if (cubin || strncmp(tkn_text_get(code), "\x50\xED\x55\xBA", 4) == 0) {
         kernel->kind = TKN_CODE_BINARY;
         if (!(cubin ? cubin_is_whole(code) : fatbin_is_whole(code)))
-            return TKN_FAIL(TKN_ERROR_INPUT, "%s is a binary that is cut or damaged", kernel->path);
+            return TKN_FAIL(TKN_ERROR_INPUT, "%s is a binary that is truncated or damaged",
+                            kernel->path);
         return TKN_OK;
     }
     TKN_TRY(tkn_file_decode_text(kernel->path, code));
@@ -103,8 +104,8 @@ static tkn_status add_option(tkn_rtc_job *job, const char *flag, const char *tex
     return status;
 }
 
-/* In the text, since as options they would also reach NVRTC's own header, which a macro named T
- * breaks. */
+/* Macros are defined in the source text. As options they would also apply to NVRTC's built-in
+ * header, which a macro named T breaks. */
 static void add_source(const tkn_user_kernel *kernel, const json_t *variables, tkn_text *source)
 {
     TKN_EACH (define, &kernel->defines) {
@@ -220,9 +221,8 @@ tkn_status tkn_user_kernel_load(const tkn_user_kernel *kernel, const json_t *var
     tkn_status status = compiles ? compile(kernel, variables, device, &cubin, &symbol) : TKN_OK;
     if (status == TKN_OK &&
         tkn_driver_load_module(compiles ? cubin.data : kernel->code.data, module) != TKN_OK)
-        status =
-            TKN_FAIL(TKN_ERROR_INPUT, "%s does not load on this sm_%d%d card: %s", kernel->path,
-                     device->gpu->sm.major, device->gpu->sm.minor, tkn_error_message());
+        status = TKN_FAIL(TKN_ERROR_INPUT, "%s does not load on this sm_%d%d GPU: %s", kernel->path,
+                          device->gpu->sm.major, device->gpu->sm.minor, tkn_error_message());
     if (status == TKN_OK)
         status = find_function(kernel, compiles ? symbol.data : kernel->name, *module, function);
     tkn_text_free(&cubin);

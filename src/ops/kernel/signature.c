@@ -1,4 +1,4 @@
-/* Holds the arguments against the types in a C++ kernel's mangled name. */
+/* Checks the arguments against the types in a C++ kernel's mangled name. */
 #include <string.h>
 
 #include "base/demangle.h"

@@ -1,5 +1,5 @@
-/* A twin that did less, such as a product without its bias, would pass the difference off as the
- * framework's cost. So every argument must be accounted for. */
+/* A built-in operator that did less, such as a GEMM without its bias, would make the difference
+ * look like the framework's cost. So every argument must be accounted for. */
 #include "ops/param/builtin.h"
 
 #include <string.h>
@@ -265,10 +265,10 @@ tkn_status tkn_builtin_plan(const json_t *one_case, bool on_gpu, uint64_t seed,
 {
     tkn_text line = {0};
     tkn_cases cases = {0};
-    tkn_status status =
-        tkn_builtin_find(one_case, on_gpu, &line)
-            ? tkn_cases_parse_line(&cases, tkn_text_get(&line))
-            : TKN_FAIL(TKN_ERROR_INPUT, "the case has no built-in twin on this device");
+    tkn_status status = tkn_builtin_find(one_case, on_gpu, &line)
+                            ? tkn_cases_parse_line(&cases, tkn_text_get(&line))
+                            : TKN_FAIL(TKN_ERROR_INPUT,
+                                       "the case has no matching built-in operator on this device");
     if (status == TKN_OK)
         status = tkn_workload_plan(&cases, 0, seed, workload);
     tkn_cases_free(&cases);

@@ -3,7 +3,7 @@
 
 #include "ops/workload.h"
 
-/* Adds the twin as in "gemm m=8 n=8 k=8 dtype=fp32"; false when the case has none. */
+/* Adds its words, as in "gemm m=8 n=8 k=8 dtype=fp32". Returns false if there is none. */
 bool tkn_builtin_find(const json_t *one_case, bool on_gpu, tkn_text *line);
 
 tkn_status tkn_builtin_plan(const json_t *one_case, bool on_gpu, uint64_t seed,

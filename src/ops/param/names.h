@@ -5,6 +5,6 @@
 
 #define TKN_EMBEDDING "SplitTableBatchedEmbeddingBagsCodegen"
 
-/* Refuses a misspelling. A name that resembles nothing may be a later PyTorch's, so it gets a
- * warning, and PyTorch has the last word. */
+/* Refuses a misspelling. A name that resembles none may belong to a newer PyTorch, so it only gets
+ * a warning. */
 tkn_status tkn_operator_name_check(const tkn_param_reader *reader, const char *name);

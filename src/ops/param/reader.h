@@ -1,4 +1,4 @@
-/* Keeps the place in a config while it is read, so that each complaint can name it. */
+/* Tracks the JSON path while a config is read, so that each error and warning can name it. */
 #pragma once
 
 #include "base/json.h"

@@ -260,7 +260,7 @@ static tkn_status check_macro(const walk *self, const json_t *arg, arg_type type
     return TKN_OK;
 }
 
-/* PARAM passes over these without a word, and the user gets one case in place of a sweep. */
+/* PARAM ignores these silently, and the user gets one case instead of a sweep. */
 static void warn_of_idle_macros(const walk *self, const json_t *arg, bool can_copy)
 {
     for (const char *const *macro = macros; self->idle && *macro; macro++)

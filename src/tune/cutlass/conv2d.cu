@@ -40,8 +40,8 @@ __device__ void follow()
 #endif
 }
 
-/* The launch overlaps the kernel before it, if this code was compiled to wait for that one. A
- * graph keeps such launches only from CUDA 12.3 on. Errors are left for cudaGetLastError. */
+/* A programmatic dependent launch, if this code was compiled for it. That survives graph capture
+ * only from CUDA 12.3 on. Errors are left for cudaGetLastError. */
 template <class... Parameters, class... Arguments>
 void start(void (*kernel)(Parameters...), dim3 grid, unsigned threads, size_t shared_bytes,
            cudaStream_t stream, Arguments... arguments)
@@ -177,7 +177,7 @@ const char *launch(const tkn_problem *shape, int slices, const tkn_operands *giv
                                   GemmShape<warp_m, warp_n, k>, stages>>      \
     }
 
-/* None takes more shared memory than the 99 KiB of the smallest cards. */
+/* None takes more shared memory than the 99 KiB of the smallest GPUs. */
 /* clang-format off */
 #define KERNELS(T, dtype)                                                                          \
     KERNEL(T, dtype, WHOLE, 128, 128, 32, 64, 64, 4),                                              \

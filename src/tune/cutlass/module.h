@@ -1,5 +1,5 @@
-/* What libtruekern_cutlass offers. It is built apart, by nvcc, so a change here needs a new name
- * for its entry point. */
+/* The interface of libtruekern_cutlass. nvcc builds that separately, so any change here needs a new
+ * name for its entry point. */
 #pragma once
 
 #include <stddef.h>

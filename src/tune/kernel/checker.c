@@ -7,14 +7,14 @@
 
 #include "ops/check.h"
 
-/* Of an answer; each buffer begins where any type may. */
+/* The bytes that a buffer takes in a saved output, rounded up so that any type is aligned. */
 static size_t saved_bytes(const tkn_buffer *buffer)
 {
     const size_t bytes = buffer->role == TKN_ROLE_INPUT ? 0 : tkn_buffer_bytes(buffer);
     return (bytes + sizeof(double) - 1) / sizeof(double) * sizeof(double);
 }
 
-/* One more answer than is kept fits, for the one that is being judged. */
+/* There is space for one output more than is kept: the one that is being compared. */
 tkn_status tkn_shared_outputs_create(const tkn_workload *model, size_t items,
                                      tkn_shared_outputs **made)
 {
@@ -22,7 +22,7 @@ tkn_status tkn_shared_outputs_create(const tkn_workload *model, size_t items,
     TKN_EACH (buffer, &model->buffers)
         output_bytes += saved_bytes(buffer);
     if (output_bytes == 0)
-        return TKN_FAIL(TKN_ERROR_INPUT, "nothing could show a variant to be wrong: mark what the "
+        return TKN_FAIL(TKN_ERROR_INPUT, "the variants have no output to check: mark what the "
                                          "kernel writes with :out or :inout");
     tkn_host_memory_info(&free_bytes, &total_bytes);
     const size_t head_bytes = sizeof(tkn_shared_outputs) + items * sizeof(double);
@@ -32,7 +32,8 @@ tkn_status tkn_shared_outputs_create(const tkn_workload *model, size_t items,
                                       : mmap(NULL, bytes, PROT_READ | PROT_WRITE,
                                              MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (outputs == MAP_FAILED)
-        return TKN_FAIL(TKN_ERROR_INPUT, "the host has no room to compare outputs of this size");
+        return TKN_FAIL(TKN_ERROR_INPUT,
+                        "the host has too little memory to compare outputs of this size");
     *outputs = (tkn_shared_outputs){output_bytes, 0, bytes, (char *)outputs + head_bytes};
     for (size_t i = 0; i < items; i++)
         outputs->matched[i] = TKN_NO_OUTPUT;
@@ -99,7 +100,7 @@ static void compare_outputs(const tkn_checker *self, const char *found, const ch
     }
 }
 
-/* Without a reference, an answer unlike all before it is no fault yet: the parent counts them. */
+/* Without a reference, a new output is not yet a fault. The parent process holds the vote. */
 static tkn_status match_output(const tkn_checker *self, tkn_text *fault)
 {
     tkn_shared_outputs *outputs = self->outputs;
@@ -153,7 +154,7 @@ static int check(void *user, void *stream)
     return wrong;
 }
 
-/* Only before the first call, so that no later laying hides what a timed call did. */
+/* Runs only before the first call, since arming again would hide what a timed call wrote. */
 static int lay_guards(void *user, void *stream)
 {
     tkn_checker *self = user;

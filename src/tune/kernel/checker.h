@@ -1,5 +1,5 @@
-/* Checks the variants of a user's kernel in a sweep's worker. What they wrote is kept in memory
- * that the workers share with their parent, so it outlasts a worker that a variant brings down. */
+/* Checks the variants of a user's kernel in a sweep's worker. Their outputs are kept in memory that
+ * is shared with the parent, so they survive when a variant crashes its worker. */
 #pragma once
 
 #include "tune/guard_zones.h"
@@ -9,7 +9,7 @@ enum { TKN_MOST_OUTPUTS = 8, TKN_NO_OUTPUT = -1 };
 typedef struct tkn_shared_outputs {
     size_t output_bytes, output_count, mapped_bytes;
     char *data;
-    int matched[]; /* for each item, the answer that it agreed with */
+    int matched[]; /* for each variant, the saved output that it matched */
 } tkn_shared_outputs;
 
 /* `model` is any variant's plan. */
@@ -19,7 +19,7 @@ void tkn_shared_outputs_free(tkn_shared_outputs *outputs);
 
 typedef struct tkn_checker {
     tkn_shared_outputs *outputs;
-    bool referenced;  /* the first answer is the only right one */
+    bool referenced;  /* the first output is the reference's */
     double tolerance; /* 0 for that of each buffer's type */
 
     tkn_workload *workload;
@@ -30,5 +30,5 @@ typedef struct tkn_checker {
     char detail[512];
 } tkn_checker;
 
-/* Gives a planned workload its guards and its check. */
+/* Adds guard zones and a check to a planned workload. */
 void tkn_checker_attach(tkn_checker *checker, size_t item, tkn_workload *workload);

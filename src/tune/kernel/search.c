@@ -1,4 +1,4 @@
-/* A user's kernel as problems, each with its key in the store. */
+/* Splits the cases of a user's kernel into problems, each with its key in the store. */
 #include "tune/kernel/search.h"
 
 #include <ctype.h>
@@ -67,7 +67,7 @@ static void find_fixed(const tkn_cases *cases, json_t *fixed)
     json_decref(params);
 }
 
-/* Gives each problem's name its variants: their names, each with its place among the cases. */
+/* `problems` maps each problem's name to its variants, and each variant's name to its case. */
 static tkn_status add_case(const tkn_cases *cases, size_t index, const json_t *fixed,
                            json_t *problems)
 {
@@ -103,7 +103,7 @@ static bool is_beside(const char *source, const char *name)
     return access(path, F_OK) == 0;
 }
 
-/* A header of the user's could change unseen, so its choices are not stored. */
+/* A change to a user's header would not change the key, so such results are not stored. */
 static bool is_self_contained(const tkn_cases *cases)
 {
     const tkn_user_kernel *kernel = cases ? cases->source : NULL;

@@ -1,4 +1,4 @@
-/* The fastest right variant of a user's kernel, among the values of its variables. */
+/* The fastest correct variant of a user's kernel, among the values of its variables. */
 #pragma once
 
 #include "bench/sweep.h"
@@ -13,8 +13,8 @@ typedef struct tkn_kernel_search {
     tkn_sweep sweep;            /* with its device, seed, timeout and progress */
 } tkn_kernel_search;
 
-/* Variables that a buffer depends on make problems, and the others make their variants. Each
- * problem's result goes to the policy's report. The process must not have started CUDA. */
+/* Variables that a buffer depends on define separate problems, and the others define the variants.
+ * Each problem's result goes to the policy's report. The process must not have started CUDA. */
 tkn_status tkn_kernel_search_run(const tkn_kernel_search *search);
 
 /* In variants.c: races one problem's variants. `cases` gives each one's index in search->cases. */

@@ -1,4 +1,4 @@
-/* Two sweeps: a short one that checks and times every variant, and a longer one of the close ones.
+/* Runs a race among a kernel's variants as bench sweeps, one for the heats and one for each final.
  * A variant that faults or hangs ends only its worker. */
 #include <math.h>
 
@@ -77,7 +77,7 @@ static tkn_status finished(const tkn_sweep *sweep, size_t item, tkn_results *res
                           : timed       ? NULL
                                         : "it has no time in this mode";
     if (self->queue.items[item] == self->count)
-        return trouble ? TKN_FAIL(TKN_ERROR_INPUT, "the reference is of no use: %s", trouble)
+        return trouble ? TKN_FAIL(TKN_ERROR_INPUT, "the reference kernel failed: %s", trouble)
                        : TKN_OK;
     tkn_entrant *variant = &self->variants->items[self->queue.items[item]];
     const bool is_final = variant->finalist[TKN_TIMING_MAIN] = !sweep->opts.samples;
@@ -139,7 +139,7 @@ static void hold_vote(const contest *self)
             tkn_error_set("its output differs from the one that %zu of %zu variants give",
                           (size_t)votes[winner], voters);
         else
-            tkn_error_set("the variants disagree, and no output has the most of them; give "
+            tkn_error_set("the variants disagree, and no output is the most common; give "
                           "--reference, or a wider --tolerance");
         tkn_entrant_settle(variant, TKN_OUTCOME_REJECTED, tkn_error_message());
     }

@@ -1,9 +1,9 @@
-/* What providers share whose kernel NVRTC compiles for each shape. */
+/* Shared by the providers whose kernel NVRTC compiles for each shape. */
 #pragma once
 
 #include "tune/plan.h"
 
-/* The source, after a definition that ends in the form, which is a struct of ints. */
+/* A kernel's source, and the macro that specializes it for one form (a struct of ints). */
 typedef struct tkn_template {
     const char *file, *definition, *source;
     const void *form;
@@ -18,7 +18,7 @@ typedef struct tkn_compiled {
     CUfunction function;
 } tkn_compiled;
 
-/* Frees the cubin, and passes on a failure to make it. */
+/* Loads and frees the cubin. `made` is the status of compiling it, which is passed on. */
 tkn_status tkn_compiled_open(tkn_compiled *self, tkn_status made, tkn_text *cubin,
                              const char *function);
 

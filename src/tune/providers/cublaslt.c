@@ -1,12 +1,13 @@
-/* cuBLASLt's algorithms, for products and for convolutions that are one: those of 1 by 1, and in
- * NHWC any other once its taps are gathered. A recipe is an algorithm's words and its workspace. */
+/* cuBLASLt's algorithms, for GEMMs and for convolutions that reduce to one: 1x1 filters directly,
+ * and others in NHWC through im2col. A recipe is an algorithm's raw words and its workspace
+ * size. */
 #include <inttypes.h>
 #include <string.h>
 
 #include "ops/matmul.h"
 #include "tune/plan.h"
 
-/* A larger matrix of taps no longer stays in the cache, and then cannot win. */
+/* A larger im2col matrix does not stay in the L2 cache, and then cannot win. */
 enum { MOST_ALGORITHMS = 16, MOST_GATHERED_BYTES = 64 << 20, WORKSPACE_ALIGNMENT = 256 };
 
 typedef struct gemm {
@@ -133,7 +134,7 @@ static tkn_status offer(const tkn_setting *setting, const tkn_problem *shape, tk
     for (int i = 0; status == TKN_OK && i < count; i++)
         status = offer_choice(&self, &choices[i], offers);
     tkn_matmul_release(&self.matmul);
-    /* It may yet have algorithms for the product without its epilogue. */
+    /* cuBLASLt may still have algorithms for the GEMM without its epilogue. */
     return status != TKN_ERROR_MEMORY && tkn_problem_has_epilogue(shape) ? TKN_OK : status;
 }
 

@@ -44,7 +44,7 @@ static tkn_status offer_engine(const tkn_engine *engine, bool idle_step, bool la
     return status;
 }
 
-/* Where they have won: on tensor cores, and not where cuBLASLt has the whole problem. */
+/* They have won only on tensor cores, in problems that are not a plain GEMM. */
 static bool compiling_pays(const tkn_problem *s)
 {
     return s->kind == TKN_PROBLEM_FORWARD && s->channels_last && s->groups == 1 &&
@@ -52,7 +52,7 @@ static bool compiling_pays(const tkn_problem *s)
            !tkn_problem_is_pointwise(s);
 }
 
-/* Whether coarse sums are good enough is left to the reference. */
+/* Engines that round partial sums are offered too, since the reference checks them. */
 static tkn_status offer_engines(const tkn_setting *setting, tkn_conv_graph *graph,
                                 tkn_engines *engines, size_t *compiled, tkn_entrants *offers)
 {

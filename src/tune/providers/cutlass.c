@@ -47,7 +47,7 @@ static tkn_status load(const tkn_setting *setting, json_t *versions)
     return TKN_OK;
 }
 
-/* Sums are split only where the tiles alone leave SMs idle. */
+/* Split-K is tried only where the tiles alone leave SMs idle. */
 static bool fits(const tkn_setting *setting, const tkn_problem *s, const tkn_cutlass_kernel *kernel,
                  int slices)
 {

@@ -1,4 +1,4 @@
-/* Our kernel for batches of small products, compiled for each shape. */
+/* Our kernel for batches of small GEMMs, compiled for each shape. */
 #include "tune/providers/small.h"
 
 #include <string.h>
@@ -40,7 +40,7 @@ static int run_within(int side, int most)
     return run;
 }
 
-/* An even number of vectors becomes an odd one. Any other length spreads well enough as it is. */
+/* Pads an even number of vectors to an odd one, which avoids shared memory bank conflicts. */
 static int spread(int length, int per_vector)
 {
     return length % (2 * per_vector) == 0 ? length + per_vector : length;
@@ -119,7 +119,7 @@ static const tkn_small *find_form(const tkn_small *forms, size_t count, const ch
     return NULL;
 }
 
-/* Matrices that share a warp can meet in the same banks, which idle threads between them end. */
+/* Matrices that share a warp can have bank conflicts, which idle threads between them avoid. */
 static int rounded_crew(int crew)
 {
     int rounded = 1;
@@ -128,8 +128,8 @@ static int rounded_crew(int crew)
     return rounded;
 }
 
-/* Large tiles spare shared memory's bandwidth, which limits a long batch. Small ones shorten each
- * thread's work, which is what a short batch waits for. */
+/* Large tiles save shared memory bandwidth, which limits a large batch. Small tiles shorten each
+ * thread's work, which limits a small batch. */
 size_t tkn_small_forms(const tkn_problem *shape, int sms, tkn_small forms[TKN_SMALL_MOST_FORMS])
 {
     static const int tiles[][2] = {{4, 4}, {2, 2}, {8, 4}, {1, 2}, {1, 1}, {6, 6}, {4, 8}, {8, 8}};

@@ -1,9 +1,9 @@
-/* The kernel for batches of small products. NVRTC compiles this text with TKN_SMALL set to one
+/* The kernel for batches of small GEMMs. NVRTC compiles this text with TKN_SMALL set to one
  * tkn_small, so that every size is a constant; the tests run its three phases on the host. It can
  * include nothing.
  *
  * A block's matrices lie end to end in memory, so it copies them to shared memory as one run of
- * 16-byte vectors, whatever their sides. Each thread then works out a tile of one product. */
+ * 16-byte vectors, whatever their sides. Each thread then works out a tile of one GEMM. */
 #pragma once
 
 enum { TKN_SMALL_VECTOR_BYTES = 16, TKN_SMALL_MOST_TILE = 8 };
@@ -17,8 +17,8 @@ typedef struct tkn_small_array {
  * other threads, so that neighbours read neighbouring places. */
 typedef struct tkn_small {
     int m, n, k, transpose_a, transpose_b;
-    int vector;                       /* that global memory is read by */
-    int run, depth;                   /* that B's rows, and A's, are read by */
+    int vector;                       /* the vector length for global memory */
+    int run, depth;                   /* the vector lengths for rows of B and A */
     int tile_m, tile_n, down, across; /* the last two are a matrix's threads */
     int crew;                         /* threads for each matrix: those, and perhaps idle ones */
     int matrices, threads;
@@ -50,7 +50,7 @@ TKN_PHASE void tkn_small_move(tkn_real *to, const tkn_real *from, int count)
         *(float4 *)to = *(const float4 *)from;
 }
 
-/* Without a wait, so that all of a thread's loads are in flight together. */
+/* An asynchronous copy, so that all of a thread's loads are in flight together. */
 TKN_PHASE void tkn_small_fetch(tkn_real *to, const tkn_real *from, int count)
 {
 #if __CUDA_ARCH__ >= 800

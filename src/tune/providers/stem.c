@@ -25,7 +25,7 @@ static bool is_stem(const tkn_problem *s)
 
 size_t tkn_stem_forms(const tkn_problem *shape, tkn_stem forms[TKN_STEM_MOST_FORMS])
 {
-    /* Warps, their rows, and blocks for each multiprocessor. */
+    /* Warps, their rows, and blocks for each SM. */
     static const int blocks[TKN_STEM_MOST_FORMS][3] = {{8, 2, 2}, {8, 1, 2}, {4, 4, 2}, {4, 2, 3}};
     if (!is_stem(shape))
         return 0;

@@ -3,7 +3,7 @@
  * tkn_stem; the tests follow its indices on the host. It can include nothing.
  *
  * A block keeps 64 filters in shared memory, with each pixel widened to four channels, and takes
- * tile after tile of the output, fetching the next one's patch of x meanwhile. A product on the
+ * tile after tile of the output, fetching the next one's patch of x meanwhile. An MMA on the
  * tensor cores takes 16 filters, 8 pixels of a row, and a step of four taps. The order of the sum
  * is free, so each lane supplies all the channels of one tap, straight from the patch. The filters
  * are the left operand, since that one's registers alternate between two rows, as only they can be
@@ -15,11 +15,11 @@ enum { TKN_STEM_CHANNELS = 4, TKN_STEM_FILTERS = 64, TKN_STEM_COLUMNS = 16, TKN_
 typedef struct tkn_stem {
     int c, h, w, k, r, s, p, q, stride[2], pad[2], dilation[2];
     int bf16, bias, residual, relu;
-    int warps, rows, resident; /* rows of a tile for each warp; blocks for each multiprocessor */
+    int warps, rows, resident; /* rows of a tile for each warp; blocks for each SM */
     int down, across, tiles;   /* of an image, and of them all */
     int groups;                /* of filters */
     int patch_h, patch_w;
-    int row_steps, filter_pixels; /* for one row of a filter; a filter's room in shared memory */
+    int row_steps, filter_pixels; /* for one row of a filter; a filter's size in shared memory */
 } tkn_stem;
 
 #ifdef __CUDACC__

@@ -74,24 +74,19 @@ if(missing_packages)
                       "  sudo apt-get install${missing_packages}\n")
 endif()
 
-# The recorder needs only libc, so it has its own copies of the few files that it shares.
-file(GLOB recorder_sources CONFIGURE_DEPENDS src/record/recorder.c src/record/decode.c
-     src/record/calls.c src/record/cupti.c src/record/detach.c src/record/device_graphs.c src/record/kernel_names.c
-     src/record/inject/*.c src/record/stacks/*.c)
-add_library(common OBJECT src/base/clock.c src/base/error.c src/base/intern.c src/base/pattern.c
-            src/base/replace.c src/base/secret_names.c src/base/secrets.c
-            src/base/text.c src/base/vec.c src/device/library.c src/record/run.c src/trace/api.c
-            src/trace/formats/tkn/append.c src/trace/formats/tkn/encode.c)
-target_include_directories(common PUBLIC include src)
+# The recorder may need only libc, so it takes from the core's archive only the files that it uses.
+file(GLOB_RECURSE recorder_sources CONFIGURE_DEPENDS src/recorder/*.c)
 add_library(truekern_record SHARED ${recorder_sources})
+target_include_directories(truekern_record PRIVATE include src)
 target_compile_options(truekern_record PRIVATE "-Wa,-I${PROJECT_SOURCE_DIR}/src")
-target_link_libraries(truekern_record PRIVATE common cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(truekern_record PRIVATE core_archive cuda_headers Threads::Threads
+                                              ${CMAKE_DL_LIBS})
 # CUPTI keeps our callbacks for good, so the library must never be unloaded. Binding at once keeps
 # the loader out of our signal handler.
 target_link_options(truekern_record PRIVATE LINKER:-z,nodelete,-z,now,-z,defs
-                    LINKER:--version-script,${PROJECT_SOURCE_DIR}/src/record/record.map)
-set_property(SOURCE src/record/inject/hooks.c PROPERTY OBJECT_DEPENDS
-             ${PROJECT_SOURCE_DIR}/src/record/inject/hooks.py)
+                    LINKER:--version-script,${PROJECT_SOURCE_DIR}/src/recorder/recorder.map)
+set_property(SOURCE src/recorder/inject/hooks.c PROPERTY OBJECT_DEPENDS
+             ${PROJECT_SOURCE_DIR}/src/recorder/inject/hooks.py)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
@@ -100,8 +95,9 @@ list(REMOVE_ITEM core_sources ${cli_sources} ${recorder_sources} ${tune_sources}
 add_library(core OBJECT ${core_sources})
 target_include_directories(core PUBLIC include src PRIVATE ${PROJECT_BINARY_DIR}/generated)
 target_compile_options(core PRIVATE "-Wa,-I${PROJECT_SOURCE_DIR}/src")
-target_link_libraries(core PUBLIC cuda_headers truekern_record ${JANSSON} ${IBERTY} ${ZLIB}
-                                  ${ZSTD} ${SQLITE} m Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(core PUBLIC cuda_headers INTERFACE truekern_record ${JANSSON} ${IBERTY}
+                      ${ZLIB} ${ZSTD} ${SQLITE} m Threads::Threads ${CMAKE_DL_LIBS})
+add_library(core_archive STATIC $<TARGET_OBJECTS:core>)
 set_property(SOURCE src/device/gpu.c PROPERTY OBJECT_DEPENDS
              ${PROJECT_SOURCE_DIR}/src/device/helpers.ptx)
 set_property(SOURCE src/ops/elementwise/elementwise.c PROPERTY OBJECT_DEPENDS

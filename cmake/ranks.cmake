@@ -1,7 +1,5 @@
 # The MPI module, which is built where there is an MPI. Nothing else is linked with MPI.
 
-target_sources(common PRIVATE src/base/launcher.c)
-
 set(mpi_source ${PROJECT_SOURCE_DIR}/src/bench/ranks/mpi/module.c)
 get_target_property(sources core SOURCES)
 list(REMOVE_ITEM sources ${mpi_source})

@@ -8,7 +8,6 @@ target_link_libraries(tune PUBLIC cuda_headers)
 set_property(SOURCE src/tune/kernels.c PROPERTY OBJECT_DEPENDS ${PROJECT_SOURCE_DIR}/src/tune/kernels.ptx)
 target_link_libraries(command PRIVATE tune)
 
-add_library(core_archive STATIC $<TARGET_OBJECTS:core>)
 add_library(truekern_tune SHARED "$<FILTER:$<TARGET_OBJECTS:tune>,EXCLUDE,/src/tune/kernel/>")
 target_include_directories(truekern_tune PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(truekern_tune PRIVATE core_archive ${JANSSON} ${SQLITE} m Threads::Threads

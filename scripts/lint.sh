@@ -21,18 +21,24 @@ $tools/mypy --no-error-summary benchmarks python scripts src $(find examples -na
 shellcheck scripts/*.sh src/compare/*.sh src/cli/completion/*.bash .ci/run
 scripts/ptx.sh "$build" check
 
-# A room includes only from those before it.
-rooms="base stats process trace results analyze device record ops bench overlap tune compare render cli"
+# A layer includes only from those before it.
+layers="base stats process trace results analyze device recorder capture launcher ops bench overlap tune compare render api cli"
 allowed=truekern
-for room in $rooms; do
-    allowed="$allowed|$room"
-    if grep -rE '^#include "' "src/$room" | grep -vE "\"($allowed)/"; then
-        fail "src/$room includes from a room after it"
+for layer in $layers; do
+    allowed="$allowed|$layer"
+    if grep -rE '^#include "' "src/$layer" | grep -vE "\"($allowed)/"; then
+        fail "src/$layer includes from a layer after it"
     fi
 done
 for folder in src/*/; do
-    echo "$allowed" | grep -qw "$(basename "$folder")" || fail "$folder is missing from the rooms"
+    echo "$allowed" | grep -qw "$(basename "$folder")" || fail "$folder is missing from the layers"
 done
+
+# A type's name has one definition in the whole project.
+twice=$(grep -rhoP --include='*.[ch]' --include='*.cu' --include='*.cuh' --include='*.cpp' \
+    '\b(struct|union|enum) \Ktkn_\w+(?= \{)|^typedef (?!struct |union |enum ).*?\K\btkn_\w+(?=\)\(|(\[\w+\])?;)' \
+    include src | sort | uniq -d)
+[ -z "$twice" ] || fail "these types are defined twice: $twice"
 
 declared=$(grep -hv '^#' include/truekern/*.h | grep TKN_API | grep -oE 'tkn_\w+\(' | tr -d '(' | sort)
 exported=$(nm -D --defined-only "$build/libtruekern.so" "$build/libtruekern_tune.so" | grep -oE ' T \w+' | cut -c4- | sort)

@@ -12,11 +12,11 @@
 #include "bench/sampling.h"
 #include "bench/sustain.h"
 #include "bench/writeback.h"
+#include "capture/capture.h"
+#include "capture/idle_cost.h"
 #include "device/environment.h"
 #include "ops/check.h"
-#include "record/capture.h"
-#include "record/detach.h"
-#include "record/idle_cost.h"
+#include "recorder/detach.h"
 
 typedef struct run {
     tkn_workload *workload;

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "record/idle_cost.h"
+#include "capture/idle_cost.h"
 
 /* What an idle CUPTI does to one call. */
 typedef struct effect {

@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "base/demangle.h"
 #include "bench/timers/events.h"
-#include "record/capture.h"
+#include "capture/capture.h"
 
 enum {
     FEWEST_CALLS = 2,

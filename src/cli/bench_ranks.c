@@ -32,7 +32,7 @@ static tkn_status count_gpus(long *count)
 
 tkn_status tkn_cli_choose_device(tkn_bench_settings *settings, tkn_text *device)
 {
-    const int32_t local_rank = tkn_launcher_read().local_rank;
+    const int32_t local_rank = tkn_rank_env_read().local_rank;
     const char *given = settings->devices;
     long count = 0;
     if (local_rank > 0 && (!given || strcmp(given, "cuda") == 0 || strcmp(given, "auto") == 0))
@@ -48,7 +48,7 @@ tkn_status tkn_cli_choose_device(tkn_bench_settings *settings, tkn_text *device)
 tkn_status tkn_cli_join_ranks(const tkn_bench_settings *settings, const volatile sig_atomic_t *stop,
                               tkn_ranks **ranks)
 {
-    const tkn_launcher launcher = tkn_ranks_launched();
+    const tkn_rank_env launcher = tkn_ranks_launched();
     *ranks = NULL;
     if (launcher.count == 1 || settings->alone)
         return TKN_OK;

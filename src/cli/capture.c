@@ -2,8 +2,8 @@
 
 #include "base/units.h"
 #include "cli/command.h"
-#include "record/launch/earlier.h"
-#include "record/run.h"
+#include "launcher/earlier.h"
+#include "process/run.h"
 
 typedef struct settings {
     const char *json;

@@ -62,7 +62,7 @@ static tkn_status choose_signal(const char *word, int *number)
     return TKN_OK;
 }
 
-static tkn_status choose_window(const settings *self, tkn_launch *launch)
+static tkn_status choose_window(const settings *self, tkn_launcher_opts *launch)
 {
     static const char *const ends[] = {"none", "stop", "stop-shutdown", "repeat", "repeat-shutdown",
                                        NULL};
@@ -147,7 +147,7 @@ static tkn_status choose_output(const settings *self, tkn_text *pattern)
     }
 }
 
-static tkn_status choose(const settings *self, tkn_launch *launch, tkn_text *output)
+static tkn_status choose(const settings *self, tkn_launcher_opts *launch, tkn_text *output)
 {
     tkn_run_settings *run = &launch->settings;
     run->cpu = self->sample && !is_off(self->sample);
@@ -175,7 +175,7 @@ static tkn_status choose(const settings *self, tkn_launch *launch, tkn_text *out
 static int run_profile(void *chosen, const tkn_words *words)
 {
     const settings *self = chosen;
-    tkn_launch launch = {0};
+    tkn_launcher_opts launch = {0};
     tkn_text output = {0};
     const tkn_status status = choose(self, &launch, &output);
     const int exit_status = status == TKN_OK

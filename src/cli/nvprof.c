@@ -39,7 +39,7 @@ typedef struct job {
     tkn_nvprof_log log;
     tkn_trace trace;
     size_t recorded; /* processes that started CUDA */
-    tkn_launch_outcome outcome;
+    tkn_launcher_outcome outcome;
 } job;
 
 static tkn_status choose_view(job *self)
@@ -194,7 +194,7 @@ static tkn_status record(job *self)
     TKN_TRY(check_export(self->chosen));
     if (!self->chosen->quiet && !self->log.per_process)
         TKN_TRY(tkn_nvprof_log_open(&self->log, 0));
-    const tkn_launch launch = {
+    const tkn_launcher_opts launch = {
         .command = self->command,
         .output = self->chosen->export,
         .settings = choose_recording(self),
@@ -203,7 +203,7 @@ static tkn_status record(job *self)
         .on_notice = on_notice,
         .user = self,
     };
-    return tkn_launch_run(&launch, &self->trace, &self->outcome);
+    return tkn_launcher_run(&launch, &self->trace, &self->outcome);
 }
 
 static tkn_status work(job *self)

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "base/launcher.h"
+#include "base/rank_env.h"
 #include "cli/summary.h"
 
 typedef struct settings {
@@ -64,7 +64,7 @@ static tkn_status summarize(const tkn_trace *trace, const char *json_path, bool 
 }
 
 /* Inside a launcher each rank has a `truekern profile` of its own, and they share one screen. */
-static tkn_status show_as_rank(const tkn_trace *trace, const char *json_path, tkn_launcher launcher,
+static tkn_status show_as_rank(const tkn_trace *trace, const char *json_path, tkn_rank_env launcher,
                                bool failed)
 {
     tkn_text path = {0};
@@ -87,14 +87,15 @@ static tkn_status show_as_rank(const tkn_trace *trace, const char *json_path, tk
     return status;
 }
 
-tkn_status tkn_cli_check_recording(const tkn_launch_outcome *outcome)
+tkn_status tkn_cli_check_recording(const tkn_launcher_outcome *outcome)
 {
     return outcome->file_error ? TKN_FAIL(TKN_ERROR_INPUT, "cannot write all of the recording: %s",
                                           strerror(outcome->file_error))
                                : TKN_OK;
 }
 
-int tkn_cli_profile(tkn_launch launch, const tkn_words *words, bool shows, const char *json_path)
+int tkn_cli_profile(tkn_launcher_opts launch, const tkn_words *words, bool shows,
+                    const char *json_path)
 {
     if (words->count == 0)
         return tkn_cli_fail(TKN_FAIL(
@@ -103,9 +104,9 @@ int tkn_cli_profile(tkn_launch launch, const tkn_words *words, bool shows, const
     launch.on_notice = tkn_cli_notice;
     launch.stdout_to_stderr = tkn_file_is_stdout(json_path);
     tkn_trace trace = {0};
-    tkn_launch_outcome outcome;
-    tkn_status status = tkn_launch_run(&launch, &trace, &outcome);
-    const tkn_launcher launcher = tkn_launcher_read();
+    tkn_launcher_outcome outcome;
+    tkn_status status = tkn_launcher_run(&launch, &trace, &outcome);
+    const tkn_rank_env launcher = tkn_rank_env_read();
     if (status == TKN_OK && shows && launcher.count > 1)
         status = show_as_rank(&trace, json_path, launcher, outcome.failed);
     else if (status == TKN_OK && shows)
@@ -151,7 +152,7 @@ static int run(void *chosen, const tkn_words *words)
 {
     settings *self = chosen;
     const tkn_status status = choose(self);
-    const tkn_launch launch = {
+    const tkn_launcher_opts launch = {
         .output = self->output, .settings = self->run, .kill_signal = self->kill ? SIGTERM : 0};
     return status == TKN_OK ? tkn_cli_profile(launch, words, true, self->json)
                             : tkn_cli_fail(status);

@@ -2,13 +2,14 @@
 #pragma once
 
 #include "cli/command.h"
-#include "record/launch.h"
+#include "launcher/launcher.h"
 
 /* Runs the words as `launch` says, prints the summary if `shows`, and returns the exit status. */
-int tkn_cli_profile(tkn_launch launch, const tkn_words *words, bool shows, const char *json_path);
+int tkn_cli_profile(tkn_launcher_opts launch, const tkn_words *words, bool shows,
+                    const char *json_path);
 
 /* Fails if the disk did not take all of it. Show what there is first. */
-tkn_status tkn_cli_check_recording(const tkn_launch_outcome *outcome);
+tkn_status tkn_cli_check_recording(const tkn_launcher_outcome *outcome);
 
 /* Limits the capture to NVTX ranges of NAME or NAME@DOMAIN. */
 tkn_status tkn_cli_choose_range(tkn_run_settings *settings, const char *range);

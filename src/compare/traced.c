@@ -5,15 +5,15 @@
 
 #include "analyze/diff.h"
 #include "analyze/summary.h"
+#include "launcher/launcher.h"
 #include "process/job.h"
-#include "record/launch.h"
 #include "trace/load.h"
 
 static tkn_status record(const tkn_words *words, tkn_run_settings settings, tkn_trace *trace)
 {
-    tkn_launch_outcome outcome;
+    tkn_launcher_outcome outcome;
     const tkn_status status =
-        tkn_launch_run(&(tkn_launch){words, .settings = settings}, trace, &outcome);
+        tkn_launcher_run(&(tkn_launcher_opts){words, .settings = settings}, trace, &outcome);
     TKN_TRY(tkn_job_check_status(outcome.exit_status));
     if (outcome.file_error)
         return TKN_FAIL(TKN_ERROR_FAILED, "was not recorded whole: %s",

@@ -1,8 +1,8 @@
 /* The steps of `truekern overlap`, in their order. Each has a file. */
 #pragma once
 
+#include "capture/capture.h"
 #include "overlap/runner.h"
-#include "record/capture.h"
 
 /* The measurements of one placement. Numbers are NaN when unknown. */
 typedef struct tkn_outcome {

@@ -7,7 +7,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/jobs.h"
+#include "base/parallel.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "trace/load.h"
@@ -200,7 +200,7 @@ static tkn_status visit_file(void *context, size_t index)
 tkn_status tkn_trace_files_visit(const tkn_trace_files *files, const tkn_trace_visitor *visitor)
 {
     visit self = {files, visitor, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
-    const tkn_status status = tkn_jobs_run(files->count, true, visit_file, &self);
+    const tkn_status status = tkn_parallel_for(files->count, true, visit_file, &self);
     tkn_text_free(&self.excuse);
     TKN_VEC_FREE(&self.marks);
     return status;

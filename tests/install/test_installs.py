@@ -87,7 +87,7 @@ def test_a_toolkit_comes_first_unless_the_driver_is_too_old_for_it(cuda):
 
 def test_the_wheels_cupti_has_what_the_recorder_needs(cuda):
     (cupti,) = cuda[0].glob("lib/*/site-packages/nvidia/*/lib/libcupti.so.1?")
-    header = (ROOT / "src/record/cupti.h").read_text().replace("\\\n", "")
+    header = (ROOT / "src/recorder/cupti.h").read_text().replace("\\\n", "")
     needed = re.findall(r"X\((\w+)\)", re.search(r"define TKN_CUPTI_FUNCTIONS.*", header)[0])
     assert needed and set(needed) <= symbols(cupti).keys()
 

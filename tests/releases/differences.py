@@ -19,7 +19,7 @@ LATER = {
 BOUNDS = r"\w+_(COUNT|SIZE|MAX|FORCE_INT)$"
 # Numbers that we use without their names: in nvprof's files, and as our kinds of copy and memory.
 NUMBERED = r"CUPTI_(DRIVER|RUNTIME)_TRACE_CBID_|CUPTI_ACTIVITY_(MEMCPY|MEMORY)_KIND_"
-# The parameters that src/record reads by their places.
+# The parameters that src/recorder reads by their places.
 PLACED = (
     r"cu(EventRecord|EventSynchronize|StreamWaitEvent|StreamSynchronize|Launch\w*Kernel)\w*_params"
 )
@@ -33,7 +33,7 @@ def source(file, pattern):
 
 def optional_functions():
     lists = source("device/driver.h", r"define TKN_DRIVER_OPTIONAL_FUNCTIONS(.*?)/\*")
-    lists += source("record/cupti.h", r"define TKN_CUPTI_LATER_FUNCTIONS(.*?)/\*")
+    lists += source("recorder/cupti.h", r"define TKN_CUPTI_LATER_FUNCTIONS(.*?)/\*")
     lists += source("device/card.c", r"define OPTIONAL_FUNCTIONS(.*?)/\*")
     return set(re.findall(r"X\((\w+)\)", lists))
 
@@ -126,14 +126,14 @@ class Comparison:
         links = int(source("device/card.c", r"MOST_NVLINKS = (\d+)"))
         if int(self.theirs.macros["NVML_NVLINK_MAX_LINKS"]) > links:
             self.problems.append("a card can have more links than MOST_NVLINKS")
-        most = int(source("record/cupti.c", r"MOST_CALLS = (\d+)"))
+        most = int(source("recorder/cupti.c", r"MOST_CALLS = (\d+)"))
         for api in "DRIVER", "RUNTIME":
             if self.theirs.constants[f"CUPTI_{api}_TRACE_CBID_SIZE"] > most:
                 self.problems.append(f"the {api.lower()} has more calls than MOST_CALLS")
         version = int(self.theirs.macros["CUPTI_API_VERSION"])
         for file, name, first in [
-            ("record/cupti.c", "OLDEST_API", (12, 0)),
-            ("record/cupti.h", "TKN_CUPTI_OLDEST_SAFE_DETACH", (12, 6)),
+            ("recorder/cupti.c", "OLDEST_API", (12, 0)),
+            ("recorder/cupti.h", "TKN_CUPTI_OLDEST_SAFE_DETACH", (12, 6)),
         ]:
             if (version >= int(source(file, rf"{name} = (\d+)"))) != (self.release >= first):
                 self.problems.append(f"CUPTI's version is {version}, which {name} misjudges")

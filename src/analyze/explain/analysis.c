@@ -4,7 +4,7 @@
 #include <strings.h>
 
 #include "base/demangle.h"
-#include "base/jobs.h"
+#include "base/parallel.h"
 
 enum { WORTH_THREADS = 10000 }; /* events */
 
@@ -114,7 +114,7 @@ tkn_status tkn_analysis_make(const tkn_trace *trace, const tkn_explain_opts *opt
                              tkn_analysis *analysis)
 {
     *analysis = (tkn_analysis){.trace = trace, .opts = opts ? *opts : (tkn_explain_opts){0}};
-    return tkn_jobs_run(2, tkn_trace_event_count(trace) > WORTH_THREADS, make_part, analysis);
+    return tkn_parallel_for(2, tkn_trace_event_count(trace) > WORTH_THREADS, make_part, analysis);
 }
 
 void tkn_analysis_free(tkn_analysis *analysis)

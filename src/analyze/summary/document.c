@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "analyze/summary/parts.h"
-#include "base/jobs.h"
+#include "base/parallel.h"
 
 void tkn_summing_set(tkn_summing *self, json_t *row, const char *key, json_t *value)
 {
@@ -108,11 +108,11 @@ static void merge(tkn_summing *self, const tkn_summing *part)
 static tkn_status add_parts(tkn_summing *self)
 {
     const bool large = tkn_trace_event_count(self->trace) > WORTH_THREADS;
-    TKN_TRY(tkn_jobs_run(2, large, make_index, self));
+    TKN_TRY(tkn_parallel_for(2, large, make_index, self));
     tkn_summing copies[TKN_COUNT(parts)];
     for (size_t i = 0; i < TKN_COUNT(parts); i++)
         copies[i] = (tkn_summing){self->trace, self->opts, self->links, self->work};
-    const tkn_status status = tkn_jobs_run(TKN_COUNT(parts), large, make_part, copies);
+    const tkn_status status = tkn_parallel_for(TKN_COUNT(parts), large, make_part, copies);
     for (size_t i = 0; i < TKN_COUNT(parts); i++) {
         if (status == TKN_OK)
             merge(self, &copies[i]);

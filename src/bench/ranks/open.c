@@ -7,7 +7,7 @@
 #include "base/opts.h"
 #include "bench/ranks/mpi/module.h"
 #include "bench/ranks/relay.h"
-#include "record/recorder.h"
+#include "recorder/recorder.h"
 
 static bool wants_to_be_alone(void)
 {
@@ -15,10 +15,10 @@ static bool wants_to_be_alone(void)
     return value && *value && strcmp(value, "0") != 0;
 }
 
-tkn_launcher tkn_ranks_launched(void)
+tkn_rank_env tkn_ranks_launched(void)
 {
-    const tkn_launcher found = tkn_launcher_read();
-    return found.count > 1 && !wants_to_be_alone() ? found : (tkn_launcher){0, 1, 0};
+    const tkn_rank_env found = tkn_rank_env_read();
+    return found.count > 1 && !wants_to_be_alone() ? found : (tkn_rank_env){0, 1, 0};
 }
 
 static bool program_started_mpi(void)
@@ -69,7 +69,7 @@ static tkn_status load_module(const tkn_mpi_module **module)
 
 /* Where the launcher does not serve it, MPI_Init ends the process. An MPI can be built to speak the
  * other family's protocol too, but does not say so; a module that the user names is trusted. */
-static tkn_status find_mpi(const tkn_launcher *launcher, bool started,
+static tkn_status find_mpi(const tkn_rank_env *launcher, bool started,
                            const tkn_mpi_module **module)
 {
     if (!launcher->serves_pmix && !launcher->serves_pmi && !started)
@@ -93,14 +93,14 @@ static tkn_status find_mpi(const tkn_launcher *launcher, bool started,
 
 bool tkn_ranks_mpi_would_start(void)
 {
-    const tkn_launcher launcher = tkn_ranks_launched();
+    const tkn_rank_env launcher = tkn_ranks_launched();
     const tkn_mpi_module *module;
     return find_mpi(&launcher, false, &module) == TKN_OK;
 }
 
 tkn_status tkn_ranks_open_mpi(int64_t timeout_ns, tkn_ranks **ranks)
 {
-    const tkn_launcher launcher = tkn_ranks_launched();
+    const tkn_rank_env launcher = tkn_ranks_launched();
     const tkn_mpi_module *module;
     const bool started = program_started_mpi();
     TKN_TRY(find_mpi(&launcher, started, &module));

@@ -26,7 +26,7 @@ typedef struct packet {
 } packet;
 
 typedef struct relay {
-    tkn_launcher launcher;
+    tkn_rank_env launcher;
     int64_t timeout_ns;
     const char *python;
     const volatile sig_atomic_t *stop;

@@ -8,8 +8,8 @@
 #include "base/clock.h"
 #include "base/demangle.h"
 #include "bench/timer.h"
+#include "capture/capture.h"
 #include "device/gpu.h"
-#include "record/capture.h"
 
 /* Something that happened between two readings of the host's clock. */
 typedef struct moment {

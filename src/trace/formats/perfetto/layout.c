@@ -15,7 +15,7 @@ const tkn_span_table *tkn_slice_spans(const tkn_trace *trace, tkn_slice_kind kin
     return tables[kind];
 }
 
-static tkn_status gather(const tkn_trace *trace, tkn_layout *layout)
+static tkn_status gather(const tkn_trace *trace, tkn_perfetto_layout *layout)
 {
     const size_t most = tkn_trace_event_count(trace);
     if (most >= UINT32_MAX)
@@ -64,7 +64,7 @@ static int outermost_first(const void *left, const void *right)
 }
 
 /* A kernel drawn inside another would look like its child, so GPU work never nests. */
-static bool try_lane(tkn_layout *layout, size_t place, tkn_slice *slice)
+static bool try_lane(tkn_perfetto_layout *layout, size_t place, tkn_slice *slice)
 {
     const tkn_slice *slices = layout->slices.items;
     tkn_lane *lane = &layout->lanes.items[place];
@@ -79,7 +79,7 @@ static bool try_lane(tkn_layout *layout, size_t place, tkn_slice *slice)
 }
 
 /* The track's lanes are the last ones, from `first` on. */
-static tkn_status place(tkn_layout *layout, size_t first, tkn_slice *slice)
+static tkn_status place(tkn_perfetto_layout *layout, size_t first, tkn_slice *slice)
 {
     const size_t count = layout->lanes.count - first;
     for (size_t number = slice->aside; number < count && number < LANES_ALWAYS_TRIED; number++)
@@ -97,9 +97,9 @@ static tkn_status place(tkn_layout *layout, size_t first, tkn_slice *slice)
     return TKN_OK;
 }
 
-tkn_status tkn_layout_make(const tkn_trace *trace, tkn_layout *layout)
+tkn_status tkn_perfetto_layout_make(const tkn_trace *trace, tkn_perfetto_layout *layout)
 {
-    *layout = (tkn_layout){.call_lanes = calloc(trace->calls.count + 1, sizeof(uint32_t))};
+    *layout = (tkn_perfetto_layout){.call_lanes = calloc(trace->calls.count + 1, sizeof(uint32_t))};
     if (!layout->call_lanes)
         return TKN_NO_MEMORY();
     TKN_TRY(gather(trace, layout));
@@ -119,7 +119,7 @@ tkn_status tkn_layout_make(const tkn_trace *trace, tkn_layout *layout)
     return TKN_OK;
 }
 
-void tkn_layout_free(tkn_layout *layout)
+void tkn_perfetto_layout_free(tkn_perfetto_layout *layout)
 {
     TKN_VEC_FREE(&layout->slices);
     TKN_VEC_FREE(&layout->lanes);

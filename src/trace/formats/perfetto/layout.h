@@ -39,16 +39,16 @@ typedef struct tkn_lane {
     uint32_t top;    /* the slice last put on it, plus one */
 } tkn_lane;
 
-typedef struct tkn_layout {
+typedef struct tkn_perfetto_layout {
     TKN_VEC(tkn_slice) slices; /* by track, then by start */
     TKN_VEC(tkn_lane) lanes;
     tkn_tiers spare;      /* the latest track's higher lanes */
     uint32_t *call_lanes; /* for each row of `calls` */
-} tkn_layout;
+} tkn_perfetto_layout;
 
 /* NULL for activities. */
 const tkn_span_table *tkn_slice_spans(const tkn_trace *trace, tkn_slice_kind kind);
 
 /* Free the layout even after a failure. */
-tkn_status tkn_layout_make(const tkn_trace *trace, tkn_layout *layout);
-void tkn_layout_free(tkn_layout *layout);
+tkn_status tkn_perfetto_layout_make(const tkn_trace *trace, tkn_perfetto_layout *layout);
+void tkn_perfetto_layout_free(tkn_perfetto_layout *layout);

@@ -16,7 +16,7 @@ enum { PIDS_PER_PROCESS = 1 + TKN_MOST_DEVICES };
 typedef struct writer {
     const tkn_trace *trace;
     FILE *file;
-    tkn_layout layout;
+    tkn_perfetto_layout layout;
     tkn_index calls;
     int64_t base_ns; /* viewers keep times in doubles, so ours start from zero */
     char **quoted;   /* for each name as it is, then for each demangled */
@@ -362,7 +362,7 @@ static int64_t earliest_ns(const writer *out)
 static tkn_status write_all(writer *out)
 {
     const tkn_trace *trace = out->trace;
-    TKN_TRY(tkn_layout_make(trace, &out->layout));
+    TKN_TRY(tkn_perfetto_layout_make(trace, &out->layout));
     TKN_TRY(tkn_index_build(&out->calls, trace->calls.correlation, trace->calls.process,
                             trace->calls.count));
     out->base_ns = earliest_ns(out);
@@ -408,6 +408,6 @@ tkn_status tkn_write_perfetto(const tkn_trace *trace, FILE *file)
     free(out.pid_named);
     free(out.thread_named);
     tkn_index_free(&out.calls);
-    tkn_layout_free(&out.layout);
+    tkn_perfetto_layout_free(&out.layout);
     return status;
 }

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/launcher.h"
+#include "base/rank_env.h"
 
 /* A torn write costs at most one chunk, so they are kept small. */
 enum { CHUNK_BYTES = 16 << 10, MOST_DEFINED_BYTES = 8 << 20, ENTRY_COST_BYTES = 80 };
@@ -112,7 +112,7 @@ void tkn_encode_run(tkn_encoder *encoder, int64_t start_ns)
 
 void tkn_encode_process(tkn_encoder *encoder, pid_t pid, int64_t start_ns, const char *command)
 {
-    const tkn_launcher launcher = tkn_launcher_read();
+    const tkn_rank_env launcher = tkn_rank_env_read();
     char host[256] = "";
     gethostname(host, sizeof host - 1);
     const int64_t offset_ns = tkn_clock_read_ns(CLOCK_REALTIME) - tkn_clock_now_ns();
@@ -204,7 +204,7 @@ void tkn_encode_counter(tkn_encoder *encoder, const char *name, uint32_t device,
 
 enum { PLACE_NUMBERS = 5 };
 
-static void number_place(tkn_encoder *encoder, const tkn_place *place,
+static void number_place(tkn_encoder *encoder, const tkn_frame_location *place,
                          uint64_t numbers[PLACE_NUMBERS])
 {
     numbers[0] = tkn_encode_string(encoder, place->module);
@@ -228,7 +228,7 @@ void tkn_encode_sample(tkn_encoder *encoder, const tkn_sample_event *sample)
                sample->correlation);
 }
 
-void tkn_encode_place(tkn_encoder *encoder, const tkn_place *place)
+void tkn_encode_place(tkn_encoder *encoder, const tkn_frame_location *place)
 {
     uint64_t numbers[PLACE_NUMBERS];
     number_place(encoder, place, numbers);

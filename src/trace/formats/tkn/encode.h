@@ -40,18 +40,18 @@ typedef struct tkn_span_event {
     uint32_t correlation, thread, flags;
 } tkn_span_event;
 
-typedef struct tkn_place {
+typedef struct tkn_frame_location {
     const char *module, *function, *file;
     uint32_t line;
     uint64_t address;
-} tkn_place;
+} tkn_frame_location;
 
 typedef struct tkn_sample_event {
     tkn_sample_kind kind;
     int64_t time_ns;
     uint32_t thread, weight, correlation;
     size_t depth;
-    tkn_place stack[TKN_DEEPEST_STACK];
+    tkn_frame_location stack[TKN_DEEPEST_STACK];
 } tkn_sample_event;
 
 /* Comes before the process. The time at which the launcher started names the run. */
@@ -72,7 +72,7 @@ void tkn_encode_edge(tkn_encoder *encoder, tkn_edge_kind kind, uint32_t correlat
 void tkn_encode_counter(tkn_encoder *encoder, const char *name, uint32_t device, int64_t time_ns,
                         int64_t change);
 void tkn_encode_sample(tkn_encoder *encoder, const tkn_sample_event *sample);
-void tkn_encode_place(tkn_encoder *encoder, const tkn_place *place);
+void tkn_encode_place(tkn_encoder *encoder, const tkn_frame_location *place);
 
 /* For the rare records: their numbers as format.h lists them, with strings made into ids first. */
 uint64_t tkn_encode_string(tkn_encoder *encoder, const char *string);

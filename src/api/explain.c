@@ -1,0 +1,186 @@
+/* Explanations and their differences, for the public interface. */
+#include <truekern/explain.h>
+
+#include "analyze/diff.h"
+#include "analyze/explain/paths.h"
+#include "analyze/summary.h"
+#include "api/profile.h"
+#include "api/report.h"
+#include "base/file.h"
+#include "base/opts.h"
+#include "base/units.h"
+#include "render/diff.h"
+#include "render/explain.h"
+#include "render/html.h"
+#include "trace/load.h"
+
+typedef struct asking {
+    tkn_explain_opts opts;
+    const char *html;
+    const tkn_trace *trace;
+    json_t *document, *summary;
+} asking;
+
+static tkn_status read_opts(const tkn_explanation_opts *opts, asking *self, char **explanation)
+{
+    tkn_explanation_opts chosen;
+    if (!explanation)
+        return TKN_FAIL(TKN_ERROR_INPUT, "there is no place for the explanation");
+    *explanation = NULL;
+    TKN_TRY(TKN_OPTS_READ(tkn_explanation_opts, opts, &chosen));
+    const bool serves = chosen.flags & TKN_EXPLAIN_SERVER,
+               does_not = chosen.flags & TKN_EXPLAIN_NO_SERVER;
+    if (chosen.flags >= (uint64_t)2 * TKN_EXPLAIN_DEVICE || (serves && does_not))
+        return TKN_FAIL(TKN_ERROR_INPUT,
+                        "the flags are unknown to truekern %s, or contradict each other",
+                        TKN_VERSION);
+    self->opts = (tkn_explain_opts){chosen.flags & TKN_EXPLAIN_RANK,
+                                    chosen.flags & TKN_EXPLAIN_DEVICE,
+                                    chosen.rank,
+                                    chosen.device,
+                                    chosen.flags & TKN_EXPLAIN_WHOLE,
+                                    serves     ? TKN_SERVING_YES
+                                    : does_not ? TKN_SERVING_NO
+                                               : TKN_SERVING_GUESS};
+    for (const char *const *question = chosen.what_ifs; question && *question; question++) {
+        TKN_TRY(tkn_what_if_check(*question));
+        TKN_TRY(TKN_VEC_PUSH(&self->opts.what_ifs, *question));
+    }
+    self->html = chosen.html;
+    return self->html ? tkn_file_check_output(self->html, TKN_FILE_REPORT) : TKN_OK;
+}
+
+static tkn_status answer(asking *self, char **explanation)
+{
+    if (!self->document)
+        TKN_TRY(tkn_trace_explain(self->trace, &self->opts, &self->document));
+    if (self->html) {
+        TKN_TRY(tkn_trace_summarize(self->trace, (tkn_summary_opts){0}, &self->summary));
+        TKN_TRY(tkn_save_html(self->trace, self->summary, self->document, self->html));
+    }
+    tkn_text out = {0};
+    tkn_json_add_document(&out, json_incref(self->document));
+    return tkn_text_hand_over(&out, explanation);
+}
+
+/* Answers, if all is well so far. */
+static tkn_status finish(asking *self, tkn_status status, char **explanation)
+{
+    const locale_t previous = tkn_locale_use_plain();
+    if (status == TKN_OK)
+        status = answer(self, explanation);
+    uselocale(previous);
+    TKN_VEC_FREE(&self->opts.what_ifs);
+    json_decref(self->document);
+    json_decref(self->summary);
+    return status;
+}
+
+tkn_status tkn_traces_explain(const char *const *paths, const tkn_explanation_opts *opts,
+                              char **explanation)
+{
+    tkn_explained made = {0};
+    tkn_words words = {(const char **)paths};
+    asking self = {.trace = &made.trace};
+    tkn_status status = read_opts(opts, &self, explanation);
+    if (status == TKN_OK && (!paths || !*paths))
+        status = TKN_FAIL(TKN_ERROR_INPUT, "name a trace to explain: a file, or a folder of them");
+    while (status == TKN_OK && paths[words.count])
+        words.count++;
+    const locale_t previous = tkn_locale_use_plain();
+    if (status == TKN_OK)
+        status = tkn_paths_explain(
+            &(tkn_explain_request){&words, &self.opts, .for_page = self.html != NULL}, &made);
+    uselocale(previous);
+    self.document = json_incref(made.document);
+    status = finish(&self, status, explanation);
+    tkn_explained_free(&made);
+    return status;
+}
+
+tkn_status tkn_profile_explain(const tkn_profile *profile, const tkn_explanation_opts *opts,
+                               char **explanation)
+{
+    asking self = {0};
+    const tkn_status status = read_opts(opts, &self, explanation);
+    return finish(&self, status == TKN_OK ? tkn_profile_trace(profile, &self.trace) : status,
+                  explanation);
+}
+
+static tkn_status read_side(const tkn_diff_input *input, const tkn_explain_opts *opts,
+                            const json_t *before, json_t **side)
+{
+    if (!input || !input->path == !input->profile)
+        return TKN_FAIL(TKN_ERROR_INPUT, "each side of a diff is either a path or a profile");
+    tkn_trace loaded = {0};
+    const tkn_trace *trace = &loaded;
+    tkn_status status = input->path ? tkn_trace_load(&loaded, input->path)
+                                    : tkn_profile_trace(input->profile, &trace);
+    if (status == TKN_OK)
+        status = tkn_diff_side(trace, opts, before, side);
+    tkn_trace_free(&loaded);
+    return status;
+}
+
+tkn_status tkn_traces_diff(const tkn_diff_input *before, const tkn_diff_input *after,
+                           const tkn_explanation_opts *opts, char **difference)
+{
+    asking self = {0};
+    json_t *first = NULL, *second = NULL;
+    tkn_status status = read_opts(opts, &self, difference);
+    if (status == TKN_OK && (self.html || self.opts.what_ifs.count > 0))
+        status = TKN_FAIL(TKN_ERROR_INPUT, "a diff has no what-ifs and no page");
+    const locale_t previous = tkn_locale_use_plain();
+    if (status == TKN_OK)
+        status = read_side(before, &self.opts, NULL, &first);
+    if (status == TKN_OK)
+        status = read_side(after, &self.opts, first, &second);
+    if (status == TKN_OK)
+        status = tkn_diff_sides(first, second, &self.document);
+    if (status == TKN_OK) {
+        tkn_text out = {0};
+        tkn_json_add_document(&out, self.document);
+        status = tkn_text_hand_over(&out, difference);
+    }
+    uselocale(previous);
+    TKN_VEC_FREE(&self.opts.what_ifs);
+    json_decref(first);
+    json_decref(second);
+    return status;
+}
+
+static tkn_status format(const char *json, bool is_diff, const tkn_report_opts *opts, char **text)
+{
+    tkn_report_opts chosen;
+    if (!json || !text)
+        return TKN_FAIL(TKN_ERROR_INPUT, "an argument of tkn_%s_format is NULL",
+                        is_diff ? "difference" : "explanation");
+    *text = NULL;
+    TKN_TRY(tkn_report_opts_read(opts, &chosen));
+    json_t *document = json_loads(json, 0, NULL);
+    if (!tkn_json_get_string(document, "verdict") ||
+        json_is_array(json_object_get(document, "parts")) != is_diff) {
+        json_decref(document);
+        return TKN_FAIL(TKN_ERROR_INPUT, "this is not the JSON of %s",
+                        is_diff ? "a diff" : "an explanation");
+    }
+    tkn_text out = {0};
+    const locale_t previous = tkn_locale_use_plain();
+    if (is_diff)
+        tkn_render_diff(document, chosen.top, chosen.width, &out);
+    else
+        tkn_render_explanation(document, &(tkn_explain_view){chosen.width, chosen.top > 0}, &out);
+    uselocale(previous);
+    json_decref(document);
+    return tkn_text_hand_over(&out, text);
+}
+
+tkn_status tkn_explanation_format(const char *explanation, const tkn_report_opts *opts, char **text)
+{
+    return format(explanation, false, opts, text);
+}
+
+tkn_status tkn_difference_format(const char *difference, const tkn_report_opts *opts, char **text)
+{
+    return format(difference, true, opts, text);
+}

@@ -1,0 +1,87 @@
+#include "launcher/earlier.h"
+
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/output.h"
+#include "trace/load.h"
+
+bool tkn_recording_has_work(const char *path)
+{
+    enum { SURELY_WORTH_KEEPING_BYTES = 4 << 20 };
+    struct stat about;
+    if (tkn_file_kind_at(path) != TKN_FILE_RECORDING || stat(path, &about) != 0)
+        return false;
+    if (about.st_size > SURELY_WORTH_KEEPING_BYTES)
+        return true;
+    /* One that we cannot read may be a later release's. */
+    tkn_trace trace = {0};
+    const bool has_work = tkn_trace_read_file(&trace, path) != TKN_OK || trace.activities.count > 0;
+    tkn_trace_free(&trace);
+    return has_work;
+}
+
+static tkn_status rename_in_trace(tkn_trace *trace, const char *from, const char *to)
+{
+    TKN_EACH (process, &trace->processes)
+        if (strcmp(tkn_trace_name(trace, process->file), from) == 0)
+            TKN_TRY(tkn_trace_intern_string(trace, to, &process->file));
+    return TKN_OK;
+}
+
+static tkn_status keep_earlier(const tkn_member *member, const char *why, tkn_trace *trace)
+{
+    if (tkn_trace_event_count(trace) > 0 && member->whole_bytes > 0)
+        return tkn_trace_warn(trace, "%s still holds an earlier run, since %s; this run is in %s",
+                              member->earlier, why, member->path);
+    unlink(member->path);
+    TKN_TRY(rename_in_trace(trace, member->path, ""));
+    return tkn_trace_warn(trace, "%s still holds an earlier run, since %s", member->earlier, why);
+}
+
+static tkn_status replace(tkn_member *member, tkn_trace *trace)
+{
+    if (tkn_file_move(member->path, member->earlier) != TKN_OK)
+        return tkn_trace_warn(trace, "this run is in %s: %s", member->path, tkn_error_message());
+    TKN_TRY(rename_in_trace(trace, member->path, member->earlier));
+    memcpy(member->path, member->earlier, sizeof member->path);
+    return TKN_OK;
+}
+
+tkn_status tkn_run_replace_earlier(tkn_run *run, bool failed, tkn_trace *trace)
+{
+    for (size_t i = 0; i < tkn_run_member_count(run); i++) {
+        tkn_member *member = &run->members[i];
+        if (member->state == TKN_MEMBER_JOINING || !*member->earlier)
+            continue;
+        const char *why = trace->activities.count == 0 ? "this one recorded no GPU work"
+                          : failed                     ? "the program failed"
+                          : member->file_error         ? "this one could not be written whole"
+                                                       : NULL;
+        const bool keeps = member->whole_bytes == 0 ||
+                           (why && !member->published && tkn_recording_has_work(member->earlier));
+        TKN_TRY(keeps ? keep_earlier(member, why ? why : "nothing was written", trace)
+                      : replace(member, trace));
+    }
+    return TKN_OK;
+}
+
+/* The recorder goes on writing under its own name, so the file gets a second one. */
+void tkn_run_publish_captures(tkn_run *run)
+{
+    for (size_t i = 0; i < tkn_run_member_count(run); i++) {
+        tkn_member *member = &run->members[i];
+        if (member->state != TKN_MEMBER_RESTING || !*member->earlier || member->published ||
+            !tkn_recording_has_work(member->path))
+            continue;
+        char second[PATH_MAX];
+        memcpy(second, member->path, sizeof second);
+        tkn_run_name_beside(second, getpid());
+        if (link(member->path, second) != 0)
+            continue;
+        if (tkn_file_move(second, member->earlier) == TKN_OK)
+            member->published = true;
+        unlink(second);
+    }
+}

@@ -1,0 +1,10 @@
+/* The files of a run whose program has ended. */
+#pragma once
+
+#include "process/program.h"
+#include "process/run.h"
+#include "trace/trace.h"
+
+/* Loads them, and completes them with what only the launcher knows: the names of native code, and
+ * why a run has no GPU work. */
+tkn_status tkn_run_gather(tkn_run *run, const tkn_program *program, tkn_trace *trace);

@@ -1,0 +1,53 @@
+/* CUPTI's functions, and the switches that choose what it records. For the recorder alone. */
+#pragma once
+
+#include <cupti.h>
+
+#include "recorder/recorder.h"
+
+/* clang-format off */
+#define TKN_CUPTI_FUNCTIONS(X)                                                                   \
+    X(cuptiGetVersion) X(cuptiGetResultString) X(cuptiSubscribe) X(cuptiUnsubscribe)             \
+    X(cuptiEnableCallback) X(cuptiActivityRegisterCallbacks) X(cuptiActivityEnable)              \
+    X(cuptiActivityDisable) X(cuptiActivityFlushAll) X(cuptiActivityGetNextRecord)               \
+    X(cuptiActivityGetNumDroppedRecords) X(cuptiFinalize) X(cuptiGetCallbackName)                \
+    X(cuptiActivityRegisterTimestampCallback) X(cuptiSetThreadIdType) X(cuptiGetTimestamp)       \
+    X(cuptiActivityConfigureUnifiedMemoryCounter) X(cuptiGetStreamIdEx) X(cuptiEnableDomain)
+
+/* Without the first two, trivial calls that are not wanted are dropped as they arrive. */
+#define TKN_CUPTI_LATER_FUNCTIONS(X)                                                             \
+    X(cuptiActivityEnableRuntimeApi) X(cuptiActivityEnableDriverApi)                             \
+    X(cuptiActivityEnableDeviceGraph)
+/* clang-format on */
+
+#define TKN_CUPTI_DECLARE(name) __typeof__(&name) name;
+extern struct tkn_cupti {
+    TKN_CUPTI_FUNCTIONS(TKN_CUPTI_DECLARE)
+    TKN_CUPTI_LATER_FUNCTIONS(TKN_CUPTI_DECLARE)
+    uint32_t version;
+    _Atomic(bool) has_traced;
+} tkn_cupti;
+
+/* NULL, or why the library will not do, in words that follow "this CUPTI". */
+const char *tkn_cupti_bind(void *library);
+
+typedef struct tkn_cupti_call {
+    char name[64];
+    tkn_api_class class;
+
+    bool per_thread;    /* its default stream is the thread's own */
+    tkn_edge_kind edge; /* TKN_EDGE_KINDS for none; only the driver's calls have one */
+    tkn_moment moment;
+} tkn_cupti_call;
+
+/* Learns the calls' names, once, for what follows. */
+void tkn_cupti_learn_calls(void);
+
+/* NULL for an id with no name. */
+const tkn_cupti_call *tkn_cupti_call_of(CUpti_CallbackDomain domain, CUpti_CallbackId id);
+
+/* Goes from recording one set of tkn_record_kind to another. It returns the first refusal. */
+CUptiResult tkn_cupti_switch(CUpti_SubscriberHandle subscriber, unsigned before, unsigned after);
+
+/* Asks for the callbacks at the moments that matter even while no calls are recorded. */
+void tkn_cupti_watch(CUpti_SubscriberHandle subscriber);

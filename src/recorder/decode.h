@@ -1,0 +1,14 @@
+/* CUPTI's records and callbacks as ours. */
+#pragma once
+
+#include <cupti.h>
+
+#include "recorder/recorder.h"
+
+/* The driver calls that tkn_decode_call understands. */
+extern const CUpti_CallbackId tkn_decoded_calls[];
+extern const size_t tkn_decoded_call_count;
+
+/* Both return false for what gives no record. */
+bool tkn_decode_activity(const CUpti_Activity *activity, tkn_record *record);
+bool tkn_decode_call(CUpti_CallbackId id, const CUpti_CallbackData *call, tkn_record *record);

@@ -1,0 +1,127 @@
+#include "recorder/inject/hooks.h"
+
+#include <dlfcn.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/embed.h"
+#include "device/library.h"
+#include "recorder/inject/events.h"
+#include "recorder/inject/inject.h"
+#include "recorder/inject/journal.h"
+#include "recorder/inject/window.h"
+#include "recorder/inject/writer.h"
+
+TKN_EMBED(tkn_hooks_source, "recorder/inject/hooks.py");
+
+/* All of these are in Python's stable ABI, so they need no headers. */
+typedef struct method {
+    const char *name;
+    void *(*function)(void *self, void *arguments);
+    int flags;
+    const char *help;
+} method;
+
+enum { METH_VARARGS = 1, PY_FILE_INPUT = 257 };
+
+/* clang-format off */
+#define FUNCTIONS(X)                                                                             \
+    X(int, Py_IsInitialized, void) X(int, Py_AddPendingCall, int (*)(void *), void *)            \
+    X(void *, Py_BuildValue, const char *, ...) X(void, Py_DecRef, void *)                       \
+    X(int, PyArg_ParseTuple, void *, const char *, ...)                                          \
+    X(void *, PyCFunction_NewEx, method *, void *, void *) X(void *, PyEval_GetBuiltins, void)   \
+    X(void *, Py_CompileString, const char *, const char *, int)                                 \
+    X(void *, PyEval_EvalCode, void *, void *, void *) X(void, PyErr_Clear, void)                \
+    X(int, PyErr_ExceptionMatches, void *) X(void *, PyObject_CallFunction, void *, const char *, ...) \
+    X(void *, PyDict_GetItemString, void *, const char *) X(int, Py_AtExit, void (*)(void))
+/* clang-format on */
+
+#define DECLARE(type, name, ...) static type (*name)(__VA_ARGS__);
+FUNCTIONS(DECLARE)
+static pid_t asking_thread;
+
+static void note_collection(bool starts)
+{
+    static _Thread_local int64_t start_ns;
+    if (!starts && start_ns && tkn_window_is_open())
+        tkn_journal_add_span(&(tkn_span_event){TKN_IN_PAUSES, TKN_NAME_GC, NULL, start_ns,
+                                               tkn_clock_now_ns(),
+                                               .thread = (uint32_t)tkn_inject_thread()});
+    start_ns = starts ? tkn_clock_now_ns() : 0;
+}
+
+/* The collector calls it too, with "start" or "stop" and a dictionary. */
+static void *tell(void *self, void *arguments)
+{
+    const char *word, *text = "";
+    void *unused;
+    if (!PyArg_ParseTuple(arguments, "s|O", &word, &unused))
+        return NULL;
+    if (strcmp(word, "start") == 0 || strcmp(word, "stop") == 0)
+        note_collection(strcmp(word, "start") == 0);
+    else if (!PyArg_ParseTuple(arguments, "s|s", &word, &text))
+        return NULL;
+    else if (strcmp(word, "yield") == 0)
+        tkn_window_yield(text);
+    else if (strcmp(word, "settle") == 0)
+        tkn_writer_settle();
+    else if (strcmp(word, "resume") == 0)
+        tkn_window_resume();
+    else
+        tkn_journal_warn("%s", text);
+    return Py_BuildValue("");
+}
+
+/* Any other is the program's, from a signal handler that ran in the midst of our code. */
+static bool is_our_exception(void)
+{
+    static const char *const names[] = {"PyExc_SyntaxError",    "PyExc_ImportError",
+                                        "PyExc_AttributeError", "PyExc_TypeError",
+                                        "PyExc_RecursionError", "PyExc_MemoryError"};
+    for (size_t i = 0; i < TKN_COUNT(names); i++) {
+        void **type = dlsym(RTLD_DEFAULT, names[i]);
+        if (type && PyErr_ExceptionMatches(*type))
+            return true;
+    }
+    return false;
+}
+
+static int run_hooks(void *unused)
+{
+    /* Python ends by SIGINT, and not by exit, after a KeyboardInterrupt. */
+    Py_AtExit(tkn_writer_settle);
+    if (tkn_events_last_submit_ns() > 0 && tkn_inject_thread() != asking_thread)
+        tkn_journal_warn("Python's main thread was waiting while another used the GPU; garbage "
+                         "collection is recorded only from when it ran again");
+    static method tell_method = {"truekern", tell, METH_VARARGS};
+    void *globals =
+        Py_BuildValue("{sOss}", "__builtins__", PyEval_GetBuiltins(), "__name__", "truekern_hooks");
+    void *code =
+        globals ? Py_CompileString(tkn_hooks_source, "<frozen truekern>", PY_FILE_INPUT) : NULL;
+    void *loaded = code ? PyEval_EvalCode(code, globals, globals) : NULL;
+    void *done = loaded ? PyObject_CallFunction(PyDict_GetItemString(globals, "install"), "Niy",
+                                                PyCFunction_NewEx(&tell_method, NULL, NULL),
+                                                tkn_inject_run->settings.torch,
+                                                tkn_library_path(TKN_LIBRARY_CUPTI))
+                        : NULL;
+    const bool installed = done != NULL;
+    void *const made[] = {done, loaded, code, globals};
+    for (size_t i = 0; i < TKN_COUNT(made); i++)
+        Py_DecRef(made[i]);
+    if (installed || !is_our_exception())
+        return installed ? 0 : -1;
+    PyErr_Clear();
+    tkn_journal_warn(
+        "this Python refused our hooks, so garbage collection and --torch were not recorded");
+    return 0;
+}
+
+void tkn_hooks_install(void)
+{
+#define BIND(type, name, ...) &&(name = dlsym(RTLD_DEFAULT, #name))
+    const bool bound = true FUNCTIONS(BIND);
+    asking_thread = tkn_inject_thread();
+    const bool asked = bound && Py_IsInitialized() && Py_AddPendingCall(run_hooks, NULL) == 0;
+    if (!asked && tkn_inject_run->settings.torch)
+        tkn_journal_warn("--torch has no effect on a program that is not Python");
+}

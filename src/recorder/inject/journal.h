@@ -1,0 +1,32 @@
+/* The events that wait in memory to be written. Any thread may add to it. */
+#pragma once
+
+#include "process/run.h"
+#include "trace/formats/tkn/encode.h"
+
+/* For one event, then unlock. NULL, with no lock held, when the journal is closed, or when the disk
+ * is so far behind that the event is counted as lost. */
+tkn_encoder *tkn_journal_lock(void);
+
+/* The same for the few records that others depend on, which are never dropped. */
+tkn_encoder *tkn_journal_lock_always(void);
+void tkn_journal_unlock(void);
+
+void tkn_journal_add_span(const tkn_span_event *span);
+void tkn_journal_add_overhead(const char *name, int64_t start_ns, int64_t end_ns);
+void tkn_journal_add_sample(const tkn_sample_event *sample);
+void tkn_journal_add_state(tkn_file_state state);
+void tkn_journal_add_lost(uint64_t count);
+void tkn_journal_warn(const char *format, ...) TKN_PRINTF(1, 2);
+
+/* The id ends the span, and is 0 if it was not kept. */
+uint64_t tkn_journal_begin(const tkn_span_event *span);
+void tkn_journal_end(uint64_t id, int64_t end_ns);
+
+/* One thread alone writes. With `lazily` it does so only if much is waiting. False once the file
+ * cannot be written, which closes the journal. */
+bool tkn_journal_write(tkn_member *member, bool lazily);
+
+void tkn_journal_close(void);
+bool tkn_journal_is_closed(void);
+void tkn_journal_reset_in_child(bool keep_open);

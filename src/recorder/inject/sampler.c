@@ -1,0 +1,355 @@
+#include "recorder/inject/sampler.h"
+
+#include <pthread.h>
+#include <semaphore.h>
+#include <string.h>
+#include <sys/prctl.h>
+
+#include "base/clock.h"
+#include "recorder/inject/inject.h"
+#include "recorder/inject/journal.h"
+#include "recorder/inject/region.h"
+#include "recorder/inject/ticks.h"
+#include "recorder/inject/usage.h"
+#include "recorder/inject/window.h"
+#include "recorder/stacks/peek.h"
+#include "recorder/stacks/python.h"
+
+static const int64_t period_ns = 5 * TKN_MS;
+
+/* A thread stops being watched when others have gone on launching for this long without it. */
+static const int64_t memory_ns = 5 * TKN_SECOND;
+
+enum { MOST_LAUNCHERS = 32, ROUNDS_BEFORE_NATIVE = 20, ROUNDS_FOR_EACH_LIST = 10 };
+static const int64_t debt_for_each_skip_ns = 20 * TKN_US;
+
+/* Each kind of call site may take one part in `share` of the time, and save up `burst_ns` of it.
+ * They are apart so that the many launches do not crowd out the few syncs. */
+typedef struct budget {
+    int64_t share, burst_ns;
+    _Atomic(int64_t) paid_at_ns; /* when the time spent is paid off */
+} budget;
+
+static budget for_launches = {500, 0}, for_setup = {1000, 2 * TKN_MS},
+              for_costly_calls = {200, 50 * TKN_MS};
+
+typedef struct launcher {
+    _Atomic(pid_t) thread;
+    _Atomic(int64_t) last_ns;
+    uintptr_t python_state;
+} launcher;
+
+/* The first is the thread that started CUDA, which in JAX leaves the launching to others. */
+static launcher launchers[MOST_LAUNCHERS];
+static _Atomic(int64_t) last_launch_ns;
+
+static atomic_bool serves_run, run_has_stacks, serves_region;
+static sem_t wanted; /* the thread waits for it while it serves nobody */
+static bool has_python, signals_threads;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* for these two and record/stacks */
+static tkn_sample_event sample;
+static tkn_snapshot scratch;
+
+static bool stacks_for_run(void)
+{
+    return run_has_stacks && tkn_window_is_open();
+}
+
+static bool cpu_for_run(void)
+{
+    return serves_run && tkn_inject_run->settings.cpu;
+}
+
+static void keep_stack(void)
+{
+    if (run_has_stacks && !tkn_window_is_resting())
+        tkn_journal_add_sample(&sample);
+    if (serves_region)
+        tkn_region_add_sample(&sample);
+}
+
+static void begin_sample(tkn_sample_kind kind, pid_t thread, int64_t time_ns, int64_t weight)
+{
+    sample.kind = kind;
+    sample.thread = (uint32_t)thread;
+    sample.time_ns = time_ns;
+    sample.weight = weight < UINT32_MAX ? (uint32_t)weight : UINT32_MAX;
+    sample.correlation = 0;
+    sample.depth = 0;
+}
+
+/* Ours, since rand() is the program's. */
+static uint64_t next_random(void)
+{
+    static _Thread_local uint64_t state;
+    state = (state ? state : (uint64_t)tkn_clock_now_ns()) * UINT64_C(6364136223846793005) + 1;
+    return state >> 33;
+}
+
+/* Autograd's threads work for whichever line called backward. */
+static void add_line_of_backward(void)
+{
+    char name[16] = "";
+    const size_t depth = sample.depth;
+    prctl(PR_GET_NAME, name);
+    for (size_t i = 0; strstr(name, "pt_autograd") && i < MOST_LAUNCHERS && launchers[i].thread;
+         i++) {
+        if (tkn_python_walk(launchers[i].thread, &(uintptr_t){0}, &sample) &&
+            strstr(sample.stack[depth].file, "torch/autograd/"))
+            return;
+        sample.depth = depth;
+    }
+}
+
+/* While in debt it takes one call in `weight` at random, so that the sums stay unbiased. */
+void tkn_sampler_note_call(tkn_moment moment, uint32_t correlation, int64_t now_ns)
+{
+    budget *own = moment == TKN_MOMENT_LAUNCH  ? &for_launches
+                  : moment == TKN_MOMENT_SETUP ? &for_setup
+                                               : &for_costly_calls;
+    const int64_t debt_ns = (own->paid_at_ns - now_ns) / own->share;
+    const int64_t weight = debt_ns > 0 ? 1 + debt_ns / debt_for_each_skip_ns : 1;
+    if (!(stacks_for_run() || serves_region) || next_random() % (uint64_t)weight != 0)
+        return;
+    int cancels;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancels);
+    pthread_mutex_lock(&lock);
+    begin_sample(TKN_SAMPLE_CALL, tkn_inject_thread(), now_ns, weight);
+    sample.correlation = correlation;
+    tkn_native_walk_self(&scratch, &sample);
+    if (!tkn_python_walk_self(&sample) && has_python)
+        add_line_of_backward();
+    keep_stack();
+    const int64_t end_ns = tkn_clock_now_ns(), fullest_ns = now_ns - own->burst_ns * own->share;
+    /* Being put off the CPU in mid-sample is not our cost. */
+    const int64_t cost_ns = end_ns - now_ns < TKN_MS ? end_ns - now_ns : TKN_MS;
+    own->paid_at_ns =
+        (own->paid_at_ns > fullest_ns ? own->paid_at_ns : fullest_ns) + cost_ns * own->share;
+    pthread_mutex_unlock(&lock);
+    pthread_setcancelstate(cancels, NULL);
+    const tkn_span_event cost = {TKN_IN_OVERHEADS,
+                                 "Call site sample",
+                                 NULL,
+                                 now_ns,
+                                 end_ns,
+                                 .thread = (uint32_t)tkn_inject_thread()};
+    if (stacks_for_run())
+        tkn_journal_add_span(&cost);
+    tkn_region_add_span(&cost);
+}
+
+void tkn_sampler_note_launch(pid_t thread, int64_t time_ns)
+{
+    launcher *slot = launchers, *oldest = &launchers[1];
+    for (; slot < launchers + MOST_LAUNCHERS && slot->thread != thread; slot++)
+        if (slot > launchers && slot->last_ns < oldest->last_ns)
+            oldest = slot;
+    if (slot == launchers + MOST_LAUNCHERS)
+        (slot = oldest)->thread = thread;
+    atomic_store_explicit(&slot->last_ns, time_ns, memory_order_relaxed);
+    if (time_ns > last_launch_ns)
+        atomic_store_explicit(&last_launch_ns, time_ns, memory_order_relaxed);
+}
+
+/* 0 when the slot has no thread that is worth watching. */
+static pid_t thread_of(const launcher *slot, bool in_python)
+{
+    const bool recent = slot->last_ns && last_launch_ns - slot->last_ns < memory_ns;
+    return recent || (slot == launchers && (in_python || !last_launch_ns)) ? slot->thread : 0;
+}
+
+/* R for running; 0 when the thread has gone. */
+static int state_of(pid_t thread)
+{
+    char text[128];
+    tkn_thread_read(thread, "stat", text, sizeof text);
+    const char *name_end = strrchr(text, ')');
+    return name_end && name_end[1] ? (unsigned char)name_end[2] : '\0';
+}
+
+/* A thread with no Python frames, such as autograd's, works for one that has them and waits. So it
+ * is that line which is sampled, and as running. */
+static bool sample_python(int64_t now_ns, int64_t weight_ns)
+{
+    int states[MOST_LAUNCHERS];
+    bool helper_runs = false, any = false;
+    for (size_t i = 0; i < MOST_LAUNCHERS; i++) {
+        const pid_t thread = thread_of(&launchers[i], true);
+        states[i] = thread ? state_of(thread) : '\0';
+        helper_runs |= states[i] == 'R' && !launchers[i].python_state;
+    }
+    for (size_t i = 0; i < MOST_LAUNCHERS; i++) {
+        if (!states[i])
+            continue;
+        pthread_mutex_lock(&lock);
+        begin_sample(states[i] == 'R' || helper_runs ? TKN_SAMPLE_RUNNING : TKN_SAMPLE_WAITING,
+                     launchers[i].thread, now_ns, weight_ns);
+        if (tkn_python_walk(launchers[i].thread, &launchers[i].python_state, &sample)) {
+            keep_stack();
+            any = true;
+        } else {
+            launchers[i].python_state = 0;
+        }
+        pthread_mutex_unlock(&lock);
+    }
+    return any;
+}
+
+/* The kernel shows a waiting thread's call, ending with its stack pointer and its program counter.
+ */
+static void sample_waiting(pid_t thread, int64_t now_ns, int64_t weight_ns)
+{
+    char before[256], after[sizeof before];
+    tkn_thread_read(thread, "syscall", before, sizeof before);
+    const int state = *before ? 0 : state_of(thread);
+    const bool runs = *before == 'r' || state == 'R';
+    if ((runs && signals_threads) || (!*before && !state))
+        return;
+    const char *pc = strrchr(before, ' '),
+               *sp = pc ? memrchr(before, ' ', (size_t)(pc - before)) : NULL;
+    pthread_mutex_lock(&lock);
+    begin_sample(runs ? TKN_SAMPLE_RUNNING : TKN_SAMPLE_WAITING, thread, now_ns, weight_ns);
+    if (sp) {
+        scratch.pc = strtoull(pc, NULL, 16);
+        scratch.sp = strtoull(sp, NULL, 16);
+        scratch.fp = scratch.length = 0;
+        scratch.whole = false;
+        tkn_native_walk(&scratch, &sample);
+        tkn_thread_read(thread, "syscall", after, sizeof after);
+        /* It woke while we read its stack. */
+        if (strcmp(before, after) != 0 && sample.depth > 1)
+            sample.depth = 1;
+    }
+    keep_stack();
+    pthread_mutex_unlock(&lock);
+}
+
+static void take_tick(tkn_tick *tick)
+{
+    pthread_mutex_lock(&lock);
+    if (tick->has_stack) {
+        begin_sample(TKN_SAMPLE_RUNNING, tick->thread, tick->time_ns, tick->cpu_ns);
+        tkn_native_walk(&tick->snapshot, &sample);
+        keep_stack();
+    }
+    if (cpu_for_run() && !tkn_window_is_resting()) {
+        begin_sample(TKN_SAMPLE_CPU, tick->thread, tick->time_ns, tick->cpu_ns);
+        tkn_native_add(tick->snapshot.pc, &sample);
+        tkn_journal_add_sample(&sample);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+static void sample_round(int64_t now_ns, int64_t weight_ns)
+{
+    static tkn_thread_ids all;
+    static unsigned rounds, rounds_without_python;
+    const bool has_stacks = stacks_for_run() || serves_region;
+    if (has_stacks && has_python)
+        rounds_without_python = sample_python(now_ns, weight_ns) ? 0 : rounds_without_python + 1;
+    const bool native = has_stacks && (!has_python || rounds_without_python > ROUNDS_BEFORE_NATIVE);
+    for (size_t i = 0; native && i < MOST_LAUNCHERS; i++) {
+        const pid_t thread = thread_of(&launchers[i], false);
+        if (thread) {
+            sample_waiting(thread, now_ns, weight_ns);
+            if (signals_threads)
+                tkn_ticks_want(thread, true);
+        }
+    }
+    if (!cpu_for_run() || !tkn_window_is_open())
+        return;
+    if (rounds++ % ROUNDS_FOR_EACH_LIST == 0)
+        tkn_threads_list(&all);
+    TKN_EACH (thread, &all)
+        if (!tkn_inject_owns_thread(*thread))
+            tkn_ticks_want(*thread, false);
+}
+
+static bool is_wanted(void)
+{
+    return serves_region || (serves_run && !tkn_journal_is_closed());
+}
+
+static void sample_while_wanted(void)
+{
+    static bool warned;
+    for (int64_t last_ns = tkn_clock_now_ns(); is_wanted();) {
+        /* Uneven, so as not to fall into step with the program's loop. */
+        tkn_clock_sleep(period_ns / 2 + (int64_t)(next_random() % (uint64_t)period_ns));
+        const int64_t now_ns = tkn_clock_now_ns();
+        if (tkn_window_is_open() || serves_region)
+            sample_round(now_ns, now_ns - last_ns);
+        last_ns = now_ns;
+        tkn_ticks_collect(take_tick);
+        if (!tkn_ticks_settle() && serves_run && !warned) {
+            warned = true;
+            tkn_journal_warn(
+                "the program handles SIGURG, so native code was not sampled while it ran");
+        }
+    }
+    tkn_ticks_settle();
+    tkn_ticks_collect(take_tick);
+}
+
+static void *sample_for_good(void *unused)
+{
+    tkn_inject_claim_thread(true);
+    for (;;)
+        if (sem_wait(&wanted) == 0)
+            sample_while_wanted();
+    return NULL;
+}
+
+static const char *trouble; /* with sampling any stack, or Python's */
+static bool has_thread;
+
+static void prepare(void)
+{
+    if (tkn_peek_word((uintptr_t)&period_ns) == 0) {
+        trouble = "no stacks were sampled, since this system forbids process_vm_readv";
+        return;
+    }
+    const tkn_python python = tkn_python_find();
+    if (python == TKN_PYTHON_UNKNOWN)
+        trouble = "Python's lines were not sampled, which needs CPython 3.10 to 3.15 with the GIL";
+    has_python = python == TKN_PYTHON_READABLE;
+    signals_threads = (tkn_inject_run && tkn_inject_run->settings.cpu) || tkn_ticks_are_harmless();
+    sem_init(&wanted, 0, 0);
+    has_thread = tkn_inject_spawn(sample_for_good, "truekern-sample");
+}
+
+/* The calling thread becomes the first launcher, unless a run has chosen one. */
+static bool serve(atomic_bool *client)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, prepare);
+    if (!has_thread)
+        return false;
+    for (size_t i = 0; !serves_run && i < MOST_LAUNCHERS; i++) {
+        launchers[i].thread = i == 0 ? tkn_inject_thread() : 0;
+        launchers[i].last_ns = 0;
+    }
+    *client = true;
+    sem_post(&wanted);
+    return true;
+}
+
+void tkn_sampler_start(void)
+{
+    const tkn_run_settings *settings = &tkn_inject_run->settings;
+    if (settings->no_stacks && !settings->cpu)
+        return;
+    run_has_stacks = serve(&serves_run) && !settings->no_stacks;
+    if (trouble && (!has_thread || run_has_stacks))
+        tkn_journal_warn("%s", trouble);
+}
+
+const char *tkn_sampler_serve_region(bool on)
+{
+    if (on)
+        serve(&serves_region);
+    else
+        serves_region = false;
+    return trouble;
+}

@@ -1,0 +1,20 @@
+/* Stacks: of API calls, of the threads that feed the GPU, and with --cpu of all threads. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "recorder/recorder.h"
+
+/* On the thread that starts CUDA. */
+void tkn_sampler_start(void);
+
+/* Starts or stops sampling for a region. It returns a warning, or NULL. */
+const char *tkn_sampler_serve_region(bool on);
+
+/* On the thread that is about to make the call. */
+void tkn_sampler_note_call(tkn_moment moment, uint32_t correlation, int64_t now_ns);
+
+/* One thread at a time. */
+void tkn_sampler_note_launch(pid_t thread, int64_t time_ns);

@@ -1,0 +1,178 @@
+#include "recorder/inject/writer.h"
+
+#include <errno.h>
+#include <semaphore.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "recorder/inject/events.h"
+#include "recorder/inject/inject.h"
+#include "recorder/inject/journal.h"
+#include "recorder/inject/usage.h"
+#include "recorder/inject/window.h"
+#include "recorder/recorder.h"
+
+/* A killed program loses what came after the last fetch. */
+static const int64_t tick_ns = 20 * TKN_MS, fetch_ns = 250 * TKN_MS;
+
+/* The longest that a stuck disk or driver can hold the program up. */
+static const int64_t start_patience_ns = 2 * TKN_SECOND, end_patience_ns = 10 * TKN_SECOND;
+
+static tkn_member *member;
+static sem_t asked, answered;
+static atomic_bool exiting;
+static _Atomic(int64_t) finished_ns;
+
+/* CUPTI needs the program's descriptors, and files must not be opened among them. So one thread
+ * fetches, and waits while the other writes. */
+static struct {
+    sem_t asked, answered;
+    bool lazily, with_threads, warns_of_late_work, fine;
+} errand;
+
+static bool wait_for(sem_t *semaphore, int64_t timeout_ns)
+{
+    const int64_t end_ns = tkn_clock_now_ns() + timeout_ns;
+    const struct timespec end = {end_ns / TKN_SECOND, end_ns % TKN_SECOND};
+    while (sem_clockwait(semaphore, CLOCK_MONOTONIC, &end) != 0)
+        if (errno != EINTR)
+            return false;
+    return true;
+}
+
+static void wait_for_ever(sem_t *semaphore)
+{
+    while (sem_wait(semaphore) != 0)
+        continue;
+}
+
+static void *run_errands(void *unused)
+{
+    tkn_inject_claim_thread(true);
+    for (;;) {
+        wait_for_ever(&errand.asked);
+        if (errand.with_threads)
+            tkn_usage_note_threads();
+        if (errand.warns_of_late_work)
+            tkn_journal_warn(
+                "process %d launched GPU work while it exited, too late to be recorded",
+                member->pid);
+        errand.fine = tkn_journal_write(member, errand.lazily);
+        sem_post(&errand.answered);
+    }
+    return NULL;
+}
+
+static bool write_file(bool lazily, bool with_threads)
+{
+    errand.lazily = lazily;
+    errand.with_threads = with_threads;
+    sem_post(&errand.asked);
+    wait_for_ever(&errand.answered);
+    return errand.fine;
+}
+
+static bool take_turn(void)
+{
+    static int64_t next_fetch_ns;
+    const bool changed = tkn_window_tick();
+    const bool due = changed || tkn_clock_now_ns() >= next_fetch_ns;
+    if (due) {
+        /* The first turn is within cuInit, when there is nothing to fetch. */
+        if (next_fetch_ns)
+            tkn_recorder_drain();
+        next_fetch_ns = tkn_clock_now_ns() + fetch_ns;
+        tkn_usage_note_cards();
+    }
+    if (!write_file(!due, changed || (due && tkn_window_is_open())))
+        return false;
+    if (changed)
+        tkn_window_publish();
+    return true;
+}
+
+static bool make_whole(void)
+{
+    tkn_window_collect();
+    tkn_usage_note_cards();
+    tkn_journal_add_state(TKN_STATE_ENDED);
+    return write_file(false, true);
+}
+
+static void *fetch_until_the_end(void *unused)
+{
+    tkn_inject_claim_thread(false);
+    bool fine = take_turn();
+    sem_post(&answered);
+    while (fine && !tkn_inject_run->ended) {
+        if (!wait_for(&asked, tick_ns)) {
+            fine = take_turn();
+            continue;
+        }
+        if (exiting)
+            break;
+        fine = make_whole();
+        sem_post(&answered);
+    }
+    const bool runs_on = !exiting;
+    tkn_window_close(runs_on);
+    make_whole();
+    if (runs_on) {
+        tkn_window_leave();
+        tkn_journal_close();
+    }
+    finished_ns = tkn_clock_now_ns();
+    member->state = TKN_MEMBER_ENDED;
+    sem_post(&answered);
+    return NULL;
+}
+
+/* The caller may hold any lock, even one of ours if it exits from a signal handler. So it only
+ * asks, and does not wait for ever. */
+void tkn_writer_settle(void)
+{
+    if (!member || getpid() != member->pid)
+        return;
+    while (sem_trywait(&answered) == 0)
+        continue;
+    if (member->state == TKN_MEMBER_ENDED)
+        return;
+    sem_post(&asked);
+    wait_for(&answered, end_patience_ns);
+}
+
+/* CUPTI's own exit handlers may be next, so it is not called after this. */
+static void end_at_exit(void)
+{
+    exiting = true;
+    tkn_writer_settle();
+}
+
+__attribute__((destructor)) static void tell_of_late_work(void)
+{
+    if (!finished_ns || getpid() != member->pid || tkn_events_last_submit_ns() < finished_ns)
+        return;
+    errand.with_threads = errand.lazily = false;
+    errand.warns_of_late_work = true;
+    sem_post(&errand.asked);
+    wait_for(&errand.answered, start_patience_ns);
+}
+
+void tkn_writer_start(tkn_member *own)
+{
+    sem_t *const semaphores[] = {&asked, &answered, &errand.asked, &errand.answered};
+    for (size_t i = 0; i < TKN_COUNT(semaphores); i++)
+        sem_init(semaphores[i], 0, 0);
+    member = own;
+    if (tkn_inject_spawn(run_errands, "truekern-write") &&
+        tkn_inject_spawn(fetch_until_the_end, "truekern-fetch")) {
+        atexit(end_at_exit);
+        wait_for(&answered, start_patience_ns);
+        return;
+    }
+    member->file_error = EAGAIN;
+    tkn_journal_close();
+    tkn_window_close(true);
+    tkn_window_leave();
+    member->state = TKN_MEMBER_ENDED;
+}

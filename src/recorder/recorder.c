@@ -1,0 +1,351 @@
+#include "recorder/recorder.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+#include "base/clock.h"
+#include "recorder/calls.h"
+#include "recorder/decode.h"
+#include "recorder/device_graphs.h"
+#include "recorder/kernel_names.h"
+
+enum {
+    BUFFER_BYTES = 1 << 20,
+    /* CUPTI holds a buffer back while any work in it is unfinished, which on a busy GPU is until it
+     * is full. This one fills in 200 launches, so a killed program loses little. */
+    PROMPT_BUFFER_BYTES = 64 << 10,
+};
+
+/* `control` orders joining and leaving, and CUPTI's buffer callbacks never take it. They take
+ * `delivery`, which is never held across a call to CUPTI. So neither side can wait for the other.
+ */
+static pthread_mutex_t control = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t delivery = PTHREAD_MUTEX_INITIALIZER;
+static tkn_recorder_client *clients;
+static _Atomic(CUpti_SubscriberHandle) subscriber;
+static atomic_uint enabled_kinds;
+static _Atomic(tkn_watch_fn) watcher;
+static atomic_int lent_buffers;
+static _Atomic(int64_t) clock_offset_ns; /* from CUPTI's clock to the monotonic one */
+
+/* A watching client's kinds come and go, and it is owed what was recorded while they were on. */
+static bool wants(const tkn_recorder_client *client, tkn_record_kind kind)
+{
+    const unsigned owed = client->watch ? ~(unsigned)(TKN_RECORD_FUNCTION) : TKN_RECORD_LOST;
+    return kind & (client->kinds | owed);
+}
+
+static void deliver(const tkn_record *record)
+{
+    tkn_record named;
+    pthread_mutex_lock(&delivery);
+    if (record->kind == TKN_RECORD_FUNCTION) {
+        tkn_kernel_names_note(record);
+    } else if (record->kind == TKN_RECORD_KERNEL) {
+        named = *record;
+        tkn_kernel_names_correct(&named);
+        record = &named;
+    }
+    for (tkn_recorder_client *client = clients; client; client = client->next)
+        if (wants(client, record->kind))
+            client->sink(client->user, record);
+    pthread_mutex_unlock(&delivery);
+}
+
+static void CUPTIAPI give_buffer(uint8_t **buffer, size_t *bytes, size_t *most_records)
+{
+    const size_t wanted = watcher ? PROMPT_BUFFER_BYTES : BUFFER_BYTES;
+    *buffer = malloc(wanted);
+    *bytes = *buffer ? wanted : 0;
+    *most_records = 0;
+    lent_buffers += *buffer != NULL;
+}
+
+static void count_dropped(CUcontext context, uint32_t stream)
+{
+    size_t dropped = 0;
+    tkn_cupti.cuptiActivityGetNumDroppedRecords(context, stream, &dropped);
+    if (dropped > 0)
+        deliver(&(tkn_record){.kind = TKN_RECORD_LOST, .amount = (int64_t)dropped});
+}
+
+static void CUPTIAPI take_buffer(CUcontext context, uint32_t stream, uint8_t *buffer, size_t bytes,
+                                 size_t valid_bytes)
+{
+    CUpti_Activity *activity = NULL;
+    CUptiResult result = CUPTI_ERROR_MAX_LIMIT_REACHED;
+    while (valid_bytes > 0 && (result = tkn_cupti.cuptiActivityGetNextRecord(
+                                   buffer, valid_bytes, &activity)) == CUPTI_SUCCESS) {
+        tkn_record record;
+        if (!tkn_decode_activity(activity, &record))
+            continue;
+        record.start_ns += record.start_ns ? clock_offset_ns : 0;
+        record.end_ns += record.end_ns ? clock_offset_ns : 0;
+        deliver(&record);
+    }
+    /* An unfinished record ends the reading, and nothing tells how many stand behind it. */
+    if (result != CUPTI_ERROR_MAX_LIMIT_REACHED)
+        deliver(&(tkn_record){.kind = TKN_RECORD_LOST, .amount = 1});
+    count_dropped(context, stream);
+    lent_buffers -= buffer != NULL;
+    free(buffer);
+}
+
+static void CUPTIAPI on_call(void *user, CUpti_CallbackDomain domain, CUpti_CallbackId id,
+                             const void *data)
+{
+    const unsigned kinds = enabled_kinds;
+    const tkn_watch_fn watch = watcher;
+    const int cause = errno;
+    tkn_record record;
+    if (domain != CUPTI_CB_DOMAIN_DRIVER_API && domain != CUPTI_CB_DOMAIN_RUNTIME_API)
+        return;
+    if (watch || (kinds & TKN_RECORD_CALL))
+        tkn_calls_follow(domain, id, data, kinds, watch, deliver);
+    if (domain == CUPTI_CB_DOMAIN_DRIVER_API && (kinds & TKN_RECORD_KERNEL) &&
+        tkn_decode_call(id, data, &record))
+        deliver(&record);
+    if (domain == CUPTI_CB_DOMAIN_DRIVER_API)
+        tkn_device_graphs_follow(id, data);
+    errno = cause;
+}
+
+/* Enables what the clients want, and no more. */
+static CUptiResult follow_clients(void)
+{
+    unsigned kinds = 0;
+    for (const tkn_recorder_client *client = clients; client; client = client->next)
+        kinds |= client->kinds;
+    if (kinds & TKN_RECORD_WORK)
+        tkn_cupti.has_traced = true;
+    return tkn_cupti_switch(subscriber, atomic_exchange(&enabled_kinds, kinds), kinds);
+}
+
+static bool refuse(CUptiResult result, char *why, size_t why_bytes)
+{
+    const char *name = NULL;
+    tkn_cupti.cuptiGetResultString(result, &name);
+    const bool misfit = result == CUPTI_ERROR_NOT_INITIALIZED ||
+                        result == CUPTI_ERROR_INVALID_DEVICE || result == CUPTI_ERROR_UNKNOWN;
+    if (result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED)
+        snprintf(why, why_bytes,
+                 "another tool in this process, such as Nsight or torch.profiler, "
+                 "has taken CUPTI");
+    else
+        snprintf(why, why_bytes, "CUPTI refused with %s%s", name ? name : "an unknown error",
+                 misfit ? "; it may not suit this driver or card, and TRUEKERN_CUPTI names another"
+                        : "");
+    return false;
+}
+
+static void unsubscribe(void)
+{
+    tkn_device_graphs_stop();
+    if (subscriber)
+        tkn_cupti.cuptiUnsubscribe(subscriber);
+    subscriber = NULL;
+}
+
+/* CUPTI is of no use in a forked child, and a flush there would hang. */
+static void disarm_in_child(void)
+{
+    pthread_mutex_init(&control, NULL);
+    pthread_mutex_init(&delivery, NULL);
+    clients = NULL;
+    watcher = NULL;
+    enabled_kinds = 0;
+}
+
+static uint64_t CUPTIAPI realtime_ns(void)
+{
+    return (uint64_t)tkn_clock_read_ns(CLOCK_REALTIME);
+}
+
+/* CUPTI keeps its own clock, since from CUDA 12.6 update 2 until 13.1 a timestamp callback can make
+ * kernels' times zero. The offset moves only when that clock is set, so that records of different
+ * buffers stay in order. */
+static void follow_clock(void)
+{
+    enum { TRIES = 8, TIGHT_NS = 2 * TKN_US, SET_NS = 20 * TKN_US };
+    int64_t offset_ns = 0, doubt_ns = INT64_MAX;
+    for (int try = 0; try < TRIES && (try < 2 || doubt_ns > TIGHT_NS); try++) {
+        uint64_t theirs_ns = 0;
+        const int64_t before_ns = tkn_clock_now_ns();
+        tkn_cupti.cuptiGetTimestamp(&theirs_ns);
+        const int64_t took_ns = tkn_clock_now_ns() - before_ns;
+        if (took_ns < doubt_ns) {
+            doubt_ns = took_ns;
+            offset_ns = before_ns + took_ns / 2 - (int64_t)theirs_ns;
+        }
+    }
+    if (llabs(offset_ns - clock_offset_ns) > SET_NS + doubt_ns)
+        clock_offset_ns = offset_ns;
+}
+
+/* Another tool may have left a clock that does not count nanoseconds, as PyTorch does. CUPTI's own
+ * is the real-time clock, or on WSL the raw monotonic one. */
+static bool has_own_clock(void)
+{
+    uint64_t theirs_ns = 0;
+    tkn_cupti.cuptiGetTimestamp(&theirs_ns);
+    return llabs((int64_t)theirs_ns - tkn_clock_read_ns(CLOCK_REALTIME)) < TKN_SECOND ||
+           llabs((int64_t)theirs_ns - tkn_clock_read_ns(CLOCK_MONOTONIC_RAW)) < TKN_SECOND;
+}
+
+static bool subscribe(void *library, bool insists, char *why, size_t why_bytes)
+{
+    static bool forks_handled;
+    const char *unfit = tkn_cupti_bind(library);
+    if (unfit) {
+        snprintf(why, why_bytes, "this CUPTI %s; TRUEKERN_CUPTI names another", unfit);
+        return false;
+    }
+    forks_handled = forks_handled || pthread_atfork(NULL, NULL, disarm_in_child) == 0;
+    /* Activities need no subscription, but it is how tools see that CUPTI is taken. */
+    CUpti_SubscriberHandle handle = NULL;
+    CUptiResult result = tkn_cupti.cuptiSubscribe(&handle, on_call, NULL);
+    if (result != CUPTI_SUCCESS && !insists)
+        return refuse(result, why, why_bytes);
+    subscriber = result == CUPTI_SUCCESS ? handle : NULL;
+    if (!subscriber || !has_own_clock())
+        tkn_cupti.cuptiActivityRegisterTimestampCallback(realtime_ns);
+    follow_clock();
+    lent_buffers = 0;
+    /* What was dropped before now was another tool's. */
+    tkn_cupti.cuptiActivityGetNumDroppedRecords(NULL, 0, &(size_t){0});
+    result = tkn_cupti.cuptiActivityRegisterCallbacks(give_buffer, take_buffer);
+    if (result != CUPTI_SUCCESS) {
+        unsubscribe();
+        return refuse(result, why, why_bytes);
+    }
+    return true;
+}
+
+/* With NULL it puts back CUPTI's defaults, which the next tool counts on. */
+static void set_watcher(tkn_watch_fn watch)
+{
+    tkn_cupti.cuptiSetThreadIdType(watch ? CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM
+                                         : CUPTI_ACTIVITY_THREAD_ID_TYPE_DEFAULT);
+    tkn_cupti_learn_calls();
+    watcher = watch;
+    if (watch && subscriber)
+        tkn_cupti_watch(subscriber);
+}
+
+static bool is_watched(void)
+{
+    const tkn_recorder_client *client = clients;
+    while (client && !client->watch)
+        client = client->next;
+    return client != NULL;
+}
+
+static void remove_client(tkn_recorder_client *client)
+{
+    pthread_mutex_lock(&delivery);
+    tkn_recorder_client **link = &clients;
+    while (*link && *link != client)
+        link = &(*link)->next;
+    const bool joined = *link != NULL;
+    if (joined)
+        *link = client->next;
+    pthread_mutex_unlock(&delivery);
+    if (!joined)
+        return;
+    follow_clients();
+    /* Gets our buffers back, so that no other tool is handed them. */
+    if (!clients)
+        tkn_cupti.cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+    if (client->watch && !is_watched())
+        set_watcher(NULL);
+    if (!clients)
+        unsubscribe();
+}
+
+bool tkn_recorder_join(tkn_recorder_client *client, void *library, char *why, size_t why_bytes)
+{
+    pthread_mutex_lock(&control);
+    /* A watcher's callbacks would spoil the times of a client that is there. */
+    const bool disturbs = clients && client->watch && !watcher;
+    if (disturbs)
+        snprintf(why, why_bytes, "a benchmark is running in this process");
+    bool joined = clients ? !disturbs : subscribe(library, client->insists, why, why_bytes);
+    if (joined) {
+        if (client->watch && !watcher)
+            set_watcher(client->watch);
+        if (client->is_early && subscriber)
+            tkn_device_graphs_start(subscriber);
+        pthread_mutex_lock(&delivery);
+        client->next = clients;
+        clients = client;
+        pthread_mutex_unlock(&delivery);
+        const CUptiResult result = follow_clients();
+        if (result != CUPTI_SUCCESS) {
+            joined = refuse(result, why, why_bytes);
+            remove_client(client);
+        }
+    }
+    pthread_mutex_unlock(&control);
+    return joined;
+}
+
+bool tkn_recorder_choose(tkn_recorder_client *client, unsigned kinds, char *why, size_t why_bytes)
+{
+    pthread_mutex_lock(&control);
+    pthread_mutex_lock(&delivery);
+    client->kinds = kinds;
+    pthread_mutex_unlock(&delivery);
+    const CUptiResult result = follow_clients();
+    pthread_mutex_unlock(&control);
+    return result == CUPTI_SUCCESS || refuse(result, why, why_bytes);
+}
+
+const void *tkn_recorder_code(void)
+{
+    return &control;
+}
+
+bool tkn_recorder_is_subscribed(void)
+{
+    return subscriber != NULL;
+}
+
+static void flush(uint32_t flags)
+{
+    pthread_mutex_lock(&control);
+    if (clients) {
+        follow_clock();
+        tkn_cupti.cuptiActivityFlushAll(flags);
+    }
+    /* With no memory for a buffer, none comes back to tell of what was dropped. */
+    if (clients && flags == CUPTI_ACTIVITY_FLAG_FLUSH_FORCED)
+        count_dropped(NULL, 0);
+    pthread_mutex_unlock(&control);
+}
+
+bool tkn_recorder_drain(void)
+{
+    flush(0);
+    return lent_buffers <= 0;
+}
+
+void tkn_recorder_flush(void)
+{
+    flush(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+}
+
+void tkn_recorder_leave(tkn_recorder_client *client)
+{
+    pthread_mutex_lock(&control);
+    remove_client(client);
+    pthread_mutex_unlock(&control);
+}
+
+bool tkn_recorder_has_traced(void)
+{
+    return tkn_cupti.has_traced;
+}

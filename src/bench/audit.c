@@ -28,53 +28,57 @@ static void audit_timer(tkn_result *result, const char *no_cupti)
                         "its kernel, which inflates submit and wall time. Unset it.");
 }
 
-/* By habit; each takes the witness. */
-static const char *const habit_warnings[TKN_HABITS] = {
-    [TKN_HABIT_VARIES] = "varying-kernels: the calls do not all run the same kernels, so one time "
-                         "cannot stand for them. The call caches, batches or depends on its data. "
-                         "Make every call do the same work, or time each kind apart.%s",
-    [TKN_HABIT_UNORDERED] =
+/* By symptom; each takes the culprit. */
+static const char *const symptom_warnings[TKN_SYMPTOMS] = {
+    [TKN_SYMPTOM_VARIES] =
+        "varying-kernels: the calls do not all run the same kernels, so one time "
+        "cannot stand for them. The call caches, batches or depends on its data. "
+        "Make every call do the same work, or time each kind apart.%s",
+    [TKN_SYMPTOM_UNORDERED] =
         "other-stream: %s runs on another stream, out of step with the caller's. Kernel mode "
         "counts it, but events miss it and the output may be read too early. Make that stream wait "
         "for the caller's before the work, and the caller's wait for it after.",
-    [TKN_HABIT_OTHER_DEVICE] =
+    [TKN_SYMPTOM_OTHER_DEVICE] =
         "other-device: %s runs on another GPU than the one being timed, whose cache is not flushed "
         "and which only kernel mode waits for. Time that device, or move the work.",
-    [TKN_HABIT_LATE] = "late-work: %s was launched after the call had returned, so the time can "
-                       "miss it or give it to another call. Another thread launches it. Launch all "
-                       "work before returning, and stop other users of CUDA in the process.",
-    [TKN_HABIT_SYNC] = "hidden-sync: the call waits for the GPU (%s), so the host cannot run "
-                       "ahead, and every mode but kernel counts the wait. Keep results on the "
-                       "device: look for .item(), .cpu(), a print, or a test of a tensor.",
-    [TKN_HABIT_ALLOCATION] =
+    [TKN_SYMPTOM_LATE] =
+        "late-work: %s was launched after the call had returned, so the time can "
+        "miss it or give it to another call. Another thread launches it. Launch all "
+        "work before returning, and stop other users of CUDA in the process.",
+    [TKN_SYMPTOM_SYNC] = "hidden-sync: the call waits for the GPU (%s), so the host cannot run "
+                         "ahead, and every mode but kernel counts the wait. Keep results on the "
+                         "device: look for .item(), .cpu(), a print, or a test of a tensor.",
+    [TKN_SYMPTOM_ALLOCATION] =
         "hidden-allocation: the call gets or frees memory through the driver (%s), which is slow "
         "and can stall the GPU; kernel mode leaves that out. Allocate beforehand, or from a pool.",
-    [TKN_HABIT_COMPILATION] = "hidden-compilation: the call compiles or loads code (%s) even when "
-                              "warm; kernel mode leaves that out. Compile once, and look for a "
-                              "changing value that the compiler takes as a constant.",
+    [TKN_SYMPTOM_COMPILATION] =
+        "hidden-compilation: the call compiles or loads code (%s) even when "
+        "warm; kernel mode leaves that out. Compile once, and look for a "
+        "changing value that the compiler takes as a constant.",
 };
 
-/* True when the findings account for the host's being slow. */
-static bool audit_habits(tkn_result *result, const tkn_workload *workload,
-                         const tkn_findings *findings)
+/* True when the inspection account for the host's being slow. */
+static bool audit_symptoms(tkn_result *result, const tkn_workload *workload,
+                           const tkn_inspection *inspection)
 {
-    bool has[TKN_HABITS];
-    memcpy(has, findings->has, sizeof has);
+    bool has[TKN_SYMPTOMS];
+    memcpy(has, inspection->has, sizeof has);
     /* Late work lands in any call, and a copy to the host is what was asked for. */
-    has[TKN_HABIT_VARIES] &= !has[TKN_HABIT_LATE];
-    has[TKN_HABIT_SYNC] &= workload->path == TKN_PATH_MEMORY;
-    for (tkn_habit habit = 0; habit < TKN_HABITS; habit++)
-        if (has[habit] && habit_warnings[habit])
-            tkn_result_warn(result, habit_warnings[habit], tkn_text_get(&findings->witness[habit]));
-    if (result->mode == TKN_MODE_GRAPH && findings->graph_differs.length &&
-        result->samples_ns.count && !has[TKN_HABIT_VARIES])
+    has[TKN_SYMPTOM_VARIES] &= !has[TKN_SYMPTOM_LATE];
+    has[TKN_SYMPTOM_SYNC] &= workload->path == TKN_PATH_MEMORY;
+    for (tkn_symptom symptom = 0; symptom < TKN_SYMPTOMS; symptom++)
+        if (has[symptom] && symptom_warnings[symptom])
+            tkn_result_warn(result, symptom_warnings[symptom],
+                            tkn_text_get(&inspection->culprit[symptom]));
+    if (result->mode == TKN_MODE_GRAPH && inspection->graph_differs.length &&
+        result->samples_ns.count && !has[TKN_SYMPTOM_VARIES])
         tkn_result_warn(
             result,
             "graph-differs: a replay does not run %s as often as an eager call does, so this is "
             "the time of other work. A launch went to a stream outside the capture, or the call "
             "acts otherwise under capture. Launch on the current stream, or use kernel mode.",
-            findings->graph_differs.data);
-    return has[TKN_HABIT_SYNC] || has[TKN_HABIT_ALLOCATION] || has[TKN_HABIT_COMPILATION];
+            inspection->graph_differs.data);
+    return has[TKN_SYMPTOM_SYNC] || has[TKN_SYMPTOM_ALLOCATION] || has[TKN_SYMPTOM_COMPILATION];
 }
 
 static bool is_launch_bound(const tkn_result *result)
@@ -108,7 +112,7 @@ static void audit_work(tkn_result *result, bool host_explained, bool out_of_step
                         "Batch the work, remove waits from the call, or use a CUDA graph.");
     /* Events see one stream, while the wait at the end of a loop sees them all. */
     const bool events =
-        result->timer == TKN_TIMER_EVENTS || result->timer == TKN_TIMER_GATED_EVENTS;
+        result->timer == TKN_TIMER_EVENTS || result->timer == TKN_TIMER_BLOCKED_EVENTS;
     const double gpu_ns = result->kernels                             ? result->device_ns
                           : result->wall_ns > 1.5 * result->submit_ns ? result->wall_ns
                                                                       : NAN;
@@ -199,7 +203,7 @@ static void audit_card(tkn_result *result)
                                 "would be counted as ours. `truekern env` lists them.");
 }
 
-void tkn_audit(tkn_result *result, const tkn_workload *workload, const tkn_findings *findings,
+void tkn_audit(tkn_result *result, const tkn_workload *workload, const tkn_inspection *inspection,
                const char *no_cupti)
 {
     const tkn_device *device = workload->device;
@@ -210,15 +214,15 @@ void tkn_audit(tkn_result *result, const tkn_workload *workload, const tkn_findi
                         json_string_value(result->check_detail));
     if (device->gpu) {
         audit_timer(result, no_cupti);
-        result->audit = findings->watched ? TKN_AUDIT_DONE : TKN_AUDIT_NONE;
-        if (!findings->watched)
+        result->audit = inspection->done ? TKN_AUDIT_DONE : TKN_AUDIT_NONE;
+        if (!inspection->done)
             tkn_result_warn(
                 result,
                 "unaudited: what the call ran was not checked, since that needs CUPTI%s%s. Other "
                 "streams, late work and hidden waits would go unnoticed.",
                 result->kernels ? ", and " : "", result->kernels ? no_cupti : "");
-        audit_work(result, audit_habits(result, workload, findings),
-                   findings->has[TKN_HABIT_UNORDERED]);
+        audit_work(result, audit_symptoms(result, workload, inspection),
+                   inspection->has[TKN_SYMPTOM_UNORDERED]);
         audit_evenness(result);
         audit_card(result);
     }

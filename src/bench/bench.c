@@ -6,9 +6,9 @@
 #include "base/clock.h"
 #include "bench/audit.h"
 #include "bench/ceilings.h"
-#include "bench/host_times.h"
+#include "bench/cupti_overhead.h"
 #include "bench/options.h"
-#include "bench/ranks/figures.h"
+#include "bench/ranks/share.h"
 #include "bench/sampling.h"
 #include "bench/sustain.h"
 #include "bench/writeback.h"
@@ -22,13 +22,13 @@ typedef struct run {
     tkn_workload *workload;
     tkn_device *device;
     tkn_bench_opts opts;
-    tkn_pace pace;
+    tkn_loop_times per_call;
     tkn_result *common; /* what all modes share */
     tkn_results modes;
     tkn_capture *capture;
     tkn_text no_cupti;
-    tkn_findings findings;
-    tkn_attached attached;
+    tkn_inspection inspection;
+    tkn_cupti_attached attached;
     double writeback_ns;
     /* Short kernel-mode runs, by l2, that give the other modes their device time. */
     tkn_result *brief[TKN_L2_WARM + 1];
@@ -85,22 +85,22 @@ static tkn_status first_calls(run *self)
     if (workload->note)
         tkn_result_explain(common, "%s", workload->note);
 
-    tkn_pace first;
+    tkn_loop_times first;
     TKN_TRY(tkn_workload_poison(workload));
-    TKN_TRY(tkn_pace_alone(workload, &first));
+    TKN_TRY(tkn_time_single_call(workload, &first));
     common->first_ns = first.wall_ns;
     TKN_TRY(check_outputs(self, true, common));
 
     const bool loops = !workload->callbacks.setup;
     if (self->opts.warmup_calls > 0 && loops)
-        TKN_TRY(tkn_pace_loop(workload, self->opts.warmup_calls, &first));
+        TKN_TRY(tkn_time_loop(workload, self->opts.warmup_calls, &first));
     const int64_t asked_ns = self->opts.budget_ns;
-    TKN_TRY(tkn_pace_measure(workload, (asked_ns ? asked_ns : TKN_SECOND) / 4, &self->pace));
-    common->submit_ns = round(self->pace.submit_ns);
-    common->wall_ns = loops ? round(self->pace.wall_ns) : NAN;
+    TKN_TRY(tkn_time_warm_loop(workload, (asked_ns ? asked_ns : TKN_SECOND) / 4, &self->per_call));
+    common->submit_ns = round(self->per_call.submit_ns);
+    common->wall_ns = loops ? round(self->per_call.wall_ns) : NAN;
     /* The default stretches for slow work, so that it too gets an interval. */
     if (!asked_ns)
-        self->opts.budget_ns = (int64_t)fmax(TKN_SECOND, fmin(15 * self->pace.wall_ns, 30e9));
+        self->opts.budget_ns = (int64_t)fmax(TKN_SECOND, fmin(15 * self->per_call.wall_ns, 30e9));
     return read_memory(self);
 }
 
@@ -130,9 +130,9 @@ static tkn_status make_timer(run *self, const tkn_timer_ops *ops, tkn_timer *tim
         .ops = ops,
         .workload = self->workload,
         .device = self->device,
-        .pace = self->pace,
+        .per_call = self->per_call,
         .capture = self->capture,
-        .varies = &self->findings.has[TKN_HABIT_VARIES],
+        .varies = &self->inspection.has[TKN_SYMPTOM_VARIES],
         .id = ops->id,
         .loop_calls = 1,
         .state = calloc(1, ops->state_bytes + 1),
@@ -158,7 +158,7 @@ static tkn_status time_with(run *self, const tkn_timer_ops *ops, const tkn_bench
     const tkn_status status = sample_and_check(self, &timer, opts, result);
     nvtxRangePop();
     free_timer(&timer);
-    return tkn_ranks_regroup(self->workload->ranks, status);
+    return tkn_ranks_agree_on_fallback(self->workload->ranks, status);
 }
 
 static tkn_result *start_result(const run *self, tkn_mode mode, tkn_l2 l2)
@@ -204,17 +204,17 @@ static tkn_status time_kernels(run *self, const tkn_bench_opts *opts, tkn_result
 {
     tkn_status status = TKN_ERROR_UNAVAILABLE;
     if (!self->no_cupti.length) {
-        status = time_with(self, &tkn_timer_traced, opts, result);
+        status = time_with(self, &tkn_timer_cupti, opts, result);
         if (status == TKN_ERROR_UNAVAILABLE)
             give_up_cupti(self);
     }
     if (status == TKN_ERROR_UNAVAILABLE)
-        status = time_with(self, &tkn_timer_gated, opts, result);
+        status = time_with(self, &tkn_timer_blocked_events, opts, result);
     TKN_TRY(status);
     if (result->time.median == 0) {
         forget_samples(result);
         result->span_ns = NAN;
-        self->findings.samples_were_idle = true;
+        self->inspection.samples_were_idle = true;
     }
     result->device_ns = result->time.median;
     return TKN_OK;
@@ -238,16 +238,16 @@ static tkn_status find_device_time(run *self, tkn_l2 l2, const tkn_result **foun
 static tkn_status watch(run *self)
 {
     tkn_result *last = self->modes.list.items[self->modes.list.count - 1];
-    self->findings.card_is_shared = last->other_processes > 0;
+    self->inspection.card_is_shared = last->other_processes > 0;
     tkn_timer timer;
     TKN_TRY(make_timer(self, &tkn_timer_graph, &timer));
-    tkn_status status =
-        tkn_watch(&timer, last->mode == TKN_MODE_GRAPH && last->samples_ns.count, &self->findings);
+    tkn_status status = tkn_inspect_calls(
+        &timer, last->mode == TKN_MODE_GRAPH && last->samples_ns.count, &self->inspection);
     free_timer(&timer);
-    status = tkn_ranks_regroup(self->workload->ranks, status);
+    status = tkn_ranks_agree_on_fallback(self->workload->ranks, status);
     if (status == TKN_ERROR_UNAVAILABLE && !self->no_cupti.length)
         give_up_cupti(self);
-    if (self->findings.graph_is_empty) {
+    if (self->inspection.graph_is_empty) {
         forget_samples(last);
         tkn_result_warn(last, "no-graph: the graph is empty, since the call puts no work on the "
                               "stream that was captured.");
@@ -262,8 +262,8 @@ static tkn_status start_cupti(run *self, bool *started)
     if (!(flags & TKN_BENCH_NO_CUPTI) && !tkn_capture_detaches(self->device, flags))
         tkn_idle_cost_measure(self->device);
     tkn_status status = tkn_capture_start(flags, &self->capture);
-    status =
-        tkn_ranks_regroup(self->workload->ranks, status == TKN_OK ? TKN_OK : TKN_ERROR_UNAVAILABLE);
+    status = tkn_ranks_agree_on_fallback(self->workload->ranks,
+                                         status == TKN_OK ? TKN_OK : TKN_ERROR_UNAVAILABLE);
     *started = status == TKN_OK;
     if (status != TKN_ERROR_UNAVAILABLE)
         return status;
@@ -318,7 +318,7 @@ static tkn_status time_device(run *self)
 /* What follows the tracing. Events see what CUPTI missed. */
 static tkn_status finish_device(run *self)
 {
-    if (self->findings.misses_work && !self->no_cupti.length) {
+    if (self->inspection.misses_work && !self->no_cupti.length) {
         tkn_text_add(&self->no_cupti,
                      "the GPU is busy with work of which CUPTI has no record, such as a graph's "
                      "conditional node or a graph launched from the device");
@@ -329,22 +329,22 @@ static tkn_status finish_device(run *self)
     if (first->l2 != TKN_L2_COLD)
         return TKN_OK;
     tkn_timer timer;
-    TKN_TRY(make_timer(self, &tkn_timer_gated, &timer));
+    TKN_TRY(make_timer(self, &tkn_timer_blocked_events, &timer));
     const tkn_status status = tkn_writeback_measure(&timer, &self->writeback_ns);
     free_timer(&timer);
-    return tkn_ranks_regroup(self->workload->ranks, status);
+    return tkn_ranks_agree_on_fallback(self->workload->ranks, status);
 }
 
 static void stop_cupti(run *self, tkn_status status)
 {
-    const tkn_findings *findings = &self->findings;
-    if (findings->has[TKN_HABIT_LATE])
+    const tkn_inspection *inspection = &self->inspection;
+    if (inspection->has[TKN_SYMPTOM_LATE])
         tkn_recorder_note_hazard(TKN_HAZARD_THREAD);
-    else if (findings->graph_nodes > 0 || findings->misses_work)
+    else if (inspection->graph_nodes > 0 || inspection->misses_work)
         tkn_recorder_note_hazard(TKN_HAZARD_GRAPH);
     tkn_capture_stop(self->capture);
     if (tkn_capture_detaches(self->device, self->opts.flags) &&
-        !tkn_findings_suspect_threads(findings) &&
+        !tkn_inspection_suspect_threads(inspection) &&
         (status == TKN_OK || status == TKN_ERROR_CALLBACK))
         tkn_capture_detach(true);
 }
@@ -378,14 +378,14 @@ static tkn_status time_modes(run *self)
 
 static tkn_status measure(run *self)
 {
-    tkn_device_settle(self->device);
+    tkn_device_cool_down(self->device);
     TKN_TRY(tkn_ranks_compare_options(self->workload, &self->opts));
     TKN_TRY(first_calls(self));
     self->attached.for_samples = tkn_recorder_has_traced();
     TKN_TRY(time_modes(self));
     self->attached.for_sustain = tkn_recorder_has_traced();
     if (self->opts.sustain_ns)
-        TKN_TRY(tkn_sustain(self->workload, &self->pace, self->opts.sustain_ns,
+        TKN_TRY(tkn_sustain(self->workload, &self->per_call, self->opts.sustain_ns,
                             self->modes.list.items[0]));
     return TKN_OK;
 }
@@ -394,16 +394,16 @@ static tkn_status conclude(run *self)
 {
     TKN_EACH (result, &self->modes.list) {
         if (self->device->gpu)
-            tkn_host_times_correct(*result, &self->findings, self->attached);
+            tkn_cupti_overhead_subtract(*result, &self->inspection, self->attached);
         if ((*result)->l2 == TKN_L2_COLD)
             (*result)->with_writeback_ns = (*result)->time.median + self->writeback_ns;
         tkn_ceilings_rate(self->workload, !(self->opts.flags & TKN_BENCH_NO_CEILINGS), *result);
-        tkn_audit(*result, self->workload, &self->findings, self->no_cupti.data);
+        tkn_audit(*result, self->workload, &self->inspection, self->no_cupti.data);
     }
     tkn_reconcile(&self->modes);
     self->modes.environment = tkn_environment_recall(self->device);
     TKN_EACH (result, &self->modes.list)
-        TKN_TRY(tkn_ranks_share_findings(self->workload->ranks, *result));
+        TKN_TRY(tkn_ranks_share_warnings(self->workload->ranks, *result));
     return TKN_OK;
 }
 
@@ -452,7 +452,7 @@ static tkn_status settle(const tkn_workload *workload, tkn_status status)
         return status;
     if (status == TKN_ERROR_CALLBACK && detail && *detail)
         tkn_error_set("%s", detail);
-    return tkn_ranks_settle(workload->ranks, status);
+    return tkn_ranks_agree_on_status(workload->ranks, status);
 }
 
 tkn_status tkn_bench_run(tkn_workload *workload, const tkn_bench_opts *opts, tkn_results *results)
@@ -468,7 +468,7 @@ tkn_status tkn_bench_run(tkn_workload *workload, const tkn_bench_opts *opts, tkn
         status = tkn_results_move(results, &self.modes);
 
     tkn_text_free(&self.no_cupti);
-    tkn_findings_free(&self.findings);
+    tkn_inspection_free(&self.inspection);
     tkn_result_free(self.common);
     for (size_t i = 0; i < TKN_COUNT(self.brief); i++)
         tkn_result_free(self.brief[i]);

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "bench/pace.h"
+#include "bench/loop_times.h"
 
 enum { LOOPS = 4, LOOP_NS = 2 * TKN_MS, REST_NS = 10 * TKN_MS, MOST_CALLS = 1000 };
 
@@ -25,11 +25,11 @@ static rates best_of(tkn_device *device, const char *format, ...)
     tkn_workload *workload;
     rates best = {NAN, NAN, NAN};
     if (tkn_workload_open(device, tkn_text_get(&line), 0, &workload) == TKN_OK) {
-        tkn_pace pace;
+        tkn_loop_times pace;
         for (int loop = 0; loop <= LOOPS; loop++) {
             tkn_clock_sleep(device->gpu ? REST_NS : 0);
             const size_t calls = loop ? tkn_calls_within(LOOP_NS, best.call_ns, MOST_CALLS) : 1;
-            if (tkn_pace_loop(workload, calls, &pace) != TKN_OK)
+            if (tkn_time_loop(workload, calls, &pace) != TKN_OK)
                 break;
             best.call_ns = fmin(best.call_ns, pace.wall_ns);
         }

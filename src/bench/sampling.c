@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/units.h"
-#include "bench/ranks/figures.h"
+#include "bench/ranks/share.h"
 #include "device/gpu.h"
 #include "stats/stopping.h"
 
@@ -195,7 +195,7 @@ static tkn_status sample(sampler *self, tkn_result *result)
     const tkn_timer *timer = self->timer;
     const tkn_bench_opts *opts = self->opts;
     const double calls = (double)timer->loop_calls;
-    TKN_TRY(tkn_ranks_take_largest(timer->workload->ranks, &self->tick_ns, 1));
+    TKN_TRY(tkn_ranks_max(timer->workload->ranks, &self->tick_ns, 1));
     const int64_t start_ns = now_ns(self);
     const tkn_timer_id id = timer->id;
     size_t warmed = 0;
@@ -234,7 +234,7 @@ tkn_status tkn_sample_with(tkn_timer *timer, const tkn_bench_opts *opts, tkn_res
         .opts = opts,
         .samples = &result->samples_ns,
         .tick_ns = tick_of(timer) / calls,
-        .cost_ns = timer->pace.wall_ns * calls,
+        .cost_ns = timer->per_call.wall_ns * calls,
     };
     const tkn_status status = sample(&self, result);
     tkn_rank_samples_free(&self.by_rank);

@@ -36,9 +36,9 @@ static tkn_status time_spin(tkn_device *device, double us, tkn_bench_opts opts,
 static void judge(selftest *self, const tkn_result *result, double programmed_ns)
 {
     const double bias_ns = result->time.median - programmed_ns;
-    const double most_ns = result->timer == TKN_TIMER_CUPTI          ? 2 * TKN_US
-                           : result->timer == TKN_TIMER_GATED_EVENTS ? 8 * TKN_US
-                                                                     : INFINITY;
+    const double most_ns = result->timer == TKN_TIMER_CUPTI            ? 2 * TKN_US
+                           : result->timer == TKN_TIMER_BLOCKED_EVENTS ? 8 * TKN_US
+                                                                       : INFINITY;
     const double share_ns = 0.01 * programmed_ns;
     if (!(bias_ns > -1.1 * TKN_US - share_ns && bias_ns < most_ns + share_ns))
         json_array_append_new(self->problems,

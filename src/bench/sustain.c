@@ -1,7 +1,7 @@
 #include "bench/sustain.h"
 
 #include "base/clock.h"
-#include "bench/ranks/meeting.h"
+#include "bench/ranks/lockstep.h"
 
 enum {
     REST_NS = 500 * TKN_MS,
@@ -18,8 +18,8 @@ static tkn_status run_until(tkn_workload *workload, size_t calls, int64_t until_
     tkn_doubles loops = {0};
     tkn_status status;
     do {
-        tkn_pace pace;
-        status = tkn_pace_loop(workload, calls, &pace);
+        tkn_loop_times pace;
+        status = tkn_time_loop(workload, calls, &pace);
         if (status == TKN_OK)
             status = TKN_VEC_PUSH(&loops, pace.wall_ns);
         if (card && loops.count % LOOPS_PER_READING == 1) {
@@ -32,15 +32,15 @@ static tkn_status run_until(tkn_workload *workload, size_t calls, int64_t until_
     return status;
 }
 
-tkn_status tkn_sustain(tkn_workload *workload, const tkn_pace *pace, int64_t duration_ns,
+tkn_status tkn_sustain(tkn_workload *workload, const tkn_loop_times *pace, int64_t duration_ns,
                        tkn_result *result)
 {
     const size_t calls = tkn_calls_within(WINDOW_NS, pace->wall_ns, MOST_CALLS);
     tkn_card_state card = tkn_card_read(NULL);
     double settling_ns;
     tkn_clock_sleep(REST_NS);
-    tkn_pace waking;
-    TKN_TRY(tkn_pace_loop(workload, 1, &waking));
+    tkn_loop_times waking;
+    TKN_TRY(tkn_time_loop(workload, 1, &waking));
     TKN_TRY(run_until(workload, calls, tkn_ranks_now_ns(workload->ranks) + BURST_NS,
                       &result->burst_ns, NULL));
     const int64_t start_ns = tkn_ranks_now_ns(workload->ranks);

@@ -2,9 +2,9 @@
  * has had its say. */
 #pragma once
 
-#include "bench/pace.h"
+#include "bench/loop_times.h"
 #include "results/result.h"
 
 /* Sets the burst and sustained fields, as time for each call in a loop. */
-tkn_status tkn_sustain(tkn_workload *workload, const tkn_pace *pace, int64_t duration_ns,
+tkn_status tkn_sustain(tkn_workload *workload, const tkn_loop_times *pace, int64_t duration_ns,
                        tkn_result *result);

@@ -86,7 +86,7 @@ static void hand_over(int reports, void *user)
 {
     const job *mine = user;
     tkn_results none = {0};
-    tkn_relay_bequeath(mine->sweep->opts.ranks);
+    tkn_relay_export(mine->sweep->opts.ranks);
     report(reports, mine->sweep->source->become(mine->sweep, mine->share, reports), &none);
     tkn_results_clear(&none);
 }
@@ -227,7 +227,7 @@ static tkn_status check(const tkn_sweep *sweep)
 static tkn_status settle(const tkn_sweep *sweep, tkn_status status, tkn_results *results,
                          size_t held)
 {
-    status = tkn_ranks_settle(sweep->opts.ranks, status);
+    status = tkn_ranks_agree_on_status(sweep->opts.ranks, status);
     while (status != TKN_OK && results->list.count > held)
         tkn_result_free(results->list.items[--results->list.count]);
     return status;
@@ -268,7 +268,7 @@ static tkn_status run_items(const tkn_sweep *sweep, tkn_worker *worker, tkn_resu
 tkn_status tkn_sweep_run(const tkn_sweep *sweep, tkn_results *results, tkn_sweep_outcome *outcome)
 {
     *outcome = (tkn_sweep_outcome){.total = sweep->count * sweep->devices.count};
-    TKN_TRY(tkn_ranks_settle(sweep->opts.ranks, check(sweep)));
+    TKN_TRY(tkn_ranks_agree_on_status(sweep->opts.ranks, check(sweep)));
     tkn_worker worker = {0};
     const tkn_status status = run_items(sweep, &worker, results, outcome);
     if (worker.pid)

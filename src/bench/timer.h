@@ -1,8 +1,8 @@
 /* Ways to take samples of a workload; timers/ holds them. How many to take is sampling.h's job. */
 #pragma once
 
-#include "bench/pace.h"
-#include "bench/ranks/meeting.h"
+#include "bench/loop_times.h"
+#include "bench/ranks/lockstep.h"
 #include "results/result.h"
 
 typedef struct tkn_timer tkn_timer;
@@ -27,7 +27,7 @@ struct tkn_timer {
     const tkn_timer_ops *ops;
     tkn_workload *workload;
     tkn_device *device;
-    tkn_pace pace;
+    tkn_loop_times per_call;
     bool cold;
     bool poisons; /* after the warm-up, so that what is checked is what the timed calls wrote */
     size_t wanted_loop_calls;    /* 0 leaves it to the timer */
@@ -45,10 +45,10 @@ static inline bool tkn_timer_isolates(const tkn_timer *timer)
 }
 
 /* Waits for the other ranks, if there are any. It comes last before a sample. */
-static inline tkn_status tkn_timer_line_up(const tkn_timer *timer)
+static inline tkn_status tkn_timer_barrier(const tkn_timer *timer)
 {
-    return tkn_ranks_line_up(timer->workload->ranks);
+    return tkn_ranks_barrier(timer->workload->ranks);
 }
 
-extern const tkn_timer_ops tkn_timer_traced, tkn_timer_gated, tkn_timer_discrete,
+extern const tkn_timer_ops tkn_timer_cupti, tkn_timer_blocked_events, tkn_timer_discrete,
     tkn_timer_continuous, tkn_timer_events, tkn_timer_graph;

@@ -32,12 +32,12 @@ static tkn_status run_round(tkn_timer *timer, bool is_first, tkn_doubles *dirty,
         TKN_TRY(tkn_device_flush_cache(device));
         TKN_TRY(tkn_device_sync(device));
     }
-    TKN_TRY(tkn_timer_line_up(timer));
+    TKN_TRY(tkn_timer_barrier(timer));
     TKN_TRY(tkn_workload_call(timer->workload, 1));
     TKN_TRY(tkn_device_sync(device));
-    TKN_TRY(tkn_events_close_gate(timer));
+    TKN_TRY(tkn_events_block_stream(timer));
     const tkn_status status = queue_flushes(timer);
-    tkn_gpu_gate_open(device);
+    tkn_gpu_unblock_stream(device);
     TKN_TRY(status);
     TKN_TRY(tkn_device_sync(device));
     for (size_t i = 0; i < FLUSHES; i++)
@@ -48,10 +48,10 @@ static tkn_status run_round(tkn_timer *timer, bool is_first, tkn_doubles *dirty,
 tkn_status tkn_writeback_measure(tkn_timer *timer, double *writeback_ns)
 {
     *writeback_ns = NAN;
-    if (timer->pace.wall_ns > LONGEST_CALL_NS)
+    if (timer->per_call.wall_ns > LONGEST_CALL_NS)
         return TKN_OK;
     tkn_doubles dirty = {0}, clean = {0};
-    const size_t rounds = tkn_calls_within(WORTH_NS, timer->pace.wall_ns, MOST_ROUNDS);
+    const size_t rounds = tkn_calls_within(WORTH_NS, timer->per_call.wall_ns, MOST_ROUNDS);
     tkn_status status = tkn_events_reserve(timer, FLUSHES + 1);
     for (size_t round = 0; status == TKN_OK && round < rounds; round++)
         status = run_round(timer, round == 0, &dirty, &clean);

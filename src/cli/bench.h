@@ -2,7 +2,7 @@
 #pragma once
 
 #include "bench/config/batch.h"
-#include "bench/ranks/meeting.h"
+#include "bench/ranks/lockstep.h"
 #include "cli/exports.h"
 #include "ops/kernel/kernel.h"
 

@@ -172,11 +172,11 @@ static int sweep(const tkn_bench_settings *self, tkn_sweep plan, tkn_measure_fn 
     catch_signals();
     tkn_status status = tkn_cli_join_ranks(self, plan.stop, &plan.opts.ranks);
     tkn_ranks *ranks = plan.opts.ranks;
-    plan.progress = tkn_ranks_speaks(ranks) ? plan.progress : NULL;
+    plan.progress = tkn_ranks_is_leader(ranks) ? plan.progress : NULL;
     if (status == TKN_OK)
         status = measure(user, &plan, results, &outcome);
     tkn_cli_clear_status();
-    const int exit_status = tkn_ranks_speaks(ranks)
+    const int exit_status = tkn_ranks_is_leader(ranks)
                                 ? deliver(self, true, status, results, outcome)
                                 : deliver_silently(self, status, results, outcome);
     /* Only now, since a launcher ends every rank as soon as one exits with a failure. */

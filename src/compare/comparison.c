@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "bench/ranks/meeting.h"
+#include "bench/ranks/lockstep.h"
 #include "device/values.h"
 
 const char *const tkn_side_names[TKN_SIDES] = {"base", "new"};
@@ -412,7 +412,7 @@ tkn_status tkn_comparison_run(tkn_comparison *self)
         tkn_status status = take_pair(self);
         double elapsed_ns = (double)(tkn_clock_now_ns() - start_ns);
         if (status == TKN_OK)
-            status = tkn_ranks_take_largest(self->ranks, &elapsed_ns, 1);
+            status = tkn_ranks_max(self->ranks, &elapsed_ns, 1);
         self->elapsed_ns = (int64_t)elapsed_ns;
         if (status != TKN_OK) {
             self->ending = TKN_ENDING_ERROR;

@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "base/opts.h"
 #include "base/units.h"
-#include "bench/ranks/meeting.h"
+#include "bench/ranks/lockstep.h"
 #include "compare/document.h"
 #include "ops/workload.h"
 #include "results/result.h"
@@ -93,7 +93,7 @@ static tkn_status share_order(tkn_comparison *comparison, tkn_policy *policy, tk
     if (tkn_ranks_count(ranks) == 1)
         return TKN_OK;
     double halves[] = {(double)(policy->seed >> 32), (double)(uint32_t)policy->seed};
-    TKN_TRY(tkn_ranks_take_largest(ranks, halves, TKN_COUNT(halves)));
+    TKN_TRY(tkn_ranks_max(ranks, halves, TKN_COUNT(halves)));
     policy->seed = (uint64_t)halves[0] << 32 | (uint64_t)halves[1];
     comparison->ranks = ranks;
     return TKN_OK;

@@ -126,7 +126,7 @@ void tkn_device_note_load(tkn_device *device)
     device->rest_until_ns = tkn_clock_now_ns() + 150 * TKN_MS;
 }
 
-void tkn_device_settle(tkn_device *device)
+void tkn_device_cool_down(tkn_device *device)
 {
     if (!device->card || device->always_throttled)
         return;

@@ -1,8 +1,8 @@
 /* A GPU or the CPU, behind one table of operations. */
 #pragma once
 
-#include "device/card.h"
 #include "device/dtype.h"
+#include "device/nvml.h"
 
 typedef enum tkn_memory {
     TKN_MEMORY_DEVICE, /* on the CPU device, ordinary memory */
@@ -74,7 +74,7 @@ void tkn_device_release_flush(tkn_device *device);
  * inherit. The first notes such work; the second waits, a second at most, for the card to recover.
  */
 void tkn_device_note_load(tkn_device *device);
-void tkn_device_settle(tkn_device *device);
+void tkn_device_cool_down(tkn_device *device);
 
 tkn_status tkn_cpu_open(tkn_device *device);
 tkn_status tkn_gpu_open(tkn_device *device, int ordinal);

@@ -117,7 +117,7 @@ static void close_gpu(tkn_device *device)
         tkn_cudnn_close(device);
         tkn_cublas_close(device);
         release(device, TKN_MEMORY_DEVICE, device->flush_data);
-        release(device, TKN_MEMORY_PINNED, (void *)gpu->gate_flags);
+        release(device, TKN_MEMORY_PINNED, (void *)gpu->block_flags);
         if (gpu->helpers)
             tkn_driver.cuModuleUnload(gpu->helpers);
         if (device->stream)
@@ -186,16 +186,16 @@ static tkn_status prepare(tkn_device *device)
         CUfunction *function;
     } kernels[] = {
         {"tkn_spin", &gpu->spin},        {TKN_MARK_KERNEL, &gpu->mark},
-        {TKN_END_KERNEL, &gpu->end},     {TKN_GATE_KERNEL, &gpu->gate},
+        {TKN_END_KERNEL, &gpu->end},     {TKN_BLOCKING_KERNEL, &gpu->block},
         {TKN_FLUSH_KERNEL, &gpu->flush}, {"tkn_fill_device", &gpu->fill},
         {"tkn_chase", &gpu->chase},
     };
     for (size_t i = 0; i < TKN_COUNT(kernels); i++)
         TKN_TRY(TKN_CUDA(cuModuleGetFunction, kernels[i].function, gpu->helpers, kernels[i].name));
     void *flags;
-    TKN_TRY(allocate(device, TKN_MEMORY_PINNED, 2 * sizeof *gpu->gate_flags, &flags));
-    gpu->gate_flags = flags;
-    gpu->gate_flags[0] = gpu->gate_flags[1] = 0;
+    TKN_TRY(allocate(device, TKN_MEMORY_PINNED, 2 * sizeof *gpu->block_flags, &flags));
+    gpu->block_flags = flags;
+    gpu->block_flags[0] = gpu->block_flags[1] = 0;
     return TKN_OK;
 }
 
@@ -258,22 +258,22 @@ tkn_status tkn_gpu_wait_for_others(const tkn_device *device)
     return TKN_OK;
 }
 
-tkn_status tkn_gpu_gate_close(tkn_device *device, int64_t patience_ns)
+tkn_status tkn_gpu_block_stream(tkn_device *device, int64_t timeout_ns)
 {
     tkn_gpu *gpu = device->gpu;
-    gpu->gate_ticket++;
-    return tkn_gpu_launch(device, gpu->gate, 1, 1,
-                          (void *[]){&gpu->gate_flags, &gpu->gate_ticket, &patience_ns});
+    gpu->block_ticket++;
+    return tkn_gpu_launch(device, gpu->block, 1, 1,
+                          (void *[]){&gpu->block_flags, &gpu->block_ticket, &timeout_ns});
 }
 
-void tkn_gpu_gate_open(tkn_device *device)
+void tkn_gpu_unblock_stream(tkn_device *device)
 {
-    device->gpu->gate_flags[0] = device->gpu->gate_ticket;
+    device->gpu->block_flags[0] = device->gpu->block_ticket;
 }
 
-bool tkn_gpu_gate_gave_up(const tkn_device *device)
+bool tkn_gpu_block_timed_out(const tkn_device *device)
 {
-    return device->gpu->gate_flags[1] == device->gpu->gate_ticket;
+    return device->gpu->block_flags[1] == device->gpu->block_ticket;
 }
 
 double tkn_gpu_local_bytes(const tkn_device *device, void *function)

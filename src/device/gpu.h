@@ -13,19 +13,19 @@ enum { TKN_OLD_EVENT_TICK_NS = 1024 };
 
 #define TKN_MARK_KERNEL "tkn_mark"
 #define TKN_END_KERNEL "tkn_end"
-#define TKN_GATE_KERNEL "tkn_gate"
+#define TKN_BLOCKING_KERNEL "tkn_block"
 #define TKN_FLUSH_KERNEL "tkn_flush"
 
 typedef struct tkn_gpu {
     CUdevice handle;
     CUcontext context;
     CUmodule helpers;
-    CUfunction spin, mark, end, gate, flush, fill, chase;
+    CUfunction spin, mark, end, block, flush, fill, chase;
     int sms;
     double memory_bytes_per_s; /* the most that its memory bus can carry; 0 when unknown */
     tkn_sm_limits sm;
-    volatile unsigned *gate_flags; /* in pinned memory */
-    unsigned gate_ticket;
+    volatile unsigned *block_flags; /* in pinned memory */
+    unsigned block_ticket;
     /* Handles of the vendor libraries, made on first use and destroyed with the device. */
     void *cublas, *cublaslt, *cudnn;
 } tkn_gpu;
@@ -44,12 +44,12 @@ bool tkn_gpu_is_in_use(int ordinal);
 /* Waits for the process's other GPUs, on which a call may have left work; with NULL, for all. */
 tkn_status tkn_gpu_wait_for_others(const tkn_device *device);
 
-/* Queues a kernel that holds the stream until tkn_gpu_gate_open, or for `patience_ns`. */
-tkn_status tkn_gpu_gate_close(tkn_device *device, int64_t patience_ns);
-void tkn_gpu_gate_open(tkn_device *device);
+/* Queues a kernel that holds the stream until tkn_gpu_unblock_stream, or for `timeout_ns`. */
+tkn_status tkn_gpu_block_stream(tkn_device *device, int64_t timeout_ns);
+void tkn_gpu_unblock_stream(tkn_device *device);
 
 /* After a sync: whether the latest gate gave up waiting. */
-bool tkn_gpu_gate_gave_up(const tkn_device *device);
+bool tkn_gpu_block_timed_out(const tkn_device *device);
 
 /* Local memory of each thread, which is where spills go, from a handle that a launch was given.
  * NaN when the driver does not know the handle. */

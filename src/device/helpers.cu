@@ -39,11 +39,11 @@ KERNEL tkn_end()
 
 /* Holds its stream until the host writes `ticket` to flags[0], and gives up rather than deadlock
  * when the host is itself waiting for the stream. It says that it gave up in flags[1]. */
-KERNEL tkn_gate(volatile unsigned *flags, unsigned ticket, tkn_u64 patience_ns)
+KERNEL tkn_block(volatile unsigned *flags, unsigned ticket, tkn_u64 timeout_ns)
 {
     const tkn_u64 start = now_ns();
     while (flags[0] != ticket) {
-        if (now_ns() - start > patience_ns) {
+        if (now_ns() - start > timeout_ns) {
             flags[1] = ticket;
             return;
         }

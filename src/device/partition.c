@@ -8,7 +8,7 @@ enum { MOST_GROUPS = 256 };
 /* Pieces can be joined only if one call split them, so the card is always cut at its finest. */
 typedef struct pieces {
     CUdevResource groups[MOST_GROUPS], spare;
-    tkn_grain grain;
+    tkn_sm_groups grain;
 } pieces;
 
 static tkn_status cut(const tkn_device *device, pieces *all)
@@ -20,8 +20,8 @@ static tkn_status cut(const tkn_device *device, pieces *all)
     if (count < 2)
         return TKN_FAIL(TKN_ERROR_UNAVAILABLE, "the card is too small to split");
     const bool has_spare = all->spare.type == CU_DEV_RESOURCE_TYPE_SM;
-    all->grain = (tkn_grain){(int)all->groups[0].sm.smCount, (int)count,
-                             has_spare ? (int)all->spare.sm.smCount : 0};
+    all->grain = (tkn_sm_groups){(int)all->groups[0].sm.smCount, (int)count,
+                                 has_spare ? (int)all->spare.sm.smCount : 0};
     return TKN_OK;
 }
 
@@ -42,11 +42,11 @@ static tkn_status make_pieces(const tkn_device *device, pieces **all)
     return TKN_OK;
 }
 
-tkn_status tkn_partition_survey(const tkn_device *device, tkn_grain *grain)
+tkn_status tkn_partition_query_groups(const tkn_device *device, tkn_sm_groups *grain)
 {
     pieces *all;
     const tkn_status status = make_pieces(device, &all);
-    *grain = status == TKN_OK ? all->grain : (tkn_grain){0};
+    *grain = status == TKN_OK ? all->grain : (tkn_sm_groups){0};
     free(all);
     return status;
 }
@@ -63,7 +63,7 @@ static tkn_status join(const tkn_device *device, CUdevResource *from, int count,
 static tkn_status deal(const tkn_device *device, pieces *all, const int *sms, size_t count,
                        CUgreenCtx *parts)
 {
-    const tkn_grain *grain = &all->grain;
+    const tkn_sm_groups *grain = &all->grain;
     int left = grain->groups, spare = grain->spare;
     for (size_t i = 0; i < count; i++) {
         if (sms[i] == 0)

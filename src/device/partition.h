@@ -4,12 +4,12 @@
 #include "device/gpu.h"
 
 /* A card comes apart into `groups` of `unit` multiprocessors, and `spare` that stay together. */
-typedef struct tkn_grain {
+typedef struct tkn_sm_groups {
     int unit, groups, spare;
-} tkn_grain;
+} tkn_sm_groups;
 
 /* TKN_ERROR_UNAVAILABLE, with the reason, where there are no green contexts. */
-tkn_status tkn_partition_survey(const tkn_device *device, tkn_grain *grain);
+tkn_status tkn_partition_query_groups(const tkn_device *device, tkn_sm_groups *grain);
 
 /* Disjoint parts of the given sizes; a size of 0 gets none. Those that are not NULL are the
  * caller's to destroy, even after a failure. */

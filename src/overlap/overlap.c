@@ -96,7 +96,7 @@ static tkn_status survey_partitions(tkn_overlap *self)
                          "these ran on the CPU, and sharing is measured on a GPU");
         return TKN_OK;
     }
-    if (tkn_partition_survey(device, &self->grain) != TKN_OK)
+    if (tkn_partition_query_groups(device, &self->grain) != TKN_OK)
         tkn_overlap_skip(self, "partitions", tkn_error_message());
     for (const char *const *name = self->opts.placements; self->grain.groups && name && *name;
          name++) {

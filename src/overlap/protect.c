@@ -144,7 +144,7 @@ static tkn_status attempt(protector *self, const tkn_placement_spec *spec, bool 
 /* The others share `groups` of SMs evenly. The protected workload has the rest, or all SMs. */
 static tkn_placement_spec spec_for(const protector *self, int groups, bool whole_card)
 {
-    const tkn_grain *grain = &self->study->grain;
+    const tkn_sm_groups *grain = &self->study->grain;
     const size_t count = self->mix->count, prioritized = self->traffic.prioritized;
     tkn_placement_spec spec = {count, .prioritized = prioritized + 1};
     int shares[TKN_MOST_WORKLOADS], left = groups, others = (int)count - 1;
@@ -160,7 +160,7 @@ static tkn_placement_spec spec_for(const protector *self, int groups, bool whole
 /* Bisects for the most SM groups that the others may have, and steps back if a full run fails. */
 static tkn_status search(protector *self, bool whole_card)
 {
-    const tkn_grain *grain = &self->study->grain;
+    const tkn_sm_groups *grain = &self->study->grain;
     const int fewest = (int)self->mix->count - 1;
     int low = fewest, high = grain->groups - (grain->spare < grain->unit);
     bool meets = false;

@@ -5,7 +5,7 @@
 #include <math.h>
 
 #include "base/clock.h"
-#include "bench/pace.h"
+#include "bench/loop_times.h"
 #include "device/graph.h"
 #include "ops/check.h"
 
@@ -196,12 +196,12 @@ static tkn_status run_gated(tkn_runner *self, size_t rounds, bool gated, bool *q
     TKN_TRY(use_stream(self, in_order(self, 0)));
     if (gated)
         TKN_TRY(
-            tkn_gpu_gate_close(device, 30 * TKN_MS + (int64_t)(4 * submit_ns * (double)rounds)));
+            tkn_gpu_block_stream(device, 30 * TKN_MS + (int64_t)(4 * submit_ns * (double)rounds)));
     const tkn_status status = queue_run(self, rounds);
-    tkn_gpu_gate_open(device);
+    tkn_gpu_unblock_stream(device);
     TKN_TRY(status);
     TKN_TRY(tkn_device_sync(device));
-    *queued_ahead = gated && !tkn_gpu_gate_gave_up(device);
+    *queued_ahead = gated && !tkn_gpu_block_timed_out(device);
     return TKN_OK;
 }
 

@@ -10,14 +10,14 @@
 typedef struct search {
     tkn_overlap *study;
     const tkn_mix *mix;
-    const tkn_grain *grain;
+    const tkn_sm_groups *grain;
     int64_t deadline_ns;
     bool cut_short;
     tkn_placement_spec best;
     double best_ns;
 } search;
 
-void tkn_assign_sms(tkn_placement_spec *spec, const tkn_grain *grain, const int *groups,
+void tkn_assign_sms(tkn_placement_spec *spec, const tkn_sm_groups *grain, const int *groups,
                     size_t favoured)
 {
     for (size_t member = 0; member < spec->count; member++)

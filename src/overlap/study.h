@@ -25,7 +25,7 @@ typedef struct tkn_overlap {
     tkn_mix_member members[TKN_MOST_WORKLOADS];
     tkn_mix mix;
     tkn_results benches;
-    tkn_grain grain; /* all zeros without green contexts */
+    tkn_sm_groups grain; /* all zeros without green contexts */
     tkn_outcome serial;
     tkn_outcomes outcomes;
     json_t *kernels; /* the kernel names that the JSON's "lanes" refer to */
@@ -66,7 +66,7 @@ tkn_status tkn_overlap_pair(const tkn_mix *mix, json_t *pairings);
 tkn_status tkn_overlap_propose(tkn_overlap *self);
 
 /* Sets the partitions' sizes from their numbers of SM groups. Leftover SMs go to `favoured`. */
-void tkn_assign_sms(tkn_placement_spec *spec, const tkn_grain *grain, const int *groups,
+void tkn_assign_sms(tkn_placement_spec *spec, const tkn_sm_groups *grain, const int *groups,
                     size_t favoured);
 
 /* protect.c */

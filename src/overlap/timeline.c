@@ -56,7 +56,7 @@ static tkn_status collect(tracer *self, tkn_capture *capture)
     if (self->trace->lost_events)
         return TKN_FAIL(TKN_ERROR_UNAVAILABLE, "CUPTI lost records");
     for (size_t row = 0; row < work->count; row++)
-        if (strcmp(tkn_trace_name(self->trace, work->name[row]), TKN_GATE_KERNEL) != 0)
+        if (strcmp(tkn_trace_name(self->trace, work->name[row]), TKN_BLOCKING_KERNEL) != 0)
             TKN_TRY(
                 TKN_VEC_PUSH(&self->activities,
                              (activity){work->start_ns[row], work->end_ns[row],

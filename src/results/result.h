@@ -9,7 +9,7 @@
 typedef enum tkn_timer_id {
     TKN_TIMER_UNKNOWN,
     TKN_TIMER_CUPTI,
-    TKN_TIMER_GATED_EVENTS,
+    TKN_TIMER_BLOCKED_EVENTS,
     TKN_TIMER_EVENTS,
     TKN_TIMER_HOST,
 } tkn_timer_id;

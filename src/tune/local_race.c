@@ -38,7 +38,7 @@ static tkn_mode mode_of(const tkn_local_race *self, int timing)
 static tkn_status open_timer(const tkn_local_race *self, tkn_mode mode, size_t calls, sampler *one)
 {
     static const tkn_timer_ops *const timers[] = {
-        [TKN_MODE_KERNEL] = &tkn_timer_gated,
+        [TKN_MODE_KERNEL] = &tkn_timer_blocked_events,
         [TKN_MODE_DISCRETE] = &tkn_timer_discrete,
         [TKN_MODE_CONTINUOUS] = &tkn_timer_continuous,
         [TKN_MODE_CONTINUOUS_EVENTS] = &tkn_timer_events,
@@ -49,7 +49,7 @@ static tkn_status open_timer(const tkn_local_race *self, tkn_mode mode, size_t c
         .ops = timers[mode],
         .workload = workload,
         .device = workload->device,
-        .pace = self->paces[self->current],
+        .per_call = self->paces[self->current],
         .cold = tkn_l2_resolve(self->l2, mode) == TKN_L2_COLD,
         .wanted_loop_calls = calls,
         .id = timers[mode]->id,
@@ -114,7 +114,7 @@ static tkn_status time_once(const tkn_local_race *self, tkn_entrant *who, int ti
 static tkn_status time_heat(const tkn_local_race *self, tkn_entrant *who, int timing,
                             tkn_text *fault)
 {
-    tkn_pace *pace = &self->paces[self->current];
+    tkn_loop_times *pace = &self->paces[self->current];
     double ns;
     TKN_TRY(time_once(self, who, timing, pace->wall_ns, &ns));
     if (pace->wall_ns > fmax(2 * ns, 2.0 * HEAT_NS / HEAT_CALLS)) {
@@ -136,7 +136,7 @@ static tkn_status try_capture(const tkn_local_race *self, tkn_entrant *who)
 static tkn_status run_heat(const tkn_local_race *self, tkn_entrant *who, tkn_text *fault,
                            tkn_text *note)
 {
-    TKN_TRY(tkn_pace_loop(self->workload, 1, &self->paces[self->current]));
+    TKN_TRY(tkn_time_loop(self->workload, 1, &self->paces[self->current]));
     if (self->must_capture && self->mode != TKN_MODE_GRAPH)
         TKN_TRY(try_capture(self, who));
     const tkn_status status = time_heat(self, who, TKN_TIMING_MAIN, fault);

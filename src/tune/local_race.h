@@ -2,7 +2,7 @@
  * confidence interval lies below all the others. */
 #pragma once
 
-#include "bench/pace.h"
+#include "bench/loop_times.h"
 #include "ops/workload.h"
 #include "tune/race.h"
 
@@ -10,7 +10,7 @@ typedef struct tkn_local_race {
     tkn_entrants *entrants;
     tkn_workload *workload; /* its call launches candidate number `current` */
     size_t current;
-    tkn_pace *paces; /* how long each candidate's call takes; the race fills it in */
+    tkn_loop_times *paces; /* how long each candidate's call takes; the race fills it in */
     tkn_mode mode;
     tkn_l2 l2;
     bool also_eager;   /* also find a winner for continuous mode */

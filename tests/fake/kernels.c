@@ -50,8 +50,8 @@ static int64_t spin(const fake_work *work)
     return llround(fake_is_hot() ? 1.25 * ns : ns);
 }
 
-/* The host opens the gate just before it waits, unless it is waiting from within the call. */
-static int64_t gate(const fake_work *work)
+/* The host unblocks the stream just before it waits, unless it is waiting from within the call. */
+static int64_t block(const fake_work *work)
 {
     unsigned *flags = (unsigned *)work->arguments[0].pointer;
     if (flags[0] == work->arguments[1].whole)
@@ -127,7 +127,7 @@ static int64_t run_kernel(const fake_work *work)
         const char *name;
         int64_t (*run)(const fake_work *work);
     } kernels[] = {
-        {"tkn_spin", spin},        {"tkn_gate", gate},         {"tkn_flush", flush},
+        {"tkn_spin", spin},        {"tkn_block", block},       {"tkn_flush", flush},
         {"tkn_fill_device", fill}, {"tkn_chase", chase},       {"tkn_add_fp32", add_fp32},
         {"reads_at", reads_at},    {"never_ends", never_ends}, {"demo5scale", scale},
     };

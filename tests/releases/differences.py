@@ -34,7 +34,7 @@ def source(file, pattern):
 def optional_functions():
     lists = source("device/driver.h", r"define TKN_DRIVER_OPTIONAL_FUNCTIONS(.*?)/\*")
     lists += source("recorder/cupti.h", r"define TKN_CUPTI_LATER_FUNCTIONS(.*?)/\*")
-    lists += source("device/card.c", r"define OPTIONAL_FUNCTIONS(.*?)/\*")
+    lists += source("device/nvml.c", r"define OPTIONAL_FUNCTIONS(.*?)/\*")
     return set(re.findall(r"X\((\w+)\)", lists))
 
 
@@ -123,7 +123,7 @@ class Comparison:
                     self.compare("members", f"{written}.{path}", layout, theirs)
 
     def limits(self):
-        links = int(source("device/card.c", r"MOST_NVLINKS = (\d+)"))
+        links = int(source("device/nvml.c", r"MOST_NVLINKS = (\d+)"))
         if int(self.theirs.macros["NVML_NVLINK_MAX_LINKS"]) > links:
             self.problems.append("a card can have more links than MOST_NVLINKS")
         most = int(source("recorder/cupti.c", r"MOST_CALLS = (\d+)"))

@@ -61,10 +61,10 @@ static tkn_status run_helpers(const json_t *job)
     TKN_TRY(device->ops->set(device, data, 0, bytes));
     TKN_TRY(tkn_gpu_launch(device, gpu->chase, 1, 1, (void *[]){&data, &loads, &stride}));
     /* One gate gives up, and the next is opened. */
-    TKN_TRY(tkn_gpu_gate_close(device, TKN_MS));
+    TKN_TRY(tkn_gpu_block_stream(device, TKN_MS));
     TKN_TRY(tkn_device_sync(device));
-    TKN_TRY(tkn_gpu_gate_close(device, 100 * TKN_MS));
-    tkn_gpu_gate_open(device);
+    TKN_TRY(tkn_gpu_block_stream(device, 100 * TKN_MS));
+    tkn_gpu_unblock_stream(device);
     return TKN_OK;
 }
 

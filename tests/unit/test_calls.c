@@ -1,6 +1,6 @@
 #include "unit.h"
 
-#include "analyze/calls.h"
+#include "bench/calls.h"
 
 enum { MARKER, WORK };
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/rank_env.h"
-#include "bench/ranks/meeting.h"
+#include "bench/ranks/lockstep.h"
 
 /* The launcher's ranks, with a count of 1 when there are none or the user wants none. */
 tkn_rank_env tkn_ranks_launched(void);

@@ -22,7 +22,7 @@ enum { GATHERED, FAILED, ABSENT };
 typedef struct packet {
     uint64_t ticket;
     int64_t number; /* the timeout, and in an answer one of the above */
-    tkn_note note;
+    tkn_rank_message note;
 } packet;
 
 typedef struct relay {
@@ -61,12 +61,12 @@ static int gather(void *user, const void *own, void *all, uint64_t bytes, int64_
     const uint64_t ticket = (uint64_t)getpid() << 32 | self->requests++;
     packet answer = {0};
     if (*self->stop ||
-        !send_packet(self->socket, &(packet){ticket, timeout_ns, *(const tkn_note *)own}))
+        !send_packet(self->socket, &(packet){ticket, timeout_ns, *(const tkn_rank_message *)own}))
         return 1;
     for (int32_t rank = 0; rank < self->launcher.count; rank += answer.ticket == ticket) {
         if (!receive_packet(self->socket, self->stop, &answer))
             return 1;
-        ((tkn_note *)all)[rank] = answer.note;
+        ((tkn_rank_message *)all)[rank] = answer.note;
         absent[rank] = answer.number == ABSENT;
     }
     return answer.number != GATHERED;
@@ -227,7 +227,7 @@ void tkn_relay_take_turn(const tkn_ranks *ranks, bool waits)
             continue;
 }
 
-void tkn_relay_bequeath(const tkn_ranks *ranks)
+void tkn_relay_export(const tkn_ranks *ranks)
 {
     const relay *self = relay_of(ranks);
     if (!self) {

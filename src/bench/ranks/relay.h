@@ -5,7 +5,7 @@
 
 #include <signal.h>
 
-#include "bench/ranks/meeting.h"
+#include "bench/ranks/lockstep.h"
 
 /* For a worker that becomes another program: the numbers of its socket, and of the eventfd that
  * gives it its turns. */
@@ -24,5 +24,5 @@ void tkn_relay_give_turn(const tkn_ranks *ranks);
 void tkn_relay_take_turn(const tkn_ranks *ranks, bool waits);
 
 /* In a worker, before it becomes a program that calls tkn_ranks_open. `ranks` may be NULL. */
-void tkn_relay_bequeath(const tkn_ranks *ranks);
+void tkn_relay_export(const tkn_ranks *ranks);
 tkn_status tkn_relay_inherit(int64_t timeout_ns, tkn_ranks **ranks);

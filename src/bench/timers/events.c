@@ -53,9 +53,9 @@ void tkn_events_close(tkn_timer *timer)
 static tkn_status take_loop(tkn_timer *timer, size_t count, tkn_doubles *samples)
 {
     TKN_TRY(tkn_events_reserve(timer, 2 * count));
-    TKN_TRY(tkn_timer_line_up(timer));
+    TKN_TRY(tkn_timer_barrier(timer));
     /* An untimed call goes first, so that the first timed one meets a running loop too. */
-    if (timer->pace.wall_ns < TKN_MS && !timer->workload->callbacks.setup)
+    if (timer->per_call.wall_ns < TKN_MS && !timer->workload->callbacks.setup)
         TKN_TRY(tkn_events_submit(timer));
     for (size_t i = 0; i < count; i++) {
         TKN_TRY(tkn_workload_set_up(timer->workload));

@@ -15,7 +15,7 @@ tkn_status tkn_events_record(tkn_timer *timer, size_t event);
 tkn_status tkn_events_submit(tkn_timer *timer);
 
 /* Holds the stream for as long as the host should need to queue a call. */
-tkn_status tkn_events_close_gate(tkn_timer *timer);
+tkn_status tkn_events_block_stream(tkn_timer *timer);
 
 /* Appends the time from `event` to the next one, for each of the timer's loop_calls. */
 tkn_status tkn_events_read(tkn_timer *timer, size_t event, tkn_doubles *samples);

@@ -24,7 +24,7 @@ tkn_status tkn_events_capture(tkn_timer *timer)
                 ? tkn_workload_ask_for_graph(timer->workload, timer->loop_calls)
                 : tkn_graph_capture(timer->device->stream, queue_loop, timer, 0, &events->graph));
     events->callers_graph = timer->workload->callbacks.capture;
-    TKN_TRY(tkn_timer_line_up(timer));
+    TKN_TRY(tkn_timer_barrier(timer));
     /* The first launch uploads the graph. */
     TKN_TRY(tkn_events_submit(timer));
     return tkn_device_sync(timer->device);
@@ -35,17 +35,17 @@ static tkn_status open_graph(tkn_timer *timer)
     if (!tkn_timer_isolates(timer))
         timer->loop_calls = timer->wanted_loop_calls
                                 ? timer->wanted_loop_calls
-                                : tkn_calls_within(graph_ns, timer->pace.wall_ns, MOST_CALLS);
+                                : tkn_calls_within(graph_ns, timer->per_call.wall_ns, MOST_CALLS);
     TKN_TRY(tkn_events_capture(timer));
-    return tkn_timer_isolates(timer) ? tkn_timer_gated.open(timer) : TKN_OK;
+    return tkn_timer_isolates(timer) ? tkn_timer_blocked_events.open(timer) : TKN_OK;
 }
 
 static tkn_status take_in_a_row(tkn_timer *timer, size_t count, tkn_doubles *samples)
 {
     TKN_TRY(tkn_events_reserve(timer, count + 1));
-    TKN_TRY(tkn_timer_line_up(timer));
+    TKN_TRY(tkn_timer_barrier(timer));
     /* An untimed replay keeps the GPU busy while the first timed one is launched. */
-    if (timer->pace.wall_ns < 10 * TKN_MS)
+    if (timer->per_call.wall_ns < 10 * TKN_MS)
         TKN_TRY(tkn_events_submit(timer));
     TKN_TRY(tkn_events_record(timer, 0));
     for (size_t i = 1; i <= count; i++) {
@@ -61,7 +61,7 @@ static tkn_status take_in_a_row(tkn_timer *timer, size_t count, tkn_doubles *sam
 static tkn_status take(tkn_timer *timer, size_t count, tkn_doubles *samples)
 {
     if (tkn_timer_isolates(timer))
-        return tkn_timer_gated.take(timer, count, samples);
+        return tkn_timer_blocked_events.take(timer, count, samples);
     const size_t row = timer->workload->ranks ? 1 : count;
     for (size_t done = 0; done < count; done += row)
         TKN_TRY(take_in_a_row(timer, row, samples));

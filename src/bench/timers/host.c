@@ -14,8 +14,8 @@ static tkn_status take(tkn_timer *timer, size_t count, tkn_doubles *samples)
         if (timer->cold)
             TKN_TRY(tkn_device_flush_cache(timer->device));
         TKN_TRY(tkn_device_sync(timer->device));
-        tkn_pace pace;
-        TKN_TRY(tkn_pace_own_loop(timer->workload, timer->loop_calls, &pace));
+        tkn_loop_times pace;
+        TKN_TRY(tkn_time_local_loop(timer->workload, timer->loop_calls, &pace));
         TKN_TRY(TKN_VEC_PUSH(samples, pace.wall_ns));
     }
     return TKN_OK;
@@ -25,7 +25,7 @@ static tkn_status open_loop(tkn_timer *timer)
 {
     timer->loop_calls = timer->wanted_loop_calls
                             ? timer->wanted_loop_calls
-                            : tkn_calls_within(loop_ns, timer->pace.wall_ns, MOST_LOOP_CALLS);
+                            : tkn_calls_within(loop_ns, timer->per_call.wall_ns, MOST_LOOP_CALLS);
     return TKN_OK;
 }
 

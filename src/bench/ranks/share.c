@@ -1,4 +1,4 @@
-#include "bench/ranks/figures.h"
+#include "bench/ranks/share.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -7,16 +7,16 @@
 
 static tkn_status meet_with_text(tkn_ranks *ranks, const char *text)
 {
-    tkn_note_body body = {0};
+    tkn_rank_payload body = {0};
     if (text)
-        memcpy(body.text, text, strnlen(text, TKN_NOTE_TEXT_BYTES - 1));
+        memcpy(body.text, text, strnlen(text, TKN_PAYLOAD_BYTES - 1));
     tkn_string_make_utf8(body.text);
-    return tkn_ranks_meet(ranks, TKN_TOPIC_REPORT, &body);
+    return tkn_ranks_allgather(ranks, TKN_TOPIC_REPORT, &body);
 }
 
 static const char *text_of(const tkn_ranks *ranks, int32_t rank)
 {
-    ranks->notes[rank].body.text[TKN_NOTE_TEXT_BYTES - 1] = '\0';
+    ranks->notes[rank].body.text[TKN_PAYLOAD_BYTES - 1] = '\0';
     return ranks->notes[rank].body.text;
 }
 
@@ -38,11 +38,11 @@ tkn_status tkn_ranks_compare_options(const tkn_workload *workload, const tkn_ben
         {"time to sustain", (double)opts->sustain_ns},
         {"use of a setup", workload->callbacks.setup != NULL},
     };
-    tkn_note_body body = {0};
+    tkn_rank_payload body = {0};
     for (size_t i = 0; i < TKN_COUNT(options); i++)
         body.numbers[i] = options[i].value;
     tkn_ranks_begin(ranks);
-    TKN_TRY(tkn_ranks_meet(ranks, TKN_TOPIC_OPTIONS, &body));
+    TKN_TRY(tkn_ranks_allgather(ranks, TKN_TOPIC_OPTIONS, &body));
     for (int32_t rank = 1; rank < tkn_ranks_count(ranks); rank++)
         for (size_t i = 0; i < TKN_COUNT(options); i++)
             if (ranks->notes[rank].body.numbers[i] != ranks->notes[0].body.numbers[i])
@@ -57,9 +57,9 @@ tkn_status tkn_ranks_compare_options(const tkn_workload *workload, const tkn_ben
 static tkn_status share_some(tkn_ranks *ranks, double *samples, size_t count,
                              tkn_rank_samples *series)
 {
-    tkn_note_body body = {0};
+    tkn_rank_payload body = {0};
     memcpy(body.numbers, samples, count * sizeof *samples);
-    TKN_TRY(tkn_ranks_meet(ranks, TKN_TOPIC_SAMPLES, &body));
+    TKN_TRY(tkn_ranks_allgather(ranks, TKN_TOPIC_SAMPLES, &body));
     for (size_t i = 0; i < count; i++) {
         double least = samples[i];
         for (int32_t rank = 0; rank < ranks->link.count; rank++) {
@@ -79,7 +79,7 @@ tkn_status tkn_ranks_share_samples(tkn_ranks *ranks, tkn_doubles *samples, size_
     if (samples->count == count)
         series->own_ns.count = series->spreads_ns.count = series->slowest = 0;
     for (size_t some; ranks && count > 0; count -= some) {
-        some = count < TKN_NOTE_NUMBERS ? count : TKN_NOTE_NUMBERS;
+        some = count < TKN_PAYLOAD_NUMBERS ? count : TKN_PAYLOAD_NUMBERS;
         TKN_TRY(share_some(ranks, samples->items + samples->count - count, some, series));
     }
     return TKN_OK;
@@ -100,8 +100,8 @@ tkn_status tkn_ranks_share_times(tkn_ranks *ranks, const tkn_rank_samples *serie
         return TKN_OK;
     tkn_summary own;
     TKN_TRY(tkn_summarize(series->own_ns.items, series->own_ns.count, tick_ns, &own));
-    const tkn_note_body body = {{own.median, own.ci_low, own.ci_high, (double)series->slowest}};
-    TKN_TRY(tkn_ranks_meet(ranks, TKN_TOPIC_REPORT, &body));
+    const tkn_rank_payload body = {{own.median, own.ci_low, own.ci_high, (double)series->slowest}};
+    TKN_TRY(tkn_ranks_allgather(ranks, TKN_TOPIC_REPORT, &body));
     json_decref(result->by_rank);
     result->by_rank = json_array();
     int32_t slowest = 0, fastest = 0;
@@ -185,7 +185,7 @@ static bool has_topic(const tkn_result *result, const char *warning)
 /* Ends a long warning at its last whole sentence. */
 static int shown_length(const char *text)
 {
-    const char *end = strlen(text) < TKN_NOTE_TEXT_BYTES - 1 ? NULL : strrchr(text, '.');
+    const char *end = strlen(text) < TKN_PAYLOAD_BYTES - 1 ? NULL : strrchr(text, '.');
     return end ? (int)(end + 1 - text) : (int)strlen(text);
 }
 
@@ -207,14 +207,14 @@ static tkn_status share_warnings(tkn_ranks *ranks, tkn_result *result)
     return TKN_OK;
 }
 
-tkn_status tkn_ranks_share_findings(tkn_ranks *ranks, tkn_result *result)
+tkn_status tkn_ranks_share_warnings(tkn_ranks *ranks, tkn_result *result)
 {
     if (!ranks)
         return TKN_OK;
-    char host[TKN_NOTE_TEXT_BYTES] = "";
+    char host[TKN_PAYLOAD_BYTES] = "";
     gethostname(host, sizeof host - 1);
     double largest[] = {result->peak_bytes, result->span_ns};
-    TKN_TRY(tkn_ranks_take_largest(ranks, largest, TKN_COUNT(largest)));
+    TKN_TRY(tkn_ranks_max(ranks, largest, TKN_COUNT(largest)));
     result->peak_bytes = largest[0];
     result->span_ns = largest[1];
     result->ranks = ranks->link.count;

@@ -4,9 +4,9 @@
  * host waits on both sides of the call, so work on another stream cannot meet the flush. */
 #include <math.h>
 
-#include "analyze/calls.h"
 #include "base/clock.h"
 #include "base/demangle.h"
+#include "bench/calls.h"
 #include "bench/timer.h"
 #include "capture/capture.h"
 #include "device/gpu.h"
@@ -48,7 +48,7 @@ static tkn_status set_up_and_mark(tkn_timer *timer)
 static tkn_status call_and_wait(tkn_timer *timer)
 {
     tkn_device *device = timer->device;
-    TKN_TRY(tkn_timer_line_up(timer));
+    TKN_TRY(tkn_timer_barrier(timer));
     TKN_TRY(tkn_workload_call(timer->workload, 1));
     TKN_TRY(tkn_device_sync(device));
     /* It keeps the next setup's work out of this call. */
@@ -167,7 +167,7 @@ static tkn_status report(tkn_timer *timer, tkn_result *result)
         if (json_array_append_new(result->kernels, describe(timer, total)) != 0)
             return TKN_NO_MEMORY();
     result->span_ns = tkn_median(self->calls.span_ns.items, self->calls.span_ns.count);
-    *timer->varies |= self->calls.showing[TKN_HABIT_VARIES] > 0;
+    *timer->varies |= self->calls.showing[TKN_SYMPTOM_VARIES] > 0;
     result->peak_bytes += (double)self->calls.peak_bytes;
     return TKN_OK;
 }
@@ -179,7 +179,7 @@ static void close_traced(tkn_timer *timer)
     TKN_VEC_FREE(&self->local_bytes);
 }
 
-const tkn_timer_ops tkn_timer_traced = {
+const tkn_timer_ops tkn_timer_cupti = {
     .id = TKN_TIMER_CUPTI,
     .state_bytes = sizeof(traced),
     .open = open_traced,

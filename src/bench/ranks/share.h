@@ -1,7 +1,7 @@
 /* What ranks tell each other of a measurement. `ranks` may be NULL everywhere. */
 #pragma once
 
-#include "bench/ranks/meeting.h"
+#include "bench/ranks/lockstep.h"
 #include "ops/workload.h"
 #include "results/result.h"
 
@@ -25,4 +25,4 @@ tkn_status tkn_ranks_share_times(tkn_ranks *ranks, const tkn_rank_samples *serie
 void tkn_rank_samples_free(tkn_rank_samples *series);
 
 /* After the audit: a check that failed, or a warning, on any rank reaches all. */
-tkn_status tkn_ranks_share_findings(tkn_ranks *ranks, tkn_result *result);
+tkn_status tkn_ranks_share_warnings(tkn_ranks *ranks, tkn_result *result);

@@ -1,4 +1,4 @@
-#include "bench/host_times.h"
+#include "bench/cupti_overhead.h"
 
 #include <math.h>
 
@@ -38,10 +38,11 @@ static void shift_samples(tkn_result *result, double median_ns)
         *sample += shift_ns;
 }
 
-void tkn_host_times_correct(tkn_result *result, const tkn_findings *findings, tkn_attached attached)
+void tkn_cupti_overhead_subtract(tkn_result *result, const tkn_inspection *inspection,
+                                 tkn_cupti_attached attached)
 {
     const tkn_idle_cost *idle = tkn_idle_cost_get();
-    if (!idle || !findings->watched) {
+    if (!idle || !inspection->done) {
         if (attached.for_samples && is_host_bound(result->submit_ns, result->wall_ns))
             tkn_result_warn(
                 result, "cupti-attached: CUPTI has traced this process before, and adds about a "
@@ -49,9 +50,9 @@ void tkn_host_times_correct(tkn_result *result, const tkn_findings *findings, tk
                         "host's times include it. Measure in a fresh process.");
         return;
     }
-    const double nodes_ns = findings->graph_nodes * idle->node_ns;
-    const double cost_ns = findings->launches * idle->launch_ns + nodes_ns;
-    const double least_ns = findings->launches * idle->least_ns;
+    const double nodes_ns = inspection->graph_nodes * idle->node_ns;
+    const double cost_ns = inspection->launches * idle->launch_ns + nodes_ns;
+    const double least_ns = inspection->launches * idle->least_ns;
     const effect call = {cost_ns, result->submit_ns + (attached.for_samples ? 0 : cost_ns),
                          fmax(result->device_ns, least_ns)};
     if (attached.for_sustain) {

@@ -15,26 +15,26 @@
 /* What a meeting is about. Ranks that come with different topics are out of step. */
 typedef enum tkn_topic {
     TKN_TOPIC_OPTIONS,
-    TKN_TOPIC_LINE_UP,
-    TKN_TOPIC_LARGEST,
+    TKN_TOPIC_BARRIER,
+    TKN_TOPIC_MAX,
     TKN_TOPIC_SAMPLES,
     TKN_TOPIC_REPORT,
 } tkn_topic;
 
-enum { TKN_NOTE_NUMBERS = 30, TKN_NOTE_TEXT_BYTES = TKN_NOTE_NUMBERS * sizeof(double) };
+enum { TKN_PAYLOAD_NUMBERS = 30, TKN_PAYLOAD_BYTES = TKN_PAYLOAD_NUMBERS * sizeof(double) };
 
-typedef union tkn_note_body {
-    double numbers[TKN_NOTE_NUMBERS];
-    char text[TKN_NOTE_TEXT_BYTES];
-} tkn_note_body;
+typedef union tkn_rank_payload {
+    double numbers[TKN_PAYLOAD_NUMBERS];
+    char text[TKN_PAYLOAD_BYTES];
+} tkn_rank_payload;
 
 /* All that a rank ever sends, so that ranks which are out of step still understand each other. */
-typedef struct tkn_note {
+typedef struct tkn_rank_message {
     uint8_t stand, topic, status;
     uint32_t waited;    /* meetings since it took this stand */
     int64_t elapsed_ns; /* since the measurement began */
-    tkn_note_body body;
-} tkn_note;
+    tkn_rank_payload body;
+} tkn_rank_message;
 
 struct tkn_ranks {
     tkn_ranks_opts link;
@@ -43,7 +43,7 @@ struct tkn_ranks {
     bool closes_patiently; /* the link's own ending would wait for ever too */
     bool supervised;       /* a sweep's parent settles each case, since its worker may crash */
 
-    tkn_note *notes; /* each rank's, from the latest meeting */
+    tkn_rank_message *notes; /* each rank's, from the latest meeting */
     uint8_t *absent;
     bool lost;
     tkn_text ending; /* why there can be no more measurements */
@@ -63,25 +63,25 @@ void tkn_ranks_begin(tkn_ranks *ranks);
 int64_t tkn_ranks_now_ns(const tkn_ranks *ranks);
 
 /* Leaves every rank's note in `ranks->notes`; `body` may be NULL. It fails when another rank has,
- * with TKN_ERROR_UNAVAILABLE if that one is waiting in tkn_ranks_regroup. */
-tkn_status tkn_ranks_meet(tkn_ranks *ranks, tkn_topic topic, const tkn_note_body *body);
-tkn_status tkn_ranks_line_up(tkn_ranks *ranks);
+ * with TKN_ERROR_UNAVAILABLE if that one is waiting in tkn_ranks_agree_on_fallback. */
+tkn_status tkn_ranks_allgather(tkn_ranks *ranks, tkn_topic topic, const tkn_rank_payload *body);
+tkn_status tkn_ranks_barrier(tkn_ranks *ranks);
 
 /* Replaces each number with the largest that any rank has, passing over NaN. */
-tkn_status tkn_ranks_take_largest(tkn_ranks *ranks, double *numbers, size_t count);
+tkn_status tkn_ranks_max(tkn_ranks *ranks, double *numbers, size_t count);
 
 /* Leaves `*holds` true only if it is on every rank. */
 tkn_status tkn_ranks_all(tkn_ranks *ranks, bool *holds);
 
 /* Ends a step that has a fallback: if `status` is TKN_ERROR_UNAVAILABLE on any rank, all get that
  * and its cause. Any other failure passes through. */
-tkn_status tkn_ranks_regroup(tkn_ranks *ranks, tkn_status status);
+tkn_status tkn_ranks_agree_on_fallback(tkn_ranks *ranks, tkn_status status);
 
 /* Ends a measurement: if it failed on any rank, all get the cause from the first to fail. */
-tkn_status tkn_ranks_settle(tkn_ranks *ranks, tkn_status status);
+tkn_status tkn_ranks_agree_on_status(tkn_ranks *ranks, tkn_status status);
 
 /* Whether a rank has died, hung or left, so that nothing more can be measured. */
 bool tkn_ranks_ended(const tkn_ranks *ranks);
 
 /* Whether this is the lowest of the ranks that are still there, which reports for all. */
-bool tkn_ranks_speaks(const tkn_ranks *ranks);
+bool tkn_ranks_is_leader(const tkn_ranks *ranks);

@@ -12,17 +12,17 @@ typedef struct tkn_activity_total {
 } tkn_activity_total;
 
 /* What a call can do that changes the meaning of its time. */
-typedef enum tkn_habit {
-    TKN_HABIT_VARIES,       /* it ran other work than the first call did */
-    TKN_HABIT_OTHER_STREAM, /* which is harmless unless the next holds too */
-    TKN_HABIT_UNORDERED,    /* that work ran before the gate ended, or past the end marker */
-    TKN_HABIT_OTHER_DEVICE,
-    TKN_HABIT_LATE, /* work was launched between its two end markers */
-    TKN_HABIT_SYNC,
-    TKN_HABIT_ALLOCATION,
-    TKN_HABIT_COMPILATION,
-    TKN_HABITS,
-} tkn_habit;
+typedef enum tkn_symptom {
+    TKN_SYMPTOM_VARIES,       /* it ran other work than the first call did */
+    TKN_SYMPTOM_OTHER_STREAM, /* which is harmless unless the next holds too */
+    TKN_SYMPTOM_UNORDERED,    /* that work ran before the gate ended, or past the end marker */
+    TKN_SYMPTOM_OTHER_DEVICE,
+    TKN_SYMPTOM_LATE, /* work was launched between its two end markers */
+    TKN_SYMPTOM_SYNC,
+    TKN_SYMPTOM_ALLOCATION,
+    TKN_SYMPTOM_COMPILATION,
+    TKN_SYMPTOMS,
+} tkn_symptom;
 
 /* Grows over several traces that share their ids. All zeros is an empty one. */
 typedef struct tkn_calls {
@@ -31,9 +31,9 @@ typedef struct tkn_calls {
     TKN_VEC(int64_t) marked_ns; /* when each `begin` marker of the latest trace ended */
     TKN_VEC(tkn_activity_total) totals; /* in order of first launch */
     tkn_interner total_ids;
-    int64_t peak_bytes;           /* the most that any trace allocated above its starting level */
-    size_t showing[TKN_HABITS];   /* how many calls had each */
-    uint32_t witness[TKN_HABITS]; /* the name of a kernel or an API call that showed it */
+    int64_t peak_bytes;             /* the most that any trace allocated above its starting level */
+    size_t showing[TKN_SYMPTOMS];   /* how many calls had each */
+    uint32_t culprit[TKN_SYMPTOMS]; /* the name of a kernel or an API call that showed it */
     uint64_t first_work;
 } tkn_calls;
 
@@ -41,7 +41,7 @@ typedef struct tkn_calls {
  * comes before each call and after the last. Optionally a `gate` follows it, an `end` marks the
  * call's return, and a second `end` closes a quiet time after that. */
 typedef struct tkn_markers {
-    uint32_t begin, gate, end;
+    uint32_t begin, block, end;
 } tkn_markers;
 
 /* An activity belongs to the call in which it was launched, on whatever stream and whenever it

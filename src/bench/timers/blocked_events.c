@@ -6,9 +6,10 @@
 /* A busy host can outlast the gate's patience by chance, but hardly so many times in a row. */
 enum { TRIES = 3 };
 
-tkn_status tkn_events_close_gate(tkn_timer *timer)
+tkn_status tkn_events_block_stream(tkn_timer *timer)
 {
-    return tkn_gpu_gate_close(timer->device, 20 * TKN_MS + 2 * (int64_t)timer->pace.submit_ns);
+    return tkn_gpu_block_stream(timer->device,
+                                20 * TKN_MS + 2 * (int64_t)timer->per_call.submit_ns);
 }
 
 static tkn_status queue_call(tkn_timer *timer)
@@ -22,20 +23,20 @@ static tkn_status queue_call(tkn_timer *timer)
 static tkn_status run_once(tkn_timer *timer, bool *held)
 {
     tkn_device *device = timer->device;
-    const bool gated = timer->id == TKN_TIMER_GATED_EVENTS;
+    const bool gated = timer->id == TKN_TIMER_BLOCKED_EVENTS;
     TKN_TRY(tkn_workload_set_up(timer->workload));
     if (timer->cold)
         TKN_TRY(tkn_device_flush_cache(device));
     if (tkn_timer_isolates(timer))
         TKN_TRY(tkn_device_sync(device));
-    TKN_TRY(tkn_timer_line_up(timer));
+    TKN_TRY(tkn_timer_barrier(timer));
     if (gated)
-        TKN_TRY(tkn_events_close_gate(timer));
+        TKN_TRY(tkn_events_block_stream(timer));
     const tkn_status status = queue_call(timer);
-    tkn_gpu_gate_open(device);
+    tkn_gpu_unblock_stream(device);
     TKN_TRY(status);
     TKN_TRY(tkn_device_sync(device));
-    *held = !gated || !tkn_gpu_gate_gave_up(device);
+    *held = !gated || !tkn_gpu_block_timed_out(device);
     return gated ? tkn_ranks_all(timer->workload->ranks, held) : TKN_OK;
 }
 
@@ -50,7 +51,7 @@ static tkn_status run_until_held(tkn_timer *timer, bool *held)
 static tkn_status open_gated(tkn_timer *timer)
 {
     bool held;
-    timer->id = TKN_TIMER_GATED_EVENTS;
+    timer->id = TKN_TIMER_BLOCKED_EVENTS;
     TKN_TRY(tkn_events_reserve(timer, 2));
     TKN_TRY(run_until_held(timer, &held));
     if (!held)
@@ -72,11 +73,11 @@ static tkn_status take(tkn_timer *timer, size_t count, tkn_doubles *samples)
 
 static tkn_status read_empty_pair(tkn_timer *timer, tkn_doubles *readings)
 {
-    TKN_TRY(tkn_gpu_gate_close(timer->device, 20 * TKN_MS));
+    TKN_TRY(tkn_gpu_block_stream(timer->device, 20 * TKN_MS));
     tkn_status status = tkn_events_record(timer, 0);
     if (status == TKN_OK)
         status = tkn_events_record(timer, 1);
-    tkn_gpu_gate_open(timer->device);
+    tkn_gpu_unblock_stream(timer->device);
     TKN_TRY(status);
     TKN_TRY(tkn_device_sync(timer->device));
     return tkn_events_read(timer, 0, readings);
@@ -97,8 +98,8 @@ static tkn_status report(tkn_timer *timer, tkn_result *result)
     return status;
 }
 
-const tkn_timer_ops tkn_timer_gated = {
-    .id = TKN_TIMER_GATED_EVENTS,
+const tkn_timer_ops tkn_timer_blocked_events = {
+    .id = TKN_TIMER_BLOCKED_EVENTS,
     .state_bytes = sizeof(tkn_events),
     .open = open_gated,
     .take = take,

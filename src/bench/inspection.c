@@ -1,4 +1,4 @@
-#include "bench/watch.h"
+#include "bench/inspection.h"
 
 #include <math.h>
 
@@ -43,12 +43,12 @@ static tkn_status watch_call(tkn_timer *timer, bool gated, int64_t quiet_ns)
     TKN_TRY(tkn_device_sync(device));
     TKN_TRY(launch(device, device->gpu->mark));
     if (gated)
-        TKN_TRY(tkn_events_close_gate(timer));
+        TKN_TRY(tkn_events_block_stream(timer));
     tkn_status status = tkn_events_submit(timer);
     if (status == TKN_OK)
         status = launch(device, device->gpu->end);
     tkn_clock_sleep(gated ? QUEUED_NS : 0);
-    tkn_gpu_gate_open(device);
+    tkn_gpu_unblock_stream(device);
     TKN_TRY(status);
     TKN_TRY(tkn_device_sync(device));
     tkn_clock_sleep(quiet_ns);
@@ -62,7 +62,7 @@ static void narrow_to_queued(const tkn_activity_table *work, tkn_markers markers
     for (size_t row = 0; row < work->count; row++) {
         if (work->start_ns[row] < *from_ns || work->start_ns[row] > *to_ns)
             continue;
-        if (work->name[row] == markers.gate)
+        if (work->name[row] == markers.block)
             *from_ns = work->end_ns[row];
         else if (work->name[row] == markers.end)
             *to_ns = work->start_ns[row];
@@ -94,7 +94,7 @@ static tkn_status watch_calls(watcher *self, size_t count, tkn_calls *calls)
     tkn_timer *timer = self->timer;
     /* Only a callback can have threads of its own. */
     const bool lingers = calls == &self->plain && timer->workload->callbacks.call;
-    TKN_TRY(tkn_timer_line_up(timer));
+    TKN_TRY(tkn_timer_barrier(timer));
     for (size_t i = 0; i < count; i++) {
         const int64_t quiet_ns = i + 1 < count ? QUIET_NS : self->last_quiet_ns;
         TKN_TRY(watch_call(timer, calls == &self->gated, lingers ? quiet_ns : 0));
@@ -105,13 +105,13 @@ static tkn_status watch_calls(watcher *self, size_t count, tkn_calls *calls)
     TKN_TRY(tkn_capture_take(timer->capture, &self->trace));
     tkn_markers markers;
     TKN_TRY(tkn_trace_intern_string(self->trace, TKN_MARK_KERNEL, &markers.begin));
-    TKN_TRY(tkn_trace_intern_string(self->trace, TKN_GATE_KERNEL, &markers.gate));
+    TKN_TRY(tkn_trace_intern_string(self->trace, TKN_BLOCKING_KERNEL, &markers.block));
     TKN_TRY(tkn_trace_intern_string(self->trace, TKN_END_KERNEL, &markers.end));
     /* Late work can be in flight at any moment, and CUPTI then gives it no times. */
     const bool whole = self->trace->lost_events == 0;
     self->trace->lost_events = 0;
     TKN_TRY(tkn_calls_add(calls, self->trace, markers, count));
-    if (!whole && !self->plain.showing[TKN_HABIT_LATE])
+    if (!whole && !self->plain.showing[TKN_SYMPTOM_LATE])
         return TKN_FAIL(TKN_ERROR_UNAVAILABLE, "CUPTI lost records");
     return measure_stalls(self, calls, markers);
 }
@@ -124,37 +124,37 @@ static void add_name(const watcher *self, uint32_t name, tkn_text *out)
 }
 
 /* What one call in a few does, such as a cache that grows, does not move the median. */
-static void adopt(const watcher *self, const tkn_calls *calls, tkn_habit habit,
-                  tkn_findings *findings)
+static void adopt(const watcher *self, const tkn_calls *calls, tkn_symptom symptom,
+                  tkn_inspection *inspection)
 {
-    const bool once_is_enough = habit == TKN_HABIT_VARIES || habit == TKN_HABIT_LATE;
-    if (calls->showing[habit] < (once_is_enough ? 1 : FEWEST_CALLS) || findings->has[habit])
+    const bool once_is_enough = symptom == TKN_SYMPTOM_VARIES || symptom == TKN_SYMPTOM_LATE;
+    if (calls->showing[symptom] < (once_is_enough ? 1 : FEWEST_CALLS) || inspection->has[symptom])
         return;
-    findings->has[habit] = true;
-    add_name(self, calls->witness[habit], &findings->witness[habit]);
+    inspection->has[symptom] = true;
+    add_name(self, calls->culprit[symptom], &inspection->culprit[symptom]);
 }
 
-static tkn_status watch_graph(watcher *self, tkn_findings *findings)
+static tkn_status watch_graph(watcher *self, tkn_inspection *inspection)
 {
     TKN_TRY(tkn_events_capture(self->timer));
     TKN_TRY(watch_calls(self, 1, &self->replays));
-    findings->graph_is_empty = true;
+    inspection->graph_is_empty = true;
     TKN_EACH (total, &self->replays.totals)
-        findings->graph_is_empty &= total->in_graphs == 0;
+        inspection->graph_is_empty &= total->in_graphs == 0;
     const uint32_t odd = tkn_calls_compare_graph(&self->plain, &self->replays, self->trace);
     if (odd)
-        add_name(self, odd, &findings->graph_differs);
+        add_name(self, odd, &inspection->graph_differs);
     return TKN_OK;
 }
 
-static void count_launches(const tkn_calls *calls, tkn_findings *findings)
+static void count_launches(const tkn_calls *calls, tkn_inspection *inspection)
 {
     const double count = (double)calls->busy_ns.count;
     TKN_EACH (total, &calls->totals) {
-        findings->launches += (double)(total->count - total->in_graphs) / count;
-        findings->graph_nodes += (double)total->in_graphs / count;
+        inspection->launches += (double)(total->count - total->in_graphs) / count;
+        inspection->graph_nodes += (double)total->in_graphs / count;
     }
-    findings->launches += findings->graph_nodes > 0;
+    inspection->launches += inspection->graph_nodes > 0;
 }
 
 /* Whether any rank has it. */
@@ -166,67 +166,68 @@ static tkn_status any(const watcher *self, bool *has)
     return TKN_OK;
 }
 
-static tkn_status watch_eager(watcher *self, tkn_findings *findings)
+static tkn_status watch_eager(watcher *self, tkn_inspection *inspection)
 {
-    const size_t count = tkn_calls_within(WORTH_NS, self->timer->pace.wall_ns, MOST_CALLS);
+    const size_t count = tkn_calls_within(WORTH_NS, self->timer->per_call.wall_ns, MOST_CALLS);
     TKN_TRY(watch_calls(self, count > FEWEST_CALLS ? count : FEWEST_CALLS, &self->plain));
-    for (tkn_habit habit = 0; habit < TKN_HABITS; habit++)
-        adopt(self, &self->plain, habit, findings);
-    count_launches(&self->plain, findings);
+    for (tkn_symptom symptom = 0; symptom < TKN_SYMPTOMS; symptom++)
+        adopt(self, &self->plain, symptom, inspection);
+    count_launches(&self->plain, inspection);
 
     /* Outside graphs, a stall on a shared card is another process's turn. */
-    const bool *has = findings->has, graphs = findings->graph_nodes > 0;
+    const bool *has = inspection->has, graphs = inspection->graph_nodes > 0;
     const double busy_ns = tkn_median(self->plain.busy_ns.items, self->plain.busy_ns.count);
-    double harmless_ns =
-        findings->card_is_shared && !graphs && busy_ns > 0 ? INFINITY : 2 * TKN_US + 0.03 * busy_ns;
+    double harmless_ns = inspection->card_is_shared && !graphs && busy_ns > 0
+                             ? INFINITY
+                             : 2 * TKN_US + 0.03 * busy_ns;
 
     /* With the given stream held, short work on another stream shows whether it waits and is waited
      * for, and a stall cannot be the host's. A call that waits for the GPU cannot be held. */
-    bool gates = !has[TKN_HABIT_UNORDERED] && !has[TKN_HABIT_SYNC] &&
-                 (has[TKN_HABIT_OTHER_STREAM] || self->stalled_ns > harmless_ns ||
+    bool gates = !has[TKN_SYMPTOM_UNORDERED] && !has[TKN_SYMPTOM_SYNC] &&
+                 (has[TKN_SYMPTOM_OTHER_STREAM] || self->stalled_ns > harmless_ns ||
                   (graphs && busy_ns < SHORT_NS));
     TKN_TRY(any(self, &gates));
     if (gates) {
         TKN_TRY(watch_calls(self, FEWEST_CALLS, &self->gated));
-        adopt(self, &self->gated, TKN_HABIT_UNORDERED, findings);
+        adopt(self, &self->gated, TKN_SYMPTOM_UNORDERED, inspection);
     } else if (!graphs) {
         harmless_ns += busy_ns;
     }
-    findings->misses_work = self->stalled_ns > harmless_ns;
-    TKN_TRY(any(self, &findings->misses_work));
-    if (!findings->misses_work)
+    inspection->misses_work = self->stalled_ns > harmless_ns;
+    TKN_TRY(any(self, &inspection->misses_work));
+    if (!inspection->misses_work)
         return TKN_OK;
     TKN_TRY(watch_calls(self, CONFIRMING_CALLS, gates ? &self->gated : &self->plain));
-    findings->misses_work = self->stalled_ns > harmless_ns;
-    return any(self, &findings->misses_work);
+    inspection->misses_work = self->stalled_ns > harmless_ns;
+    return any(self, &inspection->misses_work);
 }
 
-static tkn_status watch(watcher *self, bool graph, tkn_findings *findings)
+static tkn_status watch(watcher *self, bool graph, tkn_inspection *inspection)
 {
     TKN_TRY(tkn_capture_start_api_calls(self->timer->capture));
-    const tkn_status status = watch_eager(self, findings);
+    const tkn_status status = watch_eager(self, inspection);
     tkn_capture_stop_api_calls(self->timer->capture);
     TKN_TRY(status);
     if (graph)
-        TKN_TRY(watch_graph(self, findings));
-    findings->watched = true;
+        TKN_TRY(watch_graph(self, inspection));
+    inspection->done = true;
     return TKN_OK;
 }
 
-tkn_status tkn_watch(tkn_timer *timer, bool graph, tkn_findings *findings)
+tkn_status tkn_inspect_calls(tkn_timer *timer, bool graph, tkn_inspection *inspection)
 {
-    const bool suspicious = tkn_findings_suspect_threads(findings);
+    const bool suspicious = tkn_inspection_suspect_threads(inspection);
     watcher self = {timer, suspicious ? SUSPICIOUS_QUIET_NS : LAST_QUIET_NS};
-    const tkn_status status = watch(&self, graph, findings);
+    const tkn_status status = watch(&self, graph, inspection);
     tkn_calls_free(&self.plain);
     tkn_calls_free(&self.gated);
     tkn_calls_free(&self.replays);
     return status;
 }
 
-void tkn_findings_free(tkn_findings *findings)
+void tkn_inspection_free(tkn_inspection *inspection)
 {
-    for (size_t i = 0; i < TKN_HABITS; i++)
-        tkn_text_free(&findings->witness[i]);
-    tkn_text_free(&findings->graph_differs);
+    for (size_t i = 0; i < TKN_SYMPTOMS; i++)
+        tkn_text_free(&inspection->culprit[i]);
+    tkn_text_free(&inspection->graph_differs);
 }

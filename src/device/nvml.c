@@ -1,4 +1,4 @@
-#include "device/card.h"
+#include "device/nvml.h"
 
 #include <limits.h>
 #include <math.h>

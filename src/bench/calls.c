@@ -1,4 +1,4 @@
-#include "analyze/calls.h"
+#include "bench/calls.h"
 
 #include <string.h>
 
@@ -27,15 +27,15 @@ typedef struct call {
     size_t begin, end;
     int64_t held_until_ns, returned_ns; /* by the gate; when the end marker ran */
     uint64_t work;                      /* a hash of what ran, in any order */
-    bool shows[TKN_HABITS];
+    bool shows[TKN_SYMPTOMS];
 } call;
 
-static void note(call *self, tkn_habit habit, uint32_t name)
+static void note(call *self, tkn_symptom symptom, uint32_t name)
 {
-    self->calls->showing[habit] += !self->shows[habit];
-    if (!self->calls->witness[habit])
-        self->calls->witness[habit] = name;
-    self->shows[habit] = true;
+    self->calls->showing[symptom] += !self->shows[symptom];
+    if (!self->calls->culprit[symptom])
+        self->calls->culprit[symptom] = name;
+    self->shows[symptom] = true;
 }
 
 static tkn_status add_to_total(call *self, size_t row)
@@ -62,17 +62,17 @@ static void note_place(call *self, size_t row)
     const tkn_activity_table *activities = &self->trace->activities;
     const uint32_t name = activities->name[row];
     if (activities->device[row] != activities->device[self->begin]) {
-        note(self, TKN_HABIT_OTHER_DEVICE, name);
+        note(self, TKN_SYMPTOM_OTHER_DEVICE, name);
     } else if (activities->stream[row] != activities->stream[self->begin]) {
-        note(self, TKN_HABIT_OTHER_STREAM, name);
+        note(self, TKN_SYMPTOM_OTHER_STREAM, name);
         if (activities->start_ns[row] < self->held_until_ns ||
             activities->end_ns[row] > self->returned_ns)
-            note(self, TKN_HABIT_UNORDERED, name);
+            note(self, TKN_SYMPTOM_UNORDERED, name);
     }
     /* Even an asynchronous copy to such memory returns only when it is done. */
     if (activities->kind[row] == TKN_ACTIVITY_COPY &&
         tkn_trace_shape(self->trace, activities->shape[row])->to == TKN_STORAGE_PAGEABLE)
-        note(self, TKN_HABIT_SYNC, name);
+        note(self, TKN_SYMPTOM_SYNC, name);
 }
 
 /* CUPTI's ids are 32 bits wide and wrap, so launch order is their distance from any one. */
@@ -108,13 +108,14 @@ static void note_api_calls(call *self)
             continue;
         const char *name = tkn_trace_name(self->trace, api->name[i]);
         const tkn_api_class class = tkn_api_classify(name);
-        if (class == TKN_API_SYNC && !self->shows[TKN_HABIT_SYNC] && launches(self, api->thread[i]))
-            note(self, TKN_HABIT_SYNC, api->name[i]);
+        if (class == TKN_API_SYNC && !self->shows[TKN_SYMPTOM_SYNC] &&
+            launches(self, api->thread[i]))
+            note(self, TKN_SYMPTOM_SYNC, api->name[i]);
         else if (class == TKN_API_ALLOC && !strstr(name, "Async"))
-            note(self, TKN_HABIT_ALLOCATION, api->name[i]);
+            note(self, TKN_SYMPTOM_ALLOCATION, api->name[i]);
         else if (class == TKN_API_SETUP &&
                  (strstr(name, "Load") || strstr(name, "Link") || strstr(name, "Instantiate")))
-            note(self, TKN_HABIT_COMPILATION, api->name[i]);
+            note(self, TKN_SYMPTOM_COMPILATION, api->name[i]);
     }
 }
 
@@ -127,7 +128,7 @@ static size_t read_markers(call *self, tkn_markers markers, keyed_row *rows, siz
     for (size_t i = 0; i < count && ends < 2; i++) {
         const size_t row = rows[i].row;
         const uint32_t name = activities->name[row];
-        if (markers.gate && name == markers.gate) {
+        if (markers.block && name == markers.block) {
             self->held_until_ns = activities->end_ns[row];
         } else if (markers.end && name == markers.end) {
             self->end = ends++ ? self->end : row;
@@ -139,7 +140,7 @@ static size_t read_markers(call *self, tkn_markers markers, keyed_row *rows, siz
         }
     }
     if (ends == 2 && late)
-        note(self, TKN_HABIT_LATE, late);
+        note(self, TKN_SYMPTOM_LATE, late);
     return kept;
 }
 
@@ -156,7 +157,7 @@ static tkn_status add_call(call *self, keyed_row *rows, size_t count)
     if (calls->busy_ns.count == 0)
         calls->first_work = self->work;
     if (self->work != calls->first_work)
-        note(self, TKN_HABIT_VARIES, 0);
+        note(self, TKN_SYMPTOM_VARIES, 0);
     qsort(rows, count, sizeof *rows, by_key);
     const int64_t first_ns = count ? rows[0].key : 0;
     int64_t busy_ns = 0, covered_ns = first_ns;

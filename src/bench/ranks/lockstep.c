@@ -1,4 +1,4 @@
-#include "bench/ranks/meeting.h"
+#include "bench/ranks/lockstep.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -16,8 +16,9 @@
 /* A rank comes to meeting after meeting with its stand, until the others have got as far. */
 typedef enum stand { MEASURING, REGROUPING, SETTLING, LEAVING } stand;
 
-#define EACH_NOTE(note, ranks) \
-    for (tkn_note *note = (ranks)->notes; (note) < (ranks)->notes + (ranks)->link.count; (note)++)
+#define EACH_NOTE(note, ranks)                                                                   \
+    for (tkn_rank_message *note = (ranks)->notes; (note) < (ranks)->notes + (ranks)->link.count; \
+         (note)++)
 
 tkn_status tkn_ranks_resolve_timeout(int64_t *timeout_ns)
 {
@@ -103,7 +104,7 @@ static void describe_leaving(tkn_ranks *ranks)
                       ranks->link.count);
 }
 
-static tkn_status exchange(tkn_ranks *ranks, tkn_note *own, int64_t timeout_ns)
+static tkn_status exchange(tkn_ranks *ranks, tkn_rank_message *own, int64_t timeout_ns)
 {
     const bool leaving = own->stand == LEAVING;
     if (leaving ? !ranks->lost : !tkn_ranks_ended(ranks)) {
@@ -132,7 +133,7 @@ static int32_t count_from(const tkn_ranks *ranks, stand least)
     return count;
 }
 
-static bool is_earlier(const tkn_note *note, const tkn_note *other)
+static bool is_earlier(const tkn_rank_message *note, const tkn_rank_message *other)
 {
     return note->waited != other->waited ? note->waited > other->waited
                                          : note->elapsed_ns < other->elapsed_ns;
@@ -142,7 +143,7 @@ static bool is_earlier(const tkn_note *note, const tkn_note *other)
  * When all failed at once there is nobody to name, and each keeps its own words. */
 static tkn_status first_failure(const tkn_ranks *ranks, stand at)
 {
-    const tkn_note *first = NULL;
+    const tkn_rank_message *first = NULL;
     EACH_NOTE (note, ranks)
         if (note->stand == at && note->status != TKN_OK && (!first || is_earlier(note, first)))
             first = note;
@@ -152,17 +153,17 @@ static tkn_status first_failure(const tkn_ranks *ranks, stand at)
     tkn_text names = {0};
     EACH_NOTE (note, ranks)
         if (note->stand == at && note->waited == first->waited && note->status == first->status &&
-            memcmp(note->body.text, first->body.text, TKN_NOTE_TEXT_BYTES) == 0)
+            memcmp(note->body.text, first->body.text, TKN_PAYLOAD_BYTES) == 0)
             names.failed |= TKN_VEC_PUSH(&alike, note - ranks->notes) != TKN_OK;
     tkn_text_add_ranks(&names, &alike);
     if (alike.count < (size_t)ranks->link.count)
-        tkn_error_set("%s: %.*s", tkn_text_get(&names), TKN_NOTE_TEXT_BYTES, first->body.text);
+        tkn_error_set("%s: %.*s", tkn_text_get(&names), TKN_PAYLOAD_BYTES, first->body.text);
     TKN_VEC_FREE(&alike);
     tkn_text_free(&names);
     return (tkn_status)first->status;
 }
 
-static tkn_status out_of_step(const tkn_ranks *ranks, const tkn_note *other)
+static tkn_status out_of_step(const tkn_ranks *ranks, const tkn_rank_message *other)
 {
     return TKN_FAIL(TKN_ERROR_FAILED,
                     "ranks %d and %d are out of step; every rank must measure "
@@ -183,11 +184,11 @@ static tkn_status heed_those_ahead(const tkn_ranks *ranks, stand own)
     return TKN_OK;
 }
 
-tkn_status tkn_ranks_meet(tkn_ranks *ranks, tkn_topic topic, const tkn_note_body *body)
+tkn_status tkn_ranks_allgather(tkn_ranks *ranks, tkn_topic topic, const tkn_rank_payload *body)
 {
     if (!ranks)
         return TKN_OK;
-    tkn_note own = {MEASURING, topic};
+    tkn_rank_message own = {MEASURING, topic};
     if (body)
         own.body = *body;
     TKN_TRY(exchange(ranks, &own, ranks->link.timeout_ns));
@@ -198,18 +199,18 @@ tkn_status tkn_ranks_meet(tkn_ranks *ranks, tkn_topic topic, const tkn_note_body
     return TKN_OK;
 }
 
-tkn_status tkn_ranks_line_up(tkn_ranks *ranks)
+tkn_status tkn_ranks_barrier(tkn_ranks *ranks)
 {
-    return tkn_ranks_meet(ranks, TKN_TOPIC_LINE_UP, NULL);
+    return tkn_ranks_allgather(ranks, TKN_TOPIC_BARRIER, NULL);
 }
 
-tkn_status tkn_ranks_take_largest(tkn_ranks *ranks, double *numbers, size_t count)
+tkn_status tkn_ranks_max(tkn_ranks *ranks, double *numbers, size_t count)
 {
     if (!ranks)
         return TKN_OK;
-    tkn_note_body body = {0};
+    tkn_rank_payload body = {0};
     memcpy(body.numbers, numbers, count * sizeof *numbers);
-    TKN_TRY(tkn_ranks_meet(ranks, TKN_TOPIC_LARGEST, &body));
+    TKN_TRY(tkn_ranks_allgather(ranks, TKN_TOPIC_MAX, &body));
     EACH_NOTE (note, ranks)
         for (size_t i = 0; i < count; i++)
             numbers[i] = fmax(numbers[i], note->body.numbers[i]);
@@ -219,16 +220,16 @@ tkn_status tkn_ranks_take_largest(tkn_ranks *ranks, double *numbers, size_t coun
 tkn_status tkn_ranks_all(tkn_ranks *ranks, bool *holds)
 {
     double fails = !*holds;
-    TKN_TRY(tkn_ranks_take_largest(ranks, &fails, 1));
+    TKN_TRY(tkn_ranks_max(ranks, &fails, 1));
     *holds = fails == 0;
     return TKN_OK;
 }
 
 static tkn_status wait_for_all(tkn_ranks *ranks, stand at, tkn_status status, int64_t timeout_ns)
 {
-    tkn_note own = {at, .status = status};
+    tkn_rank_message own = {at, .status = status};
     if (status != TKN_OK) {
-        strncat(own.body.text, tkn_error_message(), TKN_NOTE_TEXT_BYTES - 1);
+        strncat(own.body.text, tkn_error_message(), TKN_PAYLOAD_BYTES - 1);
         tkn_string_make_utf8(own.body.text);
     }
     do {
@@ -240,14 +241,14 @@ static tkn_status wait_for_all(tkn_ranks *ranks, stand at, tkn_status status, in
     return first_failure(ranks, at);
 }
 
-tkn_status tkn_ranks_regroup(tkn_ranks *ranks, tkn_status status)
+tkn_status tkn_ranks_agree_on_fallback(tkn_ranks *ranks, tkn_status status)
 {
     if (!ranks || (status != TKN_OK && status != TKN_ERROR_UNAVAILABLE))
         return status;
     return wait_for_all(ranks, REGROUPING, status, ranks->link.timeout_ns);
 }
 
-tkn_status tkn_ranks_settle(tkn_ranks *ranks, tkn_status status)
+tkn_status tkn_ranks_agree_on_status(tkn_ranks *ranks, tkn_status status)
 {
     if (!ranks || !ranks->link.gather)
         return status;
@@ -276,7 +277,7 @@ int64_t tkn_ranks_now_ns(const tkn_ranks *ranks)
     return ranks ? ranks->now_ns : tkn_clock_now_ns();
 }
 
-bool tkn_ranks_speaks(const tkn_ranks *ranks)
+bool tkn_ranks_is_leader(const tkn_ranks *ranks)
 {
     for (int32_t rank = 0; ranks && rank < ranks->link.rank; rank++)
         if (!ranks->absent[rank])
@@ -306,7 +307,8 @@ tkn_status tkn_ranks_set_timeout(tkn_ranks *ranks, int64_t timeout_ns)
 void tkn_ranks_fail(tkn_ranks *ranks, const char *cause)
 {
     if (ranks && !ranks->supervised)
-        tkn_ranks_settle(ranks, TKN_FAIL(TKN_ERROR_FAILED, "%s", cause ? cause : "it failed"));
+        tkn_ranks_agree_on_status(ranks,
+                                  TKN_FAIL(TKN_ERROR_FAILED, "%s", cause ? cause : "it failed"));
 }
 
 void tkn_ranks_close(tkn_ranks *ranks)

@@ -1,9 +1,9 @@
-#include "bench/pace.h"
+#include "bench/loop_times.h"
 
 #include <math.h>
 
 #include "base/clock.h"
-#include "bench/ranks/meeting.h"
+#include "bench/ranks/lockstep.h"
 #include "stats/summary.h"
 
 /* Half a millisecond of launches cannot fill the driver's queue, where a launch would start to wait
@@ -22,9 +22,9 @@ static int64_t now_ns(const tkn_workload *workload)
     return tkn_ranks_now_ns(workload->ranks);
 }
 
-tkn_status tkn_pace_own_loop(tkn_workload *workload, size_t calls, tkn_pace *pace)
+tkn_status tkn_time_local_loop(tkn_workload *workload, size_t calls, tkn_loop_times *pace)
 {
-    TKN_TRY(tkn_ranks_line_up(workload->ranks));
+    TKN_TRY(tkn_ranks_barrier(workload->ranks));
     const int64_t start_ns = tkn_clock_now_ns();
     TKN_TRY(tkn_workload_call(workload, calls));
     const int64_t submitted_ns = tkn_clock_now_ns();
@@ -35,48 +35,48 @@ tkn_status tkn_pace_own_loop(tkn_workload *workload, size_t calls, tkn_pace *pac
     return TKN_OK;
 }
 
-tkn_status tkn_pace_loop(tkn_workload *workload, size_t calls, tkn_pace *pace)
+tkn_status tkn_time_loop(tkn_workload *workload, size_t calls, tkn_loop_times *pace)
 {
-    TKN_TRY(tkn_pace_own_loop(workload, calls, pace));
+    TKN_TRY(tkn_time_local_loop(workload, calls, pace));
     double figures[] = {pace->submit_ns, pace->wall_ns};
-    TKN_TRY(tkn_ranks_take_largest(workload->ranks, figures, TKN_COUNT(figures)));
-    *pace = (tkn_pace){figures[0], figures[1]};
+    TKN_TRY(tkn_ranks_max(workload->ranks, figures, TKN_COUNT(figures)));
+    *pace = (tkn_loop_times){figures[0], figures[1]};
     return TKN_OK;
 }
 
-tkn_status tkn_pace_alone(tkn_workload *workload, tkn_pace *pace)
+tkn_status tkn_time_single_call(tkn_workload *workload, tkn_loop_times *pace)
 {
     TKN_TRY(tkn_workload_set_up(workload));
     TKN_TRY(tkn_device_sync(workload->device));
-    return tkn_pace_loop(workload, 1, pace);
+    return tkn_time_loop(workload, 1, pace);
 }
 
-static tkn_status measure_alone(tkn_workload *workload, int64_t deadline_ns, tkn_pace *pace)
+static tkn_status measure_alone(tkn_workload *workload, int64_t deadline_ns, tkn_loop_times *pace)
 {
     double submit[2 * ROUNDS], wall[2 * ROUNDS];
     size_t rounds = 0;
     do {
-        TKN_TRY(tkn_pace_alone(workload, pace));
+        TKN_TRY(tkn_time_single_call(workload, pace));
         submit[rounds] = pace->submit_ns;
         wall[rounds] = pace->wall_ns;
     } while (++rounds < TKN_COUNT(wall) && now_ns(workload) < deadline_ns);
-    *pace = (tkn_pace){tkn_median(submit, rounds), tkn_median(wall, rounds)};
+    *pace = (tkn_loop_times){tkn_median(submit, rounds), tkn_median(wall, rounds)};
     return TKN_OK;
 }
 
 /* `warming` is set when every round was faster than the one before. */
-static tkn_status measure_once(tkn_workload *workload, int64_t deadline_ns, tkn_pace *pace,
+static tkn_status measure_once(tkn_workload *workload, int64_t deadline_ns, tkn_loop_times *pace,
                                bool *warming)
 {
     const int64_t budget_ns = deadline_ns - now_ns(workload);
     *warming = false;
-    TKN_TRY(tkn_pace_loop(workload, 1, pace));
+    TKN_TRY(tkn_time_loop(workload, 1, pace));
     if (pace->wall_ns * (FEWEST_CALLS + 1) > (double)budget_ns)
         return TKN_OK;
     /* A lone call is slow beside one in a loop, so a trial loop sizes the real ones. */
     size_t calls = tkn_calls_within(loop_ns, pace->wall_ns, MOST_CALLS);
     if (calls > FEWEST_CALLS) {
-        TKN_TRY(tkn_pace_loop(workload, calls, pace));
+        TKN_TRY(tkn_time_loop(workload, calls, pace));
         calls = tkn_calls_within(loop_ns, pace->wall_ns, MOST_CALLS);
     }
     calls = calls > FEWEST_CALLS ? calls : FEWEST_CALLS;
@@ -84,9 +84,9 @@ static tkn_status measure_once(tkn_workload *workload, int64_t deadline_ns, tkn_
     double lone_submit[ROUNDS], lone_wall[ROUNDS], submit[ROUNDS], wall[ROUNDS];
     size_t rounds = 0;
     do {
-        tkn_pace lone, looped;
-        TKN_TRY(tkn_pace_loop(workload, 1, &lone));
-        TKN_TRY(tkn_pace_loop(workload, calls, &looped));
+        tkn_loop_times lone, looped;
+        TKN_TRY(tkn_time_loop(workload, 1, &lone));
+        TKN_TRY(tkn_time_loop(workload, calls, &looped));
         lone_submit[rounds] = lone.submit_ns;
         lone_wall[rounds] = lone.wall_ns;
         submit[rounds] = looped.submit_ns;
@@ -112,7 +112,7 @@ static tkn_status measure_once(tkn_workload *workload, int64_t deadline_ns, tkn_
     return TKN_OK;
 }
 
-tkn_status tkn_pace_measure(tkn_workload *workload, int64_t budget_ns, tkn_pace *pace)
+tkn_status tkn_time_warm_loop(tkn_workload *workload, int64_t budget_ns, tkn_loop_times *pace)
 {
     const int64_t deadline_ns = now_ns(workload) + budget_ns;
     if (workload->callbacks.setup)
@@ -121,8 +121,8 @@ tkn_status tkn_pace_measure(tkn_workload *workload, int64_t budget_ns, tkn_pace 
     TKN_TRY(measure_once(workload, deadline_ns, pace, &warming));
     for (int64_t warm_ns = 4 * TKN_MS; warming && deadline_ns - now_ns(workload) > 2 * warm_ns;
          warm_ns *= 2) {
-        tkn_pace unused;
-        TKN_TRY(tkn_pace_loop(
+        tkn_loop_times unused;
+        TKN_TRY(tkn_time_loop(
             workload, tkn_calls_within((double)warm_ns, pace->wall_ns, MOST_CALLS), &unused));
         TKN_TRY(measure_once(workload, deadline_ns, pace, &warming));
     }

@@ -14,6 +14,9 @@ typedef struct tkn_explain_opts {
     bool whole;          /* look for no steps, and set nothing apart */
     tkn_serving serving; /* whether long waits between steps are for requests */
     tkn_words what_ifs;
+    /* For a diff: among the GPUs allowed, choose the one most like this. Either may be NaN. */
+    bool prefers;
+    double preferred_rank, preferred_device;
 } tkn_explain_opts;
 
 /* Refuses a what-if that no trace could answer, before one is read. */

@@ -1,29 +1,25 @@
 /* Which names a diff takes for one kernel. tests/cli/test_diff.py has the rest. */
 #include "unit.h"
 
-#include "analyze/diff/parts.h"
+#include "analyze/diff/stages.h"
 
 /* The lists end with NULL. */
 static size_t count_pairs(const char *const *before, const char *const *after)
 {
     const char *const *names[] = {before, after};
-    json_t *sides[TKN_SIDES];
+    tkn_diff diff = {0};
     size_t count = 0, pairs = 0;
-    for (int side = 0; side < TKN_SIDES; side++) {
-        json_t *rows = json_array();
+    for (int side = 0; side < 2; side++)
         for (const char *const *name = names[side]; *name; name++, count++)
-            json_array_append_new(rows, json_pack("{ss ss si si}", "name", *name, "kind", "kernel",
-                                                  "calls", 1, "total_ns", 1));
-        sides[side] = json_pack("{so}", "activities", rows);
-    }
-    tkn_diffing diff = {.sides = {sides[TKN_BEFORE], sides[TKN_AFTER]}};
-    assert_ok(tkn_diffing_match(&diff));
+            assert_ok(TKN_VEC_PUSH(&diff.sides[side].activities,
+                                   (tkn_side_activity){*name, TKN_ACTIVITY_KERNEL, 1, 1}));
+    assert_ok(tkn_diff_match(&diff));
     TKN_EACH (match, &diff.matches)
         pairs += match->name[TKN_BEFORE] && match->name[TKN_AFTER];
     assert_int_equal(diff.matches.count, count - pairs);
     TKN_VEC_FREE(&diff.matches);
-    json_decref(sides[TKN_BEFORE]);
-    json_decref(sides[TKN_AFTER]);
+    tkn_side_free(&diff.sides[TKN_BEFORE]);
+    tkn_side_free(&diff.sides[TKN_AFTER]);
     return pairs;
 }
 

@@ -1,175 +1,196 @@
-/* The document, the order in which the stages fill it, and what its reader must be warned of. */
+/* Runs the stages of a diff, and writes the result and its warnings as JSON. */
 #include <math.h>
 #include <string.h>
 
-#include "analyze/diff/parts.h"
-#include "base/units.h"
+#include "analyze/diff.h"
+#include "analyze/diff/stages.h"
 
-/* Of a side's time: what the host must cost for a profiler's hooks to bear on it. */
-static const double host_matters = 0.05;
+typedef struct writer {
+    const tkn_diff *diff;
+    json_t *document;
+    bool failed; /* memory ran out */
+} writer;
 
-void tkn_diffing_set(tkn_diffing *self, json_t *row, const char *key, json_t *value)
+static void set(writer *self, json_t *row, const char *key, json_t *value)
 {
     self->failed |= json_object_set_new(row, key, value) != 0;
 }
 
-void tkn_diffing_warn(tkn_diffing *self, const char *format, ...)
+/* Returns the row, or NULL after a failure. */
+static json_t *append(writer *self, const char *table, json_t *row)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    json_t *warning = tkn_json_stringv(format, arguments);
-    va_end(arguments);
-    self->failed |=
-        json_array_append_new(json_object_get(self->document, "warnings"), warning) != 0;
+    self->failed |= json_array_append_new(json_object_get(self->document, table), row) != 0;
+    return self->failed ? NULL : row;
 }
 
-static json_t *source_of(const tkn_diffing *self, int side)
+#define WARN(self, ...) append(self, "warnings", tkn_json_stringf(__VA_ARGS__))
+
+static void set_delta(writer *self, json_t *row, const tkn_delta *delta, bool with_calls)
 {
-    return json_object_get(self->sides[side], "source");
+    set(self, row, "before_ns", tkn_json_number(delta->ns[TKN_BEFORE]));
+    set(self, row, "after_ns", tkn_json_number(delta->ns[TKN_AFTER]));
+    set(self, row, "change_ns", tkn_json_number(delta->change_ns));
+    if (!with_calls)
+        return;
+    set(self, row, "before_calls", tkn_json_number(delta->calls[TKN_BEFORE]));
+    set(self, row, "after_calls", tkn_json_number(delta->calls[TKN_AFTER]));
 }
 
-bool tkn_diffing_sources_differ(const tkn_diffing *self, const char *key)
-{
-    const char *before = tkn_json_get_string(source_of(self, TKN_BEFORE), key);
-    const char *after = tkn_json_get_string(source_of(self, TKN_AFTER), key);
-    return before && after && strcmp(before, after) != 0;
-}
-
-static void add_side(tkn_diffing *self, int side)
+static void add_side(writer *self, int side, const json_t *explanation)
 {
     static const char *const kept[] = {"rank", "device", "verdict", "span_ns", "step_ns", "steps"};
     json_t *row = json_object_get(self->document, tkn_side_words[side]);
-    self->failed |= json_object_update(row, source_of(self, side)) != 0;
+    self->failed |= json_object_update(row, json_object_get(explanation, "source")) != 0;
     for (size_t i = 0; i < TKN_COUNT(kept); i++)
-        tkn_diffing_set(self, row, kept[i],
-                        json_incref(json_object_get(self->sides[side], kept[i])));
-    tkn_diffing_set(self, row, "units", tkn_json_number(self->units[side]));
+        set(self, row, kept[i], json_incref(json_object_get(explanation, kept[i])));
+    set(self, row, "units", tkn_json_number(self->diff->units[side]));
 }
 
-static bool waits_for_host(const tkn_diffing *self, const char *key)
+static void add_tables(writer *self)
 {
-    static const char *const hooked[] = {"launches", "syncs", "allocations", "queries", "host"};
-    const json_t *row;
-    size_t at;
+    static const char *const statuses[] = {"changed", "gone", "new", "same"};
+    const tkn_diff *diff = self->diff;
+    set_delta(self, self->document, &diff->total, false);
+    set_delta(self, json_object_get(self->document, "device_time"), &diff->device_time, false);
+    for (int cause = 0; cause < TKN_CAUSES; cause++) {
+        const tkn_delta *part = &diff->parts[cause];
+        const char *table = tkn_cause_is_excluded(cause) ? "set_apart" : "parts";
+        if (!isnan(part->ns[TKN_BEFORE]) || !isnan(part->ns[TKN_AFTER]))
+            set_delta(self,
+                      append(self, table, json_pack("{ss}", "name", tkn_diff_part_name(cause))),
+                      part, true);
+    }
+    TKN_EACH (match, &diff->matches) {
+        json_t *row =
+            append(self, "activities",
+                   json_pack("{ss ss? ss ss}", "name", match->name[match->status != TKN_MATCH_GONE],
+                             "before_name", match->name[TKN_BEFORE], "kind",
+                             tkn_activity_words[match->kind], "status", statuses[match->status]));
+        set_delta(self, row, &match->delta, true);
+        for (int side = 0; side < 2; side++)
+            set(self, row, side == TKN_BEFORE ? "before_mean_ns" : "after_mean_ns",
+                tkn_json_number(match->total_ns[side] / match->calls[side]));
+    }
+}
+
+/* Whether the host's share of the time is large enough for a profiler's overhead to matter. */
+static bool waits_for_host(const tkn_diff *diff, int side)
+{
+    static const tkn_cause hooked[] = {TKN_CAUSE_LAUNCHES, TKN_CAUSE_SYNCS, TKN_CAUSE_ALLOCATIONS,
+                                       TKN_CAUSE_QUERIES, TKN_CAUSE_HOST};
     double host_ns = 0;
-    json_array_foreach (json_object_get(self->document, "parts"), at, row)
-        for (size_t i = 0; i < TKN_COUNT(hooked); i++)
-            if (strcmp(tkn_json_get_string(row, "name"), hooked[i]) == 0)
-                host_ns += tkn_json_get_number(row, key);
-    return host_ns > host_matters * tkn_json_get_number(self->document, key);
+    for (size_t i = 0; i < TKN_COUNT(hooked); i++)
+        host_ns += diff->parts[hooked[i]].ns[side];
+    return host_ns > 0.05 * diff->total.ns[side];
 }
 
-/* NaN unless most steps are of one kind. */
-static double median_step_ns(const tkn_diffing *self, int side)
+static void add_warnings(writer *self, double speedup)
 {
-    const json_t *commonest = json_array_get(json_object_get(self->sides[side], "step_kinds"), 0);
-    return tkn_json_get_number(commonest, "steps") >= 0.75 * tkn_diffing_steps(self, side)
-               ? tkn_json_get_number(commonest, "p50_ns")
-               : NAN;
+    const tkn_diff *diff = self->diff;
+    const tkn_side_input *before = &diff->sides[TKN_BEFORE], *after = &diff->sides[TKN_AFTER];
+    const bool serves = after->breakdown[TKN_CAUSE_REQUESTS] > 0;
+    if (diff->scale_warning.length > 0)
+        WARN(self, "%s", diff->scale_warning.data);
+    /* Only means add up, but a few stalls can make or hide their whole change. */
+    if (diff->basis == TKN_BASIS_STEPS &&
+        fabs(log(before->median_step_ns / after->median_step_ns) - log(speedup)) >
+            fmax(fabs(log(speedup)), tkn_usual_noise) / 2)
+        WARN(self, "a few slow steps skew these means: the median step goes from %s to %s",
+             tkn_label_time(before->median_step_ns).text,
+             tkn_label_time(after->median_step_ns).text);
+    if (diff->other_gpu)
+        WARN(self, "the GPUs differ, so the change may come from the hardware and not the program");
+    if (before->gpus > 0 && after->gpus > 0 && before->gpus != after->gpus)
+        WARN(self,
+             "%.0f GPU%s did the work before and %.0f after, so each GPU's share of a step may "
+             "differ",
+             before->gpus, before->gpus == 1 ? "" : "s", after->gpus);
+    if (before->format && after->format && strcmp(before->format, after->format) != 0 &&
+        (waits_for_host(diff, TKN_BEFORE) || waits_for_host(diff, TKN_AFTER)))
+        WARN(self,
+             "the traces come from different tools (%s; %s), which slow the host's calls by "
+             "different amounts that the traces do not fully show",
+             before->format, after->format);
+    if (serves != (before->breakdown[TKN_CAUSE_REQUESTS] > 0))
+        WARN(self,
+             "waits for requests were found only %s, and are left out; --server yes or --server no "
+             "treats both sides alike",
+             tkn_side_words[serves]);
+    if (fabs(diff->total.change_ns) / diff->total.ns[TKN_BEFORE] < tkn_usual_noise &&
+        diff->verdict != TKN_DIFF_SAME)
+        WARN(self, "one run of each cannot tell so small a change from noise; to see the noise, "
+                   "record one side twice and diff those two");
 }
 
-/* Only means add up, but a few stalls can make or hide all of their change. */
-static void warn_of_slow_steps(tkn_diffing *self)
-{
-    const double before_ns = median_step_ns(self, TKN_BEFORE);
-    const double after_ns = median_step_ns(self, TKN_AFTER);
-    const double mean = log(tkn_json_get_number(self->document, "speedup"));
-    if (self->basis == TKN_BASIS_STEPS &&
-        fabs(log(before_ns / after_ns) - mean) > fmax(fabs(mean) / 2, tkn_usual_noise / 2))
-        tkn_diffing_warn(
-            self, "a few slow steps weigh on these means: the median step goes from %s to %s",
-            tkn_label_time(before_ns).text, tkn_label_time(after_ns).text);
-}
-
-static bool waits_for_requests(const tkn_diffing *self, int side)
-{
-    return tkn_json_get_number(json_object_get(self->sides[side], "breakdown"), "requests") > 0;
-}
-
-static void warn_of_the_pair(tkn_diffing *self)
-{
-    const json_t *before = source_of(self, TKN_BEFORE), *after = source_of(self, TKN_AFTER);
-    const double gpus[] = {tkn_json_get_number(before, "gpus"), tkn_json_get_number(after, "gpus")};
-    const double change = fabs(tkn_json_get_number(self->document, "change_ns")) /
-                          tkn_json_get_number(self->document, "before_ns");
-    if (tkn_diffing_sources_differ(self, "device_name"))
-        tkn_diffing_warn(self,
-                         "the GPUs differ, so the change may be theirs and not the program's");
-    if (gpus[TKN_BEFORE] > 0 && gpus[TKN_AFTER] > 0 && gpus[TKN_BEFORE] != gpus[TKN_AFTER])
-        tkn_diffing_warn(self,
-                         "%.0f GPU%s did the work before and %.0f after, so one GPU's step may be "
-                         "another share of it",
-                         gpus[TKN_BEFORE], gpus[TKN_BEFORE] == 1 ? "" : "s", gpus[TKN_AFTER]);
-    if (tkn_diffing_sources_differ(self, "format") &&
-        (waits_for_host(self, "before_ns") || waits_for_host(self, "after_ns")))
-        tkn_diffing_warn(self,
-                         "the traces come from different tools (%s; %s), and each slows the host's "
-                         "calls in its own way, which no trace shows in full",
-                         tkn_json_get_string(before, "format"),
-                         tkn_json_get_string(after, "format"));
-    if (waits_for_requests(self, TKN_BEFORE) != waits_for_requests(self, TKN_AFTER))
-        tkn_diffing_warn(self,
-                         "waits for requests were found only %s, and are left out; --server yes or "
-                         "--server no treats both sides alike",
-                         tkn_side_words[waits_for_requests(self, TKN_AFTER)]);
-    if (change < tkn_usual_noise &&
-        strcmp(tkn_json_get_string(self->document, "verdict"), "same") != 0)
-        tkn_diffing_warn(self, "one run of each cannot tell so small a change from noise; record "
-                               "one side again, and diff that with itself");
-}
-
-static void pass_warnings_on(tkn_diffing *self, int side)
+static void pass_warnings_on(writer *self, int side, const json_t *own, const json_t *other)
 {
     const json_t *warning, *others;
     size_t i, j;
-    json_array_foreach (json_object_get(self->sides[side], "warnings"), i, warning) {
+    json_array_foreach (json_object_get(own, "warnings"), i, warning) {
         bool shared = false;
-        json_array_foreach (json_object_get(self->sides[!side], "warnings"), j, others)
+        json_array_foreach (json_object_get(other, "warnings"), j, others)
             shared |= json_equal(warning, others) != 0;
         if (!shared || side == TKN_BEFORE)
-            tkn_diffing_warn(self, "%s: %s", shared ? "both" : tkn_side_words[side],
-                             json_string_value(warning));
+            WARN(self, "%s: %s", shared ? "both" : tkn_side_words[side],
+                 json_string_value(warning));
     }
 }
 
-static tkn_status fill(tkn_diffing *self)
+static tkn_status write_document(const tkn_diff *diff, const json_t *const sides[2],
+                                 json_t **document)
 {
     static const char *const bases[] = {NULL, "steps", "kernel-counts", "spans"};
-    TKN_TRY(tkn_diffing_match(self));
-    tkn_diffing_align(self);
-    tkn_diffing_set(self, self->document, "basis", tkn_json_string(bases[self->basis]));
-    tkn_diffing_set(self, self->document, "unit", json_string(self->per_step ? "step" : "span"));
-    tkn_diffing_set(self, self->document, "work_in_doubt",
-                    json_boolean(self->doubted || self->basis == TKN_BASIS_NONE));
-    for (int side = 0; side < TKN_SIDES; side++)
-        add_side(self, side);
-    tkn_diffing_add_tables(self);
-    if (!self->failed)
-        tkn_diffing_add_words(self);
-    if (!self->failed) {
-        tkn_diffing_add_finding(self);
-        warn_of_slow_steps(self);
-        warn_of_the_pair(self);
+    static const char *const verdicts[] = {"unknown", "same", "faster", "slower"};
+    const double speedup = diff->basis == TKN_BASIS_NONE
+                               ? NAN
+                               : diff->total.ns[TKN_BEFORE] / diff->total.ns[TKN_AFTER];
+    tkn_text summary = {0};
+    tkn_diff_add_summary(diff, &summary);
+    writer self = {diff,
+                   json_pack("{si ss ss sn so sn sn sn ss? ss sb s{} s{} s{} s[] s[] s[] s[]}",
+                             "schema", TKN_SCHEMA, "verdict", verdicts[diff->verdict], "summary",
+                             tkn_text_get(&summary), "finding", "speedup", tkn_json_number(speedup),
+                             "before_ns", "after_ns", "change_ns", "basis", bases[diff->basis],
+                             "unit", diff->per_step ? "step" : "span", "work_in_doubt",
+                             diff->doubted || diff->basis == TKN_BASIS_NONE, "before", "after",
+                             "device_time", "parts", "set_apart", "activities", "warnings"),
+                   summary.failed || diff->scale_warning.failed};
+    tkn_text_free(&summary);
+    if (diff->finding)
+        set(&self, self.document, "finding",
+            json_pack("{ss ss ss ss}", "rule", diff->finding->rule->id, "side",
+                      tkn_side_words[diff->verdict == TKN_DIFF_SLOWER], "where",
+                      diff->finding->where, "fix", diff->finding->fix));
+    add_tables(&self);
+    add_warnings(&self, speedup);
+    for (int side = 0; side < 2; side++) {
+        add_side(&self, side, sides[side]);
+        pass_warnings_on(&self, side, sides[side], sides[!side]);
     }
-    for (int side = 0; side < TKN_SIDES; side++)
-        pass_warnings_on(self, side);
-    return self->failed ? TKN_NO_MEMORY() : TKN_OK;
+    if (self.failed)
+        json_decref(self.document);
+    *document = self.failed ? NULL : self.document;
+    return self.failed ? TKN_NO_MEMORY() : TKN_OK;
+}
+
+static tkn_status compute(tkn_diff *diff, const json_t *const sides[2], json_t **document)
+{
+    for (int side = 0; side < 2; side++)
+        TKN_TRY(tkn_side_read(sides[side], &diff->sides[side]));
+    TKN_TRY(tkn_diff_match(diff));
+    tkn_diff_scale(diff);
+    tkn_diff_measure(diff);
+    return write_document(diff, sides, document);
 }
 
 tkn_status tkn_diff_sides(const json_t *before, const json_t *after, json_t **document)
 {
-    /* This sets the order of the members. */
-    tkn_diffing self = {
-        .sides = {before, after},
-        .document =
-            json_pack("{si sn sn sn sn sn sn sn sn sn sn s{} s{} s{} s[] s[] s[] s[]}", "schema",
-                      TKN_SCHEMA, "verdict", "summary", "finding", "speedup", "before_ns",
-                      "after_ns", "change_ns", "basis", "unit", "work_in_doubt", "before", "after",
-                      "device_time", "parts", "set_apart", "activities", "warnings")};
-    const tkn_status status = self.document ? fill(&self) : TKN_NO_MEMORY();
-    TKN_VEC_FREE(&self.matches);
-    if (status != TKN_OK)
-        json_decref(self.document);
-    *document = status == TKN_OK ? self.document : NULL;
+    tkn_diff diff = {0};
+    *document = NULL;
+    const tkn_status status = compute(&diff, (const json_t *[]){before, after}, document);
+    for (int side = 0; side < 2; side++)
+        tkn_side_free(&diff.sides[side]);
+    TKN_VEC_FREE(&diff.matches);
+    tkn_text_free(&diff.scale_warning);
     return status;
 }

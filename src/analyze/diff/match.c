@@ -2,12 +2,11 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "analyze/diff/parts.h"
+#include "analyze/diff/stages.h"
 #include "base/demangle.h"
 
 typedef struct entry {
-    const json_t *row;
-    const char *name, *kind;
+    const tkn_side_activity *activity;
     tkn_text words, parameters; /* the latter empty when unknown, or told by the former */
     int side;
     bool taken;
@@ -26,7 +25,7 @@ static bool is_word(const char *at, size_t length, const char *word)
 }
 
 /* The length of what only some demanglers print: a cast, as in "(int)4", or a hidden namespace. */
-static size_t ornament_length(const char *at)
+static size_t decoration_length(const char *at)
 {
     static const char *const hidden[] = {"(anonymous namespace)", "<unnamed>"};
     for (size_t i = 0; i < TKN_COUNT(hidden); i++)
@@ -66,7 +65,7 @@ static void add_words(tkn_text *words, const char *at)
         else if (strchr("*&-", *at))
             tkn_text_add_bytes(words, at, 1);
         else
-            length = ornament_length(at);
+            length = decoration_length(at);
         at += length ? length : 1;
     }
 }
@@ -74,27 +73,21 @@ static void add_words(tkn_text *words, const char *at)
 static tkn_status spell(entry *own)
 {
     tkn_text bare = {0};
-    tkn_name_add_bare(&bare, own->name);
+    tkn_name_add_bare(&bare, own->activity->name);
     add_words(&own->words, tkn_text_get(&bare));
     /* Some tools give a template's parameters as T1 and T2. */
     if (bare.length > 0 && !bare.failed && bare.data[bare.length - 1] != '>')
-        add_words(&own->parameters, tkn_name_skip_return_type(own->name) + bare.length);
+        add_words(&own->parameters, tkn_name_skip_return_type(own->activity->name) + bare.length);
     const bool failed = bare.failed || own->words.failed || own->parameters.failed;
     tkn_text_free(&bare);
     return failed ? TKN_NO_MEMORY() : TKN_OK;
 }
 
-static tkn_status list_entries(const tkn_diffing *self, entries *all)
+static tkn_status list_entries(const tkn_diff *self, entries *all)
 {
-    for (int side = 0; side < TKN_SIDES; side++) {
-        const json_t *rows = json_object_get(self->sides[side], "activities");
-        for (size_t i = 0; i < json_array_size(rows); i++) {
-            const json_t *row = json_array_get(rows, i);
-            const char *name = tkn_json_get_string(row, "name");
-            const char *kind = tkn_json_get_string(row, "kind");
-            if (!kind || !(tkn_json_get_number(row, "calls") > 0))
-                continue;
-            TKN_TRY(TKN_VEC_PUSH(all, (entry){row, name ? name : "", kind, .side = side}));
+    for (int side = 0; side < 2; side++) {
+        TKN_EACH (activity, &self->sides[side].activities) {
+            TKN_TRY(TKN_VEC_PUSH(all, (entry){activity, .side = side}));
             TKN_TRY(spell(&all->items[all->count - 1]));
         }
     }
@@ -106,11 +99,11 @@ typedef enum likeness { SAME_WORDS, SAME_PARAMETERS, SAME_NAME } likeness;
 
 static int compare(const entry *a, const entry *b, likeness depth)
 {
-    int order = strcmp(a->kind, b->kind);
+    int order = (int)a->activity->kind - (int)b->activity->kind;
     order = order ? order : strcmp(tkn_text_get(&a->words), tkn_text_get(&b->words));
     if (order == 0 && depth >= SAME_PARAMETERS)
         order = strcmp(tkn_text_get(&a->parameters), tkn_text_get(&b->parameters));
-    return order == 0 && depth == SAME_NAME ? strcmp(a->name, b->name) : order;
+    return order == 0 && depth == SAME_NAME ? strcmp(a->activity->name, b->activity->name) : order;
 }
 
 static int by_name(const void *a, const void *b)
@@ -119,7 +112,7 @@ static int by_name(const void *a, const void *b)
 }
 
 /* Either may be NULL. */
-static tkn_status add_match(tkn_diffing *self, entry *first, entry *second)
+static tkn_status add_match(tkn_diff *self, entry *first, entry *second)
 {
     entry *both[] = {first, second};
     tkn_match match = {0};
@@ -127,19 +120,19 @@ static tkn_status add_match(tkn_diffing *self, entry *first, entry *second)
         if (!both[i])
             continue;
         both[i]->taken = true;
-        match.kind = both[i]->kind;
-        match.name[both[i]->side] = both[i]->name;
-        match.calls[both[i]->side] = tkn_json_get_number(both[i]->row, "calls");
-        match.total_ns[both[i]->side] = tkn_json_get_number(both[i]->row, "total_ns");
+        match.kind = both[i]->activity->kind;
+        match.name[both[i]->side] = both[i]->activity->name;
+        match.calls[both[i]->side] = both[i]->activity->calls;
+        match.total_ns[both[i]->side] = both[i]->activity->total_ns;
     }
     return TKN_VEC_PUSH(&self->matches, match);
 }
 
 /* Only where each side has just one such name left, and never two overloads. */
-static tkn_status pair_up(tkn_diffing *self, entries *all, likeness depth)
+static tkn_status pair_up(tkn_diff *self, entries *all, likeness depth)
 {
     for (size_t first = 0, end = 0; first < all->count; first = end) {
-        entry *free_ones[TKN_SIDES] = {NULL};
+        entry *free_ones[2] = {NULL};
         size_t count = 0;
         for (; end < all->count && compare(&all->items[first], &all->items[end], depth) == 0; end++)
             if (!all->items[end].taken) {
@@ -154,7 +147,7 @@ static tkn_status pair_up(tkn_diffing *self, entries *all, likeness depth)
     return TKN_OK;
 }
 
-static tkn_status match_entries(tkn_diffing *self, entries *all)
+static tkn_status match_entries(tkn_diff *self, entries *all)
 {
     TKN_TRY(list_entries(self, all));
     if (all->count > 0)
@@ -168,7 +161,7 @@ static tkn_status match_entries(tkn_diffing *self, entries *all)
     return TKN_OK;
 }
 
-tkn_status tkn_diffing_match(tkn_diffing *self)
+tkn_status tkn_diff_match(tkn_diff *self)
 {
     entries all = {0};
     const tkn_status status = match_entries(self, &all);

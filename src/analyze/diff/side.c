@@ -1,35 +1,69 @@
-/* One side: a trace's explanation, with a member `source` that says what was explained. */
+#include "analyze/diff/side.h"
+
+#include <math.h>
+#include <string.h>
+
 #include "analyze/diff.h"
 
-/* A rank is the same part of the job on whichever GPU it lands, so it counts for more. */
-static int likeness(const json_t *gpu, const json_t *before)
+static bool is(const json_t *object, const char *key, const char *value)
 {
-    return 2 * (tkn_json_get_number(gpu, "rank") == tkn_json_get_number(before, "rank")) +
-           (tkn_json_get_number(gpu, "device") == tkn_json_get_number(before, "device"));
+    return strcmp(tkn_json_get_text(object, key), value) == 0;
 }
 
-static bool is_allowed(const json_t *gpu, const tkn_explain_opts *opts)
+static tkn_status read_lists(const json_t *explanation, tkn_side_input *side)
 {
-    return (!opts->by_rank || tkn_json_get_number(gpu, "rank") == (double)opts->rank) &&
-           (!opts->by_device || tkn_json_get_number(gpu, "device") == (double)opts->device);
-}
-
-/* Narrows the options, if another of the side's GPUs is more like the one before than its choice.
- */
-static bool find_counterpart(const json_t *side, const json_t *before, tkn_explain_opts *opts)
-{
-    const json_t *best = side, *gpu;
+    const json_t *row;
     size_t i;
-    json_array_foreach (json_object_get(side, "devices"), i, gpu)
-        if (is_allowed(gpu, opts) && likeness(gpu, before) > likeness(best, before))
-            best = gpu;
-    if (best == side || json_array_size(json_object_get(before, "devices")) < 2)
-        return false;
-    opts->by_rank = json_is_integer(json_object_get(best, "rank"));
-    opts->rank = json_integer_value(json_object_get(best, "rank"));
-    opts->by_device = true;
-    opts->device = json_integer_value(json_object_get(best, "device"));
-    return true;
+    json_array_foreach (json_object_get(explanation, "activities"), i, row) {
+        const tkn_side_activity activity = {tkn_json_get_text(row, "name"),
+                                            is(row, "kind", "kernel") ? TKN_ACTIVITY_KERNEL
+                                            : is(row, "kind", "copy") ? TKN_ACTIVITY_COPY
+                                                                      : TKN_ACTIVITY_MEMSET,
+                                            tkn_json_get_number(row, "calls"),
+                                            tkn_json_get_number(row, "total_ns")};
+        if (activity.calls > 0)
+            TKN_TRY(TKN_VEC_PUSH(&side->activities, activity));
+    }
+    json_array_foreach (json_object_get(explanation, "findings"), i, row)
+        for (const tkn_rule *const *rule = tkn_rules; *rule; rule++)
+            if (is(row, "rule", (*rule)->id))
+                TKN_TRY(TKN_VEC_PUSH(&side->findings,
+                                     (tkn_side_finding){*rule, tkn_json_get_text(row, "where"),
+                                                        tkn_json_get_text(row, "fix"),
+                                                        tkn_json_get_number(row, "lost_ns")}));
+    return TKN_OK;
+}
+
+tkn_status tkn_side_read(const json_t *explanation, tkn_side_input *side)
+{
+    const json_t *source = json_object_get(explanation, "source");
+    const json_t *commonest = json_array_get(json_object_get(explanation, "step_kinds"), 0);
+    const double steps = tkn_json_get_number(explanation, "steps");
+    *side = (tkn_side_input){
+        .device_name = tkn_json_get_string(source, "device_name"),
+        .format = tkn_json_get_string(source, "format"),
+        .gpus = tkn_json_get_number(source, "gpus"),
+        .no_work = is(explanation, "verdict", "no-gpu-work"),
+        .unreadable = is(explanation, "verdict", "unknown"),
+        .proved = json_is_true(json_object_get(explanation, "proved")),
+        .steps = steps > 0 && tkn_json_get_number(explanation, "step_ns") > 0 ? steps : 0,
+        .marked = is(explanation, "steps_found_by", "ranges"),
+        .median_step_ns = tkn_json_get_number(commonest, "steps") >= 0.75 * steps
+                              ? tkn_json_get_number(commonest, "p50_ns")
+                              : NAN};
+    for (int cause = 0; cause < TKN_CAUSES; cause++) {
+        const char *key = tkn_cause_names[cause];
+        side->breakdown[cause] =
+            tkn_json_get_number(json_object_get(explanation, "breakdown"), key);
+        side->calls[cause] = tkn_json_get_number(json_object_get(explanation, "calls"), key);
+    }
+    return read_lists(explanation, side);
+}
+
+void tkn_side_free(tkn_side_input *side)
+{
+    TKN_VEC_FREE(&side->activities);
+    TKN_VEC_FREE(&side->findings);
 }
 
 static json_t *name_of(const tkn_trace *trace, uint32_t name)
@@ -52,11 +86,10 @@ tkn_status tkn_diff_side(const tkn_trace *trace, const tkn_explain_opts *opts, c
                          json_t **side)
 {
     tkn_explain_opts chosen = opts ? *opts : (tkn_explain_opts){0};
+    chosen.prefers = json_array_size(json_object_get(before, "devices")) > 1;
+    chosen.preferred_rank = tkn_json_get_number(before, "rank");
+    chosen.preferred_device = tkn_json_get_number(before, "device");
     TKN_TRY(tkn_trace_explain(trace, &chosen, side));
-    if (find_counterpart(*side, before, &chosen)) {
-        json_decref(*side);
-        TKN_TRY(tkn_trace_explain(trace, &chosen, side));
-    }
     if (json_object_set_new(*side, "source", describe_source(trace, *side)) == 0)
         return TKN_OK;
     json_decref(*side);

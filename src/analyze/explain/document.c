@@ -3,32 +3,31 @@
 #include <math.h>
 #include <string.h>
 
+#include "analyze/explain/hints.h"
 #include "base/demangle.h"
 #include "stats/summary.h"
 
-const char *const tkn_cause_names[TKN_CAUSES] = {
-    "compute",     "communication", "copies",   "launches", "syncs",
-    "allocations", "queries",       "switches", "loading",  "host",
-    "latency",     "other_gpus",    "profiler", "requests", "unknown"};
+typedef enum verdict { GPU_BOUND, HOST_BOUND, COPY_BOUND, COMM_BOUND } verdict;
 
 static const double gpu_bound_share = 0.8;
 
-static int64_t waiting_ns(const tkn_timeline *gpu)
+static int64_t comm_ns(const int64_t *parts)
 {
-    const int64_t *parts = gpu->breakdown;
-    return tkn_timeline_program_ns(gpu) - parts[TKN_CAUSE_COMPUTE] -
-           parts[TKN_CAUSE_COMMUNICATION] - parts[TKN_CAUSE_COPIES] - parts[TKN_CAUSE_OTHER_GPUS];
+    return parts[TKN_CAUSE_COMMUNICATION] + parts[TKN_CAUSE_OTHER_GPUS];
 }
 
-const char *tkn_timeline_verdict(const tkn_timeline *gpu)
+static int64_t idle_ns(const int64_t *parts, int64_t program_ns)
 {
-    const int64_t *parts = gpu->breakdown,
-                  comm_ns = parts[TKN_CAUSE_COMMUNICATION] + parts[TKN_CAUSE_OTHER_GPUS];
-    if ((double)parts[TKN_CAUSE_COMPUTE] >= gpu_bound_share * (double)tkn_timeline_program_ns(gpu))
-        return "gpu-bound";
-    if (waiting_ns(gpu) >= tkn_most(comm_ns, parts[TKN_CAUSE_COPIES]))
-        return "host-bound";
-    return comm_ns > parts[TKN_CAUSE_COPIES] ? "comm-bound" : "copy-bound";
+    return program_ns - parts[TKN_CAUSE_COMPUTE] - parts[TKN_CAUSE_COPIES] - comm_ns(parts);
+}
+
+static verdict judge(const int64_t *parts, int64_t program_ns)
+{
+    if ((double)parts[TKN_CAUSE_COMPUTE] >= gpu_bound_share * (double)program_ns)
+        return GPU_BOUND;
+    if (idle_ns(parts, program_ns) >= tkn_most(comm_ns(parts), parts[TKN_CAUSE_COPIES]))
+        return HOST_BOUND;
+    return comm_ns(parts) > parts[TKN_CAUSE_COPIES] ? COMM_BOUND : COPY_BOUND;
 }
 
 static json_t *count_or_null(int64_t count)
@@ -36,10 +35,16 @@ static json_t *count_or_null(int64_t count)
     return count >= 0 ? json_integer(count) : json_null();
 }
 
-json_t *tkn_describe_gpu(const tkn_timeline *gpu)
+/* The document counts times from the trace's first event. */
+static json_int_t since_origin(const tkn_analysis *analysis, uint16_t process, int64_t time_ns)
 {
-    const tkn_traced_card *card = tkn_trace_find_card(gpu->trace, gpu->process, gpu->device);
-    const size_t steps = tkn_steps_count(&gpu->steps);
+    const int64_t offset_ns = analysis->trace->processes.items[process].clock_offset_ns;
+    return tkn_most(0, time_ns + offset_ns - analysis->origin_ns);
+}
+
+json_t *tkn_describe_gpu(const tkn_analysis *analysis, const tkn_gpu_time *gpu)
+{
+    static const char *const verdicts[] = {"gpu-bound", "host-bound", "copy-bound", "comm-bound"};
     json_t *breakdown = json_object();
     for (int cause = 0; breakdown && cause < TKN_CAUSES; cause++) {
         if (json_object_set_new(breakdown, tkn_cause_names[cause],
@@ -48,48 +53,45 @@ json_t *tkn_describe_gpu(const tkn_timeline *gpu)
             breakdown = NULL;
         }
     }
-    return json_pack(
-        "{ss si so si so sI sI so so so}", "verdict", tkn_timeline_verdict(gpu), "process",
-        gpu->process, "rank", count_or_null(gpu->trace->processes.items[gpu->process].rank),
-        "device", gpu->device, "device_name",
-        tkn_json_string(card && card->name ? tkn_trace_name(gpu->trace, card->name) : NULL),
-        "start_ns", (json_int_t)tkn_timeline_trace_ns(gpu, gpu->from_ns), "span_ns",
-        (json_int_t)(gpu->to_ns - gpu->from_ns), "step_ns",
-        count_or_null(steps ? tkn_timeline_program_ns(gpu) / (int64_t)steps : -1), "steps",
-        count_or_null(steps ? (int64_t)steps : -1), "breakdown", breakdown);
+    return json_pack("{ss si so si so sI sI so so so}", "verdict",
+                     verdicts[judge(gpu->breakdown, gpu->program_ns)], "process", gpu->process,
+                     "rank", count_or_null(analysis->trace->processes.items[gpu->process].rank),
+                     "device", gpu->device, "device_name", tkn_json_string(gpu->name), "start_ns",
+                     since_origin(analysis, gpu->process, gpu->from_ns), "span_ns",
+                     (json_int_t)gpu->span_ns, "step_ns",
+                     count_or_null(gpu->steps ? gpu->program_ns / gpu->steps : -1), "steps",
+                     count_or_null(gpu->steps ? gpu->steps : -1), "breakdown", breakdown);
+}
+
+static tkn_label share_of(const tkn_timeline *gpu, int64_t ns)
+{
+    return tkn_label_percent((double)ns / (double)tkn_most(1, tkn_timeline_program_ns(gpu)));
 }
 
 static json_t *describe_summary(const tkn_timeline *gpu)
 {
-    const double whole_ns = (double)tkn_most(1, tkn_timeline_program_ns(gpu));
-    const int64_t *parts = gpu->breakdown;
-    const char *verdict = tkn_timeline_verdict(gpu);
-    const tkn_label compute = tkn_label_percent((double)parts[TKN_CAUSE_COMPUTE] / whole_ns);
-    if (strcmp(verdict, "gpu-bound") == 0)
+    const int64_t *parts = gpu->breakdown, program_ns = tkn_timeline_program_ns(gpu);
+    const verdict bound = judge(parts, program_ns);
+    const tkn_label compute = share_of(gpu, parts[TKN_CAUSE_COMPUTE]);
+    if (bound == GPU_BOUND)
         return tkn_json_stringf(
-            "Kernels run for %s of the time, so a gain must come from how the GPU does its work.",
+            "Kernels run for %s of the time, so a gain must come from faster or fewer kernels.",
             compute.text);
-    if (strcmp(verdict, "host-bound") == 0)
+    if (bound == HOST_BOUND)
         return tkn_json_stringf("Kernels run for %s of the time, and the GPU idles for %s.",
-                                compute.text,
-                                tkn_label_percent((double)waiting_ns(gpu) / whole_ns).text);
-    if (strcmp(verdict, "copy-bound") == 0)
-        return tkn_json_stringf("Kernels run for %s of the time, and copies alone for %s: copy "
-                                "less, or on a stream beside the kernels.",
-                                compute.text,
-                                tkn_label_percent((double)parts[TKN_CAUSE_COPIES] / whole_ns).text);
+                                compute.text, share_of(gpu, idle_ns(parts, program_ns)).text);
+    if (bound == COPY_BOUND)
+        return tkn_json_stringf("Kernels run for %s of the time, and copies with no kernel "
+                                "overlapping take %s. Copy less, or copy on a separate stream.",
+                                compute.text, share_of(gpu, parts[TKN_CAUSE_COPIES]).text);
     if (parts[TKN_CAUSE_OTHER_GPUS] > parts[TKN_CAUSE_COMMUNICATION])
         return tkn_json_stringf(
-            "Kernels run for %s of the time, and for %s this GPU waits while another works: launch "
-            "on all before any sync, or pipeline smaller batches.",
-            compute.text, tkn_label_percent((double)parts[TKN_CAUSE_OTHER_GPUS] / whole_ns).text);
-    return tkn_json_stringf(
-        "Compute kernels run for %s of the time; %s goes to collectives or to waiting for other "
-        "GPUs.",
-        compute.text,
-        tkn_label_percent((double)(parts[TKN_CAUSE_COMMUNICATION] + parts[TKN_CAUSE_OTHER_GPUS]) /
-                          whole_ns)
-            .text);
+            "Kernels run for %s of the time, and for %s this GPU waits while another works. Launch "
+            "on every GPU before any sync, or pipeline smaller batches.",
+            compute.text, share_of(gpu, parts[TKN_CAUSE_OTHER_GPUS]).text);
+    return tkn_json_stringf("Compute kernels run for %s of the time; %s goes to collectives or to "
+                            "waiting for other GPUs.",
+                            compute.text, share_of(gpu, comm_ns(parts)).text);
 }
 
 /* Each step's length, less the profiler's time and the wait for a request. The caller frees them.
@@ -101,10 +103,8 @@ static double *time_steps(const tkn_timeline *gpu)
     for (size_t step = 0; steps_ns && step < count; step++)
         steps_ns[step] = (double)(gpu->edges_ns.items[step + 1] - gpu->edges_ns.items[step]);
     size_t step = 0;
-    TKN_EACH_STEADY_IDLE(idle, gpu)
-    {
-        if (!steps_ns || count == 0 ||
-            (idle->cause != TKN_CAUSE_PROFILER && idle->cause != TKN_CAUSE_REQUESTS))
+    TKN_EACH_STEADY_IDLE (idle, gpu) {
+        if (!steps_ns || count == 0 || !tkn_cause_is_excluded(idle->cause))
             continue;
         while (step + 1 < count && gpu->edges_ns.items[step + 1] < gpu->start_ns[idle->task])
             step++;
@@ -116,7 +116,6 @@ static double *time_steps(const tkn_timeline *gpu)
 /* By its longest kernel that the kind it is told from lacks, or else by its longest. */
 static json_t *name_kind(const tkn_timeline *gpu, size_t kind)
 {
-
     const tkn_steps *steps = &gpu->steps;
     if (steps->kind_count == 1 || kind == TKN_MOST_KINDS - 1)
         return json_string(kind ? "others" : "step");
@@ -165,13 +164,26 @@ static json_t *describe_kinds(const tkn_timeline *gpu)
     return kinds;
 }
 
-typedef struct use {
-    double total_ns;
-    size_t calls, first;
-} use;
+static json_t *describe_hints(const tkn_timeline *gpu, const tkn_name_use *uses)
+{
+    tkn_hint hints[TKN_MOST_HINTS];
+    const size_t count = tkn_hints_find(gpu, uses, hints);
+    json_t *rows = json_array();
+    for (const tkn_hint *hint = hints; hint < hints + count; hint++) {
+        json_t *evidence = tkn_json_stringf("%s of the time goes to %s.",
+                                            tkn_label_percent(hint->share).text, hint->kernels);
+        if (json_array_append_new(rows, json_pack("{ss so so ss}", "hint", hint->id, "total_ns",
+                                                  tkn_json_number(hint->total_ns), "evidence",
+                                                  evidence, "fix", hint->fix)) != 0) {
+            json_decref(rows);
+            return NULL;
+        }
+    }
+    return rows;
+}
 
 /* ncu picks kernels by their function's name, which a template's instances share. */
-static json_t *describe_ncu(const tkn_timeline *gpu, const use *uses, size_t top)
+static json_t *describe_ncu(const tkn_timeline *gpu, const tkn_name_use *uses, size_t top)
 {
     const tkn_process *process = &gpu->trace->processes.items[gpu->process];
     const char *command = tkn_trace_name(gpu->trace, process->command);
@@ -204,7 +216,7 @@ static json_t *describe_ncu(const tkn_timeline *gpu, const use *uses, size_t top
     return made;
 }
 
-static json_t *describe_uses(const tkn_timeline *gpu, const use *uses)
+static json_t *describe_uses(const tkn_timeline *gpu, const tkn_name_use *uses)
 {
     json_t *activities = json_array(), *families = json_array();
     double families_ns[TKN_FAMILIES] = {0};
@@ -236,8 +248,8 @@ static json_t *describe_uses(const tkn_timeline *gpu, const use *uses)
                                         tkn_json_number(families_ns[family]))) == 0;
     whole = whole && tkn_json_sort(activities, "-total_ns name") &&
             tkn_json_sort(families, "-total_ns name");
-    return json_pack("{so so so}", "families", families, "ncu",
-                     whole ? describe_ncu(gpu, uses, top) : NULL, "activities", activities);
+    return json_pack("{so so so so}", "hints", describe_hints(gpu, uses), "families", families,
+                     "ncu", whole ? describe_ncu(gpu, uses, top) : NULL, "activities", activities);
 }
 
 static json_t *describe_calls(const tkn_timeline *gpu)
@@ -257,12 +269,7 @@ static json_t *describe_calls(const tkn_timeline *gpu)
 
 json_t *tkn_describe_work(const tkn_timeline *gpu)
 {
-    use *uses = tkn_array_make(gpu->trace->names.entries.count + 1, sizeof *uses);
-    for (size_t task = gpu->first; uses && task < gpu->end; task++) {
-        use *own = &uses[tkn_task_name(gpu, task)];
-        own->first = own->calls++ ? own->first : task;
-        own->total_ns += (double)tkn_task_ns(gpu, task);
-    }
+    tkn_name_use *uses = tkn_timeline_count_uses(gpu);
     json_t *tables = uses ? describe_uses(gpu, uses) : NULL;
     free(uses);
     const char *found_by = gpu->steps.cuts.count == 0 ? NULL
@@ -295,6 +302,6 @@ json_t *tkn_describe_finding(const tkn_finding *finding)
                      tkn_json_string(tkn_text_get(&finding->fix)), "startup_ns",
                      (json_int_t)finding->startup_ns, "process", gpu->process, "device",
                      gpu->device, "start_ns",
-                     (json_int_t)tkn_timeline_trace_ns(gpu, finding->start_ns), "end_ns",
-                     (json_int_t)tkn_timeline_trace_ns(gpu, finding->end_ns));
+                     since_origin(gpu->analysis, gpu->process, finding->start_ns), "end_ns",
+                     since_origin(gpu->analysis, gpu->process, finding->end_ns));
 }

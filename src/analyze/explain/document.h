@@ -1,16 +1,13 @@
-/* The parts of the explanation's JSON. Each returns NULL without memory. */
+/* The parts of the explanation's JSON. Each returns NULL when memory runs out. */
 #pragma once
 
 #include "analyze/explain/finding.h"
-
-extern const char *const tkn_cause_names[TKN_CAUSES];
-
-const char *tkn_timeline_verdict(const tkn_timeline *gpu);
+#include "analyze/explain/survey.h"
 
 /* Which GPU it is, its verdict, its span and steps, and the breakdown. */
-json_t *tkn_describe_gpu(const tkn_timeline *gpu);
+json_t *tkn_describe_gpu(const tkn_analysis *analysis, const tkn_gpu_time *gpu);
 
-/* The summary, the start-up, the kinds of step, and the work and calls of the steady span. */
+/* The summary, the start-up, the kinds of step, and the steady span's work, hints and calls. */
 json_t *tkn_describe_work(const tkn_timeline *gpu);
 
 json_t *tkn_describe_speedup(double speedup);

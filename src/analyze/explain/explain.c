@@ -2,8 +2,6 @@
 #include <math.h>
 
 #include "analyze/explain/document.h"
-#include "analyze/explain/hints.h"
-#include "analyze/explain/survey.h"
 #include "analyze/ranks/describe.h"
 
 /* A replay that misses the recorded span by more has not understood what waits for what. */
@@ -17,7 +15,7 @@ typedef struct explaining {
     tkn_change change;
     double base_ns;  /* of a replay with no change; NaN when there are to be no predictions */
     double launched; /* the share of the steady tasks whose launch is in the trace */
-    json_t *document, *devices, *warnings;
+    json_t *document, *warnings;
 } explaining;
 
 static tkn_status added(int failure)
@@ -29,19 +27,16 @@ static tkn_status added(int failure)
     added(json_array_append_new((self)->warnings, tkn_json_stringf(__VA_ARGS__)))
 
 /* The survey has chosen, or is made now. */
-static tkn_status choose_subject(explaining *self)
+static tkn_status choose_gpu(explaining *self)
 {
     tkn_survey *survey = self->survey;
-    if (!survey->devices)
+    if (!survey->made)
         TKN_TRY(tkn_survey_make(&self->analysis, survey, &self->gpu));
-    else if (survey->best.work_ns >= 0)
+    else if (survey->chosen)
         TKN_TRY(tkn_timeline_make(&self->analysis, survey->best.process, survey->best.device,
                                   &self->gpu));
     self->analysis.roster = &survey->roster;
-    if (json_array_extend(self->devices, survey->devices) != 0 ||
-        !tkn_json_sort(self->devices, "rank process device"))
-        return TKN_NO_MEMORY();
-    if (self->gpu.tasks.count > 0 || json_array_size(self->devices) == 0)
+    if (self->gpu.tasks.count > 0 || survey->gpus.count == 0)
         return TKN_OK;
     return TKN_FAIL(TKN_ERROR_INPUT,
                     "no GPU work of the trace has that %s; `truekern report` lists its GPUs",
@@ -132,7 +127,7 @@ static tkn_status add_what_ifs(explaining *self)
     return TKN_OK;
 }
 
-static tkn_status add_cautions(explaining *self)
+static tkn_status add_warnings(explaining *self)
 {
     const tkn_timeline *gpu = &self->gpu;
     const tkn_trace *trace = gpu->trace;
@@ -170,8 +165,8 @@ static bool misses_too_much(const explaining *self)
 {
     const tkn_trace *trace = self->analysis.trace;
     double span_ns = 0;
-    for (size_t i = 0; i < json_array_size(self->devices); i++)
-        span_ns += tkn_json_get_number(json_array_get(self->devices, i), "span_ns");
+    TKN_EACH (gpu, &self->survey->gpus)
+        span_ns += (double)gpu->span_ns;
     return trace->unread && (self->gpu.tasks.count == 0 || 10 * (double)trace->unread_ns > span_ns);
 }
 
@@ -182,10 +177,16 @@ static tkn_status withhold_verdict(explaining *self)
                                        self->gpu.tasks.count > 0 ? "Much of the" : "The",
                                        tkn_trace_name(trace, trace->unread));
     tkn_timeline_free(&self->gpu);
-    self->gpu = (tkn_timeline){0};
-    json_array_clear(self->devices);
     return added(json_object_update_new(
         self->document, json_pack("{ss so}", "verdict", "unknown", "summary", summary)));
+}
+
+static tkn_status add_devices(explaining *self)
+{
+    json_t *devices = json_object_get(self->document, "devices");
+    TKN_EACH (gpu, &self->survey->gpus)
+        TKN_TRY(added(json_array_append_new(devices, tkn_describe_gpu(&self->analysis, gpu))));
+    return added(!tkn_json_sort(devices, "rank process device"));
 }
 
 static tkn_status explain(explaining *self)
@@ -198,24 +199,20 @@ static tkn_status explain(explaining *self)
     if (trace->lost_events > 0)
         TKN_TRY(WARN(self, "%llu events were lost, so some gaps may not have been idle",
                      (unsigned long long)trace->lost_events));
-    TKN_TRY(choose_subject(self));
+    TKN_TRY(choose_gpu(self));
     TKN_TRY(tkn_describe_ranks(trace, &self->survey->roster, self->document));
-    if (misses_too_much(self))
-        TKN_TRY(withhold_verdict(self));
+    TKN_TRY(misses_too_much(self) ? withhold_verdict(self) : add_devices(self));
     if (self->gpu.tasks.count == 0)
         return add_what_ifs(self);
-    TKN_TRY(added(json_object_update_new(self->document, tkn_describe_gpu(&self->gpu))));
+    TKN_TRY(added(json_object_update_new(self->document,
+                                         tkn_describe_gpu(&self->analysis, &self->survey->best))));
     TKN_TRY(added(json_object_update_new(self->document, tkn_describe_work(&self->gpu))));
-    TKN_TRY(tkn_hints_add(json_object_get(self->document, "hints"),
-                          json_object_get(self->document, "activities"),
-                          tkn_trace_find_card(trace, self->gpu.process, self->gpu.device),
-                          tkn_timeline_program_ns(&self->gpu)));
     TKN_TRY(tkn_diagnosis_make(&self->gpu, &self->findings));
     self->launched = launched_share(&self->gpu);
     TKN_TRY(check_replay(self));
     TKN_TRY(add_findings(self));
     TKN_TRY(add_what_ifs(self));
-    return add_cautions(self);
+    return add_warnings(self);
 }
 
 /* What a trace with no GPU work gets, which also sets the order of the members. */
@@ -233,7 +230,6 @@ tkn_status tkn_survey_explain(const tkn_trace *trace, const tkn_explain_opts *op
                               tkn_survey *survey, json_t **document)
 {
     explaining self = {.survey = survey, .base_ns = NAN, .document = make_blank()};
-    self.devices = json_object_get(self.document, "devices");
     self.warnings = json_object_get(self.document, "warnings");
     tkn_status status = tkn_analysis_make(trace, opts, &self.analysis);
     if (status == TKN_OK)

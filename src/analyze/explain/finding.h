@@ -32,7 +32,8 @@ typedef struct tkn_rule {
     tkn_status (*find)(tkn_finding *finding);
     /* Makes the fix, for a replay. NULL when no trace could say what it gains. */
     void (*apply)(const tkn_finding *finding, tkn_change *change);
-    bool repeats; /* it finds one place at a time, the worst first */
+    unsigned causes; /* TKN_CAUSE_BITs: the parts of a diff that it can account for */
+    bool repeats;    /* it finds one place at a time, the worst first */
 } tkn_rule;
 
 /* In the order in which they look, and ended by NULL. */

@@ -4,10 +4,6 @@
 
 #include <math.h>
 
-#include "analyze/explain/analysis.h"
-#include "base/clock.h"
-#include "base/units.h"
-
 static const double least_share = 0.1;
 
 /* A shorter kernel waits for memory or for its own start, whatever does its arithmetic. */
@@ -41,45 +37,36 @@ static const struct hint {
      "Make every side a multiple of 8, such as by padding a vocabulary."},
 };
 
-static bool fits(const kernels *slow, const json_t *activity)
-{
-    const char *name = tkn_json_get_text(activity, "name");
-    return tkn_json_get_number(activity, "total_ns") >=
-               least_mean_ns * tkn_json_get_number(activity, "calls") &&
-           tkn_mentions(name, slow->signs) && tkn_mentions(name, slow->with) &&
-           !tkn_mentions(name, slow->unless);
-}
+_Static_assert(TKN_COUNT(known) <= TKN_MOST_HINTS, "every hint may apply at once");
 
-/* Without `slow`, of them all. */
-static double time_of(const json_t *activities, const kernels *slow)
+/* With `slow` NULL, the time of all the work. */
+static double time_of(const tkn_timeline *gpu, const tkn_name_use *uses, const kernels *slow)
 {
-    const json_t *activity;
-    size_t i;
     double total_ns = 0;
-    json_array_foreach (activities, i, activity)
-        if (!slow || fits(slow, activity))
-            total_ns += tkn_json_get_number(activity, "total_ns");
+    for (size_t i = 0; i < gpu->trace->names.entries.count; i++) {
+        const char *name = gpu->analysis->names[i].demangled;
+        if (uses[i].calls > 0 &&
+            (!slow || (uses[i].total_ns >= least_mean_ns * (double)uses[i].calls &&
+                       tkn_mentions(name, slow->signs) && tkn_mentions(name, slow->with) &&
+                       !tkn_mentions(name, slow->unless))))
+            total_ns += uses[i].total_ns;
+    }
     return total_ns;
 }
 
-tkn_status tkn_hints_add(json_t *hints, const json_t *activities, const tkn_traced_card *card,
-                         int64_t span_ns)
+size_t tkn_hints_find(const tkn_timeline *gpu, const tkn_name_use *uses,
+                      tkn_hint hints[TKN_MOST_HINTS])
 {
-    /* Kernels on several streams add up to more than the span. */
-    const double whole_ns = fmax(time_of(activities, NULL), (double)span_ns);
+    const tkn_traced_card *card = tkn_trace_find_card(gpu->trace, gpu->process, gpu->device);
+    /* Kernels on several streams can add up to more than the span. */
+    const double whole_ns = fmax(time_of(gpu, uses, NULL), (double)tkn_timeline_program_ns(gpu));
+    size_t count = 0;
     for (const struct hint *hint = known; card && hint < known + TKN_COUNT(known); hint++) {
         if (card->major < hint->first_major || card->major > hint->last_major)
             continue;
-        const double total_ns = time_of(activities, hint->slow), share = total_ns / whole_ns;
-        if (!(share >= least_share))
-            continue;
-        json_t *row = json_pack("{ss so so ss}", "hint", hint->id, "total_ns",
-                                tkn_json_number(total_ns), "evidence",
-                                tkn_json_stringf("%s of the time goes to %s.",
-                                                 tkn_label_percent(share).text, hint->slow->what),
-                                "fix", hint->fix);
-        if (json_array_append_new(hints, row) != 0)
-            return TKN_NO_MEMORY();
+        const double total_ns = time_of(gpu, uses, hint->slow), share = total_ns / whole_ns;
+        if (share >= least_share)
+            hints[count++] = (tkn_hint){hint->id, hint->slow->what, hint->fix, total_ns, share};
     }
-    return TKN_OK;
+    return count;
 }

@@ -1,9 +1,15 @@
-/* What the names of a library's kernels say about how it could work faster. */
+/* Hints that a library has faster kernels than those that ran, judged by their names. */
 #pragma once
 
-#include "base/json.h"
-#include "trace/trace.h"
+#include "analyze/explain/timeline.h"
 
-/* Adds to `hints`, from an explanation's `activities`. `card` may be NULL. */
-tkn_status tkn_hints_add(json_t *hints, const json_t *activities, const tkn_traced_card *card,
-                         int64_t span_ns);
+enum { TKN_MOST_HINTS = 3 };
+
+typedef struct tkn_hint {
+    const char *id, *kernels, *fix;
+    double total_ns, share;
+} tkn_hint;
+
+/* `uses` comes from tkn_timeline_count_uses. Returns the number of hints. */
+size_t tkn_hints_find(const tkn_timeline *gpu, const tkn_name_use *uses,
+                      tkn_hint hints[TKN_MOST_HINTS]);

@@ -65,31 +65,12 @@ static tkn_status cut_to_window(const large_job *self, size_t file, tkn_trace *p
     return status == TKN_ERROR_INPUT ? TKN_OK : status;
 }
 
-/* A GPU's start is told from the first event, which is known only when all files are. Meanwhile it
- * is kept on its process's own clock. */
-static void restate_starts(const json_t *devices, const tkn_trace *trace, int sign)
-{
-    int64_t origin_ns, last_ns;
-    const json_t *row;
-    size_t i;
-    tkn_trace_extent(trace, &origin_ns, &last_ns);
-    json_array_foreach (devices, i, row) {
-        const json_int_t process = json_integer_value(json_object_get(row, "process"));
-        json_t *start = json_object_get(row, "start_ns");
-        json_integer_set(start,
-                         json_integer_value(start) +
-                             sign * (trace->processes.items[process].clock_offset_ns - origin_ns));
-    }
-}
-
 static tkn_status survey_file(void *context, size_t file, tkn_trace *part)
 {
     large_job *self = context;
     /* A first pass is then only for the clocks. */
-    if (has_window(self->request) && !self->windowed) {
-        self->parts[file] = (tkn_survey){json_array(), {-1}};
+    if (has_window(self->request) && !self->windowed)
         return tkn_roster_add(&self->parts[file].roster, part);
-    }
     if (self->windowed)
         TKN_TRY(cut_to_window(self, file, part));
     tkn_analysis analysis;
@@ -97,7 +78,6 @@ static tkn_status survey_file(void *context, size_t file, tkn_trace *part)
     tkn_status status = tkn_analysis_make(part, self->request->opts, &analysis);
     if (status == TKN_OK)
         status = tkn_survey_make(&analysis, &self->parts[file], &best);
-    restate_starts(self->parts[file].devices, part, -1);
     tkn_timeline_free(&best);
     tkn_analysis_free(&analysis);
     return status;
@@ -194,11 +174,10 @@ static tkn_status explain_large_job(large_job *self, tkn_explained *made)
     uint16_t late = self->all.best.process;
     want(self, late);
     TKN_TRY(hold(self, &made->account));
-    if (self->all.best.work_ns >= 0)
+    if (self->all.chosen)
         TKN_TRY(find_straggler(self, &late));
     if (want(self, late))
         TKN_TRY(hold(self, &made->account));
-    restate_starts(self->all.devices, self->trace, 1);
     TKN_TRY(tkn_survey_explain(self->trace, self->request->opts, &self->all, &made->document));
     return tkn_trace_warn(self->trace,
                           "the timeline and the tables show only %zu of the %zu files: those that "

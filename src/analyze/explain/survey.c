@@ -1,94 +1,105 @@
 #include "analyze/explain/survey.h"
 
-#include "analyze/explain/document.h"
+#include <string.h>
 
-static tkn_standing standing_of(const tkn_timeline *gpu)
+static int64_t busy_ns(const tkn_gpu_time *gpu)
 {
-    const int64_t *parts = gpu->breakdown, program_ns = tkn_timeline_program_ns(gpu);
-    return (tkn_standing){parts[TKN_CAUSE_COMPUTE] + parts[TKN_CAUSE_COMMUNICATION] +
-                              parts[TKN_CAUSE_COPIES],
-                          parts[TKN_CAUSE_COMMUNICATION],
-                          program_ns,
-                          program_ns - parts[TKN_CAUSE_COMPUTE] - parts[TKN_CAUSE_OTHER_GPUS],
-                          gpu->process,
-                          gpu->device};
+    return gpu->breakdown[TKN_CAUSE_COMPUTE] + gpu->breakdown[TKN_CAUSE_COMMUNICATION] +
+           gpu->breakdown[TKN_CAUSE_COPIES];
 }
 
-/* A GPU that hardly works is no subject. Among ranks, the one that waits longest in collectives
- * sees who is late. Otherwise it is the one that loses most. */
-static bool is_better(const tkn_standing *own, const tkn_standing *best)
+static int64_t lost_ns(const tkn_gpu_time *gpu)
 {
-    if (best->work_ns < 0 || own->work_ns > 10 * best->work_ns)
-        return true;
-    if (best->work_ns > 10 * own->work_ns)
+    return gpu->program_ns - gpu->breakdown[TKN_CAUSE_COMPUTE] -
+           gpu->breakdown[TKN_CAUSE_OTHER_GPUS];
+}
+
+/* A GPU that hardly works is not worth explaining. Among ranks, the one that waits longest in
+ * collectives shows who is late. Otherwise the one that loses most time is chosen. */
+static bool is_better(const tkn_gpu_time *own, const tkn_gpu_time *best)
+{
+    const int64_t own_ns = own->breakdown[TKN_CAUSE_COMMUNICATION],
+                  best_ns = best->breakdown[TKN_CAUSE_COMMUNICATION];
+    if (own->preference != best->preference)
+        return own->preference > best->preference;
+    if (busy_ns(own) > 10 * busy_ns(best) || busy_ns(best) > 10 * busy_ns(own))
+        return busy_ns(own) > busy_ns(best);
+    if (50 * tkn_most(own_ns, best_ns) > best->program_ns)
+        return own_ns > best_ns;
+    return lost_ns(own) > lost_ns(best);
+}
+
+/* Returns whether it became the best. */
+static bool offer(tkn_survey *survey, const tkn_gpu_time *own)
+{
+    if (survey->chosen && !is_better(own, &survey->best))
         return false;
-    if (50 * tkn_most(own->communication_ns, best->communication_ns) > best->program_ns)
-        return own->communication_ns > best->communication_ns;
-    return own->lost_ns > best->lost_ns;
+    survey->best = *own;
+    return survey->chosen = true;
 }
 
-static tkn_status consider(const tkn_analysis *analysis, uint16_t process, uint8_t device,
-                           tkn_survey *survey, tkn_timeline *best)
+/* Swaps `gpu` with `best` if it is the better one. */
+static tkn_status add_gpu(tkn_survey *survey, tkn_timeline *gpu, tkn_timeline *best)
 {
-    const tkn_explain_opts *opts = &analysis->opts;
-    tkn_timeline gpu;
-    tkn_status status = tkn_timeline_make(analysis, process, device, &gpu);
-    if (status == TKN_OK && gpu.tasks.count > 0) {
-        if (json_array_append_new(survey->devices, tkn_describe_gpu(&gpu)) != 0)
-            status = TKN_NO_MEMORY();
-        const tkn_standing standing = standing_of(&gpu);
-        const bool wanted =
-            (!opts->by_rank || analysis->trace->processes.items[process].rank == opts->rank) &&
-            (!opts->by_device || device == opts->device);
-        if (wanted && is_better(&standing, &survey->best)) {
-            const tkn_timeline worse = *best;
-            survey->best = standing;
-            *best = gpu;
-            gpu = worse;
-        }
+    const tkn_explain_opts *opts = &gpu->analysis->opts;
+    const tkn_traced_card *card = tkn_trace_find_card(gpu->trace, gpu->process, gpu->device);
+    const int64_t rank = gpu->trace->processes.items[gpu->process].rank;
+    TKN_TRY(TKN_VEC_PUSH(&survey->gpus,
+                         (tkn_gpu_time){gpu->process, gpu->device, NULL, gpu->from_ns,
+                                        gpu->to_ns - gpu->from_ns, tkn_timeline_program_ns(gpu),
+                                        (int64_t)tkn_steps_count(&gpu->steps)}));
+    tkn_gpu_time *own = &survey->gpus.items[survey->gpus.count - 1];
+    memcpy(own->breakdown, gpu->breakdown, sizeof own->breakdown);
+    if (card && card->name && !(own->name = strdup(tkn_trace_name(gpu->trace, card->name))))
+        return TKN_NO_MEMORY();
+    /* A rank does the same part of the job on whichever GPU it lands, so it counts for more. */
+    if (opts->prefers)
+        own->preference =
+            2 * ((double)rank == opts->preferred_rank) + (gpu->device == opts->preferred_device);
+    if ((!opts->by_rank || rank == opts->rank) &&
+        (!opts->by_device || gpu->device == opts->device) && offer(survey, own)) {
+        const tkn_timeline worse = *best;
+        *best = *gpu;
+        *gpu = worse;
     }
-    tkn_timeline_free(&gpu);
-    return status;
-}
-
-static tkn_status start(tkn_survey *survey)
-{
-    *survey = (tkn_survey){json_array(), {-1}};
-    return survey->devices ? TKN_OK : TKN_NO_MEMORY();
+    return TKN_OK;
 }
 
 tkn_status tkn_survey_make(const tkn_analysis *analysis, tkn_survey *survey, tkn_timeline *gpu)
 {
     const tkn_trace *trace = analysis->trace;
-    TKN_TRY(start(survey));
+    *survey = (tkn_survey){.made = true};
     for (size_t process = 0; process < trace->processes.count; process++) {
         const tkn_rows rows = tkn_lanes_find(&analysis->work, (uint16_t)process, 0);
         bool works[TKN_MOST_DEVICES] = {0};
         for (size_t i = 0; i < rows.count; i++)
             works[trace->activities.device[rows.items[i]]] = true;
-        for (int device = 0; device < TKN_MOST_DEVICES; device++)
-            if (works[device])
-                TKN_TRY(consider(analysis, (uint16_t)process, (uint8_t)device, survey, gpu));
+        for (int device = 0; device < TKN_MOST_DEVICES; device++) {
+            if (!works[device])
+                continue;
+            tkn_timeline own;
+            tkn_status status =
+                tkn_timeline_make(analysis, (uint16_t)process, (uint8_t)device, &own);
+            if (status == TKN_OK && own.tasks.count > 0)
+                status = add_gpu(survey, &own, gpu);
+            tkn_timeline_free(&own);
+            TKN_TRY(status);
+        }
     }
     return tkn_roster_add(&survey->roster, trace);
 }
 
 tkn_status tkn_survey_add(tkn_survey *survey, tkn_survey *part)
 {
-    if (!survey->devices)
-        TKN_TRY(start(survey));
-    const size_t first = survey->roster.count;
-    json_t *row;
-    size_t i;
-    json_array_foreach (part->devices, i, row) {
-        json_t *process = json_object_get(row, "process");
-        json_integer_set(process, json_integer_value(process) + (json_int_t)first);
+    survey->made = true;
+    TKN_EACH (gpu, &part->gpus) {
+        gpu->process += survey->roster.count;
+        TKN_TRY(TKN_VEC_PUSH(&survey->gpus, *gpu));
+        gpu->name = NULL;
     }
-    part->best.process += first;
-    if (part->best.work_ns >= 0 && is_better(&part->best, &survey->best))
-        survey->best = part->best;
-    if (json_array_extend(survey->devices, part->devices) != 0)
-        return TKN_NO_MEMORY();
+    part->best.process += survey->roster.count;
+    if (part->chosen)
+        offer(survey, &part->best);
     TKN_TRY(tkn_roster_move(&survey->roster, &part->roster));
     tkn_survey_free(part);
     return TKN_OK;
@@ -96,7 +107,9 @@ tkn_status tkn_survey_add(tkn_survey *survey, tkn_survey *part)
 
 void tkn_survey_free(tkn_survey *survey)
 {
-    json_decref(survey->devices);
+    TKN_EACH (gpu, &survey->gpus)
+        free(gpu->name);
+    TKN_VEC_FREE(&survey->gpus);
     tkn_roster_free(&survey->roster);
     *survey = (tkn_survey){0};
 }

@@ -6,6 +6,11 @@
 
 enum { LARGEST_READ_BYTES = 64, FEWEST_SMS = 16 };
 
+const char *const tkn_cause_names[TKN_CAUSES] = {
+    "compute",     "communication", "copies",   "launches", "syncs",
+    "allocations", "queries",       "switches", "loading",  "host",
+    "latency",     "other_gpus",    "profiler", "requests", "unknown"};
+
 tkn_status tkn_timeline_make(const tkn_analysis *analysis, uint16_t process, uint8_t device,
                              tkn_timeline *gpu)
 {
@@ -37,6 +42,17 @@ void tkn_timeline_free(tkn_timeline *gpu)
     tkn_keys_free(&gpu->threads);
     tkn_steps_free(&gpu->steps);
     *gpu = (tkn_timeline){0};
+}
+
+tkn_name_use *tkn_timeline_count_uses(const tkn_timeline *self)
+{
+    tkn_name_use *uses = tkn_array_make(self->trace->names.entries.count + 1, sizeof *uses);
+    for (size_t task = self->first; uses && task < self->end; task++) {
+        tkn_name_use *own = &uses[tkn_task_name(self, task)];
+        own->first = own->calls++ ? own->first : task;
+        own->total_ns += (double)tkn_task_ns(self, task);
+    }
+    return uses;
 }
 
 double tkn_tasks_ns(const tkn_timeline *self, size_t first, size_t end)
@@ -84,12 +100,6 @@ size_t tkn_timeline_step_of(const tkn_timeline *self, size_t task)
             high = middle;
     }
     return low;
-}
-
-int64_t tkn_timeline_trace_ns(const tkn_timeline *self, int64_t time_ns)
-{
-    const int64_t offset_ns = self->trace->processes.items[self->process].clock_offset_ns;
-    return tkn_most(0, time_ns + offset_ns - self->analysis->origin_ns);
 }
 
 bool tkn_timeline_has_thread(const tkn_timeline *self, uint16_t process, uint32_t thread)

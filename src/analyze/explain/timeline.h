@@ -28,6 +28,14 @@ typedef enum tkn_cause {
     TKN_CAUSES,
 } tkn_cause;
 
+extern const char *const tkn_cause_names[TKN_CAUSES];
+
+/* These causes are not the program's own time, and are left out of every share. */
+static inline bool tkn_cause_is_excluded(tkn_cause cause)
+{
+    return cause == TKN_CAUSE_PROFILER || cause == TKN_CAUSE_REQUESTS;
+}
+
 /* Host code that runs this long with no launch is a stretch, and no longer the cost of launching.
  */
 #define TKN_HOST_GAP_NS (900 * TKN_US)
@@ -228,7 +236,15 @@ static inline bool tkn_timeline_recurs(const tkn_timeline *self, size_t count)
     return count >= 3 || (self->warm_up_steps > 0 && count >= tkn_steps_count(&self->steps));
 }
 
-/* The sum of their durations. */
+typedef struct tkn_name_use {
+    double total_ns;
+    size_t calls, first; /* the first task with the name */
+} tkn_name_use;
+
+/* The steady span's work, for each of the trace's names. The caller frees it; NULL on failure. */
+tkn_name_use *tkn_timeline_count_uses(const tkn_timeline *self);
+
+/* The sum of the durations of the tasks from `first` to before `end`. */
 double tkn_tasks_ns(const tkn_timeline *self, size_t first, size_t end);
 
 /* The task's blocks over the card's multiprocessors, of which any card has 16; 0 with no grid. */
@@ -245,9 +261,6 @@ bool tkn_task_reads_scalar(const tkn_timeline *self, size_t task);
 
 /* The step that a task of the steady span is in; 0 when there are none. */
 size_t tkn_timeline_step_of(const tkn_timeline *self, size_t task);
-
-/* A time of the scene as the document gives it. */
-int64_t tkn_timeline_trace_ns(const tkn_timeline *self, int64_t time_ns);
 
 /* Whether a thread is one of the scene's, or its process's first, or unknown. */
 bool tkn_timeline_has_thread(const tkn_timeline *self, uint16_t process, uint32_t thread);

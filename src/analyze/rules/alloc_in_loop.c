@@ -24,5 +24,5 @@ static tkn_status find(tkn_finding *self)
     return TKN_OK;
 }
 
-const tkn_rule tkn_rule_alloc_in_loop = {"alloc-in-loop", TKN_IDLE_SHARE, find,
-                                         tkn_rule_drop_calls};
+const tkn_rule tkn_rule_alloc_in_loop = {"alloc-in-loop", TKN_IDLE_SHARE, find, tkn_rule_drop_calls,
+                                         TKN_CAUSE_BIT(ALLOCATIONS)};

@@ -22,8 +22,7 @@ static tkn_status find(tkn_finding *self)
     self->lost_ns = 0;
     int64_t allocating_ns = 0;
     size_t steps = 0, last_step = SIZE_MAX;
-    TKN_EACH_STEADY_IDLE(idle, gpu)
-    {
+    TKN_EACH_STEADY_IDLE (idle, gpu) {
         if (!idle->claim && is_first_use(gpu, idle)) {
             allocating_ns += idle->cause == TKN_CAUSE_ALLOCATIONS ? idle->length_ns : 0;
             tkn_claim_idle(self, idle);
@@ -66,8 +65,7 @@ static tkn_status find(tkn_finding *self)
 
 static void apply(const tkn_finding *finding, tkn_change *change)
 {
-    TKN_EACH_STEADY_IDLE(idle, finding->gpu)
-    {
+    TKN_EACH_STEADY_IDLE (idle, finding->gpu) {
         if (idle->claim != finding->claim || idle->call == TKN_NO_ROW)
             continue;
         double *ns = idle->in_code ? &change->code_ns[idle->call] : &change->call_ns[idle->call];
@@ -75,4 +73,5 @@ static void apply(const tkn_finding *finding, tkn_change *change)
     }
 }
 
-const tkn_rule tkn_rule_cold_start = {"cold-start", TKN_IDLE_SHARE, find, apply};
+const tkn_rule tkn_rule_cold_start = {"cold-start", TKN_IDLE_SHARE, find, apply,
+                                      TKN_CAUSE_BIT(LOADING)};

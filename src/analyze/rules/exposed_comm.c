@@ -35,4 +35,5 @@ static tkn_status find(tkn_finding *self)
 }
 
 /* How much could overlap depends on which results the compute needs, which no trace says. */
-const tkn_rule tkn_rule_exposed_comm = {"exposed-comm", TKN_BUSY_SHARE, find};
+const tkn_rule tkn_rule_exposed_comm = {"exposed-comm", TKN_BUSY_SHARE, find, NULL,
+                                        TKN_CAUSE_BIT(COMMUNICATION)};

@@ -60,4 +60,5 @@ static tkn_status find(tkn_finding *self)
     return TKN_OK;
 }
 
-const tkn_rule tkn_rule_fusable = {"fusable", 2 * TKN_BUSY_SHARE, find, tkn_rule_drop_tasks};
+const tkn_rule tkn_rule_fusable = {"fusable", 2 * TKN_BUSY_SHARE, find, tkn_rule_drop_tasks,
+                                   TKN_CAUSE_BIT(COMPUTE) | TKN_CAUSE_BIT(LAUNCHES)};

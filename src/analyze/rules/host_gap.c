@@ -27,8 +27,7 @@ static tkn_status find_worst(const tkn_timeline *gpu, uint64_t *worst, bool *tog
     TKN_VEC(int64_t) sums_ns = {0};
     int64_t most_ns = 0, all_ns = 0;
     tkn_status status = TKN_OK;
-    TKN_EACH_STEADY_IDLE(idle, gpu)
-    {
+    TKN_EACH_STEADY_IDLE (idle, gpu) {
         if (status != TKN_OK || idle->claim || !host_gap_of(gpu, idle))
             continue;
         uint32_t id;
@@ -69,8 +68,7 @@ static tkn_status find(tkn_finding *self)
     double length_ns = 0, squares = 0, running_ns = 0, waiting_ns = 0;
     bool together;
     TKN_TRY(find_worst(gpu, &worst, &together));
-    TKN_EACH_STEADY_IDLE(idle, gpu)
-    {
+    TKN_EACH_STEADY_IDLE (idle, gpu) {
         const tkn_host_gap *host_gap = host_gap_of(gpu, idle);
         if (idle->claim || !host_gap || (!together && key_of(gpu, host_gap) != worst))
             continue;
@@ -114,8 +112,7 @@ static void apply(const tkn_finding *finding, tkn_change *change)
     const tkn_timeline *gpu = finding->gpu;
     uint64_t key = 0;
     uint32_t host_gap = TKN_NO_ROW;
-    TKN_EACH_STEADY_IDLE(idle, gpu)
-    {
+    TKN_EACH_STEADY_IDLE (idle, gpu) {
         if (idle->claim != finding->claim || gpu->calls.items[idle->call].host_gap == host_gap)
             continue;
         key = key_of(gpu, host_gap_of(gpu, idle));
@@ -132,4 +129,5 @@ static void apply(const tkn_finding *finding, tkn_change *change)
     }
 }
 
-const tkn_rule tkn_rule_host_gap = {"host-gap", TKN_IDLE_SHARE, find, apply, .repeats = true};
+const tkn_rule tkn_rule_host_gap = {"host-gap", TKN_IDLE_SHARE,      find,
+                                    apply,      TKN_CAUSE_BIT(HOST), .repeats = true};

@@ -9,8 +9,7 @@ static tkn_status find(tkn_finding *self)
     const bool latency_rules =
         100 * gpu->breakdown[TKN_CAUSE_LATENCY] > 45 * tkn_timeline_program_ns(gpu);
     size_t gaps = 0, graphed = 0, launches = 0, last = SIZE_MAX;
-    TKN_EACH_STEADY_IDLE(idle, gpu)
-    {
+    TKN_EACH_STEADY_IDLE (idle, gpu) {
         const bool in_graph = gpu->tasks.items[idle->task].flags & TKN_TASK_GRAPHED;
         const bool queued =
             idle->cause == TKN_CAUSE_LATENCY && latency_matters && (!in_graph || latency_rules);
@@ -51,4 +50,5 @@ static void apply(const tkn_finding *finding, tkn_change *change)
     tkn_change_graph(change);
 }
 
-const tkn_rule tkn_rule_launch_bound = {"launch-bound", TKN_IDLE_SHARE, find, apply};
+const tkn_rule tkn_rule_launch_bound = {"launch-bound", TKN_IDLE_SHARE, find, apply,
+                                        TKN_CAUSE_BIT(LAUNCHES)};

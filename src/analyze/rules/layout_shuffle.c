@@ -27,4 +27,4 @@ static tkn_status find(tkn_finding *self)
 }
 
 const tkn_rule tkn_rule_layout_shuffle = {"layout-shuffle", TKN_BUSY_SHARE, find,
-                                          tkn_rule_drop_tasks};
+                                          tkn_rule_drop_tasks, TKN_CAUSE_BIT(COMPUTE)};

@@ -51,4 +51,5 @@ static void apply(const tkn_finding *finding, tkn_change *change)
             tkn_change_pin(change, task);
 }
 
-const tkn_rule tkn_rule_pageable_copy = {"pageable-copy", TKN_IDLE_SHARE, find, apply};
+const tkn_rule tkn_rule_pageable_copy = {"pageable-copy", TKN_IDLE_SHARE, find, apply,
+                                         TKN_CAUSE_BIT(COPIES)};

@@ -15,5 +15,5 @@ static tkn_status find(tkn_finding *self)
     return TKN_OK;
 }
 
-const tkn_rule tkn_rule_query_in_loop = {"query-in-loop", TKN_IDLE_SHARE, find,
-                                         tkn_rule_drop_calls};
+const tkn_rule tkn_rule_query_in_loop = {"query-in-loop", TKN_IDLE_SHARE, find, tkn_rule_drop_calls,
+                                         TKN_CAUSE_BIT(QUERIES)};

@@ -163,9 +163,12 @@ static tkn_status find(tkn_finding *self)
 static void apply(const tkn_finding *finding, tkn_change *change)
 {
     tkn_rule_drop_tasks(finding, change);
-    TKN_EACH_STEADY_IDLE(idle, finding->gpu)
-    if (idle->claim == finding->claim && idle->cause == TKN_CAUSE_HOST)
-        change->code_ns[idle->call] = 0;
+    TKN_EACH_STEADY_IDLE (idle, finding->gpu)
+        if (idle->claim == finding->claim && idle->cause == TKN_CAUSE_HOST)
+            change->code_ns[idle->call] = 0;
 }
 
-const tkn_rule tkn_rule_retuning = {"retuning", TKN_IDLE_SHARE, find, apply};
+const tkn_rule tkn_rule_retuning = {"retuning", TKN_IDLE_SHARE, find, apply,
+                                    TKN_CAUSE_BIT(COMPUTE) | TKN_CAUSE_BIT(LAUNCHES) |
+                                        TKN_CAUSE_BIT(SYNCS) | TKN_CAUSE_BIT(ALLOCATIONS) |
+                                        TKN_CAUSE_BIT(LOADING) | TKN_CAUSE_BIT(HOST)};

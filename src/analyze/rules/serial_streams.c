@@ -165,4 +165,5 @@ static void apply(const tkn_finding *finding, tkn_change *change)
             tkn_change_drop_call(change, i);
 }
 
-const tkn_rule tkn_rule_serial_streams = {"serial-streams", TKN_BUSY_SHARE, find, apply};
+const tkn_rule tkn_rule_serial_streams = {"serial-streams", TKN_BUSY_SHARE, find, apply,
+                                          TKN_CAUSE_BIT(COMPUTE) | TKN_CAUSE_BIT(SYNCS)};

@@ -85,4 +85,5 @@ static void apply(const tkn_finding *finding, tkn_change *change)
     }
 }
 
-const tkn_rule tkn_rule_small_copies = {"small-copies", TKN_IDLE_SHARE, find, apply};
+const tkn_rule tkn_rule_small_copies = {"small-copies", TKN_IDLE_SHARE, find, apply,
+                                        TKN_CAUSE_BIT(COPIES) | TKN_CAUSE_BIT(LAUNCHES)};

@@ -40,4 +40,5 @@ static void apply(const tkn_finding *finding, tkn_change *change)
                 fixed_ns + (change->task_ns[task] - fixed_ns) * tkn_task_fill(finding->gpu, task);
 }
 
-const tkn_rule tkn_rule_small_grid = {"small-grid", 2 * TKN_BUSY_SHARE, find, apply};
+const tkn_rule tkn_rule_small_grid = {"small-grid", 2 * TKN_BUSY_SHARE, find, apply,
+                                      TKN_CAUSE_BIT(COMPUTE)};

@@ -236,4 +236,5 @@ tkn_status tkn_straggler_find(const tkn_timeline *gpu, uint16_t *process)
     return status;
 }
 
-const tkn_rule tkn_rule_straggler = {"straggler", TKN_BUSY_SHARE, find, apply};
+const tkn_rule tkn_rule_straggler = {"straggler", TKN_BUSY_SHARE, find, apply,
+                                     TKN_CAUSE_BIT(COMMUNICATION)};

@@ -52,4 +52,5 @@ static void apply(const tkn_finding *finding, tkn_change *change)
     tkn_change_drop_syncs(change);
 }
 
-const tkn_rule tkn_rule_sync_in_loop = {"sync-in-loop", TKN_IDLE_SHARE, find, apply};
+const tkn_rule tkn_rule_sync_in_loop = {"sync-in-loop", TKN_IDLE_SHARE, find, apply,
+                                        TKN_CAUSE_BIT(SYNCS)};

@@ -139,4 +139,6 @@ static void apply(const tkn_finding *finding, tkn_change *change)
     }
 }
 
-const tkn_rule tkn_rule_unbatched = {"unbatched", TKN_BUSY_SHARE, find, apply, .repeats = true};
+const tkn_rule tkn_rule_unbatched = {
+    "unbatched",    TKN_BUSY_SHARE, find, apply, TKN_CAUSE_BIT(COMPUTE) | TKN_CAUSE_BIT(LAUNCHES),
+    .repeats = true};

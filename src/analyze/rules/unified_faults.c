@@ -95,9 +95,9 @@ static tkn_status find(tkn_finding *self)
     }
     free(stalls_ns);
     const int64_t stalled_ns = self->lost_ns;
-    TKN_EACH_STEADY_IDLE(idle, gpu)
-    if (idle->cause == TKN_CAUSE_COPIES && idle->call == TKN_NO_ROW && !asked_for)
-        tkn_claim_idle(self, idle);
+    TKN_EACH_STEADY_IDLE (idle, gpu)
+        if (idle->cause == TKN_CAUSE_COPIES && idle->call == TKN_NO_ROW && !asked_for)
+            tkn_claim_idle(self, idle);
     if (count > 0)
         tkn_text_addf(
             &self->evidence,
@@ -136,4 +136,5 @@ static void apply(const tkn_finding *finding, tkn_change *change)
     free(stalls_ns);
 }
 
-const tkn_rule tkn_rule_unified_faults = {"unified-faults", TKN_IDLE_SHARE, find, apply};
+const tkn_rule tkn_rule_unified_faults = {"unified-faults", TKN_IDLE_SHARE, find, apply,
+                                          TKN_CAUSE_BIT(COMPUTE) | TKN_CAUSE_BIT(COPIES)};

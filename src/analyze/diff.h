@@ -3,9 +3,9 @@
 
 #include "analyze/explain.h"
 
-/* All that a diff needs of a trace, so that two are never in memory at once. With `before`, the
- * other side's, it is of the same rank and GPU where the trace has those. Either may be NULL. The
- * caller releases `side`. */
+/* Reduces a trace to what a diff needs, so that two traces are never in memory at once. Given
+ * `before`, the other side, it explains the same rank and GPU if the trace has them. `opts` and
+ * `before` may be NULL. The caller releases `side`. */
 tkn_status tkn_diff_side(const tkn_trace *trace, const tkn_explain_opts *opts, const json_t *before,
                          json_t **side);
 

@@ -9,9 +9,9 @@ typedef enum tkn_serving { TKN_SERVING_GUESS, TKN_SERVING_YES, TKN_SERVING_NO } 
 static const char *const tkn_serving_words[] = {"guess", "yes", "no", NULL};
 
 typedef struct tkn_explain_opts {
-    bool by_rank, by_device; /* these narrow the choice of the GPU that is explained */
+    bool by_rank, by_device; /* these restrict which GPU is explained */
     int64_t rank, device;
-    bool whole;          /* look for no steps, and set nothing apart */
+    bool whole;          /* explain everything, with no split into start-up and steps */
     tkn_serving serving; /* whether long waits between steps are for requests */
     tkn_words what_ifs;
     /* For a diff: among the GPUs allowed, choose the one most like this. Either may be NaN. */
@@ -19,7 +19,7 @@ typedef struct tkn_explain_opts {
     double preferred_rank, preferred_device;
 } tkn_explain_opts;
 
-/* Refuses a what-if that no trace could answer, before one is read. */
+/* Checks the syntax of a what-if, before any trace is read. */
 tkn_status tkn_what_if_check(const char *question);
 
 /* `opts` may be NULL. The caller releases the document. */

@@ -36,7 +36,7 @@ static const struct rule {
     {TKN_FAMILY_COMMUNICATION, " nccl| rccl| msccl|nvshmem|rocshmem| deep ep "},
     /* These reduce among one GPU's threads. */
     {TKN_FAMILY_REDUCTION, " block all reduce| block allreduce| warp all reduce| warp allreduce"},
-    /* A product with a collective fused into it keeps the tensor cores busy. */
+    /* A GEMM with a collective fused into it keeps the tensor cores busy. */
     {TKN_FAMILY_GEMM, COLLECTIVES, "gemm|matmul"},
     {TKN_FAMILY_COMMUNICATION,
      COLLECTIVES "| cross device reduce| quickreduce| multimem |userbuffers| symmetric memory |"
@@ -109,7 +109,7 @@ static void split_words(const char *name, size_t length, char words[2 * MOST_LET
     }
     words[used] = ' ';
     words[used + 1] = '\0';
-    /* A library's name, whose kernels are mostly not products. */
+    /* FBGEMM is a library's name, and most of its kernels are not GEMMs. */
     for (char *at = words; (at = strstr(at, " fbgemm "));)
         memset(at, ' ', strlen(" fbgemm "));
 }

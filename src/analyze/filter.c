@@ -20,7 +20,7 @@ typedef struct filtering {
     tkn_links links;
     int64_t origin_ns, last_ns;
     bool *name_fits;
-    /* The ranges asked for. Each one's end is moved to the latest of its lane so far. */
+    /* The chosen ranges. Each one's end is raised to the latest end so far on its thread. */
     tkn_span_table windows;
     tkn_lanes window_groups;
     size_t hint;
@@ -148,7 +148,7 @@ static bool in_scope(filtering *self, uint16_t process, uint32_t thread, int64_t
            in_range(self, process, thread, time_ns);
 }
 
-/* Leaves the calls that launched it marked, and no others. */
+/* Marks the GPU work that stays, and the calls that launched it. */
 static void mark_work(filtering *self)
 {
     const tkn_activity_table *work = &self->trace->activities;
@@ -168,7 +168,7 @@ static void mark_work(filtering *self)
     }
 }
 
-/* Marks the spans open round a marked call, of those that reach into `lanes`. */
+/* Marks the ranges and operators that enclose a marked call. */
 static tkn_status mark_enclosing(filtering *self, const tkn_lanes *lanes)
 {
     if (self->trace->ranges.count + self->trace->operators.count == 0)
@@ -205,7 +205,7 @@ static void mark_spans(filtering *self, int table)
     }
 }
 
-/* What hangs on a call goes with it. */
+/* Edges and samples stay or go with their call. */
 static bool call_stays(const filtering *self, uint16_t process, uint64_t correlation,
                        int64_t time_ns)
 {

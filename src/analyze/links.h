@@ -1,8 +1,8 @@
-/* What led to what: the call that launched each piece of GPU work, and the ranges and operators
- * that were open round each call.
+/* Links each GPU activity to the call that launched it, and each call to the ranges and operators
+ * that enclose it.
  *
- * A span is open round the calls that start at or after its start and before its end. Nothing here
- * needs spans to nest. */
+ * A span encloses the calls that start at or after its start and before its end. Spans need not
+ * nest. */
 #pragma once
 
 #include "base/order.h"
@@ -14,7 +14,7 @@ typedef struct tkn_links {
      * tkn_groups_make turns this into the activities of each call. */
     uint32_t *call_of;
     tkn_lanes by_correlation;        /* each process's calls */
-    tkn_lanes by_thread, by_process; /* the calls in order of start, if there are spans to ask of */
+    tkn_lanes by_thread, by_process; /* the calls by start, if the trace has ranges or operators */
 } tkn_links;
 
 /* They hold while the trace's tables stay as they are. Free them even after a failure. */
@@ -27,16 +27,16 @@ uint32_t tkn_links_find_call(const tkn_links *links, uint16_t process, uint64_t 
                              int64_t time_ns);
 
 typedef enum tkn_scope {
-    TKN_SCOPE_THREAD,  /* the span's own; a start/end range has none, and reaches its process */
+    TKN_SCOPE_THREAD,  /* the span's own thread; for a start/end range, its whole process */
     TKN_SCOPE_PROCESS, /* every thread, such as the one that runs PyTorch's backward pass */
 } tkn_scope;
 
-/* The calls round which a row of `ranges` or `operators` is open, in order of start: a stretch of
- * `by_thread` or `by_process`. `hint` starts at 0, and makes it quick to ask for spans in order. */
+/* The calls that a row of `ranges` or `operators` encloses, as a slice of `by_thread` or
+ * `by_process`. `hint` starts at 0, and speeds up queries made in order. */
 tkn_rows tkn_links_calls_within(const tkn_links *links, const tkn_span_table *spans, size_t row,
                                 tkn_scope scope, size_t *hint);
 
-/* For each call, the row of `spans` that opened last of those open round it on its thread, or
- * TKN_NO_ROW. The caller frees the array, even after a failure. */
+/* For each call, the innermost row of `spans` that encloses it on its thread, or TKN_NO_ROW. The
+ * caller frees the array, even after a failure. */
 tkn_status tkn_links_innermost(const tkn_links *links, const tkn_span_table *spans,
                                uint32_t **span_of);

@@ -74,15 +74,15 @@ static void add_help(tkn_page *page)
 }
 
 static const tkn_option options[] = {
-    {"top", TKN_OPTION_COUNT, offsetof(settings, top), "N", "rows of kernels; 0 is all"},
-    {"rank", TKN_OPTION_COUNT, offsetof(settings, rank), "N", "compare this rank of each"},
+    {"top", TKN_OPTION_COUNT, offsetof(settings, top), "N", "show this many kernels; 0 shows all"},
+    {"rank", TKN_OPTION_COUNT, offsetof(settings, rank), "N", "compare this rank in both traces"},
     {"device", TKN_OPTION_GPU, offsetof(settings, device), "N",
-     "compare this GPU of each, as N or cuda:N", .letter = 'd'},
+     "compare this GPU in both traces, as N or cuda:N", .letter = 'd'},
     {"whole", TKN_OPTION_FLAG, offsetof(settings, whole), NULL,
-     "look for no steps, and keep the start-up in"},
+     "compare the whole traces, start-up included"},
     {"server", TKN_OPTION_CHOICE, offsetof(settings, server), "ANSWER",
-     "whether long waits between steps are for requests, and so left out", "guess",
-     tkn_serving_words},
+     "whether long waits between steps are a server's waits for requests, which are left out",
+     "guess", tkn_serving_words},
     TKN_JSON_OPTION(settings),
     {0},
 };

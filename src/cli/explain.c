@@ -87,11 +87,11 @@ static void add_help(tkn_page *page)
     tkn_page_term(page, "no-allocations", "allocating and freeing take no time");
     tkn_page_term(page, "graphs", "launches cost nothing, as in a CUDA graph");
     tkn_page_term(page, "pinned", "copies use pinned host memory");
-    tkn_page_term(page, "host=X", "the host is X times as fast");
+    tkn_page_term(page, "host=X", "the host's code is X times as fast");
     tkn_page_term(page, "kernels=X", "every compute kernel is X times as fast");
-    tkn_page_term(page, "kernel:TEXT=X", "only the kernels with this in their name");
-    tkn_page_term(page, "family:NAME=X", "only the kernels of this family");
-    tkn_page_paragraph(page, "Several changes between commas are made together.");
+    tkn_page_term(page, "kernel:TEXT=X", "kernels with TEXT in their name are X times as fast");
+    tkn_page_term(page, "family:NAME=X", "kernels of this family are X times as fast");
+    tkn_page_paragraph(page, "Changes separated by commas are applied together.");
     tkn_page_paragraph(page, TKN_TRACE_HELP);
 }
 
@@ -101,7 +101,7 @@ static const char *const changes[] = {"no-syncs", "no-allocations", "graphs",  "
 #define AT(member) offsetof(settings, member)
 
 static const tkn_option options[] = {
-    {"all", TKN_OPTION_FLAG, AT(all), NULL, "tell of every finding and every GPU"},
+    {"all", TKN_OPTION_FLAG, AT(all), NULL, "show every finding, every GPU and the top kernel"},
     {"what-if", TKN_OPTION_LIST, AT(opts.what_ifs), "CHANGE", "predict the speed-up from a change",
      .choices = changes},
     {"rank", TKN_OPTION_COUNT, AT(rank), "N", "explain this rank's GPU"},
@@ -110,10 +110,10 @@ static const tkn_option options[] = {
      "look only at what starts this long after the first event, or later"},
     {"to", TKN_OPTION_TEXT, AT(to), "TIME", "look only at what starts before this"},
     {"whole", TKN_OPTION_FLAG, AT(opts.whole), NULL,
-     "look for no steps, and set no start-up apart"},
+     "explain the whole trace, with no split into start-up and steps"},
     {"server", TKN_OPTION_CHOICE, AT(server), "ANSWER",
-     "whether long waits between steps are for requests, and so no loss", "guess",
-     tkn_serving_words},
+     "whether long waits between steps are a server's waits for requests, which are not a loss",
+     "guess", tkn_serving_words},
     TKN_JSON_OPTION(settings),
     {"html", TKN_OPTION_OUTPUT, AT(html), "FILE", "write a page with the findings on a timeline"},
     {0},

@@ -38,7 +38,7 @@ static tkn_status write_csv(const void *made, const char *path)
     return tkn_cli_write(path, &out);
 }
 
-/* With work filtered from among the rest, an explanation would blame gaps that never were. */
+/* If a filter removed some GPU work, an explanation would report gaps that never existed. */
 static tkn_status write_html(const void *made, const char *path)
 {
     const report *self = made;
@@ -121,7 +121,7 @@ static int deliver(const settings *self, report *made)
 {
     const tkn_export *shown;
     const int outcome = tkn_cli_export(exports, self, made, &shown);
-    /* Only the JSON has room for the warnings, and whoever reads the figures must see them. */
+    /* Only JSON holds the warnings, so with any other output on stdout they go to stderr. */
     if (shown && shown->write == write_json)
         return outcome;
     made->view.cautions_only = shown != NULL;
@@ -156,12 +156,12 @@ static void add_help(tkn_page *page)
 static const tkn_option options[] = {
     {"by", TKN_OPTION_LIST, AT(by), "TABLE,...", "show these tables instead of the usual ones",
      .choices = tkn_summary_table_words},
-    {"top", TKN_OPTION_COUNT, AT(top), "N", "rows of each table; 0 is all"},
+    {"top", TKN_OPTION_COUNT, AT(top), "N", "show this many rows of each table; 0 shows all"},
     {"from", TKN_OPTION_TEXT, AT(from), "TIME",
      "keep what starts this long after the first event, or later"},
     {"to", TKN_OPTION_TEXT, AT(to), "TIME", "keep what starts before this"},
     {"range", TKN_OPTION_LIST, AT(filter.ranges), "NAME",
-     "keep what a process called and launched while this range was open; * is any text"},
+     "keep the calls made and the work launched inside this NVTX range; * matches any text"},
     {"same-thread", TKN_OPTION_FLAG, AT(filter.same_thread), NULL,
      "with --range, only what the range's own thread did"},
     {"name", TKN_OPTION_LIST, AT(filter.names), "TEXT",
@@ -191,7 +191,7 @@ static const tkn_example examples[] = {
 
 const tkn_command tkn_command_report = {
     .name = "report",
-    .summary = "summarise traces, ours or another profiler's, and convert them",
+    .summary = "summarise traces from truekern or another profiler, and convert them",
     .usage = "truekern report TRACE... [OPTION]...",
     .options = options,
     .examples = examples,

@@ -1,4 +1,4 @@
-/* For the commands that read traces: their outputs, none of which may cost the user a trace. */
+/* Loading for the commands that read traces, with checks that no output overwrites a trace. */
 #pragma once
 
 #include "analyze/filter.h"

@@ -87,12 +87,12 @@ static void add_change(const json_t *document, size_t width, tkn_text *out)
             tkn_text_addf(&text, "%.2f× %s", fmax(speedup, 1 / speedup), verdict);
         tkn_text_addf(&text, ": from %s to %s%s", time_of(document, "before_ns").text,
                       time_of(document, "after_ns").text,
-                      strcmp(tkn_json_get_text(document, "unit"), "step") == 0 ? " a step" : "");
+                      strcmp(tkn_json_get_text(document, "unit"), "step") == 0 ? " per step" : "");
         if (json_is_true(json_object_get(document, "work_in_doubt")))
             tkn_text_add(&text, ", but the steps may not do the same work");
     }
     add_item(out, "Change", &text, width);
-    tkn_render_item_within(out, "In words", tkn_json_get_text(document, "summary"), width);
+    tkn_render_item_within(out, "Summary", tkn_json_get_text(document, "summary"), width);
     const json_t *finding = json_object_get(document, "finding");
     if (!json_is_object(finding))
         return;
@@ -129,7 +129,7 @@ static void add_parts(const json_t *document, tkn_text *out)
     if (!has_any(document))
         return;
     tkn_table_column(
-        &table, strcmp(tkn_json_get_text(document, "unit"), "step") == 0 ? "a step" : "the span",
+        &table, strcmp(tkn_json_get_text(document, "unit"), "step") == 0 ? "per step" : "the span",
         false);
     tkn_table_column(&table, "before", true);
     tkn_table_column(&table, "after", true);
@@ -138,7 +138,7 @@ static void add_parts(const json_t *document, tkn_text *out)
     json_array_foreach (json_object_get(document, "parts"), i, row)
         if (has_any(row))
             add_part(&table, tkn_json_get_text(row, "name"), row);
-    add_part(&table, "in all", document);
+    add_part(&table, "total", document);
     tkn_text_add(out, "\n");
     tkn_table_finish(&table, TKN_STYLE_TEXT, out);
 }
@@ -199,7 +199,7 @@ static void add_closing(const json_t *document, size_t width, tkn_text *out)
         if (has_any(row))
             tkn_text_addf(&apart, "%s%s, %s before and %s after", apart.length ? "; " : "",
                           strcmp(tkn_json_get_text(row, "name"), "profiler") == 0
-                              ? "the profiler's own time"
+                              ? "the profiler's overhead"
                               : "waiting for requests",
                           time_of(row, "before_ns").text, time_of(row, "after_ns").text);
     if (apart.length || json_array_size(warnings))

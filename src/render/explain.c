@@ -29,7 +29,7 @@ static double number(const json_t *object, const char *key)
     return tkn_json_get_number(object, key);
 }
 
-/* Ends the line in hand as an item, unless it is empty. */
+/* Prints the current line under its label, unless it is empty. */
 static void finish(page *self, const char *label)
 {
     if (self->line.length > 0)
@@ -47,7 +47,7 @@ static void add_gpu(tkn_text *line, const json_t *gpu, bool with_process)
     tkn_text_addf(line, "GPU %.0f", number(gpu, "device"));
 }
 
-static void add_subject(page *self)
+static void add_device(page *self)
 {
     const json_t *devices = json_object_get(self->document, "devices");
     const size_t count = json_array_size(devices);
@@ -62,7 +62,7 @@ static void add_subject(page *self)
         tkn_text_addf(&self->line, ". Of %zu GPUs, %zu %s %s; --rank and --device choose another.",
                       count, alike, alike == 1 ? "is" : "are",
                       tkn_json_get_text(self->document, "verdict"));
-    finish(self, "Subject");
+    finish(self, "Device");
     for (size_t i = 0; self->view->all && count > 1 && i < count; i++) {
         const json_t *gpu = json_array_get(devices, i);
         add_gpu(&self->line, gpu, true);
@@ -80,29 +80,32 @@ static void add_steps(page *self)
                  *startup = json_object_get(self->document, "startup");
     const size_t count = json_array_size(kinds);
     if (count == 0)
-        tkn_text_addf(&self->line, "none that repeat, so this is about all %s",
+        tkn_text_addf(&self->line, "no repeating step was found, so the figures cover all %s",
                       tkn_label_time(number(self->document, "span_ns")).text);
     for (size_t i = 0; i < count && (self->view->all || i < USUAL_ROWS); i++) {
         const json_t *kind = json_array_get(kinds, i);
-        tkn_text_addf(&self->line, "%s%.0f ", i ? "; " : "", number(kind, "steps"));
+        const double steps = number(kind, "steps");
+        tkn_text_addf(&self->line, "%s%.0f step%s", i ? "; " : "", steps, steps == 1 ? "" : "s");
         if (count == 1)
-            tkn_text_addf(&self->line, "of %s",
-                          tkn_label_time(number(self->document, "step_ns")).text);
+            tkn_text_addf(&self->line, ", %s%s",
+                          tkn_label_time(number(self->document, "step_ns")).text,
+                          steps == 1 ? "" : " each");
         else
-            tkn_text_add(&self->line, tkn_json_get_text(kind, "name"));
-        if (count > 1 || number(kind, "steps") > 1)
+            tkn_text_addf(&self->line, ", %s", tkn_json_get_text(kind, "name"));
+        if (count > 1 || steps > 1)
             tkn_text_addf(&self->line, " (p50 %s, p99 %s)",
                           tkn_label_time(number(kind, "p50_ns")).text,
                           tkn_label_time(number(kind, "p99_ns")).text);
     }
+    const bool marked = strcmp(tkn_json_get_text(self->document, "steps_found_by"), "ranges") == 0;
     if (count > 0)
-        tkn_text_addf(&self->line, ", told by their %s",
-                      tkn_json_get_text(self->document, "steps_found_by"));
+        tkn_text_add(&self->line,
+                     marked ? ", marked by ranges" : ", found from the repeating kernels");
     finish(self, "Steps");
     const double startup_ns = number(startup, "total_ns");
     if (startup_ns < number(self->document, "span_ns") / 20)
         return;
-    tkn_text_addf(&self->line, "%s, set apart", tkn_label_time(startup_ns).text);
+    tkn_text_addf(&self->line, "%s, not counted below", tkn_label_time(startup_ns).text);
     if (number(startup, "profiler_ns") > startup_ns / 20)
         tkn_text_addf(&self->line, "; %s of it is the profiler's own overhead",
                       tkn_label_time(number(startup, "profiler_ns")).text);
@@ -174,7 +177,7 @@ static void add_kernels(page *self)
     }
     /* On one line, so that it can be pasted. */
     if (*tkn_json_get_text(self->document, "ncu"))
-        tkn_render_item_within(self->out, "Look inside", tkn_json_get_text(self->document, "ncu"),
+        tkn_render_item_within(self->out, "Profile it", tkn_json_get_text(self->document, "ncu"),
                                SIZE_MAX / 2);
 }
 
@@ -200,19 +203,19 @@ static void add_finding(page *self, size_t index, const json_t *finding)
                  speedup = number(finding, "predicted_speedup");
     tkn_text_addf(self->out, "\n%zu. %s", index + 1, tkn_json_get_text(finding, "rule"));
     if (number(finding, "startup_ns") > 0)
-        tkn_text_addf(self->out, ": %s, once",
+        tkn_text_addf(self->out, ": costs %s, once",
                       tkn_label_time(number(finding, "startup_ns") + lost_ns).text);
     else if (lost_ns > 0)
-        tkn_text_addf(self->out, ": loses %s, %s%s",
+        tkn_text_addf(self->out, ": loses %s (%s%s)",
                       tkn_label_percent(lost_ns / self->program_ns).text,
                       tkn_label_time(isnan(steps) ? lost_ns : lost_ns / steps).text,
-                      isnan(steps) ? "" : " a step");
+                      isnan(steps) ? "" : " per step");
     if (speedup >= 1.005) {
-        tkn_text_add(self->out, "; fixed, about ");
+        tkn_text_add(self->out, "; about ");
         add_gain(self->out, speedup);
-        tkn_text_add(self->out, " as fast");
+        tkn_text_add(self->out, " as fast if fixed");
     } else if (!isnan(speedup)) {
-        tkn_text_add(self->out, "; fixing only this gains nothing");
+        tkn_text_add(self->out, "; fixing this alone gains nothing");
     }
     tkn_text_add(self->out, "\n");
     tkn_name_add_path(&self->line, tkn_json_get_text(finding, "where"),
@@ -239,8 +242,8 @@ static void add_findings(page *self, size_t most)
             tkn_text_addf(&self->line, " %s",
                           tkn_label_percent(number(finding, "lost_ns") / self->program_ns).text);
     }
-    tkn_text_add(&self->line, self->view->brief ? "; `truekern explain --all` tells of each"
-                                                : "; --all tells of each");
+    tkn_text_add(&self->line, self->view->brief ? "; `truekern explain --all` shows each"
+                                                : "; --all shows each");
     tkn_text_add(self->out, "\n");
     finish(self, "Also");
 }
@@ -253,13 +256,13 @@ static void add_what_ifs(page *self)
                      step_ns = number(self->document, "step_ns");
         tkn_text_addf(&self->line, "%s: ", tkn_json_get_text(json_array_get(answers, i), "change"));
         if (isnan(speedup)) {
-            tkn_text_add(&self->line, "this trace cannot tell");
+            tkn_text_add(&self->line, "this trace allows no prediction");
         } else {
             add_gain(&self->line, speedup);
             tkn_text_addf(
                 &self->line, " as fast, %s%s",
                 tkn_label_time((isnan(step_ns) ? self->program_ns : step_ns) / speedup).text,
-                isnan(step_ns) ? "" : " a step");
+                isnan(step_ns) ? "" : " per step");
         }
         finish(self, "What if");
     }
@@ -293,14 +296,12 @@ void tkn_render_explanation(const json_t *document, const tkn_explain_view *view
         tkn_text_addf(&self.line, "%s. %s", tkn_json_get_text(document, "verdict"),
                       tkn_json_get_text(document, "summary"));
         finish(&self, "Verdict");
-    }
-    if (!view->cautions_only) {
         tkn_render_job(json_object_get(document, "ranks"), &self.line);
         finish(&self, "Ranks");
     }
     if (works && !view->cautions_only) {
         if (!view->brief || json_array_size(json_object_get(document, "devices")) > 1)
-            add_subject(&self);
+            add_device(&self);
         add_steps(&self);
         add_time(&self);
         if ((healthy && !view->brief) || view->all)

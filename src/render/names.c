@@ -181,7 +181,7 @@ static void add_word(tkn_text *out, word self, const char *telling, size_t width
     tkn_text_free(&whole);
 }
 
-/* Chooses arguments for `room` characters, and returns how many they take with their commas. */
+/* Chooses arguments for `width` characters, and returns how many they take with their commas. */
 static size_t choose(word *words, size_t count, worth least, size_t width)
 {
     size_t used = 0;

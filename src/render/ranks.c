@@ -14,7 +14,7 @@ static const json_t *row_of(const tkn_result *result, double rank)
     return known ? json_array_get(result->by_rank, (size_t)rank) : NULL;
 }
 
-/* Of many ranks, the two extremes' intervals can part by chance, but only by little. */
+/* Among many ranks, the fastest's and slowest's intervals can be slightly apart by chance. */
 static bool ranks_differ(const tkn_result *result)
 {
     return result->spread_ns > 0.02 * result->time.median &&
@@ -42,7 +42,7 @@ void tkn_render_rank_times(const tkn_result *result, tkn_text *line)
                  *fastest = row_of(result, result->fastest_rank);
     if (!slowest || !fastest || isnan(result->time.median))
         return;
-    tkn_text_add(line, "a sample is the time of its slowest rank. ");
+    tkn_text_add(line, "each sample is the slowest rank's time. ");
     if (!ranks_differ(result)) {
         tkn_text_addf(line, "None is clearly slower: their medians run from %s to %s.",
                       TIME(NUMBER(fastest, "median_ns")), TIME(NUMBER(slowest, "median_ns")));
@@ -72,18 +72,18 @@ void tkn_render_job(const json_t *ranks, tkn_text *line)
     if (NUMBER(ranks, "expected") > count)
         tkn_text_addf(line, " of %.0f", NUMBER(ranks, "expected"));
     if (aligned < 2) {
-        tkn_text_add(line, ", with no collective in common to align their clocks by.");
+        tkn_text_add(line, "; they share no collective, so their clocks could not be aligned.");
         return;
     }
     tkn_text_addf(line, "; %.0f collective%s ", NUMBER(ranks, "collectives"),
                   NUMBER(ranks, "collectives") == 1 ? "" : "s");
     if (largest_ns > 0)
-        tkn_text_addf(line, "aligned their clocks, moving %zu by up to %s", json_array_size(shifts),
-                      TIME(largest_ns));
+        tkn_text_addf(line, "aligned their clocks, shifting %zu of them by up to %s",
+                      json_array_size(shifts), TIME(largest_ns));
     else
         tkn_text_add(line, "showed that their clocks agree");
     if (aligned < count)
-        tkn_text_addf(line, "; %.0f shared none", count - aligned);
+        tkn_text_addf(line, "; %.0f shared no collective with the rest", count - aligned);
     tkn_text_add(line, ".");
     if (late && !json_is_null(late))
         tkn_text_addf(line, " Waits in collectives on the host cost up to %s (%s). %s",

@@ -7,7 +7,7 @@
 
 typedef struct entry {
     const tkn_side_activity *activity;
-    tkn_text words, parameters; /* the latter empty when unknown, or told by the former */
+    tkn_text words, parameters; /* `parameters` is empty if unknown, or for a template */
     int side;
     bool taken;
 } entry;
@@ -128,7 +128,7 @@ static tkn_status add_match(tkn_diff *self, entry *first, entry *second)
     return TKN_VEC_PUSH(&self->matches, match);
 }
 
-/* Only where each side has just one such name left, and never two overloads. */
+/* Pairs names only where each side has exactly one left, and never pairs two overloads. */
 static tkn_status pair_up(tkn_diff *self, entries *all, likeness depth)
 {
     for (size_t first = 0, end = 0; first < all->count; first = end) {

@@ -60,7 +60,7 @@ static bool does_the_same(const voters *self, const tkn_match *match)
            (time_ratio < largest_time_ratio && time_ratio > 1 / largest_time_ratio);
 }
 
-/* Those near the ratio, and the mean of theirs. */
+/* The total weight of the kernels that vote for about this ratio, and their mean ratio. */
 static vote poll(const voters *self, double ratio, double slack, bool only_the_same)
 {
     vote sum = {0};
@@ -87,7 +87,7 @@ static vote best_vote(const voters *self, double slack)
     return best;
 }
 
-/* One kernel over and over has a "step" of one call, whatever the program's own was. */
+/* A loop of one kernel has a "step" of one call, whatever the program's real step was. */
 static bool is_bare_loop(const tkn_diff *self, int side)
 {
     double calls = 0;
@@ -114,8 +114,8 @@ static void take_steps(tkn_diff *self, vote plain, vote best)
                       tkn_label_mean(fmax(times, 1 / times)).text, tkn_side_words[times > 1]);
     else if (self->doubted)
         tkn_text_addf(&self->scale_warning,
-                      "too few shared kernels show that the two steps do the same work; "
-                      "if one holds several of the other, mark the steps with a range");
+                      "too few shared kernels show that the two steps do the same work; if one "
+                      "holds several of the other, mark the steps with an NVTX range");
 }
 
 /* The unit is the marked step, else the one that holds more work, else the span before. */
@@ -129,21 +129,20 @@ static void take_kernels(tkn_diff *self, double ratio)
                      ? self->sides[TKN_AFTER].marked
                      : times > 1;
         tkn_text_addf(&self->scale_warning,
-                      "by the counts of kernels, a step %s does the work of %s %s; a step here "
-                      "is as much work as one %s",
+                      "judging by kernel counts, a step %s does the work of %s steps %s; the "
+                      "figures are for the work of one step %s",
                       tkn_side_words[times > 1], tkn_label_mean(fmax(times, 1 / times)).text,
                       tkn_side_words[!(times > 1)], tkn_side_words[anchor]);
     } else if (steps[anchor] > 0) {
         tkn_text_addf(&self->scale_warning,
-                      "no step was found %s, so its span is divided by the counts of kernels, "
-                      "with any start-up in it",
+                      "no step was found %s, so that side is scaled by kernel counts and includes "
+                      "any start-up",
                       tkn_side_words[!anchor]);
     } else {
-        tkn_text_addf(
-            &self->scale_warning,
-            "no step was found, and by the counts of kernels the span %s does %s "
-            "times the work; both are taken for the work before, with any start-up in them",
-            tkn_side_words[ratio > 1], tkn_label_mean(fmax(ratio, 1 / ratio)).text);
+        tkn_text_addf(&self->scale_warning,
+                      "no step was found, and judging by kernel counts the span %s does %s times "
+                      "the work; both are scaled to the work before, and include any start-up",
+                      tkn_side_words[ratio > 1], tkn_label_mean(fmax(ratio, 1 / ratio)).text);
     }
     self->basis = TKN_BASIS_KERNELS;
     self->per_step = steps[anchor] > 0;
@@ -168,7 +167,7 @@ void tkn_diff_scale(tkn_diff *self)
     const vote plain = poll(&all, both ? after / before : 1, both ? rough : exact, false);
     const vote best = best_vote(&all, rough);
     const bool marked = self->sides[TKN_BEFORE].marked && self->sides[TKN_AFTER].marked;
-    /* A kernel whose length has changed may still second a majority. */
+    /* A kernel whose duration changed cannot lead a vote, but may support a majority. */
     const bool overrules =
         best.weight >= decisive || (best.weight >= fmax(enough, everyone / 2) &&
                                     poll(&all, best.ratio, rough, false).weight >= decisive);
@@ -182,8 +181,8 @@ void tkn_diff_scale(tkn_diff *self)
     } else if (before == 0 && after == 0 && plain.weight >= decisive) {
         self->basis = TKN_BASIS_SPANS;
         tkn_text_addf(&self->scale_warning,
-                      "no step was found, so whole spans are compared, with any start-up "
-                      "in them; their shared kernels run equally often");
+                      "no step was found, so whole spans are compared, including any start-up; "
+                      "their shared kernels run equally often");
     } else if (overrules) {
         take_kernels(self, best.ratio);
     }

@@ -83,7 +83,7 @@ static int by_content(const void *a, const void *b, void *context)
                   tkn_trace_name(trace, work->name[right]));
 }
 
-/* On a coarse clock work starts together, and its order in the file must not decide anything. */
+/* With a coarse clock, activities can share a start. Their order in the file must not matter. */
 static void break_ties(const tkn_trace *trace, uint32_t *rows)
 {
     const tkn_activity_table *work = &trace->activities;

@@ -1,4 +1,4 @@
-/* What is worked out once for a whole trace, whichever GPU is then explained. */
+/* What is computed once for a whole trace, whichever GPU is then explained. */
 #pragma once
 
 #include "analyze/explain.h"
@@ -6,14 +6,14 @@
 #include "analyze/links.h"
 #include "trace/api.h"
 
-/* What a name tells, for those of GPU work and of calls. */
+/* What is known from the name of a GPU activity or an API call. */
 typedef struct tkn_name_info {
     char *demangled; /* NULL unless it names GPU work */
     uint8_t family;  /* tkn_family */
     uint8_t api;     /* tkn_api_class */
     bool shuffles;   /* a kernel that only rearranges data */
     bool is_call;
-    bool is_query; /* a trivial call that asks something, and is a query if it is slow */
+    bool is_query; /* a trivial call that counts as a query when it is slow */
 } tkn_name_info;
 
 typedef struct tkn_analysis {
@@ -31,7 +31,7 @@ tkn_status tkn_analysis_make(const tkn_trace *trace, const tkn_explain_opts *opt
                              tkn_analysis *analysis);
 void tkn_analysis_free(tkn_analysis *analysis);
 
-/* Whether the text has one of the `words`, which stand between bars, in either case. */
+/* Whether the text contains one of `words`, which are separated by bars. Case is ignored. */
 bool tkn_mentions(const char *text, const char *words);
 
 /* Whether a range's name is that of one of PyTorch's steps. */

@@ -1,12 +1,13 @@
 /* Gives every nanosecond of the span one cause.
  *
- * Busy time goes to the work that ran. A gap goes to whatever held up the work that ended it: if
- * that was its launch, the gap is laid over what the host did just before the launch returned. */
+ * Busy time goes to the work that ran. A gap goes to whatever delayed the task that ended it. If
+ * that was a late launch, the gap is charged to what the host did just before the launch returned.
+ */
 #include "analyze/explain/timeline.h"
 
-#define LONGEST_LATENCY_NS (20 * TKN_US) /* between two pieces of work that were both queued */
-#define SLOW_LAUNCH_NS TKN_MS            /* only loading a kernel takes a launch so long */
-#define STAGING_NS (50 * TKN_US)         /* a copy's call that takes longer is moving the bytes */
+#define LONGEST_LATENCY_NS (20 * TKN_US) /* between two tasks that were both queued */
+#define SLOW_LAUNCH_NS TKN_MS            /* a launch this slow must be loading its kernel */
+#define STAGING_NS (50 * TKN_US)         /* a copy call this slow is staging the bytes */
 
 /* The launches that it takes to fill the queue again after a sync. */
 enum { REFILL_TASKS = 8 };
@@ -15,12 +16,12 @@ typedef struct accounting {
     tkn_timeline *gpu;
     int64_t *totals;
     uint32_t task; /* that ends the gap in hand */
-    uint32_t sync; /* the move that emptied the queue before that task, or TKN_NO_ROW */
+    uint32_t sync; /* the call that emptied the queue before that task, or TKN_NO_ROW */
     uint32_t credited;
-    int64_t credit_ns;  /* how far ahead the host would be, had the move `credited` not waited */
-    bool syncs_hide;    /* most stretches after syncs are shorter than those waited */
+    int64_t credit_ns;  /* the host's lead if the call `credited` had not waited */
+    bool syncs_hide;    /* most host gaps after a sync are shorter than its wait */
     uint32_t slow_call; /* that delayed the launch, though it ran while the GPU was still busy */
-    int64_t slow_ns;    /* what is yet to be charged to it and its like */
+    int64_t slow_ns;    /* still to be charged to such calls */
     uint8_t *launched;  /* for each name */
 } accounting;
 
@@ -65,7 +66,8 @@ static tkn_status charge(accounting *self, tkn_cause cause, int64_t start_ns, in
     tkn_task *task = &gpu->tasks.items[self->task];
     tkn_idle *last =
         gpu->idles.count > gpu->first_idle ? &gpu->idles.items[gpu->idles.count - 1] : NULL;
-    /* A launch and the short code before it are one piece, since most gaps are no more. */
+    /* A launch and the short code before it share one interval, since most gaps hold nothing else.
+     */
     if (last && last->task == self->task && last->cause == cause && last->call == call &&
         start_ns + length_ns == last->start_ns) {
         last->start_ns = start_ns;
@@ -78,7 +80,7 @@ static tkn_status charge(accounting *self, tkn_cause cause, int64_t start_ns, in
         &gpu->idles, (tkn_idle){start_ns, length_ns, self->task, call, cause, .in_code = in_code});
 }
 
-/* Takes the profiler's part and the loading of code off first. */
+/* Charges the profiler's overhead and code loading first, and the rest to `cause`. */
 static tkn_status charge_rest(accounting *self, tkn_cause cause, int64_t from_ns, int64_t to_ns,
                               uint32_t call, bool in_code)
 {
@@ -89,7 +91,7 @@ static tkn_status charge_rest(accounting *self, tkn_cause cause, int64_t from_ns
     return charge(self, cause, from_ns + unasked_ns, to_ns - from_ns - unasked_ns, call, in_code);
 }
 
-/* The gap after a free that waited is that free's. */
+/* The gap after a cudaFree that waited counts as allocation time. */
 static tkn_cause cause_of_sync(const accounting *self)
 {
     return self->gpu->calls.items[self->sync].api == TKN_API_ALLOC ? TKN_CAUSE_ALLOCATIONS
@@ -129,8 +131,7 @@ static tkn_status charge_launching(accounting *self, int64_t from_ns, int64_t to
                        self->gpu->tasks.items[self->task].call, in_code);
 }
 
-/* A stretch that nothing names is a sync's when the sync alone kept it from overlapping GPU work.
- */
+/* An unnamed host gap is charged to a sync if, without the sync, GPU work would have hidden it. */
 static tkn_status charge_code(accounting *self, uint32_t call, int64_t from_ns, int64_t to_ns)
 {
     const uint32_t index = self->gpu->calls.items[call].host_gap;
@@ -173,8 +174,8 @@ static tkn_status charge_call(accounting *self, uint32_t index, int64_t from_ns,
                                        : charge_rest(self, cause, from_ns, to_ns, index, false);
 }
 
-/* Without the allocations, queries and the like since the last launch, this one would have come so
- * much sooner. So they take its part of the gap, even if they ran before the gap opened. */
+/* Allocations and queries since the previous launch delayed this one by their duration. So they are
+ * charged for that much of the gap, even if they ran before it began. */
 static void find_slow_calls(accounting *self, int64_t from_ns)
 {
     const tkn_timeline *gpu = self->gpu;
@@ -241,7 +242,7 @@ static bool reads_soon(const tkn_timeline *gpu, size_t first)
     return false;
 }
 
-/* A read is a copy that waits, and then a sync that finds nothing left to wait for. */
+/* Reading a value is a blocking copy and then a sync with nothing left to wait for. Both count. */
 static int64_t waited_ns(const tkn_timeline *gpu, uint32_t sync)
 {
     const tkn_api_call *calls = gpu->calls.items;
@@ -271,8 +272,8 @@ static bool syncs_mostly_hide(const tkn_timeline *gpu)
     return lead > 0;
 }
 
-/* A sync has the first gap after it. It has the next few while the time that it waited would have
- * hidden them, or if it reads a value and so does another soon. */
+/* A sync is charged the first gap after it. It is charged the next few too while its wait is long
+ * enough to have hidden them, or if it reads a value and another read follows soon. */
 static void blame_sync(accounting *self, int64_t gap_ns)
 {
     const tkn_timeline *gpu = self->gpu;

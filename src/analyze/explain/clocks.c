@@ -1,6 +1,5 @@
-/* The GPU's times are carried over to the host's clock, and may land beside it. Work cannot start
- * before its launch does, nor end after a sync that waited for it; if much seems to, all is
- * shifted. */
+/* GPU timestamps are converted to the host's clock, and may be offset. Work cannot start before its
+ * launch, nor end after a sync that waited for it. If much of it seems to, all of it is shifted. */
 #include <string.h>
 
 #include "analyze/explain/timeline.h"
@@ -8,9 +7,9 @@
 
 enum { MOST_SAMPLES = 1024 };
 
-#define LEAST_SKEW_NS (10 * TKN_US) /* the rest of the analysis bears less */
+#define LEAST_SKEW_NS (10 * TKN_US) /* the analysis tolerates a smaller offset */
 
-/* How far the work that starts before its launch does so, for the most part. */
+/* How early work seems to start before its launch, as the 90th percentile. */
 static int64_t measure_early(const tkn_timeline *self, int64_t *slack_ns)
 {
     double early_ns[MOST_SAMPLES];

@@ -5,7 +5,7 @@
 #include "analyze/explain/timeline.h"
 #include "stats/summary.h"
 
-#define QUEUED_GAP_NS INT64_C(2500) /* that work leaves even when it was launched long before */
+#define QUEUED_GAP_NS INT64_C(2500) /* even queued tasks leave such a gap */
 #define LONGEST_LAG_NS (50 * TKN_US)
 
 enum { MOST_SAMPLES = 1024 };
@@ -26,7 +26,8 @@ static void measure_slowest_launch(tkn_timeline *gpu)
     gpu->slowest_launch_ns = tkn_most(30 * TKN_US, tkn_least(2 * usual_ns, 200 * TKN_US));
 }
 
-/* Delays are averaged over work of one sort, so that a replay cannot just copy each one. */
+/* Delays are averaged over each class of task. A replay that copied each one would prove nothing.
+ */
 enum { SORTS = 16 };
 
 typedef struct average {
@@ -42,7 +43,7 @@ static float mean_of(average all, float otherwise)
     return all.count > 0 ? (float)(all.sum / all.count) : otherwise;
 }
 
-/* Adds the task's delay to its sort's when `adds`, and else gives it that sort's mean. */
+/* With `adds`, adds the task's delay to its class. Otherwise gives the task its class's mean. */
 static void weigh_delay(const tkn_timeline *gpu, size_t index, uint32_t previous, delays *all,
                         bool adds)
 {

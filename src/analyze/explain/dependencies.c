@@ -1,5 +1,5 @@
-/* What waited for what. Recorded events and syncs say so outright; where a trace lacks them, a wait
- * is inferred from what ended just before it did. */
+/* Finds what waited for what. Recorded events and syncs say so directly. Where a trace lacks them,
+ * a wait is taken to be for the task that ended just before it did. */
 #include <string.h>
 
 #include "analyze/explain/timeline.h"
@@ -13,7 +13,7 @@ enum { FULL_QUEUE = 16, LOOK_BACK = 8 };
 typedef struct connecting {
     tkn_timeline *gpu;
     tkn_rows by_end;
-    uint32_t *edge_of; /* for each move, a row of `edges` plus one; NULL when there are none */
+    uint32_t *edge_of; /* for each call, a row of `edges` plus one; NULL when there are none */
     uint32_t *last, *awaited;
     tkn_keys events;
     TKN_VEC(uint32_t) recorded;
@@ -47,7 +47,7 @@ static size_t ended_by(connecting *self, int64_t time_ns)
     return self->hint = tkn_rows_below(self->by_end, self->gpu->end_ns, time_ns + 1, self->hint);
 }
 
-/* Of the tasks below `end` and off the lane `avoided`, the last to end by a time. */
+/* The last task to end by `time_ns`, of those below `end` and not on the stream `avoided`. */
 static uint32_t last_to_end(connecting *self, int64_t time_ns, size_t end, uint32_t avoided)
 {
     const size_t ended = ended_by(self, time_ns);
@@ -59,7 +59,7 @@ static uint32_t last_to_end(connecting *self, int64_t time_ns, size_t end, uint3
     return TKN_NO_ROW;
 }
 
-/* Sets `known` when the edge tells all that the move waits for. */
+/* Sets `known` when the edge gives everything that the call waits for. */
 static tkn_status follow_edge(connecting *self, tkn_api_call *call, size_t row, bool *known)
 {
     const tkn_edge_table *edges = &self->gpu->trace->edges;
@@ -93,7 +93,7 @@ static bool frees_at_once(const char *name)
     return strstr(name, "Free") && !strstr(name, "Async");
 }
 
-/* A copy holds its caller if it is synchronous, or if the driver has to stage it. */
+/* A copy blocks its caller if it is synchronous, or if the driver has to stage it. */
 static bool holds_caller(const tkn_timeline *gpu, size_t index)
 {
     const tkn_api_call *call = &gpu->calls.items[index];
@@ -162,8 +162,8 @@ static tkn_status connect_call(connecting *self, size_t index, size_t issued)
     return TKN_OK;
 }
 
-/* Work that ran alone is taken to need what ran before it, if a sync or a graph may have seen to
- * that: nothing shows that it does not. */
+/* A task that ran alone is assumed to depend on the one before it, if a sync or a CUDA graph may
+ * have ordered them, since nothing shows otherwise. */
 static void infer_after(connecting *self, size_t index, uint32_t previous)
 {
     const tkn_timeline *gpu = self->gpu;
@@ -208,7 +208,7 @@ static tkn_status connect_all(connecting *self)
     for (size_t task = 0; task <= gpu->tasks.count; task++) {
         bool synced = false;
         for (; call < gpu->calls.count && gpu->calls.items[call].task <= task; call++) {
-            /* A copy that holds its caller does so after its own launch. */
+            /* A blocking copy waits after its own launch, so it syncs the next task. */
             const tkn_api_call *previous = call ? &gpu->calls.items[call - 1] : NULL;
             synced |= previous && previous->flags & TKN_CALL_SYNCS;
             TKN_TRY(connect_call(self, call, task));

@@ -113,7 +113,7 @@ static double *time_steps(const tkn_timeline *gpu)
     return steps_ns;
 }
 
-/* By its longest kernel that the kind it is told from lacks, or else by its longest. */
+/* Names a kind of step after its longest kernel that the commonest kind lacks, or its longest. */
 static json_t *name_kind(const tkn_timeline *gpu, size_t kind)
 {
     const tkn_steps *steps = &gpu->steps;

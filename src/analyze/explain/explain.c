@@ -1,10 +1,10 @@
-/* Accounts for every GPU's time, and explains the one that has most to gain. */
+/* Breaks down every GPU's time, and explains the GPU that has most to gain. */
 #include <math.h>
 
 #include "analyze/explain/document.h"
 #include "analyze/ranks/describe.h"
 
-/* A replay that misses the recorded span by more has not understood what waits for what. */
+/* A replay that is further off the recorded span has got the dependencies wrong. */
 static const double largest_replay_error = 0.1;
 
 typedef struct explaining {
@@ -26,7 +26,7 @@ static tkn_status added(int failure)
 #define WARN(self, ...) \
     added(json_array_append_new((self)->warnings, tkn_json_stringf(__VA_ARGS__)))
 
-/* The survey has chosen, or is made now. */
+/* Makes the survey if the caller has not, and the chosen GPU's timeline. */
 static tkn_status choose_gpu(explaining *self)
 {
     tkn_survey *survey = self->survey;
@@ -39,7 +39,7 @@ static tkn_status choose_gpu(explaining *self)
     if (self->gpu.tasks.count > 0 || survey->gpus.count == 0)
         return TKN_OK;
     return TKN_FAIL(TKN_ERROR_INPUT,
-                    "no GPU work of the trace has that %s; `truekern report` lists its GPUs",
+                    "the trace has no GPU work on that %s; `truekern report` lists its GPUs",
                     !self->analysis.opts.by_device ? "rank"
                     : self->analysis.opts.by_rank  ? "rank and device"
                                                    : "device");
@@ -70,15 +70,15 @@ static tkn_status check_replay(explaining *self)
                                                       : json_null())));
     if (self->launched < 0.5)
         return WARN(self,
-                    "%s of the GPU work has no launch call in the trace, so its gaps have no known "
-                    "cause and there are no predictions",
+                    "%s of the GPU work has no launch call in the trace, so the cause of the idle "
+                    "time is unknown and there are no predictions",
                     tkn_label_percent(1 - self->launched).text);
     if (fabs(error) > largest_replay_error)
-        return WARN(self,
-                    "there are no predictions: a replay misses the recorded time by %s, so the GPU "
-                    "waited for something that the trace "
-                    "does not show, such as another process",
-                    tkn_label_percent(fabs(error)).text);
+        return WARN(
+            self,
+            "there are no predictions: a replay of the trace is %s off the recorded time, so the "
+            "GPU waited for something that the trace does not show, such as another process",
+            tkn_label_percent(fabs(error)).text);
     tkn_change_reset(&self->change, true);
     self->base_ns = tkn_change_replay(&self->change);
     return TKN_OK;
@@ -103,7 +103,7 @@ static tkn_status add_findings(explaining *self)
             const double left =
                 1 - (double)finding->lost_ns / (double)tkn_timeline_program_ns(&self->gpu);
             if (gain * left > 1.2)
-                tkn_text_add(&finding->fix, " That would shrink other losses too.");
+                tkn_text_add(&finding->fix, " This fix would also reduce other losses.");
         }
         TKN_TRY(added(json_array_append_new(table, tkn_describe_finding(finding))));
     }
@@ -135,32 +135,33 @@ static tkn_status add_warnings(explaining *self)
     const double apart_ns = all_ns - tkn_tasks_ns(gpu, gpu->first, gpu->end);
     if (apart_ns > 0.6 * all_ns)
         TKN_TRY(WARN(self,
-                     "%s of the GPU's work lies outside the steady steps; --whole explains it all",
+                     "%s of the GPU's work lies outside the steady steps; add --whole to explain "
+                     "the whole trace",
                      tkn_label_percent(apart_ns / all_ns).text));
     if (gpu->unseen_ns > TKN_HOST_GAP_NS && 5 * gpu->unseen_ns > gpu->to_ns - gpu->from_ns)
         TKN_TRY(WARN(self,
-                     "the only step began %s before its first GPU work, which is not counted; "
-                     "record three steps or more to see whether that is a loss",
+                     "the only step began %s before its first GPU work, and that time is not "
+                     "counted; record three steps or more to see whether it is lost in every step",
                      tkn_label_time((double)gpu->unseen_ns).text));
     if (gpu->analysis->opts.serving == TKN_SERVING_GUESS &&
         10 * gpu->breakdown[TKN_CAUSE_REQUESTS] > tkn_timeline_program_ns(gpu))
         TKN_TRY(WARN(self, "the long gaps look like a server's waits for requests, and are not "
-                           "counted as a loss; --server no counts them"));
+                           "counted as a loss; add --server no to count them"));
     const double unknown =
         (double)gpu->breakdown[TKN_CAUSE_UNKNOWN] / (double)tkn_timeline_program_ns(gpu);
     if (unknown > 0.1 && self->launched >= 0.5)
         TKN_TRY(WARN(self,
-                     "for %s of the time the GPU left launched work waiting, for no cause that the "
-                     "trace shows; another process may be using the card",
+                     "for %s of the time, launched work did not start and the trace does not show "
+                     "why; another process may be using the GPU",
                      tkn_label_percent(unknown).text));
     if (trace->operators.count + trace->functions.count > 0 &&
         10 * gpu->breakdown[TKN_CAUSE_LAUNCHES] > tkn_timeline_program_ns(gpu))
-        TKN_TRY(WARN(self, "tracing operators slows the host's launches, so without it they lose "
-                           "less and their fixes gain less"));
+        TKN_TRY(WARN(self, "tracing operators slows the host's launches, so in an untraced run the "
+                           "launch overhead and the predicted gains are smaller"));
     return TKN_OK;
 }
 
-/* Work that was not read looks like idle time. A tenth of the time is enough to turn a verdict. */
+/* Unread work looks like idle time, and a tenth of the time is enough to change a verdict. */
 static bool misses_too_much(const explaining *self)
 {
     const tkn_trace *trace = self->analysis.trace;
@@ -192,7 +193,7 @@ static tkn_status add_devices(explaining *self)
 static tkn_status explain(explaining *self)
 {
     const tkn_trace *trace = self->analysis.trace;
-    /* Nothing here is about the peak of memory. */
+    /* An explanation does not report peak memory, so it leaves out warnings about that. */
     TKN_EACH (warning, &trace->warnings)
         if (warning->code != TKN_TRACE_WARNING_PEAK_MEMORY)
             TKN_TRY(WARN(self, "%s", tkn_trace_name(trace, warning->text)));

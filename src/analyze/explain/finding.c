@@ -56,7 +56,7 @@ void tkn_claim_gap(tkn_finding *self, size_t task, unsigned causes)
             tkn_claim_idle(self, &gpu->idles.items[i]);
 }
 
-/* The weighted vote that finds a majority in one pass; with none, any large share will do. */
+/* `worst_call` is found by a weighted Boyer-Moore majority vote, in one pass. */
 size_t tkn_claim_calls(tkn_finding *self, tkn_cause cause, uint32_t *worst_call)
 {
     const tkn_timeline *gpu = self->gpu;
@@ -64,8 +64,7 @@ size_t tkn_claim_calls(tkn_finding *self, tkn_cause cause, uint32_t *worst_call)
     size_t count = 0;
     int64_t lead_ns = 0;
     *worst_call = TKN_NO_ROW;
-    TKN_EACH_STEADY_IDLE(idle, gpu)
-    {
+    TKN_EACH_STEADY_IDLE (idle, gpu) {
         if (idle->cause != cause || idle->claim || idle->call == TKN_NO_ROW)
             continue;
         count += !calls[idle->call].claim;
@@ -89,12 +88,12 @@ tkn_label tkn_timeline_rate(const tkn_timeline *gpu, size_t count)
     const double each = (double)count / (double)(steps ? steps : 1);
     tkn_label label;
     if (count == 1 || (steps > 0 && fabs(each - 1) <= 0.1))
-        snprintf(label.text, sizeof label.text, "one %s",
-                 steps > 0 && each >= 0.9 ? "a step" : "in all");
+        snprintf(label.text, sizeof label.text, "1 %s",
+                 steps > 0 && each >= 0.9 ? "per step" : "in total");
     else if (steps == 0 || each < 1)
-        snprintf(label.text, sizeof label.text, "%zu in all", count);
+        snprintf(label.text, sizeof label.text, "%zu in total", count);
     else
-        snprintf(label.text, sizeof label.text, "%.*f a step",
+        snprintf(label.text, sizeof label.text, "%.*f per step",
                  each < 10 && fabs(each - round(each)) > 0.1, each);
     return label;
 }

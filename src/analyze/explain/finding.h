@@ -1,5 +1,5 @@
-/* A rule looks at a scene and claims the time that its fault lost. Time can be claimed once, and
- * the more specific rules look first. A claim that comes to too little is given back. */
+/* A rule examines a timeline and claims the time that its fault lost. Time can be claimed only
+ * once, and the more specific rules run first. A claim that is too small to report is released. */
 #pragma once
 
 #include "analyze/explain/replay.h"
@@ -10,17 +10,17 @@ typedef TKN_VEC(struct tkn_finding) tkn_diagnosis;
 typedef struct tkn_finding {
     tkn_timeline *gpu;
     const struct tkn_rule *rule;
-    const tkn_diagnosis *earlier; /* while its rule looks */
-    uint8_t claim;                /* its mark on tasks, moves and pieces */
+    const tkn_diagnosis *earlier; /* findings of earlier rules; valid only during `find` */
+    uint8_t claim;                /* its id in the `claim` of tasks, calls and idle intervals */
     int64_t lost_ns;
     int64_t startup_ns; /* lost before the steady span */
-    bool always_report; /* it is worth telling whatever it lost */
+    bool always_report; /* report it however little it lost */
     bool unpredictable; /* this trace lacks what a prediction would need */
-    bool blames_calls;  /* its place is that of the moves that it claimed, not of its loss */
+    bool blames_calls;  /* locate it by its claimed calls, not by its lost time */
     int variant;        /* the rule's own note of which case it found */
     int64_t rank;       /* to blame */
     double speedup;     /* NaN when there is no prediction */
-    tkn_text where;     /* left empty, it is found from the claims */
+    tkn_text where;     /* if the rule leaves it empty, it is found from the claims */
     uint32_t within;    /* the name of the range or operator, if the rule knows it */
     tkn_text evidence, fix;
     int64_t start_ns, end_ns, worst_ns; /* of its largest instance */
@@ -28,18 +28,18 @@ typedef struct tkn_finding {
 
 typedef struct tkn_rule {
     const char *id;
-    double least_share; /* of the span, for the finding to be told */
+    double least_share; /* of the steady span, below which it is not reported */
     tkn_status (*find)(tkn_finding *finding);
-    /* Makes the fix, for a replay. NULL when no trace could say what it gains. */
+    /* Applies the fix to a replay. NULL when no trace could predict its gain. */
     void (*apply)(const tkn_finding *finding, tkn_change *change);
     unsigned causes; /* TKN_CAUSE_BITs: the parts of a diff that it can account for */
-    bool repeats;    /* it finds one place at a time, the worst first */
+    bool repeats;    /* it is run several times, and finds the worst remaining case */
 } tkn_rule;
 
-/* In the order in which they look, and ended by NULL. */
+/* In the order in which they run, and ended by NULL. */
 extern const tkn_rule *const tkn_rules[];
 
-/* Largest loss first, with their places. Free them even after a failure. */
+/* Runs every rule, and sorts the findings by loss. Free them even after a failure. */
 tkn_status tkn_diagnosis_make(tkn_timeline *gpu, tkn_diagnosis *findings);
 void tkn_diagnosis_free(tkn_diagnosis *findings);
 
@@ -49,7 +49,7 @@ tkn_status tkn_finding_locate(tkn_finding *self);
 void tkn_claim_task(tkn_finding *self, size_t task, double lost_ns);
 void tkn_claim_idle(tkn_finding *self, tkn_idle *idle);
 
-/* Names a move, which may be TKN_NO_ROW, as the place to mend. */
+/* Marks an API call, which may be TKN_NO_ROW, as the code to change. */
 void tkn_blame_call(tkn_finding *self, uint32_t call);
 
 #define TKN_CAUSE_BIT(name) (1U << TKN_CAUSE_##name)
@@ -58,14 +58,14 @@ void tkn_blame_call(tkn_finding *self, uint32_t call);
 /* Claims the idle time just before a task that has one of these causes. */
 void tkn_claim_gap(tkn_finding *self, size_t task, unsigned causes);
 
-/* Claims the idle time with a cause, and the calls to blame, if there are enough of those to make a
- * loop. Returns how many there are; `chief` becomes one with the name that lost most. */
+/* Claims the idle time with this cause and the calls behind it, if there are enough calls to be a
+ * loop. Returns their number, and sets `worst_call` to a call of the function that lost most. */
 size_t tkn_claim_calls(tkn_finding *self, tkn_cause cause, uint32_t *worst_call);
 
-/* Offers a stretch of time as the evidence to look at. The heaviest is kept. */
+/* Proposes an interval as the finding's example. The one with the largest weight is kept. */
 void tkn_finding_point_at(tkn_finding *self, int64_t start_ns, int64_t end_ns, int64_t weight_ns);
 
-/* "12 a step", or "37 in all" where there are no steps or fewer things than steps. */
+/* "12 per step", or "37 in total" when there are no steps or less than one per step. */
 tkn_label tkn_timeline_rate(const tkn_timeline *gpu, size_t count);
 
 /* A task's name, short enough for a sentence. */

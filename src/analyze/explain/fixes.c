@@ -1,4 +1,4 @@
-/* What each common fix does to a scene. */
+/* How each common fix changes a replay. */
 #include "analyze/explain/replay.h"
 
 static void shorten(double *ns, double most_ns)
@@ -41,7 +41,7 @@ static void drop_sync(tkn_change *change, size_t call)
         change->task_flags[own->task] |= TKN_CHANGE_GONE;
 }
 
-/* Those of the warm-up go too, since its last would still hold up the first steady step. */
+/* The warm-up's syncs go too, since the last of them would still delay the first steady step. */
 void tkn_change_drop_syncs(tkn_change *change)
 {
     const tkn_timeline *gpu = change->gpu;
@@ -50,8 +50,7 @@ void tkn_change_drop_syncs(tkn_change *change)
             drop_sync(change, i);
 }
 
-/* What a graph cannot hold stays: syncs and the code after them, stretches, allocations, queries.
- */
+/* A CUDA graph cannot capture syncs, the code after them, host gaps, allocations or queries. */
 void tkn_change_graph(tkn_change *change)
 {
     const tkn_timeline *gpu = change->gpu;
@@ -73,15 +72,14 @@ void tkn_change_graph(tkn_change *change)
         change->task_flags[task] |= TKN_CHANGE_GRAPHED;
 }
 
-/* What the PCIe link of the card's generation carries, in bytes a nanosecond. */
+/* The PCIe bandwidth of the GPU's generation, in bytes per nanosecond. */
 static double pinned_rate(const tkn_timeline *gpu)
 {
     const tkn_traced_card *card = tkn_trace_find_card(gpu->trace, gpu->process, gpu->device);
     return !card || card->major < 8 ? 12 : card->major == 8 ? 24 : 50;
 }
 
-/* The host goes on at once after an upload. A download it still waits for, since it needs the data.
- */
+/* The host continues at once after an upload, but still waits for the data of a download. */
 void tkn_change_pin(tkn_change *change, size_t task)
 {
     const tkn_timeline *gpu = change->gpu;

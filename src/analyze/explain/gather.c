@@ -1,4 +1,4 @@
-/* Picks a GPU's tasks and moves out of the trace, and the time that is not the program's own. */
+/* Collects a GPU's tasks and API calls from the trace, and the overheads that delayed them. */
 #include <string.h>
 
 #include "analyze/explain/timeline.h"
@@ -6,8 +6,8 @@
 #define SLOW_QUERY_NS (10 * TKN_US)
 #define LONGEST_NS (TKN_SECOND * 3600 * 24 * 365) /* so that multiples of durations fit 64 bits */
 
-/* A thread that was silent while others made this many moves was waiting for them, as PyTorch's
- * main thread does for the one that runs the backward pass. */
+/* A thread that was silent while others made this many calls was waiting for them, as PyTorch's
+ * main thread waits for the autograd thread. */
 enum { HANDOVER_CALLS = 4 };
 
 enum { FEEDS_THIS = 1, FEEDS_OTHER = 2 };
@@ -18,7 +18,7 @@ typedef struct gathering {
     uint8_t *feeds;                    /* for each of the trace's calls */
     tkn_keys other_threads;            /* that launch on other GPUs */
     uint32_t *last_of;                 /* for each thread or stream, plus one */
-    int64_t *order;                    /* for each of `work`, the move that it is ordered by */
+    int64_t *order;                    /* for each of `work`, the call that it is sorted by */
 } gathering;
 
 static tkn_status take_work(gathering *self)
@@ -223,8 +223,9 @@ static tkn_status make_tasks(gathering *self)
     return status;
 }
 
-/* A long call that is mostly overhead is all overhead: the rest lies between the profiler's records
- * of it. Overhead on the profiler's own threads counts only so, since it may hold a lock. */
+/* A long call that is mostly overhead counts wholly as overhead. This is the only way in which
+ * overhead on the profiler's own threads counts, since those may hold a lock that the call needs.
+ */
 static tkn_status add_held_calls(tkn_timeline *gpu, const tkn_intervals *anywhere)
 {
     TKN_EACH (call, &gpu->calls) {
@@ -275,11 +276,10 @@ static tkn_status check_extent(const tkn_timeline *gpu)
     const uint32_t file = gpu->trace->processes.items[gpu->process].file;
     return last_ns - first_ns <= LONGEST_NS
                ? TKN_OK
-               : TKN_FAIL(
-                     TKN_ERROR_INPUT,
-                     "the calls and GPU work of %s span more than a year, so some of its times "
-                     "are damaged; --from and --to can leave those out",
-                     tkn_trace_name(gpu->trace, file));
+               : TKN_FAIL(TKN_ERROR_INPUT,
+                          "the calls and GPU work of %s span more than a year, so some of its "
+                          "timestamps are corrupt; use --from and --to to leave them out",
+                          tkn_trace_name(gpu->trace, file));
 }
 
 static tkn_status gather(gathering *self)

@@ -1,12 +1,11 @@
-/* A hint is no finding: a trace cannot say how fast another kernel would be, so it has no loss and
- * no prediction. */
+/* A trace cannot say how fast another kernel would be, so a hint has no loss and no prediction. */
 #include "analyze/explain/hints.h"
 
 #include <math.h>
 
 static const double least_share = 0.1;
 
-/* A shorter kernel waits for memory or for its own start, whatever does its arithmetic. */
+/* A shorter kernel is limited by memory or launch latency, not by arithmetic. */
 static const double least_mean_ns = 20 * TKN_US;
 
 enum { VOLTA = 7, AMPERE = 8 };
@@ -18,9 +17,9 @@ typedef struct kernels {
 
 static const kernels plain_fp32 = {
     "_simt_sgemm_|ampere_sgemm_|volta_sgemm_|xmma_gemm_f32f32_f32f32_f32", "", "tf32|tensor",
-    "fp32 products that use no tensor cores"};
+    "fp32 GEMMs that do not use tensor cores"};
 static const kernels unaligned = {"_tensorop_", "_align1>|_align2>", "_d884|_z884",
-                                  "products whose rows are not aligned for the fastest kernels"};
+                                  "GEMMs whose rows are not aligned for the fastest kernels"};
 
 static const struct hint {
     const char *id;
@@ -29,12 +28,12 @@ static const struct hint {
     const char *fix;
 } known[] = {
     {"no-tensor-cores", AMPERE, INT32_MAX, &plain_fp32,
-     "If a lower precision will do, use bf16 (torch.autocast) or TF32 "
+     "If lower precision is acceptable, use bf16 (torch.autocast) or TF32 "
      "(torch.set_float32_matmul_precision(\"high\"))."},
     {"no-tensor-cores", VOLTA, VOLTA, &plain_fp32,
-     "If a lower precision will do, use fp16 (torch.autocast)."},
+     "If lower precision is acceptable, use fp16 (torch.autocast)."},
     {"unaligned-products", VOLTA, INT32_MAX, &unaligned,
-     "Make every side a multiple of 8, such as by padding a vocabulary."},
+     "Make M, N and K multiples of 8, for example by padding the vocabulary."},
 };
 
 _Static_assert(TKN_COUNT(known) <= TKN_MOST_HINTS, "every hint may apply at once");

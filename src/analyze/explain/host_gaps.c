@@ -1,4 +1,4 @@
-/* Finds where the host's code ran for long between one launch or sync and the next. */
+/* Finds the host gaps: long runs of host code between one launch or sync and the next. */
 #include "analyze/explain/timeline.h"
 
 static bool ends_host_gap(const tkn_api_call *call)

@@ -1,5 +1,4 @@
-/* What the host was doing in each long stretch with no launch, and whether it was only waiting for
- * requests. */
+/* What the host was doing in each host gap, and whether it was only waiting for requests. */
 #include <string.h>
 
 #include "analyze/explain/timeline.h"
@@ -11,7 +10,7 @@ static const char waiting_words[] =
 static const char training_words[] =
     "backward|dgrad|wgrad|bwd|_bw_|adam|multi_tensor_apply|eval|accuracy";
 
-/* What fills a stretch best so far: of the highest priority, and then the shortest. */
+/* The best name for a host gap so far: the highest priority, and then the shortest span. */
 typedef struct filler {
     int64_t length_ns;
     int priority;
@@ -22,7 +21,7 @@ typedef struct naming {
     tkn_timeline *gpu;
     filler *fillers;
     int64_t *ends_ns;
-    tkn_rows order; /* the stretches by their ends */
+    tkn_rows order; /* the host gaps, in order of end */
     size_t hint;
 } naming;
 
@@ -57,7 +56,7 @@ static void offer(naming *self, uint32_t index, const tkn_span_table *spans, siz
                                      ? TKN_HOST_PAUSE
                                      : state_of(tkn_trace_name(trace, spans->name[row]));
     const bool named = state == TKN_HOST_NAMED;
-    /* A range that goes on round launches says nothing of this stretch in particular. */
+    /* A range that also encloses launches says nothing about this gap in particular. */
     const bool outgrows =
         spans->start_ns[row] < host_gap->start_ns && spans->end_ns[row] > host_gap->end_ns;
     if ((named && spans == &trace->functions) ||
@@ -84,7 +83,7 @@ static void offer_all(naming *self, const tkn_span_table *spans)
         if (spans->end_ns[row] - spans->start_ns[row] < TKN_HOST_GAP_NS / 2 ||
             !tkn_timeline_has_thread(gpu, spans->process[row], anywhere ? 0 : spans->thread[row]))
             continue;
-        /* One that fills half a stretch and is not far longer has its middle in or beside it. */
+        /* A span that fills half of a gap, and is not far longer, has its middle in or near it. */
         const int64_t middle_ns =
             spans->start_ns[row] + (spans->end_ns[row] - spans->start_ns[row]) / 2;
         const size_t at = self->hint =
@@ -105,7 +104,8 @@ static tkn_host_state state_of_stack(const tkn_trace *trace, uint32_t stack)
                              by_function = state_of(tkn_trace_name(trace, frame->function));
         if (by_file == TKN_HOST_LOADER && strstr(tkn_trace_name(trace, frame->file), "-packages/"))
             return TKN_HOST_LOADER;
-        /* A server's loop is beneath all its work too, so only the innermost frames tell. */
+        /* A server's loop is on the stack during its work too, so only the innermost frames count.
+         */
         if (i < 3 && (by_function == TKN_HOST_WAITING || (by_file == TKN_HOST_WAITING && i == 0)))
             state = TKN_HOST_WAITING;
     }

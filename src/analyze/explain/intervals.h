@@ -1,4 +1,4 @@
-/* A union of stretches of time, which tells how much of any other stretch it covers. */
+/* A union of time intervals, for asking how much of another interval it covers. */
 #pragma once
 
 #include "base/vec.h"
@@ -8,7 +8,7 @@ typedef struct tkn_interval {
     int64_t earlier_ns; /* the length of those before it */
 } tkn_interval;
 
-/* All zeros is an empty one. Add in any order, and seal it before asking. */
+/* All zeros is an empty set. Add in any order, and merge before the first query. */
 typedef TKN_VEC(tkn_interval) tkn_intervals;
 
 tkn_status tkn_intervals_add(tkn_intervals *set, int64_t start_ns, int64_t end_ns);

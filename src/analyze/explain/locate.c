@@ -24,8 +24,8 @@ typedef struct locating {
     moment moments[MOMENTS];
     size_t moment_count;
     double total_ns, passed_ns;
-    double *blamed_ns;  /* for each move; NULL when the trace has no samples */
-    tkn_intervals lost; /* the pieces, if the trace has samples */
+    double *blamed_ns;  /* for each call; NULL when the trace has no samples */
+    tkn_intervals lost; /* the claimed idle intervals, if the trace has samples */
     uint32_t task;      /* one of the finding's, for when there is nothing else to name */
 } locating;
 
@@ -55,14 +55,14 @@ static void declare(poll *self, const char *separator, tkn_text *out)
     if (out && self->votes.count > 0) {
         tkn_text_join(out, separator, tkn_interner_get(&self->choices, best));
         if (self->votes.items[best] < 0.6 * self->total)
-            tkn_text_addf(out, " (%s of it)",
+            tkn_text_addf(out, " (%s of the loss)",
                           tkn_label_percent(self->votes.items[best] / self->total).text);
     }
     tkn_interner_free(&self->choices);
     TKN_VEC_FREE(&self->votes);
 }
 
-/* Before `total_ns` is known it only sums. */
+/* The first pass, before `total_ns` is known, only sums the weights. */
 static void pass(locating *self, uint32_t call, int64_t time_ns, int64_t weight_ns)
 {
     self->passed_ns += (double)weight_ns + 1;
@@ -130,7 +130,8 @@ static tkn_status vote_for_stacks(const tkn_trace *trace, const double *weights,
     return status;
 }
 
-/* The sites of the calls to blame are exact. Samples in time serve when those cover too little. */
+/* Stacks sampled at the blamed calls are exact. Timer samples are used when those cover too little.
+ */
 static tkn_status add_sampled_line(locating *self)
 {
     const tkn_timeline *gpu = self->gpu;
@@ -224,7 +225,7 @@ static void find_open(locating *self, const tkn_span_table *spans, size_t by)
     }
 }
 
-/* A function's line is written as ours are. */
+/* Rewrites PyTorch's "file.py(12): name" as "file.py:12 (name)". */
 static void add_name(tkn_text *text, const char *name, size_t by)
 {
     const char *line = by == BY_FUNCTION ? strstr(name, ".py(") : NULL,
@@ -236,7 +237,7 @@ static void add_name(tkn_text *text, const char *name, size_t by)
         tkn_text_add_unnumbered(text, name);
 }
 
-/* Spots with no such span abstain, and there is no result if most do. */
+/* Moments with no such span abstain, and there is no result if most do. */
 static tkn_status add_open(locating *self, size_t by)
 {
     const tkn_trace *trace = self->gpu->trace;

@@ -80,8 +80,7 @@ static tkn_status cut_by(const marking *self, tkn_rows rows, tkn_steps *steps, s
     return steps->cuts.count ? TKN_VEC_PUSH(&steps->cuts, (uint32_t)end) : TKN_OK;
 }
 
-/* The first set that holds most launches wins, but a program's own is trusted only if it repeats.
- */
+/* The set that holds most launches wins. Any but ProfilerStep is trusted only if it repeats. */
 static tkn_status choose(marking *self, tkn_steps *best)
 {
     size_t most = 0;

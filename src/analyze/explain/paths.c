@@ -1,5 +1,5 @@
-/* A large job is surveyed a file at a time, side by side. Then a few files are read again: that of
- * the GPU to explain, that of the rank it waits for, and the earliest, from which times count. */
+/* A large job's files are surveyed in parallel, and each is then dropped. A few are read again: the
+ * explained GPU's, that of the rank it waits for, and the earliest, from which times count. */
 #include "analyze/explain/paths.h"
 
 #include "analyze/explain/survey.h"
@@ -107,7 +107,7 @@ static size_t find_earliest(const tkn_roster *roster)
     return best;
 }
 
-/* Returns whether the process's file was not among them yet. */
+/* Adds the process's file to those to read again. Returns whether it is new. */
 static bool want(large_job *self, size_t process)
 {
     size_t file = 0;
@@ -181,7 +181,7 @@ static tkn_status explain_large_job(large_job *self, tkn_explained *made)
     TKN_TRY(tkn_survey_explain(self->trace, self->request->opts, &self->all, &made->document));
     return tkn_trace_warn(self->trace,
                           "the timeline and the tables show only %zu of the %zu files: those that "
-                          "the explanation is about, and the earliest",
+                          "the explanation names, and the one that starts first",
                           self->held_count, self->files->count);
 }
 

@@ -1,4 +1,5 @@
-/* Explains files and folders, with their ranks' clocks aligned. A large job is never in memory. */
+/* Explains files and folders, with the ranks' clocks aligned. A large job is read a file at a time.
+ */
 #pragma once
 
 #include "analyze/explain.h"

@@ -1,20 +1,21 @@
-/* Steps that nobody marked. A beat is the places where one thing happens: a kernel runs, or runs
- * after a certain other, or the host syncs. The step is the rarest beat that keeps time through
- * most of the work, since a layer's kernels come more often than the step's own. */
+/* Finds unmarked steps from what repeats. A pattern is the list of tasks at which one thing
+ * happens: a kernel runs, it runs after a certain other kernel, or the host syncs. The step is the
+ * rarest pattern that is periodic through most of the work, since a layer repeats more often than a
+ * step. */
 #include <string.h>
 
 #include "analyze/explain/steps.h"
 #include "stats/summary.h"
 
 enum {
-    SURE_REPEATS = 8, /* fewer might be alike by chance, so they must be the very same */
+    SURE_REPEATS = 8, /* fewer repeats might be chance, so they must be identical */
     TINY_STEP = 16,   /* tasks; so short a loop may be part of a longer one */
     FULL_STEP = 32,
     MOST_TRIALS = 6,
     MOST_SAMPLES = 255,
 };
 
-/* Beats of the host, which come first among them all. */
+/* The host's patterns, which come before those of kernel names. */
 enum { PATTERN_GRAPH, PATTERN_SYNC, PATTERN_HOST_GAP, HOST_PATTERNS };
 
 typedef struct pattern {
@@ -23,7 +24,7 @@ typedef struct pattern {
     size_t first, end; /* of `places`: those from the first regular step to the last */
     size_t regular;    /* steps of about the usual length */
     double share;      /* of the tasks or of their time, whichever is more, that those hold */
-    bool weak;         /* it may be no more than logging, so it only lengthens a tiny step */
+    bool weak;         /* it may be just logging, so it can only lengthen a tiny step */
 } pattern;
 
 typedef struct search {
@@ -32,8 +33,8 @@ typedef struct search {
     size_t begin; /* the first kernel: copies before it, such as of weights, are no loop */
     uint32_t *group_of;
     double *busy_ns;  /* before each task */
-    uint32_t *hashes; /* likewise, the sum of its names' */
-    uint32_t *syncs;  /* likewise, the tasks that follow a sync */
+    uint32_t *hashes; /* before each task, the sum of the names' hashes */
+    uint32_t *syncs;  /* before each task, how many followed a sync */
     tkn_groups groups[HOST_PATTERNS + 2];
     TKN_VEC(pattern) patterns;
 } search;
@@ -49,7 +50,7 @@ static size_t usual_length(tkn_rows places)
     return (size_t)lengths[count / 2];
 }
 
-/* The last step has no beat after it, and counts if there is room for it. */
+/* Nothing marks the end of the last step, so it is assumed to have the usual length. */
 static size_t step_end(const search *self, const pattern *own, size_t i)
 {
     const size_t whole = own->places.items[i] + own->length;
@@ -158,7 +159,8 @@ static tkn_status gather_patterns(search *self)
     return add_name_patterns(self, true);
 }
 
-/* The longest steps first; of those, the beat that holds most, strays least and starts first. */
+/* The longest period first; then the most regular steps, the fewest repeats and the earliest start.
+ */
 static int by_rarity(const void *a, const void *b)
 {
     const pattern *left = a, *right = b;
@@ -172,7 +174,7 @@ static int by_rarity(const void *a, const void *b)
            (left->places.items[0] < right->places.items[0]);
 }
 
-/* How much the place before a task looks like the seam between two steps. */
+/* How much the point before a task looks like the boundary between two steps. */
 static double boundary_score(const search *self, size_t task)
 {
     const tkn_timeline *gpu = self->gpu;
@@ -183,7 +185,7 @@ static double boundary_score(const search *self, size_t task)
            0.1;
 }
 
-/* A beat may fall anywhere in the step. This is how many tasks before it the step begins. */
+/* A pattern may fall anywhere in the step. Returns how many tasks before it the step begins. */
 static size_t find_lead(const search *self, const pattern *own)
 {
     const size_t stride = (own->end - own->first) / TINY_STEP + 1;
@@ -206,7 +208,7 @@ static size_t find_lead(const search *self, const pattern *own)
 static tkn_status cut(const search *self, const pattern *own, tkn_steps *steps)
 {
     const size_t lead = find_lead(self, own);
-    /* The tasks after the last regular step may be one more, cut at the beat's place in it. */
+    /* The tasks after the last regular step may hold one more step. */
     size_t last = step_end(self, own, own->end - 1);
     for (size_t i = own->first; i <= own->end; i++) {
         const size_t place = i < own->end ? own->places.items[i] : last;
@@ -233,8 +235,8 @@ static bool syncs_each_step(const search *self, const pattern *own)
     return 10 * synced >= 9 * (own->places.count - 1);
 }
 
-/* Kernels change with the alignment of a growing sequence, so the very same ones may come only
- * every fourth token. Unlike layers, those tokens leave nothing of the longer step over. */
+/* Kernels change with the alignment of a growing sequence, so the same ones may recur only every
+ * fourth token. Unlike layers, such tokens fill the longer period exactly. */
 static bool is_tiled(const search *self, const pattern *coarse)
 {
     for (const pattern *own = coarse; own < self->patterns.items + self->patterns.count; own++) {

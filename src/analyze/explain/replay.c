@@ -33,8 +33,8 @@ void tkn_change_free(tkn_change *change)
     *change = (tkn_change){0};
 }
 
-/* The part of a call that is no wait for the GPU; for a copy that waits, the part before it starts.
- */
+/* The part of a call that is not a wait for the GPU. For a blocking copy, the part before it
+ * starts. */
 static int64_t work_ns(const tkn_timeline *gpu, const tkn_api_call *call)
 {
     const int64_t whole_ns = call->end_ns - call->start_ns;
@@ -78,7 +78,7 @@ typedef struct replaying {
     const tkn_timeline *gpu;
     double *stream_end_ns;
     double all_end_ns;
-    double full_gpu_ns; /* until when the unordered kernels so far would keep the whole card full */
+    double full_gpu_ns; /* when the unordered kernels so far would end if packed on all SMs */
     double launched_ns;
     double opens_ns; /* until when the GPU ran work from before the trace */
 } replaying;

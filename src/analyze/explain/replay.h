@@ -1,7 +1,7 @@
-/* Runs a scene again from its dependencies, with a change made.
+/* Simulates a timeline again from its dependencies, with a change applied.
  *
- * What is kept is how long each task ran, each call worked and the host's code took between calls.
- * Every start and every wait is worked out afresh. */
+ * The replay keeps the duration of each task, of each call's own work and of the host code between
+ * calls. It recomputes every start and every wait. */
 #pragma once
 
 #include "analyze/explain/timeline.h"
@@ -9,18 +9,18 @@
 #define TKN_QUICK_CALL_NS 5000 /* a call that waits for nothing */
 
 enum {
-    TKN_CHANGE_GONE = 1 << 0,      /* a task */
-    TKN_CHANGE_GRAPHED = 1 << 1,   /* a task: it follows the last as a graph's nodes do */
-    TKN_CHANGE_UNORDERED = 1 << 2, /* a task: it may share the card with other streams' */
-    TKN_CHANGE_NO_WAIT = 1 << 3,   /* a move */
-    TKN_CHANGE_PROMPT = 1 << 4,    /* a move: it ends as soon as what it waits for does */
+    TKN_CHANGE_GONE = 1 << 0,      /* a task is removed */
+    TKN_CHANGE_GRAPHED = 1 << 1,   /* a task starts as quickly as a CUDA graph's node */
+    TKN_CHANGE_UNORDERED = 1 << 2, /* a task may overlap those of other streams */
+    TKN_CHANGE_NO_WAIT = 1 << 3,   /* a call does not wait for the GPU */
+    TKN_CHANGE_PROMPT = 1 << 4,    /* a call returns as soon as its awaited task ends */
 };
 
 typedef struct tkn_change {
     const tkn_timeline *gpu;
     bool no_overhead;
     double *task_ns;
-    double *code_ns, *call_ns; /* before each move, and within it apart from any wait */
+    double *code_ns, *call_ns; /* the host code before each call, and the call without its wait */
     uint8_t *task_flags, *call_flags;
     double *task_end_ns, *call_end_ns; /* of the last replay */
 } tkn_change;
@@ -29,17 +29,17 @@ typedef struct tkn_change {
 tkn_status tkn_change_make(const tkn_timeline *gpu, tkn_change *change);
 void tkn_change_free(tkn_change *change);
 
-/* Goes back to no change. `bare` leaves out the profiler's time and the waits for requests. */
+/* Undoes all changes. `no_overhead` removes the profiler's time and the waits for requests. */
 void tkn_change_reset(tkn_change *change, bool no_overhead);
 
-/* How long the steady span takes; NaN without memory. A bare replay takes at least as long as the
- * host does, since a lead that it had when the span began would not last. */
+/* The replayed length of the steady span; NaN when memory runs out. With `no_overhead` it is at
+ * least the host's own time, since any lead that the host had at the start would not last. */
 double tkn_change_replay(tkn_change *change);
 
 /* The call costs nothing, and waits for nothing. */
 void tkn_change_drop_call(tkn_change *change, size_t call);
 
-/* The task goes, and with it the calls and the short code between the last launch and its own. */
+/* Removes the task, and the calls and short host code between the previous launch and its own. */
 void tkn_change_drop_task(tkn_change *change, size_t task);
 
 /* These are the fixes that are also what-ifs. */
@@ -48,5 +48,5 @@ void tkn_change_drop_syncs(tkn_change *change);
 void tkn_change_graph(tkn_change *change);
 void tkn_change_pin(tkn_change *change, size_t task);
 
-/* Applies a user's what-if. It is an error if the scene has nothing that it would change. */
+/* Applies a user's what-if. It is an error if it names a kernel or family that did not run. */
 tkn_status tkn_change_ask(tkn_change *change, const char *question);

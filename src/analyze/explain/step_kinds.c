@@ -5,7 +5,7 @@
 
 _Static_assert(TKN_MOST_KINDS <= 8, "a name's kinds are the bits of a byte");
 
-/* What has fewer is a layer or a tuner's trial, and no pass through a model. */
+/* A step with fewer tasks is a layer or an autotuner's trial, not a pass through a model. */
 enum { FEWEST_DECODE_TASKS = 5 };
 
 typedef struct profile {

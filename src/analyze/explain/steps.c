@@ -1,8 +1,8 @@
 /* Chooses the steps, and the steady span among them.
  *
- * A step lasts from the end of the previous step's work to the end of its own, so it holds the wait
- * for its first launch. The first step has no such start, and is set apart unless it is the only
- * one. */
+ * A step lasts from the end of the previous step's work to the end of its own, so it includes the
+ * wait for its first launch. The first step has no previous one, so it counts as start-up unless it
+ * is the only step. */
 #include "analyze/explain/steps.h"
 
 #include <string.h>
@@ -60,8 +60,8 @@ static void rate_steps(const tkn_timeline *self, double *rates)
     }
 }
 
-/* The slow steps at the start, and up to any very slow one in the first quarter, such as one that
- * captures a graph, unless the like comes again. */
+/* The warm-up is the slow steps at the start. It extends to any very slow step in the first
+ * quarter, such as a CUDA graph capture, unless later steps are as slow. */
 static size_t count_warm_up(const double *rates, size_t count)
 {
     double worst_later = 0;
@@ -114,7 +114,7 @@ static tkn_status drop_if_one_of_several(tkn_timeline *self)
     const tkn_status status =
         is_much(self, 0, first) ? tkn_steps_by_period(self, first, &earlier) : TKN_OK;
     const size_t count = tkn_steps_count(&earlier);
-    /* Filling the weights takes a kernel or a copy for each, which is a loop of a sort. */
+    /* Initialising weights repeats one kernel or copy, which must not count as a loop. */
     const bool loops =
         count >= LOOP_STEPS && earlier.cuts.items[count] - earlier.cuts.items[0] > 2 * count;
     if (loops || (self->tasks.count - end > usual && is_much(self, end, self->tasks.count))) {
@@ -145,7 +145,7 @@ static tkn_status choose_steps(tkn_timeline *self)
     return TKN_OK;
 }
 
-/* The only step of a trace began with its range: not before, and perhaps before any GPU work. */
+/* A trace's only step begins with its range, which may be before any GPU work. */
 static void fit_single_step(tkn_timeline *self)
 {
     const int64_t marked_ns = tkn_least(self->steps.marked_ns, self->start_ns[self->first]);

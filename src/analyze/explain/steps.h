@@ -1,5 +1,4 @@
-/* The ways to cut a scene's tasks into steps. Each leaves `steps` with no cuts when it finds none.
- */
+/* The ways to split tasks into steps. Each leaves `steps` with no cuts when it finds none. */
 #pragma once
 
 #include "analyze/explain/timeline.h"

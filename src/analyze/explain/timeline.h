@@ -1,14 +1,15 @@
-/* One GPU of one process, as it is explained: the work that it ran, the calls that led to it, what
- * waited for what, the steps, and the cause of every nanosecond. Times are on the process's clock.
+/* The timeline of one GPU of one process: the work that it ran, the API calls that led to it, their
+ * dependencies, the steps, and the cause of every nanosecond. Times are on the process's clock. The
+ * steady span is the steps after the warm-up, or everything if there are no steps.
  *
- * tkn_timeline_make runs the stages below in their order, and each fills its own members. */
+ * tkn_timeline_make runs the stages below in order, and each fills its own members. */
 #pragma once
 
 #include "analyze/explain/analysis.h"
 #include "analyze/explain/intervals.h"
 #include "base/clock.h"
 
-/* The first three are also the kinds of work. Where those overlap, the earlier has the time. */
+/* The first three are also the kinds of GPU work. Time in which they overlap goes to the first. */
 typedef enum tkn_cause {
     TKN_CAUSE_COMPUTE,
     TKN_CAUSE_COMMUNICATION,
@@ -36,49 +37,47 @@ static inline bool tkn_cause_is_excluded(tkn_cause cause)
     return cause == TKN_CAUSE_PROFILER || cause == TKN_CAUSE_REQUESTS;
 }
 
-/* Host code that runs this long with no launch is a stretch, and no longer the cost of launching.
- */
+/* Host code that runs this long with no launch is a host gap. Less counts as launch overhead. */
 #define TKN_HOST_GAP_NS (900 * TKN_US)
 
 enum {
-    TKN_TASK_LATE = 1 << 0,       /* it began when its launch let it, not when the GPU did */
-    TKN_TASK_GRAPHED = 1 << 1,    /* a node of a graph */
-    TKN_TASK_INNER = 1 << 2,      /* not the first of its launch */
-    TKN_TASK_BY_EVENT = 1 << 3,   /* the program asked for the wait for `after` */
-    TKN_TASK_OVERLAPPED = 1 << 4, /* other work ran during it */
-    TKN_TASK_AFTER_SYNC =
-        1 << 5, /* the host waited for the GPU between the last launch and its own */
-    TKN_TASK_AFTER_HOST_GAP = 1 << 6, /* a stretch came between them */
+    TKN_TASK_LATE = 1 << 0,           /* its start was limited by its launch, not by a busy GPU */
+    TKN_TASK_GRAPHED = 1 << 1,        /* a node of a CUDA graph */
+    TKN_TASK_INNER = 1 << 2,          /* not the first task of its launch call */
+    TKN_TASK_BY_EVENT = 1 << 3,       /* an event made it wait for `after` */
+    TKN_TASK_OVERLAPPED = 1 << 4,     /* other work ran during it */
+    TKN_TASK_AFTER_SYNC = 1 << 5,     /* the host synced since the previous launch */
+    TKN_TASK_AFTER_HOST_GAP = 1 << 6, /* a host gap came since the previous launch */
 };
 
 /* A kernel, a copy or a memset. */
 typedef struct tkn_task {
-    int64_t own_ns;      /* its part of the steady span */
+    int64_t own_ns;      /* its share of the steady span, with overlap counted once */
     uint32_t row;        /* of the trace's activities */
     uint32_t call;       /* that launched it, or TKN_NO_ROW */
     uint32_t after;      /* a task on another stream that it followed, or TKN_NO_ROW */
     uint32_t stream;     /* its stream, counted from 0 */
-    uint32_t first_idle; /* the first of the idle pieces before it, or TKN_NO_ROW */
+    uint32_t first_idle; /* the first idle interval before it, or TKN_NO_ROW */
     float lag_ns;        /* from the end of what it follows to its start */
     float latency_ns;    /* from its launch to its start on an idle GPU */
     uint8_t cause, flags, claim;
 } tkn_task;
 
 enum {
-    TKN_CALL_LAUNCHES = 1 << 0,    /* work on this GPU */
-    TKN_CALL_SYNCS = 1 << 1,       /* it waits for the GPU by its nature */
-    TKN_CALL_ALL_STREAMS = 1 << 2, /* and for every stream */
-    TKN_CALL_BLOCKED = 1 << 3,     /* it did wait */
+    TKN_CALL_LAUNCHES = 1 << 0,    /* it launches work on this GPU */
+    TKN_CALL_SYNCS = 1 << 1,       /* it is a kind of call that waits for the GPU */
+    TKN_CALL_ALL_STREAMS = 1 << 2, /* it waits for every stream */
+    TKN_CALL_BLOCKED = 1 << 3,     /* it really had to wait */
 };
 
-/* An API call that matters. Other calls count as host code. */
+/* An API call that launches, waits or is slow. Trivial calls count as host code. */
 typedef struct tkn_api_call {
     int64_t start_ns, end_ns;
-    uint32_t row;    /* row of the trace's calls */
-    uint32_t before; /* the move that led to it: its thread's last, or another's that handed over */
-    uint32_t awaits; /* a task that must end before it does, or TKN_NO_ROW */
-    uint32_t host_gap; /* that the host code before it belongs to, or TKN_NO_ROW */
-    uint32_t task;     /* the first that it, or a later move, launched */
+    uint32_t row;      /* row of the trace's calls */
+    uint32_t before;   /* its thread's previous call, or that of a thread it waited for */
+    uint32_t awaits;   /* a task that must end before it does, or TKN_NO_ROW */
+    uint32_t host_gap; /* that contains the host code before it, or TKN_NO_ROW */
+    uint32_t task;     /* the first task that this or a later call launched */
     uint8_t api, flags, claim;
 } tkn_api_call;
 
@@ -92,26 +91,26 @@ typedef enum tkn_host_state {
 
 typedef struct tkn_host_gap {
     int64_t start_ns, end_ns;
-    int64_t running_ns, waiting_ns; /* as samples tell */
+    int64_t running_ns, waiting_ns; /* according to stack samples */
     uint32_t call;                  /* that ended it */
     uint32_t name;                  /* of the range, operator or pause that fills it, or 0 */
     uint8_t state;
 } tkn_host_gap;
 
-/* Idle time with one cause. It lies where the host was when it caused it. */
+/* An interval of GPU idle time with one cause. `start_ns` is when the host caused it. */
 typedef struct tkn_idle {
     int64_t start_ns, length_ns;
     uint32_t task; /* that ended the gap */
     uint32_t call; /* to blame; for host code, the next one. TKN_NO_ROW when there is none. */
     uint8_t cause, claim;
-    bool in_code; /* not within that move */
+    bool in_code; /* in the host code before that call */
 } tkn_idle;
 
 enum { TKN_MOST_KINDS = 8 };
 
-/* Steps that run much the same kernels. The last of a full list takes all that fit no other. */
+/* Steps that run mostly the same kernels. If the list is full, its last kind takes all the rest. */
 typedef struct tkn_kind_of_step {
-    size_t steps, repeats; /* of them, those that follow one of their own kind */
+    size_t steps, repeats; /* `repeats` counts those that follow a step of the same kind */
     double tasks, busy_ns; /* sums */
     size_t example;        /* a step */
 } tkn_kind_of_step;
@@ -121,7 +120,7 @@ typedef struct tkn_steps {
     TKN_VEC(uint8_t) kind_of;
     tkn_kind_of_step kinds[TKN_MOST_KINDS];
     size_t kind_count, commonest;
-    bool like_serving; /* runs of one light kind, opened by a heavy one */
+    bool like_serving; /* a heavy step starts each run of light ones, like prefill and decode */
     uint32_t marker;   /* the name of one of the ranges that mark them, or 0 */
     int64_t marked_ns; /* the start of the last of those */
 } tkn_steps;
@@ -138,9 +137,9 @@ typedef struct tkn_timeline {
     int64_t *start_ns, *end_ns; /* of each */
     tkn_rows by_start;
     TKN_VEC(tkn_api_call) calls; /* in order of start */
-    uint32_t *call_of;           /* for each of the trace's calls, the move plus one */
+    uint32_t *call_of;           /* for each row of the trace's calls, its index here plus one */
     tkn_keys streams, threads;
-    tkn_intervals profiler;   /* overhead that held up these threads */
+    tkn_intervals profiler;   /* the profiler's overhead on these threads */
     tkn_intervals overheads;  /* that, and the loading of code */
     tkn_intervals migrations; /* of unified memory */
     tkn_intervals other_gpus; /* work on the process's other GPUs */
@@ -163,7 +162,7 @@ typedef struct tkn_timeline {
 
     /* tkn_timeline_break_down */
     TKN_VEC(tkn_idle) idles;
-    size_t first_idle; /* those before it are of the start-up */
+    size_t first_idle; /* the intervals before it belong to the start-up */
     int64_t breakdown[TKN_CAUSES];
     int64_t startup_ns, startup[TKN_CAUSES]; /* of which only the idle causes are counted */
 } tkn_timeline;
@@ -230,7 +229,7 @@ static inline int64_t tkn_timeline_program_ns(const tkn_timeline *self)
            self->breakdown[TKN_CAUSE_REQUESTS];
 }
 
-/* Whether something that the steady span has so many of is part of the loop. */
+/* Whether something that happens `count` times in the steady span is part of the loop. */
 static inline bool tkn_timeline_recurs(const tkn_timeline *self, size_t count)
 {
     return count >= 3 || (self->warm_up_steps > 0 && count >= tkn_steps_count(&self->steps));
@@ -247,7 +246,7 @@ tkn_name_use *tkn_timeline_count_uses(const tkn_timeline *self);
 /* The sum of the durations of the tasks from `first` to before `end`. */
 double tkn_tasks_ns(const tkn_timeline *self, size_t first, size_t end);
 
-/* The task's blocks over the card's multiprocessors, of which any card has 16; 0 with no grid. */
+/* The task's blocks per SM, assuming 16 SMs for an unknown GPU; 0 when its grid is unknown. */
 double tkn_task_fill(const tkn_timeline *self, size_t task);
 
 /* 0 when its grid is unknown. */
@@ -262,5 +261,5 @@ bool tkn_task_reads_scalar(const tkn_timeline *self, size_t task);
 /* The step that a task of the steady span is in; 0 when there are none. */
 size_t tkn_timeline_step_of(const tkn_timeline *self, size_t task);
 
-/* Whether a thread is one of the scene's, or its process's first, or unknown. */
+/* Whether a thread drives this GPU, or is its process's main thread, or is unknown. */
 bool tkn_timeline_has_thread(const tkn_timeline *self, uint16_t process, uint32_t thread);

@@ -1,4 +1,4 @@
-/* Users' own questions, such as "no-syncs,kernel:gemm=2": changes between commas, made together. */
+/* Parses and applies what-ifs, such as "no-syncs,kernel:gemm=2". */
 #include <math.h>
 #include <string.h>
 
@@ -32,7 +32,8 @@ static tkn_status parse_factor(char *text, double *factor)
     if (length > 0 && text[length - 1] == 'x')
         text[length - 1] = '\0';
     if (tkn_parse_real(text, factor) != TKN_OK || !(*factor >= 1e-3) || !isfinite(*factor))
-        return TKN_FAIL(TKN_ERROR_INPUT, "after = comes how many times as fast, such as 2 or 0.5");
+        return TKN_FAIL(TKN_ERROR_INPUT,
+                        "the value after = must be a speed-up factor, such as 2 or 0.5");
     return TKN_OK;
 }
 
@@ -43,7 +44,7 @@ static tkn_status parse_family(term *own)
     return tkn_string_choose(own->which, names, "family", &own->family);
 }
 
-/* Spoils the text. */
+/* Modifies the text. */
 static tkn_status parse(char *text, term *own)
 {
     char *factor = strrchr(text, '='), *which = strchr(text, ':');
@@ -105,7 +106,7 @@ static tkn_status apply(tkn_change *change, const term *own)
         change_call(change, own, call);
     for (size_t task = gpu->first; task < gpu->end; task++)
         any |= change_task(change, own, task);
-    /* Only a name can be mistyped. That there is no sync to remove is an answer. */
+    /* A name that matches nothing is likely a typo. A what-if with nothing to remove gives 1. */
     return any || !own->which
                ? TKN_OK
                : TKN_FAIL(TKN_ERROR_INPUT,

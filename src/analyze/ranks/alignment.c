@@ -36,7 +36,7 @@ tkn_status tkn_alignment_make(const tkn_trace *trace, const tkn_roster *roster, 
     return status;
 }
 
-/* What keeps every moved time from 0 to TKN_LATEST_NS, if added to all; -1 when nothing can. */
+/* The offset that keeps all shifted times between 0 and TKN_LATEST_NS; -1 when there is none. */
 static int64_t find_lift(const tkn_roster *roster, const int64_t *shifts_ns)
 {
     int64_t lift_ns = 0, last_ns = 0;

@@ -7,7 +7,7 @@
 #include "stats/summary.h"
 #include "trace/ranks.h"
 
-/* Of its time, that a rank must lose to others before that is told. */
+/* The share of its time that a rank must lose to others for that to be reported. */
 static const double least_wait_share = 0.05;
 
 typedef struct job {
@@ -106,7 +106,7 @@ static json_t *describe_shifts(const job *self)
     return failed ? NULL : list;
 }
 
-/* The one that spends longest in them sees who is late. */
+/* The rank that spends longest in collectives shows who is late. */
 static uint16_t find_longest_waiter(const tkn_roster *roster)
 {
     size_t best = 0;
@@ -121,7 +121,7 @@ static uint16_t find_longest_waiter(const tkn_roster *roster)
     return (uint16_t)best;
 }
 
-/* Collectives on a GPU are the straggler rule's to tell of. */
+/* The straggler rule reports collectives on a GPU. This covers those on the host. */
 static json_t *describe_host_straggler(const job *self)
 {
     const uint16_t process = find_longest_waiter(self->roster);

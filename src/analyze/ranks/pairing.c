@@ -1,7 +1,7 @@
-/* A collective ends on all its ranks together. So a guess at the clocks' difference is right if,
- * from there on, each end of ours meets one of theirs. Steps repeat, which makes a guess that is a
- * step off fit nearly as well, so the likelier guesses come first and a later one must be clearly
- * better: the clocks as they are, then equal places in the two series, then other places. */
+/* A collective ends on all its ranks together. So a guess at the clock offset is right if it makes
+ * each of our ends meet one of theirs. Steps repeat, so a guess that is one step off fits nearly as
+ * well. The likelier guesses therefore come first, and a later one must be clearly better: no
+ * offset, then equal indices in the two sequences, then other indices. */
 #include "analyze/ranks/pairing.h"
 
 #include <math.h>
@@ -118,7 +118,7 @@ static size_t common_count(const duo *self)
     return own < theirs ? own : theirs;
 }
 
-/* What one recording has beyond the other cannot be paired, whatever the guess. */
+/* Collectives that only one recording covers cannot be paired, whatever the guess. */
 static double misfit(const duo *self, const guess *tried)
 {
     const size_t common = common_count(self);

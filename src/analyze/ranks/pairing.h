@@ -6,8 +6,9 @@
 
 /* All zeros is ready for use, and one can be used again and again. */
 typedef struct tkn_pairing {
-    TKN_VEC(uint32_t) together; /* for each of ours, theirs that ends with it, or TKN_NO_ROW */
-    bool in_order; /* the two ran the very same series, so equal places are pairs too */
+    TKN_VEC(uint32_t)
+    together;      /* for each own collective, the peer's that ends with it, or TKN_NO_ROW */
+    bool in_order; /* both ran the same sequence, so equal indices are pairs too */
     size_t paired;
     int64_t lead_ns; /* by how much their clock is ahead; 0 when that does not show */
     tkn_doubles scratch;

@@ -1,5 +1,5 @@
-/* All that one rank needs to know of another: when its collectives ended, and how long they took.
- * It is a sliver of a trace, so a roster holds thousands of ranks whose events would not fit. */
+/* The collectives of every rank: when they ended and how long they took. This is a tiny part of a
+ * trace, so a roster can hold thousands of ranks whose events would not fit in memory. */
 #pragma once
 
 #include "trace/trace.h"
@@ -35,5 +35,5 @@ tkn_collective tkn_collective_at(const tkn_trace *trace, size_t row);
 /* How many of the peer's end before this time. */
 size_t tkn_peer_count_before(const tkn_peer *peer, int64_t end_ns);
 
-/* The place of the one with these times; past the last when there is none. */
+/* The index of the collective with these times; past the last when there is none. */
 size_t tkn_peer_find(const tkn_peer *peer, tkn_collective times);

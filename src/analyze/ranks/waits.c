@@ -10,7 +10,7 @@ static void offer(tkn_wait *wait, tkn_collective other, size_t process)
         *wait = (tkn_wait){other, (uint16_t)process};
 }
 
-/* `placed` gets those that are paired only by their place. */
+/* `placed` gets the collectives that are paired only by their index. */
 static tkn_status offer_all(const tkn_trace *trace, const tkn_roster *roster, uint16_t process,
                             tkn_wait *together, tkn_wait *placed)
 {
@@ -96,11 +96,11 @@ void tkn_text_add_process(tkn_text *text, const tkn_trace *trace, uint16_t proce
 void tkn_blame_add_sentence(const tkn_trace *trace, const tkn_blame *blame, tkn_text *text)
 {
     if (blame->scattered)
-        tkn_text_addf(text, "%zu ranks take turns to come last. The worst is ", blame->culprits);
+        tkn_text_addf(text, "%zu ranks take turns to arrive last. The worst is ", blame->culprits);
     else
         tkn_text_add(text, "The ranks wait for ");
     tkn_text_add_process(text, trace, blame->chief.process);
-    tkn_text_addf(text, ", which comes last to %zu of %zu collectives and causes %s of this wait",
+    tkn_text_addf(text, ", which arrives last at %zu of %zu collectives and causes %s of this wait",
                   blame->chief.lasts, blame->collectives,
                   tkn_label_percent((double)blame->chief.wait_ns / (double)blame->wait_ns).text);
     if (blame->second.wait_ns > blame->chief.wait_ns / 3) {

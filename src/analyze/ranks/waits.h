@@ -27,7 +27,7 @@ typedef struct tkn_blame {
     size_t collectives, culprits;
     int64_t wait_ns;
     tkn_culprit chief, second;
-    bool scattered; /* the chief does not stand out */
+    bool scattered; /* no single rank stands out */
 } tkn_blame;
 
 tkn_status tkn_waits_blame(const tkn_trace *trace, const tkn_waits *waits, tkn_blame *blame);

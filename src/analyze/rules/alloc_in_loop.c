@@ -9,18 +9,18 @@ static tkn_status find(tkn_finding *self)
     const bool memory = gpu->calls.items[worst_call].api == TKN_API_ALLOC;
     double total_ns;
     const size_t calls = tkn_rule_count_calls(gpu, gpu->calls.items[worst_call].api, &total_ns);
-    tkn_text_addf(&self->evidence,
-                  "The GPU idles in and after %s. Calls that %s, %s, take %s each.",
-                  tkn_call_name(gpu, worst_call),
-                  memory ? "allocate or free" : "make or destroy streams, graphs and the like",
-                  tkn_timeline_rate(gpu, calls).text,
-                  tkn_label_time(total_ns / (double)(calls ? calls : 1)).text);
+    tkn_text_addf(
+        &self->evidence, "The GPU idles during and after %s. Calls that %s (%s) take %s each.",
+        tkn_call_name(gpu, worst_call),
+        memory ? "allocate or free" : "create or destroy streams, graphs and similar objects",
+        tkn_timeline_rate(gpu, calls).text,
+        tkn_label_time(total_ns / (double)(calls ? calls : 1)).text);
     const char *fix = "Allocate once and reuse the memory, or use a pool (cudaMallocAsync). In "
-                      "PyTorch, leave out empty_cache() and reuse pinned buffers.";
+                      "PyTorch, remove empty_cache() and reuse pinned buffers.";
     if (tkn_mentions(tkn_call_name(gpu, worst_call), "Async"))
-        fix = "Allocate once, or raise the pool's cudaMemPoolAttrReleaseThreshold, so that it "
-              "keeps its memory at each sync.";
-    tkn_text_add(&self->fix, memory ? fix : "Make them once, before the loop.");
+        fix = "Allocate once, or raise the pool's cudaMemPoolAttrReleaseThreshold, so that it does "
+              "not release its memory at each sync.";
+    tkn_text_add(&self->fix, memory ? fix : "Create them once, before the loop.");
     return TKN_OK;
 }
 

@@ -33,7 +33,7 @@ static tkn_status find(tkn_finding *self)
     }
     if (steps > 1 && 2 * steps > tkn_steps_count(&gpu->steps)) {
         tkn_text_addf(&self->evidence,
-                      "GPU code is loaded or compiled anew in %zu of %zu steps, for %s each.",
+                      "GPU code is loaded or compiled again in %zu of %zu steps, for %s each.",
                       steps, tkn_steps_count(&gpu->steps),
                       tkn_label_time((double)self->lost_ns / (double)steps).text);
         tkn_text_add(&self->fix, "Load or compile it once, and keep it. If new shapes cause it, "
@@ -43,12 +43,12 @@ static tkn_status find(tkn_finding *self)
     }
     if (self->always_report) {
         self->speedup = run_ns / (run_ns - (double)(self->startup_ns + self->lost_ns) + 1);
-        tkn_text_addf(&self->evidence,
-                      "Loading and compiling GPU code takes %s of the start-up, which is %s of the "
-                      "whole run. "
-                      "It happens once, and the speed-up is the whole run's.",
-                      tkn_label_time((double)loading_ns).text,
-                      tkn_label_percent((double)loading_ns / run_ns).text);
+        tkn_text_addf(
+            &self->evidence,
+            "Loading and compiling GPU code takes %s during start-up, which is %s of the whole "
+            "run. This happens once, so the speed-up applies to the whole run and not to a step.",
+            tkn_label_time((double)loading_ns).text,
+            tkn_label_percent((double)loading_ns / run_ns).text);
     } else {
         tkn_text_addf(&self->evidence, "The GPU idles for %s while %s for the first time.",
                       tkn_label_time((double)self->lost_ns).text,

@@ -1,6 +1,6 @@
 #include "analyze/rules/rules.h"
 
-/* A trace does not say which GPU a call chose. Choosing the current one again takes about 1 µs. */
+/* A trace does not say which GPU a call selected. Selecting the current one takes about 1 µs. */
 static const double real_switch_ns = 3000;
 
 static tkn_status find(tkn_finding *self)
@@ -16,12 +16,12 @@ static tkn_status find(tkn_finding *self)
         return TKN_OK;
     tkn_text_addf(
         &self->evidence,
-        "The host switches to GPU %d and back round its launches: %s, %s, takes %s each time.",
+        "The host switches to GPU %d and back around its launches: %s (%s) takes %s each time.",
         gpu->device, tkn_call_name(gpu, worst_call), tkn_timeline_rate(gpu, switches).text,
         tkn_label_time(total_ns / (double)switches).text);
     tkn_text_addf(&self->fix,
                   "Make it the current GPU once, with torch.cuda.set_device(%d) or "
-                  "cudaSetDevice(%d), or give each GPU a process.",
+                  "cudaSetDevice(%d), or give each GPU its own process.",
                   gpu->device, gpu->device);
     return TKN_OK;
 }

@@ -19,11 +19,10 @@ static tkn_status find(tkn_finding *self)
     if (self->lost_ns <= 0)
         return TKN_OK;
     const double share = (double)gpu->breakdown[TKN_CAUSE_COMMUNICATION] / total_ns;
-    tkn_text_addf(
-        &self->evidence,
-        "Collectives such as %s, %s, run with no compute kernel beside them for %s of their time.",
-        tkn_task_label(gpu, worst).text, tkn_timeline_rate(gpu, count).text,
-        tkn_label_percent(share < 1 ? share : 1).text);
+    tkn_text_addf(&self->evidence,
+                  "Collectives such as %s (%s) overlap no compute kernel for %s of their time.",
+                  tkn_task_label(gpu, worst).text, tkn_timeline_rate(gpu, count).text,
+                  tkn_label_percent(share < 1 ? share : 1).text);
     if (gpu->trace->processes.count == 1)
         tkn_text_add(
             &self->evidence,

@@ -1,6 +1,6 @@
-/* Elementwise kernels in a row, each of which reads and writes the whole tensor. One kernel for the
- * chain would take about as long as its longest member. The gaps between them are launch-bound's.
- */
+/* Elementwise kernels in a row, each of which reads and writes the whole tensor. A fused kernel
+ * would take about as long as the longest of them. The launch-bound rule claims the gaps between
+ * them. */
 #include <string.h>
 
 #include "analyze/rules/rules.h"
@@ -19,7 +19,7 @@ static bool goes_with(const tkn_timeline *gpu, size_t first, size_t next)
            (next == first || !(gpu->tasks.items[next].flags & TKN_TASK_AFTER_SYNC));
 }
 
-/* A user's one kernel again and again is a loop, and a compiler's kernels are fused already. */
+/* One custom kernel repeated is a loop, not a chain. A compiler's kernels are fused already. */
 static bool is_chain(const tkn_timeline *gpu, size_t first, size_t end)
 {
     const char *name = tkn_task_info(gpu, first)->demangled;
@@ -52,11 +52,11 @@ static tkn_status find(tkn_finding *self)
     if (chains == 0)
         return TKN_OK;
     tkn_text_addf(&self->evidence,
-                  "Chains of about %zu elementwise kernels, %s, each pass over their data once for "
-                  "every kernel.",
+                  "Chains of about %zu elementwise kernels run back to back (%s), and each kernel "
+                  "reads and writes the whole tensor.",
                   (members + chains / 2) / chains, tkn_timeline_rate(gpu, chains).text);
-    tkn_text_add(&self->fix, "Make each chain one kernel: torch.compile, a fused operator "
-                             "(fused=True for an optimizer), or a kernel of your own.");
+    tkn_text_add(&self->fix, "Fuse each chain into one kernel, with torch.compile, a fused "
+                             "operator (fused=True for an optimizer), or a kernel of your own.");
     return TKN_OK;
 }
 

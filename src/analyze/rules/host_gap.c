@@ -3,7 +3,7 @@
 
 #include "analyze/rules/rules.h"
 
-/* Stretches that did the same thing. A name's numbers only tell one instance from the next. */
+/* Host gaps with the same key did the same thing. Numbers in names only tell instances apart. */
 static uint64_t key_of(const tkn_timeline *gpu, const tkn_host_gap *host_gap)
 {
     uint64_t key = host_gap->state;
@@ -20,7 +20,7 @@ static const tkn_host_gap *host_gap_of(const tkn_timeline *gpu, const tkn_idle *
                : NULL;
 }
 
-/* When no one thing loses enough to be told but together they lose much, they are told as one. */
+/* If no single cause is large enough to report but their sum is, they are reported together. */
 static tkn_status find_worst(const tkn_timeline *gpu, uint64_t *worst, bool *together)
 {
     tkn_keys ids = {0};
@@ -50,13 +50,13 @@ static tkn_status find_worst(const tkn_timeline *gpu, uint64_t *worst, bool *tog
 static const char *fix_for(const tkn_timeline *gpu, const tkn_host_gap *host_gap)
 {
     if (host_gap->state == TKN_HOST_LOADER)
-        return "Load batches ahead, in other processes: DataLoader(num_workers=N, "
-               "pin_memory=True), with more workers if it has some.";
+        return "Prefetch batches in worker processes: DataLoader(num_workers=N, pin_memory=True), "
+               "or raise N if it is already set.";
     if (strcmp(tkn_trace_name(gpu->trace, host_gap->name), TKN_NAME_GC) == 0)
         return "Call gc.freeze() after start-up, or gc.disable() and collect at steps of your "
                "choosing.";
-    return "Do this work ahead in another thread or process, move it to the GPU, or launch the "
-           "next step before it.";
+    return "Do this work in advance in another thread or process, move it to the GPU, or launch "
+           "the next step before it.";
 }
 
 static tkn_status find(tkn_finding *self)
@@ -86,27 +86,27 @@ static tkn_status find(tkn_finding *self)
     if (!last)
         return TKN_OK;
     const tkn_host_gap state = together ? (tkn_host_gap){0} : *last;
-    tkn_text_addf(&self->evidence, "The host launches nothing for %s at a time, %s%s",
+    tkn_text_addf(&self->evidence, "The host launches nothing for %s at a time (%s)%s",
                   tkn_label_time(length_ns / (double)count).text,
                   tkn_timeline_rate(gpu, count).text,
                   state.name                       ? ", in "
                   : state.state == TKN_HOST_LOADER ? ", in a DataLoader"
                                                    : "");
     tkn_text_add_unnumbered(&self->evidence, tkn_trace_name(gpu->trace, state.name));
-    tkn_text_addf(&self->evidence, "%s. The GPU idles for %s of each.",
+    tkn_text_addf(&self->evidence, "%s. The GPU idles for %s each time.",
                   waiting_ns > running_ns ? ", mostly asleep or waiting" : "",
                   tkn_label_time((double)self->lost_ns / (double)count).text);
     tkn_text_add(&self->fix, fix_for(gpu, &state));
-    /* Requests come when they will, where a loader takes about as long each time. */
+    /* Requests arrive irregularly, while a loader takes about as long each time. */
     if (state.state == TKN_HOST_UNKNOWN && running_ns <= waiting_ns &&
         squares * (double)count > 1.15 * length_ns * length_ns &&
         gpu->analysis->opts.serving == TKN_SERVING_GUESS)
-        tkn_text_add(&self->fix, " If these are a server's waits for requests, say --server yes.");
+        tkn_text_add(&self->fix, " If these are a server's waits for requests, add --server yes.");
     self->within = state.name;
     return TKN_OK;
 }
 
-/* A name's stretches all go, also those that the GPU's work happened to hide. */
+/* Removes all host gaps with that name, including those that GPU work happened to hide. */
 static void apply(const tkn_finding *finding, tkn_change *change)
 {
     const tkn_timeline *gpu = finding->gpu;

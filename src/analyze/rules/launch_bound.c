@@ -28,18 +28,19 @@ static tkn_status find(tkn_finding *self)
         (double)(gpu->breakdown[TKN_CAUSE_COMPUTE] + gpu->breakdown[TKN_CAUSE_COPIES]);
     const bool host_limits = gpu->breakdown[TKN_CAUSE_LAUNCHES] >= self->lost_ns / 2;
     tkn_text_addf(&self->evidence,
-                  "%s: %s on average, %s. The launches, %s, bring %s of work each.",
-                  host_limits ? "The GPU runs dry before the next launch arrives"
+                  "%s, for %s on average (%s). Launches (%s) average %s of GPU work each.",
+                  host_limits ? "The GPU idles until the next launch arrives"
                               : "The GPU idles between queued kernels",
                   tkn_label_time((double)self->lost_ns / (double)gaps).text,
                   tkn_timeline_rate(gpu, gaps).text, tkn_timeline_rate(gpu, launches).text,
                   tkn_label_time(busy_ns / (double)(launches ? launches : 1)).text);
     const char *fix = "Capture the step in a CUDA graph (torch.cuda.graph, or torch.compile with "
-                      "mode=\"reduce-overhead\"); or fuse operators, or use a larger batch.";
+                      "mode=\"reduce-overhead\"), fuse operators, or use a larger batch.";
     if (2 * graphed > gaps)
-        fix = host_limits
-                  ? "Capture more work in each graph, such as several steps, or use a larger batch."
-                  : "The kernels are too short even for a graph: fuse them, or use a larger batch.";
+        fix = host_limits ? "Capture more work in each CUDA graph, such as several steps, or use a "
+                            "larger batch."
+                          : "The kernels are too short even for a CUDA graph: fuse them, or use a "
+                            "larger batch.";
     tkn_text_add(&self->fix, fix);
     self->unpredictable = 2 * graphed > gaps && !host_limits;
     return TKN_OK;

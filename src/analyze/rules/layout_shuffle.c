@@ -15,14 +15,13 @@ static tkn_status find(tkn_finding *self)
     /* A program that does nothing else is there to transpose. */
     if (count == 0 || count == kernels)
         return TKN_OK;
-    tkn_text_addf(&self->evidence, "Kernels that only rearrange data, such as %s, run %s.",
+    tkn_text_addf(&self->evidence, "Kernels such as %s (%s) only change the layout of data.",
                   tkn_task_label(gpu, worst).text, tkn_timeline_rate(gpu, count).text);
-    tkn_text_add(&self->fix,
-                 tkn_mentions(tkn_task_info(gpu, worst)->demangled, "nchw|nhwc|cnhw")
-                     ? "Keep the model and its inputs in the layout that the convolutions want: "
-                       ".to(memory_format=torch.channels_last)."
-                     : "Keep one layout throughout: leave out .contiguous() after a transpose, or "
-                       "store the data transposed.");
+    tkn_text_add(&self->fix, tkn_mentions(tkn_task_info(gpu, worst)->demangled, "nchw|nhwc|cnhw")
+                                 ? "Keep the model and its inputs in the layout that the "
+                                   "convolutions use: .to(memory_format=torch.channels_last)."
+                                 : "Keep one layout throughout: remove .contiguous() after a "
+                                   "transpose, or store the data transposed.");
     return TKN_OK;
 }
 

@@ -30,10 +30,9 @@ static tkn_status find(tkn_finding *self)
     }
     if (count == 0)
         return TKN_OK;
-    tkn_text_addf(
-        &self->evidence,
-        "Copies %s pageable memory, %s, hold up the host, and no kernel runs beside them.",
-        2 * uploads >= count ? "from" : "to", tkn_timeline_rate(gpu, count).text);
+    tkn_text_addf(&self->evidence,
+                  "Copies %s pageable memory (%s) block the host, and no kernel overlaps them.",
+                  2 * uploads >= count ? "from" : "to", tkn_timeline_rate(gpu, count).text);
     if (bytes > 0 && total_ns > 0)
         tkn_text_addf(&self->evidence, " They move %s each at %s.",
                       tkn_label_bytes(bytes / (double)count).text,

@@ -8,10 +8,10 @@ static tkn_status find(tkn_finding *self)
     double total_ns;
     const size_t calls = tkn_rule_count_calls(self->gpu, TKN_API_QUERY, &total_ns);
     tkn_text_addf(&self->evidence,
-                  "The GPU idles while the host asks %s. Such questions, %s, take %s each.",
+                  "The GPU idles while the host calls %s. Such queries (%s) take %s each.",
                   tkn_call_name(self->gpu, worst_call), tkn_timeline_rate(self->gpu, calls).text,
                   tkn_label_time(total_ns / (double)(calls ? calls : 1)).text);
-    tkn_text_add(&self->fix, "Ask once, before the loop, and keep the answer.");
+    tkn_text_add(&self->fix, "Query once, before the loop, and keep the result.");
     return TKN_OK;
 }
 

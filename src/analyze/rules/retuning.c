@@ -1,6 +1,6 @@
-/* An autotuner runs one candidate after another and waits for each. What tells a burst of such
- * trials from a model that syncs after each layer is that its kernels are new, or that they are
- * many convolutions that events time. */
+/* An autotuner runs one candidate after another and waits for each. A burst of such trials differs
+ * from a model that syncs after each layer: its kernels are new, or it times many convolutions with
+ * events. */
 #include "analyze/rules/rules.h"
 
 enum { LONGEST_TRIAL = 12, FEWEST_TRIALS = 3, FEWEST_BURSTS = 2 };
@@ -151,12 +151,12 @@ static tkn_status find(tkn_finding *self)
         (all.bursts < FEWEST_BURSTS && !tkn_timeline_recurs(self->gpu, all.bursts)))
         return TKN_OK;
     tkn_text_addf(&self->evidence,
-                  "An autotuner keeps trying kernels, waiting for each: bursts of about %zu "
-                  "trials, %s, cost %s each.",
+                  "An autotuner keeps timing kernels after start-up: bursts of about %zu trials "
+                  "(%s) cost %s each.",
                   all.trials / all.bursts, tkn_timeline_rate(self->gpu, all.bursts).text,
                   tkn_label_time((double)self->lost_ns / (double)all.bursts).text);
-    tkn_text_add(&self->fix, "Each new input shape is tuned afresh. Pad the inputs to a few "
-                             "shapes, or set torch.backends.cudnn.benchmark = False.");
+    tkn_text_add(&self->fix, "Each new input shape is tuned again. Pad the inputs to a few shapes, "
+                             "or set torch.backends.cudnn.benchmark = False.");
     return TKN_OK;
 }
 

@@ -20,7 +20,7 @@ void tkn_rule_drop_tasks(const tkn_finding *finding, tkn_change *change)
             tkn_change_drop_task(change, task);
 }
 
-/* Every call of the class of one that lost time goes: those that lost none are in the same loop. */
+/* Removes every call of the same class as a claimed one, since they are all in the same loop. */
 void tkn_rule_drop_calls(const tkn_finding *finding, tkn_change *change)
 {
     const tkn_timeline *gpu = finding->gpu;

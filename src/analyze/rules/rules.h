@@ -1,4 +1,4 @@
-/* docs/rules.md has an entry for each. A new one is a file here and a line in rules.c. */
+/* A new rule is a file here, its name below, a line in rules.c and an entry in docs/rules.md. */
 #pragma once
 
 #include "analyze/explain/finding.h"
@@ -9,15 +9,14 @@ extern const tkn_rule tkn_rule_alloc_in_loop, tkn_rule_cold_start, tkn_rule_devi
     tkn_rule_serial_streams, tkn_rule_small_copies, tkn_rule_small_grid, tkn_rule_straggler,
     tkn_rule_sync_in_loop, tkn_rule_unbatched, tkn_rule_unified_faults, tkn_rule_unsynced_timing;
 
-/* The usual least shares: for idle time, which is surely lost, and for busy time, which may not be.
- */
+/* The usual thresholds: for idle time, which is surely lost, and busy time, which may not be. */
 #define TKN_IDLE_SHARE 0.03
 #define TKN_BUSY_SHARE 0.05
 
 /* Copies up to this size cost more to start than to run. */
 enum { TKN_SMALL_COPY_BYTES = 64 << 10 };
 
-/* Fixes that several rules share: the claimed tasks go, or the claimed calls do. */
+/* Fixes that several rules share: remove the claimed tasks, or the claimed calls. */
 void tkn_rule_drop_tasks(const tkn_finding *finding, tkn_change *change);
 void tkn_rule_drop_calls(const tkn_finding *finding, tkn_change *change);
 

@@ -1,5 +1,5 @@
-/* Streams that take turns. Each handover from one to another has a reason, and the commonest is
- * told. */
+/* Streams that take turns. Each switch between streams has a reason, and the commonest is reported.
+ */
 #include "analyze/rules/rules.h"
 
 typedef enum reason { INTENDED, SYNC, LEGACY, FULL, REASONS } reason;
@@ -16,7 +16,7 @@ static bool fills_gpu(const tkn_timeline *gpu, size_t task)
     return gpu->sms > 0 && tkn_task_blocks(gpu, task) >= gpu->sms;
 }
 
-/* Why a task did not run beside the one launched before it. MEANT is an event, or a late launch. */
+/* Why a task did not overlap the one launched before it. INTENDED is an event or a late launch. */
 static reason reason_for(const tkn_timeline *gpu, size_t task)
 {
     const tkn_task *own = &gpu->tasks.items[task], *last = own - 1;
@@ -33,7 +33,8 @@ static reason reason_for(const tkn_timeline *gpu, size_t task)
         gpu->calls.items[own->call].end_ns > gpu->end_ns[task - 1] - shorter_ns / 2)
         return INTENDED;
     const bool full = fills_gpu(gpu, task - 1) && own->cause == TKN_CAUSE_COMPUTE;
-    /* A full card lets the next kernel start as the last wave drains; a barrier never does. */
+    /* On a full GPU the next kernel starts as the last wave drains; the legacy stream forbids that.
+     */
     const bool barred = gpu->start_ns[task] >= gpu->end_ns[task - 1] &&
                         (is_legacy(gpu, task) || is_legacy(gpu, task - 1));
     return full && !(barred && !fills_gpu(gpu, task)) ? FULL : barred ? LEGACY : INTENDED;
@@ -47,7 +48,7 @@ static double share_of(const tkn_timeline *gpu, size_t task)
 
 typedef struct turns {
     double stream_ns, busy_ns; /* of the busiest stream, and of them all */
-    double full_gpu_ns;        /* if each kernel used only its share of the card */
+    double full_gpu_ns;        /* if each kernel used only its share of the SMs */
     size_t counts[REASONS], examples[REASONS];
     bool unshaped;
 } turns;
@@ -70,7 +71,7 @@ static tkn_status weigh(const tkn_timeline *gpu, turns *all)
         all->unshaped |= own->cause == TKN_CAUSE_COMPUTE && share_of(gpu, task) == 0;
         const reason why = task > gpu->first ? reason_for(gpu, task) : INTENDED;
         all->counts[why] += why != INTENDED || (task > gpu->first && own[-1].stream != own->stream);
-        /* From mid-run, since the ends have work of their own. */
+        /* Take the example from the middle of the run, since its ends are not typical. */
         if (!all->examples[why] || 2 * task < gpu->first + gpu->end)
             all->examples[why] = task;
     }
@@ -82,23 +83,22 @@ static void describe(tkn_finding *self, reason why, size_t task, size_t count)
 {
     const tkn_timeline *gpu = self->gpu;
     const uint32_t *streams = gpu->trace->activities.stream;
-    tkn_text_addf(&self->evidence, "Streams %u and %u take turns, %s, and never overlap: ",
+    tkn_text_addf(&self->evidence, "Streams %u and %u take turns (%s) and never overlap: ",
                   streams[gpu->tasks.items[task - 1].row], streams[gpu->tasks.items[task].row],
                   tkn_timeline_rate(gpu, count).text);
     if (why == SYNC) {
         tkn_text_add(&self->evidence, "the host syncs between their launches.");
-        tkn_text_add(&self->fix, "Leave out the syncs, so that each stream has work queued. Where "
-                                 "one needs another's result, use an event.");
+        tkn_text_add(&self->fix, "Remove the syncs, so that each stream has work queued. Where one "
+                                 "needs another's result, use an event.");
     } else if (why == LEGACY) {
         tkn_text_add(
             &self->evidence,
-            "work on the legacy default stream waits for the other streams, and they for it.");
+            "work on the legacy default stream waits for the other streams, and they wait for it.");
         tkn_text_add(&self->fix,
-                     "Give that work a stream of its own, make the streams with "
+                     "Give that work a stream of its own, create the streams with "
                      "cudaStreamNonBlocking, or build with --default-stream per-thread.");
     } else {
-        tkn_text_addf(&self->evidence,
-                      "%s fills the card, with %.0f blocks for %d multiprocessors.",
+        tkn_text_addf(&self->evidence, "%s fills the GPU, with %.0f blocks for %d SMs.",
                       tkn_task_label(gpu, task - 1).text, tkn_task_blocks(gpu, task - 1), gpu->sms);
         tkn_text_add(&self->fix, "Streams cannot help here, and nothing is lost. To gain, make the "
                                  "kernels themselves faster.");
@@ -133,7 +133,7 @@ static tkn_status find(tkn_finding *self)
     if (all.counts[why] == 0 || all.counts[why] < all.counts[INTENDED] / 2 ||
         others_ns < all.busy_ns / 10 || all.busy_ns - covered_ns > others_ns / 4)
         return TKN_OK;
-    /* Overlap can save no more than leaves the busiest stream, or the card's whole work, to do. */
+    /* Even with perfect overlap, the busiest stream and the SMs' total work take this long. */
     const double floor_ns = all.full_gpu_ns > all.stream_ns ? all.full_gpu_ns : all.stream_ns;
     const double saved = why == FULL ? 0 : (all.busy_ns - floor_ns) / all.busy_ns;
     for (size_t task = gpu->first + 1; task < gpu->end; task++)

@@ -54,14 +54,14 @@ static tkn_status find(tkn_finding *self)
     }
     if (count == 0)
         return TKN_OK;
-    tkn_text_addf(&self->evidence, "Small copies come in runs, %s: %s",
+    tkn_text_addf(&self->evidence, "Many small copies run in a row (%s): %s",
                   tkn_timeline_rate(gpu, count).text, tkn_task_label(gpu, example).text);
     if (bytes > 0)
         tkn_text_addf(&self->evidence, " of %s", tkn_label_bytes(bytes / (double)count).text);
     tkn_text_addf(&self->evidence, ", costing %s each.",
                   tkn_label_time((double)self->lost_ns / (double)count).text);
     tkn_text_add(&self->fix,
-                 "Gather the pieces in one buffer (torch.stack, torch.cat) and copy that once.");
+                 "Gather the data in one buffer (torch.stack, torch.cat) and copy that once.");
     return TKN_OK;
 }
 

@@ -17,16 +17,17 @@ static tkn_status find(tkn_finding *self)
     }
     if (count == 0)
         return TKN_OK;
-    tkn_text_addf(
-        &self->evidence, "%s runs for %s with a grid of %.0f", tkn_task_label(gpu, worst).text,
-        tkn_label_time((double)tkn_task_ns(gpu, worst)).text, tkn_task_blocks(gpu, worst));
+    tkn_text_addf(&self->evidence, "%s runs for %s with a grid of %.0f block%s",
+                  tkn_task_label(gpu, worst).text,
+                  tkn_label_time((double)tkn_task_ns(gpu, worst)).text, tkn_task_blocks(gpu, worst),
+                  tkn_task_blocks(gpu, worst) == 1 ? "" : "s");
     if (gpu->sms)
-        tkn_text_addf(&self->evidence, " on a card with %d multiprocessors", gpu->sms);
+        tkn_text_addf(&self->evidence, " on a GPU with %d SMs", gpu->sms);
     tkn_text_addf(&self->evidence,
-                  ", and nothing runs beside it. Such kernels, %s, leave most of the card idle.",
+                  ", and nothing overlaps it. Such kernels (%s) leave most SMs idle.",
                   tkn_timeline_rate(gpu, count).text);
-    tkn_text_add(&self->fix, "Split the work into at least as many blocks as there are "
-                             "multiprocessors, use a larger batch, or run other work beside it.");
+    tkn_text_add(&self->fix, "Split the work into at least as many blocks as there are SMs, use a "
+                             "larger batch, or overlap other work on another stream.");
     self->unpredictable = gpu->sms == 0;
     return TKN_OK;
 }

@@ -79,7 +79,7 @@ static int64_t step_lead_ns(const tkn_timeline *gpu, uint32_t collective)
     return latest_ns < 0 ? -1 : trace->activities.end_ns[collective] - latest_ns;
 }
 
-/* The shortest pause, range or operator of a process that fills most of a stretch of time. */
+/* The shortest pause, range or operator of a process that fills most of an interval. */
 static const char *filler_of(const tkn_trace *trace, uint16_t process, int64_t from_ns,
                              int64_t to_ns)
 {
@@ -133,7 +133,7 @@ static void describe_delay(tkn_finding *self, const match *worst, const match *p
     const uint32_t row = gpu->tasks.items[worst->task].row;
     const uint32_t late_row = find_late_row(gpu, &worst->wait);
     if (late_row == TKN_NO_ROW) {
-        tkn_text_add(&self->fix, "Explain that rank, with --rank.");
+        tkn_text_add(&self->fix, "Run explain with --rank to see what that rank was doing.");
         return;
     }
     const int64_t wait_ns = tkn_task_ns(gpu, worst->task) - length_of(gpu->trace, late_row);
@@ -145,12 +145,12 @@ static void describe_delay(tkn_finding *self, const match *worst, const match *p
     const char *filler = filler_of(gpu->trace, gpu->trace->activities.process[late_row],
                                    late.gap_from_ns, late.gap_to_ns);
     if (late.busy_ns - own.busy_ns > wait_ns / 2) {
-        tkn_text_addf(&self->evidence, " Its GPU works for %s where this one's does for %s.",
+        tkn_text_addf(&self->evidence, " Its GPU works for %s while this one works for %s.",
                       tkn_label_time((double)late.busy_ns).text,
                       tkn_label_time((double)own.busy_ns).text);
         tkn_text_add(&self->where, ", in its GPU work");
         tkn_text_add(&self->fix, "Even out the work among the ranks, such as the lengths in a "
-                                 "batch, and check that this card is not throttled.");
+                                 "batch, and check that its GPU is not throttled.");
         return;
     }
     if (lead_ns >= 0 && own_lead_ns - lead_ns > wait_ns / 2) {
@@ -168,7 +168,7 @@ static void describe_delay(tkn_finding *self, const match *worst, const match *p
         tkn_text_add_unnumbered(&self->where, filler ? filler : "");
     }
     tkn_text_add(&self->fix, "Find what holds up that rank's host (loading data, logging, garbage "
-                             "collection, a shared core), and move it off the step.");
+                             "collection, a shared core), and move it out of the step.");
 }
 
 static void tell(tkn_finding *self, const matches *all, const tkn_blame *blame)
@@ -190,13 +190,14 @@ static void tell(tkn_finding *self, const matches *all, const tkn_blame *blame)
     tkn_blame_add_sentence(gpu->trace, blame, &self->evidence);
     if (blame->scattered) {
         self->rank = -1;
-        tkn_text_add(&self->where, "no one rank");
+        tkn_text_add(&self->where, "no single rank");
         tkn_text_add(&self->fix,
                      "Make the ranks' steps more even: balance the lengths in their batches, "
                      "and let them all collect garbage, log or load at the same step.");
         return;
     }
-    /* Among many ranks, one that causes nearly all the waiting is no accident, however little. */
+    /* Among many ranks, one that causes nearly all the waiting is reported even for a small loss.
+     */
     self->always_report = gpu->trace->processes.count >= 4 && blame->chief.lasts >= 5 &&
                           blame->chief.wait_ns / 4 > blame->wait_ns / 5 &&
                           blame->wait_ns > tkn_timeline_program_ns(gpu) / 50;

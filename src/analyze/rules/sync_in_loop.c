@@ -28,7 +28,7 @@ static tkn_status find(tkn_finding *self)
     }
     syncs = syncs ? syncs : count;
     tkn_text_addf(&self->evidence,
-                  "The host waits for the GPU in %s%s, %s. The queue is then empty, and the GPU "
+                  "The host waits for the GPU in %s%s (%s). The queue is then empty, and the GPU "
                   "idles for %s each time.",
                   tkn_call_name(gpu, worst_call),
                   reads     ? " to read a value"
@@ -41,7 +41,8 @@ static tkn_status find(tkn_finding *self)
         reads ? "Keep the value on the GPU (no .item(), float(), print or `if` on a tensor), and "
                 "read it once after many steps."
         : uploads
-            ? "Make the tensor on the GPU, or upload it from pinned memory with non_blocking=True."
+            ? "Create the tensor on the GPU, or upload it from pinned memory with "
+              "non_blocking=True."
             : "Remove the sync, since a stream already runs its work in order. Sync once, where "
               "the host needs a result.");
     return TKN_OK;

@@ -1,4 +1,4 @@
-/* Many like products launched one by one, or a batched one whose pointer arrays are uploaded anew.
+/* Many equal GEMMs launched one by one, or a batched GEMM whose pointer arrays are uploaded anew.
  */
 #include <math.h>
 
@@ -56,15 +56,14 @@ static void find_loops(tkn_finding *self)
     if (count == 0)
         return;
     tkn_text_addf(&self->evidence,
-                  "The same small product is launched again and again, %s: %s, %s each.",
+                  "The same small GEMM is launched many times in a row (%s): %s, %s each.",
                   tkn_timeline_rate(gpu, count).text, tkn_task_label(gpu, example).text,
                   tkn_label_time((double)tkn_task_ns(gpu, example)).text);
-    tkn_text_add(
-        &self->fix,
-        "If they are independent, make them one call: torch.bmm, or cublasGemmStridedBatchedEx.");
+    tkn_text_add(&self->fix, "If they are independent, batch them in one call: torch.bmm, or "
+                             "cublasGemmStridedBatchedEx.");
 }
 
-/* How many like uploads of pointers come just before a product. */
+/* How many equal uploads of pointers come just before a GEMM. */
 static size_t count_arrays(const tkn_timeline *gpu, size_t gemm)
 {
     size_t count = 0;
@@ -75,7 +74,7 @@ static size_t count_arrays(const tkn_timeline *gpu, size_t gemm)
             bytes != tkn_task_shape(gpu, gemm - 1)->bytes)
             break;
     }
-    /* Two like uploads may as well be the product's operands. */
+    /* Two equal uploads could just as well be the GEMM's operands. */
     return count == 3 || (count > 0 && tkn_mentions(tkn_task_info(gpu, gemm)->demangled, "batch"))
                ? count
                : 0;
@@ -87,7 +86,7 @@ static void find_pointers(tkn_finding *self)
     const unsigned causes =
         TKN_CAUSE_BIT(SYNCS) | TKN_CAUSE_BIT(COPIES) | TKN_CAUSE_BIT(ALLOCATIONS);
     size_t count = 0, example = 0;
-    /* A step may be cut between the uploads and their product. */
+    /* A step boundary may fall between the uploads and their GEMM. */
     for (size_t gemm = gpu->first; gemm <= gpu->end && gemm < gpu->tasks.count; gemm++) {
         const size_t arrays = is_gemm(gpu, gemm) ? count_arrays(gpu, gemm) : 0;
         for (size_t task = gemm - arrays; task < gemm; task++) {
@@ -100,11 +99,10 @@ static void find_pointers(tkn_finding *self)
     }
     if (count == 0 || !tkn_timeline_recurs(gpu, count))
         return;
-    tkn_text_addf(
-        &self->evidence,
-        "Before each product, %s, the host uploads what look like arrays of %llu pointers.",
-        tkn_timeline_rate(gpu, count).text,
-        (unsigned long long)(tkn_task_shape(gpu, example)->bytes / sizeof(uint64_t)));
+    tkn_text_addf(&self->evidence,
+                  "Before each GEMM (%s), the host uploads what look like arrays of %llu pointers.",
+                  tkn_timeline_rate(gpu, count).text,
+                  (unsigned long long)(tkn_task_shape(gpu, example)->bytes / sizeof(uint64_t)));
     tkn_text_add(&self->fix, "Use the strided call (cublasGemmStridedBatchedEx), which needs no "
                              "pointers, or upload the arrays once.");
 }
@@ -117,7 +115,7 @@ static tkn_status find(tkn_finding *self)
     return TKN_OK;
 }
 
-/* A batched product runs its blocks in waves over the card. Each step keeps a call of its own. */
+/* A batched GEMM runs its blocks in waves over the SMs. Each step keeps one call. */
 static void apply(const tkn_finding *finding, tkn_change *change)
 {
     const tkn_timeline *gpu = finding->gpu;

@@ -1,5 +1,5 @@
-/* Managed memory that moves on demand. A kernel is stalled for as long as its fault groups took or,
- * where the trace has only the migrations, while those went on beneath it. */
+/* Managed memory that migrates on demand. A kernel's stall is the time of its page fault groups or,
+ * if the trace has only migrations, the time of those that ran during it. */
 #include <math.h>
 #include <string.h>
 
@@ -101,7 +101,7 @@ static tkn_status find(tkn_finding *self)
     if (count > 0)
         tkn_text_addf(
             &self->evidence,
-            "Kernels such as %s, %s, stall for %s%s each while managed memory is faulted in.",
+            "Kernels such as %s (%s) stall for %s%s each while managed memory is faulted in.",
             tkn_task_label(gpu, worst).text, tkn_timeline_rate(gpu, count).text,
             exact ? "" : "up to ", tkn_label_time((double)stalled_ns / (double)count).text);
     if (self->lost_ns > stalled_ns)

@@ -1,5 +1,5 @@
-/* Any range may end before its GPU work does, and rightly. It is a fault only in one that is there
- * to time that work, which only its name can tell. It loses no time: it gives a wrong one. */
+/* A range may rightly end before its GPU work does. That is a fault only if the range is meant to
+ * time the work, which only its name can show. The fault loses no time, but gives a wrong one. */
 #include <ctype.h>
 #include <string.h>
 
@@ -94,15 +94,15 @@ static tkn_status find(tkn_finding *self)
         return TKN_OK;
     self->always_report = true;
     self->within = all.name;
-    tkn_text_addf(
-        &self->evidence,
-        "This range ends before its GPU work does, %zu time%s. A clock round it reads %s for "
-        "work that takes %s.",
-        all.count, all.count == 1 ? "" : "s", tkn_label_time(all.host_ns / (double)all.count).text,
-        tkn_label_time(all.true_ns / (double)all.count).text);
+    tkn_text_addf(&self->evidence,
+                  "This range ends before its GPU work does (%zu time%s). A host timer around it "
+                  "reads %s for work that takes %s.",
+                  all.count, all.count == 1 ? "" : "s",
+                  tkn_label_time(all.host_ns / (double)all.count).text,
+                  tkn_label_time(all.true_ns / (double)all.count).text);
     tkn_text_add(
         &self->fix,
-        "Synchronize before reading the clock, at both ends, or time it with truekern.bench.");
+        "Synchronize before you start and stop the timer, or time it with truekern.bench.");
     return TKN_OK;
 }
 

@@ -47,7 +47,7 @@ static tkn_status sweep(const tkn_summing *self, tkn_rows rows, loads *all)
             TKN_TRY(TKN_VEC_PUSH(&all->streams, (load){0}));
         take(device, work->kind[row], start_ns, end_ns);
         take(&all->streams.items[stream], work->kind[row], start_ns, end_ns);
-        /* Nobody asks for a migration, so it lacks nothing. */
+        /* A migration has no launch call by nature, so it does not count as unlinked. */
         if (self->links.call_of[row] != TKN_NO_ROW ||
             tkn_trace_shape(self->trace, work->shape[row])->flags & TKN_SHAPE_MIGRATION)
             continue;

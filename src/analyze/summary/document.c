@@ -86,7 +86,7 @@ static tkn_status make_index(void *context, size_t index)
                : tkn_lanes_make(&self->work, work->count, work->process, NULL, work->start_ns);
 }
 
-/* The longest part is best begun first, and it comes late. */
+/* The slowest part comes late in the list, and is best started first. */
 static tkn_status make_part(void *copies, size_t index)
 {
     const size_t part = (index + 3) % TKN_COUNT(parts);
@@ -120,8 +120,8 @@ static tkn_status add_parts(tkn_summing *self)
     }
     TKN_TRY(status);
     if (self->overflowed)
-        tkn_summing_warn(self, "some sums pass what 64 bits hold and are given as unknown; the "
-                               "trace's times or sizes are probably damaged");
+        tkn_summing_warn(self, "some sums overflow 64 bits and are given as unknown; the trace's "
+                               "times or sizes are probably damaged");
     return self->failed ? TKN_NO_MEMORY() : TKN_OK;
 }
 

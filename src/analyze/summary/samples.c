@@ -7,7 +7,7 @@
 #include "base/demangle.h"
 #include "trace/api.h"
 
-/* What was charged to a place, a pause or a module. */
+/* What was charged to a source line, a pause or a module. */
 typedef struct account {
     int64_t samples, calls, total_ns, waiting_ns;
     bool estimated;
@@ -69,7 +69,7 @@ static tkn_status charge_call(sampling *self, size_t row)
     uint32_t place;
     account *own;
     int64_t time_ns = 0;
-    /* Other calls are sampled too thinly for a table. They serve to place findings. */
+    /* Other calls are sampled too rarely for a table, and only serve to locate findings. */
     if (call != TKN_NO_ROW &&
         !tkn_api_is_costly(tkn_api_classify(tkn_trace_name(self->trace, calls->name[call]))))
         return TKN_OK;
@@ -98,7 +98,7 @@ static tkn_status charge_module(sampling *self, size_t row)
     return TKN_OK;
 }
 
-/* A thread that the profiler holds up is not at work on its own line. Overheads nest a few deep. */
+/* Time in the profiler is not charged to the thread's source line. Overheads nest a few deep. */
 static bool is_in_overhead(const sampling *self, uint32_t row)
 {
     enum { DEEPEST = 8 };
@@ -244,7 +244,7 @@ static void add_call_sites(const sampling *self)
         tkn_summing_set_count(summing, row, "samples", own->samples);
         tkn_summing_set(summing, row, "estimated", json_boolean(own->estimated));
     }
-    /* Sites whose calls were not recorded have no time, and go last. */
+    /* Call sites whose calls were not recorded have no time, and go last. */
     tkn_summing_sort(summing, table, "-total_ns -calls place name");
     for (size_t i = 0; i < json_array_size(table); i++)
         if (!tkn_json_get_string(json_array_get(table, i), "name"))

@@ -142,8 +142,8 @@ static tkn_status add_operators(tkn_summing *self)
     return status;
 }
 
-/* Running totals of the GPU work launched by the calls of some lanes, so that any stretch of them
- * costs one subtraction. Entry i is for the first i calls. */
+/* Prefix sums of the GPU work launched by each thread's or process's calls, so that any run of
+ * calls costs one subtraction. Entry i is for the first i calls. */
 typedef struct running {
     const tkn_lanes *lanes;
     int64_t *gpu_ns;
@@ -176,8 +176,9 @@ static tkn_status run_up(const tkn_summing *self, running *sums)
     return status;
 }
 
-/* A range may be open within another of its name, and what they share counts once. So ranges are
- * taken lane by lane in order of start, and each row remembers how far it has been charged. */
+/* A range may be open within another of the same name, and what they share counts once. So ranges
+ * are taken thread by thread in order of start, and each row remembers how far it has been charged.
+ */
 typedef struct charged {
     size_t group, until;
 } charged;

@@ -151,7 +151,7 @@ static void add_gpus(page *self)
     const char *name = tkn_json_get_string(first, "name");
     const char *unread = tkn_json_get_string(self->document, "unread_work");
     if (unread) {
-        tkn_text_addf(&self->line, "how busy it was is unknown: %s", unread);
+        tkn_text_addf(&self->line, "its busy time is unknown: %s", unread);
     } else if (count == 0) {
         tkn_text_add(&self->line, json_is_object(json_object_get(self->document, "filter"))
                                       ? "no GPU work passes the filter"
@@ -203,11 +203,11 @@ static void add_warnings(page *self)
 {
     const json_t *warnings = json_object_get(self->document, "warnings");
     const size_t count = json_array_size(warnings);
-    /* So many come of a folder in which every file has the same. */
+    /* This many come from a folder in which every file has the same warning. */
     const size_t most = count > (size_t)4 * MOST_WARNINGS ? MOST_WARNINGS / 4 : MOST_WARNINGS;
     for (size_t i = 0; i < count && i <= most; i++) {
         if (i == most && count > i + 1)
-            tkn_text_addf(&self->line, "%zu more, which --json has", count - i);
+            tkn_text_addf(&self->line, "%zu more, which --json lists", count - i);
         else
             tkn_text_add(&self->line, json_string_value(json_array_get(warnings, i)));
         put(self, "Warning");

@@ -117,7 +117,7 @@ static bool is_labelled(const layout *self)
     return false;
 }
 
-/* The room for which spare columns give way. */
+/* The width that the labels need, for which spare columns are dropped. */
 static size_t wanted_by_labels(const layout *self)
 {
     const size_t rest = json_array_size(self->rows) - self->shown;

@@ -48,7 +48,7 @@ static bool put_extremes_first(json_t *devices, size_t top)
     return fine;
 }
 
-/* Unasked, a table is left out when the opening has said it all. */
+/* By default, a table is left out when the opening lines already say all that it would. */
 static bool is_worth_showing(const tkn_summary_table *table, const json_t *rows)
 {
     const size_t count = json_array_size(rows);
@@ -94,7 +94,7 @@ static void add_table(const tkn_summary_table *table, const json_t *document,
         tkn_text_add(out, "\n");
         tkn_summary_add_rows(table, document, rows, top, view->width, out);
         if (json_array_size(rows) < count)
-            tkn_text_add(out, "* is any number; --by range has a row for each name\n");
+            tkn_text_add(out, "* stands for any number; --by range has a row for each name\n");
     }
     json_decref(rows);
 }

@@ -42,7 +42,7 @@ enum { TKN_MOST_COLUMNS = 12 };
 
 typedef struct tkn_summary_table {
     const char *key, *title;
-    size_t top; /* rows shown unasked; 0 for a table that must be asked for */
+    size_t top; /* rows shown by default; 0 for a table that needs --by */
     /* The last column takes the rest of the line: the first of `labels` that a row has, then
      * `aside` in brackets. */
     const char *heading, *labels[3], *aside;

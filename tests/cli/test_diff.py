@@ -139,7 +139,9 @@ def test_a_graph_takes_the_launches(diff):
     kernels = [(name, 3) for name in (GEMM, SOFTMAX, NORM) * 10] + [(REDUCE, 3)]
     eager = run(lambda sim: [sim.launch(name, us) for name, us in kernels])
     found = diff(eager, run(lambda sim: sim.graph(kernels)))
-    assert "same device time; the difference is launches (from 31 to 1 a step)" in found["summary"]
+    assert (
+        "same device time; the difference is launches (from 31 to 1 per step)" in found["summary"]
+    )
 
 
 def test_overlap_is_not_less_device_time(diff):
@@ -160,7 +162,7 @@ def test_a_step_that_holds_several_of_the_other(diff):
     found = diff(run(lambda sim: model(sim, 100), 60), run(four, 10, marked=True))
     assert (found["basis"], found["verdict"]) == ("kernel-counts", "same")
     assert found["before_ns"] == pytest.approx(found["after"]["step_ns"], rel=0.01)
-    assert warned(found, "a step after does the work of 4 before")
+    assert warned(found, "a step after does the work of 4 steps before")
 
 
 def test_a_kernel_that_became_longer_still_counts_the_work(diff):
@@ -196,7 +198,7 @@ def test_fewer_calls_of_one_kernel_are_not_less_work(diff):
 def test_steps_with_nothing_in_common_are_doubted(diff):
     sides = run(product), run(lambda sim: product(sim, 20, NORM))
     found = diff(*sides)
-    assert found["work_in_doubt"] and "a step, but the steps may not" in diff.text(*sides)
+    assert found["work_in_doubt"] and "per step, but the steps may not" in diff.text(*sides)
     assert found["summary"].startswith("no kernel in common") and warned(found, "mark the steps")
 
 
@@ -239,7 +241,10 @@ def test_no_gpu_work(diff):
     idle = Simulation()
     idle.call("cudaMalloc", 50)
     found = diff(run(product), idle)
-    assert (found["summary"], found["after_ns"]) == ("there is no GPU work after", None)
+    assert (found["summary"], found["after_ns"]) == (
+        "there is no GPU work in the second trace",
+        None,
+    )
     assert "no GPU work in either" in diff.text(idle, idle)
 
 
@@ -282,7 +287,7 @@ def test_folders_compare_a_rank_with_itself(diff, tmp_path):
     assert (found["before"]["rank"], found["after"]["rank"], found["verdict"]) == (1, 1, "faster")
     assert diff(*folders, "--rank 0")["verdict"] == "slower"
     assert warned(diff(folders[0], run(product)), "2 GPUs did the work before and 1 after")
-    assert "has that rank" in diff.machine.refusal(diff.line(*folders, "--rank 5"))
+    assert "no GPU work on that rank" in diff.machine.refusal(diff.line(*folders, "--rank 5"))
 
 
 @pytest.mark.parametrize("columns", [60, 100, 160])

@@ -321,7 +321,7 @@ def test_copies_that_nothing_hides(explain):
 
     found = explain(Simulation().loop(step))
     assert (found["verdict"], found["findings"]) == ("copy-bound", [])
-    assert "beside the kernels" in found["summary"]
+    assert "on a separate stream" in found["summary"]
 
 
 def mixed(sim, gemm=1.0, syncs=True, host=1.0, pinned=False):
@@ -374,12 +374,12 @@ def test_faster_kernels_do_nothing_for_a_slow_host(explain):
         ("--what-if kernel=2", "kernel:NAME="),
         ("--what-if kernel:=2", "kernel:NAME="),
         ("--what-if graphs=2", "write it as graphs"),
-        ("--what-if host=0", "how many times as fast"),
-        ("--what-if host=nan", "how many times as fast"),
+        ("--what-if host=0", "must be a speed-up factor"),
+        ("--what-if host=nan", "must be a speed-up factor"),
         ("--what-if family:gemm=2", "product"),
         ("--what-if kernel:nowhere=2", "no kernel with a name like nowhere"),
-        ("--rank 3", "has that rank"),
-        ("--device 3", "has that device"),
+        ("--rank 3", "no GPU work on that rank"),
+        ("--device 3", "no GPU work on that device"),
         ("--from 2s --to 1s", "not after"),
         ("--server perhaps", "guess"),
     ],

@@ -85,4 +85,4 @@ def test_a_replay_gives_the_span_and_the_text_fits_a_screen(explain, path):
 def test_a_gain_beyond_the_loss_is_accounted_for(explain):
     """With no launches to make, the host would load the next batch while the GPU works."""
     loader, launches = explain(trace("workers0"))["findings"]
-    assert "other losses too" in launches["fix"] and "other losses" not in loader["fix"]
+    assert "reduce other losses" in launches["fix"] and "other losses" not in loader["fix"]

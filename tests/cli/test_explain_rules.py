@@ -162,8 +162,8 @@ FAULTS = [
     ("launch-bound", tiny_kernels, "CUDA graph"),
     ("sync-in-loop", item_for_each_parameter, "to read a value"),
     ("sync-in-loop", item_then_logging, "to read a value"),
-    ("sync-in-loop", sync_for_each_call, "cudaDeviceSynchronize, one a step"),
-    ("alloc-in-loop", scratch_for_each_call, "2 a step"),
+    ("sync-in-loop", sync_for_each_call, "cudaDeviceSynchronize (1 per step)"),
+    ("alloc-in-loop", scratch_for_each_call, "(2 per step)"),
     ("query-in-loop", properties_for_each_call, "cudaGetDeviceProperties"),
     ("host-gap", slow_loader, "num_workers"),
     ("host-gap", collector, "gc.freeze"),
@@ -172,9 +172,9 @@ FAULTS = [
     ("small-copies", row_by_row, "1.000 KiB"),
     ("layout-shuffle", transposes, "channels_last"),
     ("fusable", unfused, "about 6 elementwise"),
-    ("unbatched", product_by_product, "64 a step"),
+    ("unbatched", product_by_product, "(64 per step)"),
     ("unbatched", pointers_for_each_call, "100 pointers"),
-    ("small-grid", one_block_a_row, "grid of 4 on a card with 132"),
+    ("small-grid", one_block_a_row, "grid of 4 blocks on a GPU with 132 SMs"),
     ("serial-streams", streams_with_syncs, "syncs between"),
     ("serial-streams", on_the_legacy_stream, "legacy default stream"),
     ("device-switch", on_another_gpu, "set_device(1)"),
@@ -248,7 +248,7 @@ def test_streams_that_each_fill_the_card_lose_nothing(explain):
 
     (finding,) = explain(Simulation().loop(step))["findings"]
     assert finding["rule"] == "serial-streams"
-    assert "fills the card, with 5000 blocks for 132" in finding["evidence"]
+    assert "fills the GPU, with 5000 blocks for 132" in finding["evidence"]
     assert (finding["lost_ns"], finding["predicted_speedup"]) == (0, None)
 
 

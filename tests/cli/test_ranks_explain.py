@@ -106,7 +106,7 @@ def test_the_timeline_has_the_aligned_clocks(explain, tmp_path):
     found = explain(Job(4, skew=1e7).write(tmp_path / "job"))
     starts = [gpu["start_ns"] for gpu in found["devices"]]
     assert max(starts) - min(starts) < 20_000
-    assert "aligned their clocks, moving 3 by up to" in explain.text(tmp_path / "job")
+    assert "aligned their clocks, shifting 3 of them by up to" in explain.text(tmp_path / "job")
 
 
 def test_no_rank_is_blamed_for_everyones_jitter(explain, tmp_path):

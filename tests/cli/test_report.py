@@ -173,7 +173,9 @@ def test_the_rows_past_the_top_are_summed(cpu, trace):
 def test_numbered_ranges_fold_unless_asked_for(cpu, tmp_path):
     steps = [span("user_annotation", f"gpt2 step {i}", 10 * i, 5) for i in range(20)]
     trace = save(tmp_path / "steps.json", steps)
-    assert re.search(r"100\.0 µs +20 .* gpt2 step \*\n\* is any", cpu.run(f"report {trace}").stdout)
+    assert re.search(
+        r"100\.0 µs +20 .* gpt2 step \*\n\* stands for any", cpu.run(f"report {trace}").stdout
+    )
     assert cpu.run(f"report {trace} --by range").stdout.count("gpt2 step") == 20
 
 

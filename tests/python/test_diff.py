@@ -27,7 +27,7 @@ def test_a_bad_argument_is_named(traces):
     for after, options, words in [
         (7, {}, "a path or a profile"),
         ("nowhere.tkn", {}, "nowhere.tkn"),
-        (traces[1], {"rank": 4}, "has that rank"),
+        (traces[1], {"rank": 4}, "no GPU work on that rank"),
     ]:
         with pytest.raises(truekern.InputError, match=words):
             truekern.diff(traces[0], after, **options)

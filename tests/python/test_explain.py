@@ -38,7 +38,7 @@ def test_it_writes_the_page_that_the_command_does(cpu, trace, tmp_path):
         ({"what_if": [2]}, "takes text"),
         ({"rank": -1}, "whole number"),
         ({"server": "no"}, "True, False or None"),
-        ({"rank": 4}, "has that rank"),
+        ({"rank": 4}, "no GPU work on that rank"),
         ({"html": "/nowhere/page.html"}, "nowhere"),
     ],
 )

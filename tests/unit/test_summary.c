@@ -260,7 +260,7 @@ static void a_sum_too_large_is_unknown(void **state)
         add_kernel(&trace, "k", 0, TKN_LATEST_NS, 0);
     json_t *document = summarize(&trace, (tkn_filter){0});
     check_rows(document, "activities", "calls total_ns mean_ns", "3||;");
-    check_says(document, "some sums pass what 64 bits hold");
+    check_says(document, "some sums overflow 64 bits");
     json_decref(document);
 }
 

@@ -59,7 +59,7 @@ const tkn_summary_table tkn_summary_tables[] = {
      TKN_LABEL_TEXT,
      {NESTED("time", "total_ns"), SPREAD, {"GPU time", "gpu_ns", TKN_CELL_TIME, TKN_COLUMN_RARE},
       {"any thread", "process_gpu_ns", TKN_CELL_TIME, TKN_COLUMN_RARE, "gpu_ns",
-       "\"any thread\" also counts what other threads launched while the range was open"},
+       "\"any thread\" adds other threads' launches in the range"},
       RARE("unfinished", "unfinished")}},
     {"marks", "Marks", 0, "name", {"name"}, "domain", TKN_LABEL_TEXT, {COUNT("calls", "calls")}},
     {"operators", "Operators, and the GPU time each launched", 8, "name", {"name"},

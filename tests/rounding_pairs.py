@@ -76,6 +76,11 @@ def flash_query_gradient(q, k, v):
     return (slopes.to(dtype).float() @ k * scale).to(dtype)
 
 
+def sum_in_order(x):
+    """On a GPU, cumsum alone would hold the sum in the narrow type."""
+    return x.cumsum(-1, dtype=torch.promote_types(x.dtype, FP32))[:, -1].to(x.dtype)
+
+
 def split_k(a, b, parts, held_in):
     total = torch.zeros(len(a), b.shape[1], dtype=held_in, device=a.device)
     for left, right in zip(a.chunk(parts, 1), b.chunk(parts), strict=True):
@@ -145,7 +150,7 @@ def operators(dtype, device, size):
         "a gradient that is zero": (gradient(lambda x, c: softmax(x + c), 1), x, normal(n, 1)),
         "sums of rows": (lambda x: x.sum(-1), x),
         "dot product": (lambda x, y: (x * y).sum(), x[0], x[1]),
-        "a sum that cancels": (lambda x: (x * 1.1 - x.flip(-1) * 1.1).cumsum(-1)[:, -1], x),
+        "a sum that cancels": (lambda x: sum_in_order(x * 1.1 - x.flip(-1) * 1.1), x),
         "mean square": (lambda x: x.square().mean(), x),
         "constant": (lambda x: x / 3 * 1.7, torch.ones_like(x)),
         "tiny": (lambda x: x * 1e-3 * 1e-3, x),

@@ -48,8 +48,7 @@ extern const char *const tkn_transpose_names[]; /* nn, nt, tn, tt */
     {"trans", "nn", "which of A and B are stored transposed", TKN_CHOICE(tkn_transpose_names)}
 /* clang-format on */
 
-/* Each checks the sizes, and gives a fully aligned shape. Keys that are absent keep their default.
- */
+/* Each checks the sizes, and gives a fully aligned shape. Absent keys keep their default. */
 tkn_status tkn_problem_of_conv2d(const tkn_conv2d_problem *problem, tkn_problem *shape);
 tkn_status tkn_problem_of_gemm(const tkn_gemm_problem *problem, tkn_problem *shape);
 tkn_status tkn_problem_of_params(const json_t *params, tkn_problem *shape);

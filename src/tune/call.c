@@ -84,7 +84,7 @@ static tkn_status call_entered(tkn_tuner *tuner, const tkn_problem *shape,
 {
     tkn_stream_state state = {.id = (uint64_t)pthread_self()};
     tkn_decision decision;
-    if (operands && tuner->setting.trial_device->device->gpu)
+    if (operands && tuner->setting.gpu)
         TKN_TRY(tkn_stream_state_read(stream, &state));
     pthread_mutex_lock(&tuner->lock);
     const bool known = find_decision(tuner, shape, &decision);

@@ -73,7 +73,7 @@ static tkn_status keep(tkn_tuner *tuner, tkn_plan *plans[TKN_TIMINGS])
 tkn_status tkn_tuner_decide(tkn_tuner *tuner, const tkn_problem *shape, tkn_decision *decision)
 {
     const tkn_tuner_opts *opts = &tuner->policy.opts;
-    const bool on_gpu = tuner->setting.trial_device->device->gpu;
+    const bool on_gpu = tuner->setting.gpu;
     tkn_entrants entrants = {0};
     const tkn_local_race race = {
         .entrants = &entrants,

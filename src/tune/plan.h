@@ -15,11 +15,12 @@ typedef struct tkn_setting {
     bool deterministic;
     size_t workspace_bytes;
     tkn_own_candidates own;
+    const tkn_gpu *gpu; /* the trial device's; NULL on the CPU */
 } tkn_setting;
 
 static inline int tkn_setting_sms(const tkn_setting *setting)
 {
-    return setting->sm_count ? setting->sm_count : setting->trial_device->device->gpu->sms;
+    return setting->sm_count ? setting->sm_count : setting->gpu->sms;
 }
 
 typedef struct tkn_launch_args {

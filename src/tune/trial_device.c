@@ -26,17 +26,17 @@ json_t *tkn_device_identity(const tkn_device *device)
         tkn_json_stringf("%d.%d", tkn_driver_version() / 1000, tkn_driver_version() % 1000 / 10));
 }
 
-static tkn_status open_device(tkn_trial_device *trial_device)
+static tkn_status open_device(tkn_trial_device *self)
 {
-    TKN_TRY(trial_device->ordinal == TKN_ORDINAL_CPU
-                ? tkn_device_open("cpu", NULL, &trial_device->device)
-                : tkn_device_open_private(trial_device->ordinal, &trial_device->device));
-    TKN_TRY(tkn_device_enter(trial_device->device));
-    const tkn_status status = tkn_tune_kernels_open(&trial_device->kernels, trial_device->device);
-    tkn_device_leave(trial_device->device);
+    TKN_TRY(self->ordinal == TKN_ORDINAL_CPU
+                ? tkn_device_open("cpu", NULL, &self->device)
+                : tkn_device_open_private(self->ordinal, &self->device));
+    TKN_TRY(tkn_device_enter(self->device));
+    const tkn_status status = tkn_tune_kernels_open(&self->kernels, self->device);
+    tkn_device_leave(self->device);
     TKN_TRY(status);
-    trial_device->identity = tkn_device_identity(trial_device->device);
-    return trial_device->identity ? TKN_OK : TKN_NO_MEMORY();
+    self->identity = tkn_device_identity(self->device);
+    return self->identity ? TKN_OK : TKN_NO_MEMORY();
 }
 
 static tkn_status make(int ordinal, bool for_choices, tkn_trial_device **made)
@@ -44,66 +44,65 @@ static tkn_status make(int ordinal, bool for_choices, tkn_trial_device **made)
     const bool on_gpu = ordinal != TKN_ORDINAL_CPU;
     if (on_gpu)
         TKN_TRY(tkn_driver_load());
-    tkn_trial_device *trial_device = malloc(sizeof *trial_device);
-    if (!trial_device)
+    tkn_trial_device *self = malloc(sizeof *self);
+    if (!self)
         return TKN_NO_MEMORY();
-    *trial_device =
+    *self =
         (tkn_trial_device){ordinal, for_choices, .trials = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP,
                            .handles_lock = PTHREAD_MUTEX_INITIALIZER, .next = trial_devices};
     const CUstreamCaptureMode mode = on_gpu ? tkn_capture_mode_relax() : 0;
-    const tkn_status status = open_device(trial_device);
+    const tkn_status status = open_device(self);
     if (on_gpu)
         tkn_capture_mode_restore(mode);
     if (status == TKN_OK)
-        *made = trial_devices = trial_device;
+        *made = trial_devices = self;
     else
-        free(trial_device);
+        free(self);
     return status;
 }
 
-tkn_status tkn_trial_device_find(int ordinal, bool for_choices, tkn_trial_device **trial_device)
+tkn_status tkn_trial_device_find(int ordinal, bool for_choices, tkn_trial_device **self)
 {
     pthread_mutex_lock(&lock);
-    *trial_device = trial_devices;
-    while (*trial_device &&
-           ((*trial_device)->ordinal != ordinal || (*trial_device)->for_choices != for_choices))
-        *trial_device = (*trial_device)->next;
-    const tkn_status status = *trial_device ? TKN_OK : make(ordinal, for_choices, trial_device);
+    *self = trial_devices;
+    while (*self && ((*self)->ordinal != ordinal || (*self)->for_choices != for_choices))
+        *self = (*self)->next;
+    const tkn_status status = *self ? TKN_OK : make(ordinal, for_choices, self);
     pthread_mutex_unlock(&lock);
     return status;
 }
 
-tkn_status tkn_trial_device_enter(tkn_trial_device *trial_device, CUstreamCaptureMode *mode)
+tkn_status tkn_trial_device_enter(tkn_trial_device *self, CUstreamCaptureMode *mode)
 {
-    TKN_TRY(tkn_device_enter(trial_device->device));
-    *mode = trial_device->device->gpu ? tkn_capture_mode_relax() : 0;
+    TKN_TRY(tkn_device_enter(self->device));
+    *mode = self->device->gpu ? tkn_capture_mode_relax() : 0;
     return TKN_OK;
 }
 
-void tkn_trial_device_leave(tkn_trial_device *trial_device, CUstreamCaptureMode mode)
+void tkn_trial_device_leave(tkn_trial_device *self, CUstreamCaptureMode mode)
 {
-    if (trial_device->device->gpu)
+    if (self->device->gpu)
         tkn_capture_mode_restore(mode);
-    tkn_device_leave(trial_device->device);
+    tkn_device_leave(self->device);
 }
 
 /* A new thread usually reuses the id of one that has ended, and so reuses its handle. */
-static tkn_status find_handle(tkn_trial_device *trial_device, void **handle)
+static tkn_status find_handle(tkn_trial_device *self, void **handle)
 {
-    TKN_EACH (entry, &trial_device->handles) {
+    TKN_EACH (entry, &self->handles) {
         *handle = entry->cudnn;
         if (pthread_equal(entry->thread, pthread_self()))
             return TKN_OK;
     }
-    TKN_TRY(TKN_VEC_RESERVE(&trial_device->handles, trial_device->handles.count + 1));
+    TKN_TRY(TKN_VEC_RESERVE(&self->handles, self->handles.count + 1));
     TKN_TRY(TKN_CUDNN(cudnnCreate, (cudnnHandle_t *)handle));
-    return TKN_VEC_PUSH(&trial_device->handles, (tkn_thread_handle){pthread_self(), *handle});
+    return TKN_VEC_PUSH(&self->handles, (tkn_thread_handle){pthread_self(), *handle});
 }
 
-tkn_status tkn_trial_device_cudnn(tkn_trial_device *trial_device, void **handle)
+tkn_status tkn_trial_device_cudnn(tkn_trial_device *self, void **handle)
 {
-    pthread_mutex_lock(&trial_device->handles_lock);
-    const tkn_status status = find_handle(trial_device, handle);
-    pthread_mutex_unlock(&trial_device->handles_lock);
+    pthread_mutex_lock(&self->handles_lock);
+    const tkn_status status = find_handle(self, handle);
+    pthread_mutex_unlock(&self->handles_lock);
     return status;
 }

@@ -24,16 +24,15 @@ typedef struct tkn_trial_device {
 } tkn_trial_device;
 
 /* tkn_tuner_choose gets a separate one, since its options may themselves call a tuned operator. */
-tkn_status tkn_trial_device_find(int ordinal, bool for_choices, tkn_trial_device **trial_device);
+tkn_status tkn_trial_device_find(int ordinal, bool for_choices, tkn_trial_device **self);
 
-/* Makes the context current and relaxes this thread's capture mode, until tkn_trial_device_leave.
- */
-tkn_status tkn_trial_device_enter(tkn_trial_device *trial_device, CUstreamCaptureMode *mode);
-void tkn_trial_device_leave(tkn_trial_device *trial_device, CUstreamCaptureMode mode);
+/* Makes the context current and relaxes this thread's capture mode, until it is left. */
+tkn_status tkn_trial_device_enter(tkn_trial_device *self, CUstreamCaptureMode *mode);
+void tkn_trial_device_leave(tkn_trial_device *self, CUstreamCaptureMode mode);
 
 /* This thread's cuDNN handle for callers' streams. A handle has internal streams, which stay in any
  * capture that they have joined, so it cannot be shared with other threads or with trials. */
-tkn_status tkn_trial_device_cudnn(tkn_trial_device *trial_device, void **handle);
+tkn_status tkn_trial_device_cudnn(tkn_trial_device *self, void **handle);
 
 /* What a stored choice depends on: "device", the model; "sm_count"; and "versions". */
 json_t *tkn_device_identity(const tkn_device *device);

@@ -77,7 +77,7 @@ static tkn_status set_up(tkn_tuner *tuner, const char *device, const tkn_tuner_o
     TKN_TRY(TKN_OPTS_READ(tkn_tuner_opts, given, &opts));
     TKN_TRY(tkn_providers_parse(opts.providers, &setting->providers));
     TKN_TRY(find_trial_device(device, &setting->trial_device));
-    const tkn_gpu *gpu = setting->trial_device->device->gpu;
+    const tkn_gpu *gpu = setting->gpu = setting->trial_device->device->gpu;
     if (gpu && opts.sm_count > (uint64_t)gpu->sms)
         return TKN_FAIL(TKN_ERROR_INPUT, "the SM count is %llu, and %s has %d",
                         (unsigned long long)opts.sm_count, setting->trial_device->device->name,

@@ -187,7 +187,7 @@ static tkn_status try_recipes(const tkn_setting *setting, const json_t *job, tkn
 
 static tkn_status run_provider(const json_t *job)
 {
-    tkn_setting setting = {&trial_device,
+    tkn_setting setting = {&trial_device, .gpu = device->gpu,
                            .sm_count = (int)json_integer_value(json_object_get(job, "sm_count")),
                            .workspace_bytes = SIZE_MAX};
     TKN_TRY(tkn_providers_parse(tkn_json_get_text(job, "provider"), &setting.providers));

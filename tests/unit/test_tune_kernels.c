@@ -52,7 +52,7 @@ static void run_block(tkn_small s, double *a, double *b, double *c, int count)
 {
     static tkn_small_tile sums[1024];
     double *shared = make_region(3, (size_t)s.shared, 0);
-    assert_in_range(s.threads, s.matrices * s.crew, 1024);
+    assert_in_range(s.threads, s.matrices * s.group, 1024);
     for (int thread = 0; thread < s.threads; thread++) {
         tkn_small_copy(s, s.a, shared, a, count, true, thread);
         tkn_small_copy(s, s.b, shared, b, count, true, thread);
@@ -60,11 +60,11 @@ static void run_block(tkn_small s, double *a, double *b, double *c, int count)
     memset(sums, 0, (size_t)s.threads * sizeof *sums);
     for (int writes = 0; writes < 2; writes++) {
         for (unsigned thread = 0; thread < (unsigned)s.threads; thread++) {
-            const tkn_small_seat seat = tkn_small_seat_of(s, thread);
-            if (seat.matrix < count && writes)
-                tkn_small_write(s, s.staged ? shared : c, seat, &sums[thread]);
-            else if (seat.matrix < count)
-                tkn_small_multiply(s, shared, seat, &sums[thread]);
+            const tkn_small_origin origin = tkn_small_origin_of(s, thread);
+            if (origin.matrix < count && writes)
+                tkn_small_write(s, s.staged ? shared : c, origin, &sums[thread]);
+            else if (origin.matrix < count)
+                tkn_small_multiply(s, shared, origin, &sums[thread]);
         }
     }
     for (int thread = 0; s.staged && thread < s.threads; thread++)

@@ -6,13 +6,13 @@
 
 #include "device/blas.h"
 
-typedef struct job {
+typedef struct im2col {
     const tkn_problem *shape;
     tkn_conv_images images;
     size_t bytes; /* of an element */
     int filters, taps, pixels;
     char *columns;
-} job;
+} im2col;
 
 tkn_tap_range tkn_conv_tap_range(const tkn_problem *shape, int axis, int64_t tap)
 {
@@ -47,7 +47,7 @@ tkn_status tkn_im2col_prepare(const tkn_problem *shape, size_t *workspace_bytes)
     }
 
 /* Gathers the matrix from one image and group, or adds it to them. */
-static void exchange(const job *self, char *x, bool scatters)
+static void exchange(const im2col *self, char *x, bool scatters)
 {
     const tkn_problem *shape = self->shape;
     const tkn_image *w = &self->images.w;
@@ -77,7 +77,7 @@ static void exchange(const job *self, char *x, bool scatters)
 }
 
 /* In NHWC, y is stored with a row for each pixel, of which a group has only a part. */
-static void multiply(const job *self, char *w, char *y, bool adds)
+static void multiply(const im2col *self, char *w, char *y, bool adds)
 {
     const tkn_problem *shape = self->shape;
     const bool last = shape->channels_last;
@@ -101,7 +101,7 @@ static void multiply(const job *self, char *w, char *y, bool adds)
             self->columns, y);
 }
 
-static char *place_in(const job *self, void *data, const tkn_image *image, int64_t n, int64_t c)
+static char *place_in(const im2col *self, void *data, const tkn_image *image, int64_t n, int64_t c)
 {
     return (char *)data + self->bytes * (size_t)tkn_image_index(image, n, c, 0, 0);
 }
@@ -110,7 +110,7 @@ void tkn_im2col_convolve(const tkn_problem *shape, const tkn_operands *operands,
 {
     const tkn_conv_images images = tkn_problem_images(shape);
     const tkn_conv_data data = tkn_problem_conv_data(shape, operands);
-    const job self = {
+    const im2col self = {
         .shape = shape,
         .images = images,
         .bytes = tkn_dtype_bytes(shape->dtype),

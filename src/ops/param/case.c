@@ -23,41 +23,41 @@ static size_t find_holder(const double *first_before, size_t item_bytes, size_t 
 #define FIND_HOLDER(vec, index) \
     find_holder(&(vec).items->before, sizeof *(vec).items, (vec).count, index)
 
-typedef struct pick {
+typedef struct variant_position {
     const tkn_variant *variant; /* NULL for an entry with no build */
     size_t number, step;
-} pick;
+} variant_position;
 
-typedef struct spot {
+typedef struct case_position {
     const tkn_config_entry *entry;
-    pick build, input;
-} spot;
+    variant_position build, input;
+} case_position;
 
-static pick pick_from(const tkn_variants *variants, size_t index)
+static variant_position pick_from(const tkn_variants *variants, size_t index)
 {
     if (variants->list.count == 0)
-        return (pick){0};
+        return (variant_position){0};
     const size_t number = FIND_HOLDER(variants->list, index);
     const tkn_variant *variant = &variants->list.items[number];
-    return (pick){variant, number, index - (size_t)variant->before};
+    return (variant_position){variant, number, index - (size_t)variant->before};
 }
 
-static spot locate(const tkn_config *config, size_t index)
+static case_position locate(const tkn_config *config, size_t index)
 {
     const tkn_config_entry *entry = &config->entries.items[FIND_HOLDER(config->entries, index)];
     const size_t within = index - (size_t)entry->before, inputs = (size_t)entry->inputs.count;
-    return (spot){entry, pick_from(&entry->builds, within / inputs),
-                  pick_from(&entry->inputs, within % inputs)};
+    return (case_position){entry, pick_from(&entry->builds, within / inputs),
+                           pick_from(&entry->inputs, within % inputs)};
 }
 
-static void add_id_part(const tkn_variants *variants, pick picked, tkn_text *text)
+static void add_id_part(const tkn_variants *variants, variant_position picked, tkn_text *text)
 {
     tkn_text_addf(text, "|%zu", picked.number);
     if (picked.variant && variants->iterator != TKN_ITERATOR_DEFAULT)
         tkn_text_addf(text, "_%zu", picked.step);
 }
 
-static void add_id(const spot *at, tkn_text *text)
+static void add_id(const case_position *at, tkn_text *text)
 {
     tkn_text_addf(text, "%zu", at->entry->number);
     add_id_part(&at->entry->builds, at->build, text);
@@ -71,7 +71,7 @@ const char *tkn_config_op_name(const tkn_config *config, size_t index)
 
 void tkn_config_add_run_id(const tkn_config *config, size_t index, tkn_text *text)
 {
-    const spot at = locate(config, index);
+    const case_position at = locate(config, index);
     tkn_text_addf(text, "%s|", at.entry->op_name);
     add_id(&at, text);
 }
@@ -90,7 +90,7 @@ static json_t *embedding_input(const json_t *build, json_t *input)
 
 json_t *tkn_config_case(const tkn_config *config, size_t index)
 {
-    const spot at = locate(config, index);
+    const case_position at = locate(config, index);
     json_t *build = at.build.variant     ? tkn_variant_expand(at.build.variant, at.build.step)
                     : at.entry->no_build ? json_incref(at.entry->no_build)
                                          : json_null();

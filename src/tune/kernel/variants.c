@@ -9,8 +9,7 @@
 
 enum { HEAT_SAMPLES = 9, HEAT_WARMUP = 2, HEAT_NS = 50 * TKN_MS, FINAL_NS = 500 * TKN_MS };
 
-/* Variants go by their index among the entrants. The reference kernel takes the index after them.
- */
+/* A variant is an index among the entrants. The reference kernel takes the index after them. */
 typedef struct contest {
     const tkn_kernel_search *search;
     const size_t *cases;

@@ -90,7 +90,7 @@ static void multiply_by_openblas(const tkn_problem *s, const tkn_operands *opera
 
 static bool serves(const tkn_setting *setting, const tkn_problem *shape)
 {
-    return !setting->trial_device->device->gpu && !tkn_problem_has_epilogue(shape);
+    return !setting->gpu && !tkn_problem_has_epilogue(shape);
 }
 
 static tkn_status load(const tkn_setting *setting, json_t *versions)

@@ -42,8 +42,7 @@ static bool view_nhwc(const tkn_problem *s, gemm *self)
     return true;
 }
 
-/* Each image is a matrix with a row for each channel. The bias would have to run down its columns.
- */
+/* Each image is a matrix with a row for each channel. cuBLASLt has no bias along that axis. */
 static bool view_nchw(const tkn_problem *s, gemm *self)
 {
     const bool sums_images = s->kind == TKN_PROBLEM_WEIGHT_GRADIENT;
@@ -79,7 +78,7 @@ static bool view(const tkn_setting *setting, const tkn_problem *s, gemm *self)
 
 static bool serves(const tkn_setting *setting, const tkn_problem *shape)
 {
-    return setting->trial_device->device->gpu && view(setting, shape, &(gemm){0});
+    return setting->gpu && view(setting, shape, &(gemm){0});
 }
 
 static tkn_status load(const tkn_setting *setting, json_t *versions)
@@ -128,7 +127,7 @@ static tkn_status offer(const tkn_setting *setting, const tkn_problem *shape, tk
     tkn_status status = tkn_matmul_describe(&self.matmul);
     if (status == TKN_OK)
         status = tkn_matmul_suggest(
-            &self.matmul, setting->trial_device->device->gpu->cublaslt,
+            &self.matmul, setting->gpu->cublaslt,
             spare_bytes < TKN_MATMUL_WORKSPACE_BYTES ? spare_bytes : TKN_MATMUL_WORKSPACE_BYTES,
             choices, &count);
     for (int i = 0; status == TKN_OK && i < count; i++)
@@ -153,8 +152,7 @@ static tkn_status open_gemm(tkn_plan *plan, const char *recipe)
     if (*rest || choice->workspaceSize > TKN_MATMUL_WORKSPACE_BYTES)
         return tkn_refuse_recipe(recipe);
     TKN_TRY(tkn_matmul_describe(&self->matmul));
-    TKN_TRY(tkn_matmul_admit(&self->matmul, plan->setting->trial_device->device->gpu->cublaslt,
-                             choice));
+    TKN_TRY(tkn_matmul_admit(&self->matmul, plan->setting->gpu->cublaslt, choice));
     plan->workspace_bytes = self->gathered_bytes + choice->workspaceSize;
     return TKN_OK;
 }

@@ -12,7 +12,7 @@ static const char idle_ending[] = "_idle";
 
 static bool serves(const tkn_setting *setting, const tkn_problem *shape)
 {
-    return setting->trial_device->device->gpu && shape->kind != TKN_PROBLEM_GEMM;
+    return setting->gpu && shape->kind != TKN_PROBLEM_GEMM;
 }
 
 static tkn_status load(const tkn_setting *setting, json_t *versions)
@@ -25,8 +25,7 @@ static tkn_status load(const tkn_setting *setting, json_t *versions)
 static tkn_status build(const tkn_setting *setting, const tkn_problem *shape, bool idle_step,
                         tkn_conv_graph *graph)
 {
-    *graph = (tkn_conv_graph){*shape, setting->trial_device->device->gpu->cudnn, setting->sm_count,
-                              idle_step};
+    *graph = (tkn_conv_graph){*shape, setting->gpu->cudnn, setting->sm_count, idle_step};
     return tkn_conv_graph_build(graph);
 }
 

@@ -21,8 +21,7 @@ static const tkn_cutlass_module *_Atomic module;
 
 static bool serves(const tkn_setting *setting, const tkn_problem *s)
 {
-    const tkn_gpu *gpu = setting->trial_device->device->gpu;
-    return gpu && gpu->sm.major >= 8 && tkn_suits_tensor_kernels(s) &&
+    return setting->gpu && setting->gpu->sm.major >= 8 && tkn_suits_tensor_kernels(s) &&
            (s->c % VECTOR == 0 || s->c <= TKN_CUTLASS_STEM_CHANNELS) && s->r <= MOST_FILTER_SIDE &&
            s->s <= MOST_FILTER_SIDE;
 }

@@ -32,11 +32,10 @@ static tkn_status load(const tkn_setting *setting, json_t *versions)
 
 static bool accepts(own *self, const tkn_setting *setting, const tkn_problem *shape, size_t *bytes)
 {
-    const tkn_gpu *gpu = setting->trial_device->device->gpu;
     const tkn_candidate *candidate = self->candidate;
     self->task = (tkn_task){
         .alignment = (uint64_t)shape->alignment,
-        .sm_count = (uint64_t)(gpu ? tkn_setting_sms(setting) : 0),
+        .sm_count = (uint64_t)(setting->gpu ? tkn_setting_sms(setting) : 0),
     };
     if (shape->kind == TKN_PROBLEM_GEMM) {
         self->gemm = tkn_problem_to_gemm(shape);

@@ -75,7 +75,7 @@ static tkn_small tile(const tkn_problem *shape, const int most[2], bool staged)
     s.depth = s.transpose_a ? 1 : run_within(s.k, per_vector);
     s.down = divide_up(s.m, most[0]);
     s.across = divide_up(s.n / s.run, most[1] / s.run);
-    s.crew = s.down * s.across;
+    s.group = s.down * s.across;
     s.tile_m = divide_up(s.m, s.down);
     s.tile_n = divide_up(s.n / s.run, s.across) * s.run;
     s.a = lay_out(s.m, s.k, s.transpose_a, per_vector);
@@ -88,13 +88,13 @@ static tkn_small tile(const tkn_problem *shape, const int most[2], bool staged)
 /* Gives the block up to `most` matrices, and `bytes` of shared memory. False if none fit. */
 static bool fill_block(tkn_small *s, int element, int most, int bytes)
 {
-    const int per_vector = TKN_SMALL_VECTOR_BYTES / element, crew = s->crew;
+    const int per_vector = TKN_SMALL_VECTOR_BYTES / element, group = s->group;
     const int each = larger(s->a.matrix_step + s->b.matrix_step, s->staged * s->c.matrix_step);
     /* Every block must begin on a whole vector. */
     const int grain = s->vector / run_within(s->m * s->k | s->k * s->n | s->m * s->n, s->vector);
-    most = smaller(most, smaller(bytes / larger(element * each, 1), USUAL_THREADS / crew));
+    most = smaller(most, smaller(bytes / larger(element * each, 1), USUAL_THREADS / group));
     s->matrices = larger(grain, most / grain * grain);
-    s->threads = larger(FEWEST_THREADS, divide_up(s->matrices * crew, WARP) * WARP);
+    s->threads = larger(FEWEST_THREADS, divide_up(s->matrices * group, WARP) * WARP);
     s->b.first = divide_up(s->matrices * s->a.matrix_step, per_vector) * per_vector;
     s->shared = larger(larger(end_of(s, &s->a, !s->transpose_a, s->down * s->tile_m),
                               end_of(s, &s->b, s->transpose_b, s->across * s->tile_n)),
@@ -105,7 +105,7 @@ static bool fill_block(tkn_small *s, int element, int most, int bytes)
 static void name_form(const tkn_small *s, char name[64])
 {
     snprintf(name, 64, "%dx%d_by%d%s%s", s->tile_m, s->tile_n, s->matrices,
-             s->crew > s->down * s->across ? "_spaced" : "", s->staged ? "_staged" : "");
+             s->group > s->down * s->across ? "_spaced" : "", s->staged ? "_staged" : "");
 }
 
 static const tkn_small *find_form(const tkn_small *forms, size_t count, const char *wanted)
@@ -120,10 +120,10 @@ static const tkn_small *find_form(const tkn_small *forms, size_t count, const ch
 }
 
 /* Matrices that share a warp can have bank conflicts, which idle threads between them avoid. */
-static int rounded_crew(int crew)
+static int rounded_group(int group)
 {
     int rounded = 1;
-    while (rounded < crew)
+    while (rounded < group)
         rounded += smaller(rounded, WARP);
     return rounded;
 }
@@ -153,7 +153,7 @@ size_t tkn_small_forms(const tkn_problem *shape, int sms, tkn_small forms[TKN_SM
             continue;
         *form = tile(shape, most, (turn < 2) == streams);
         if (blocks[block].rounds && streams)
-            form->crew = rounded_crew(form->crew);
+            form->group = rounded_group(form->group);
         const bool fits =
             fill_block(form, element, divide_up(shape->batch, sms * blocks[block].blocks_per_sm),
                        blocks[block].bytes);
@@ -174,8 +174,8 @@ tkn_status tkn_small_compile(const tkn_small *form, tkn_dtype dtype, int major, 
 
 static bool serves(const tkn_setting *setting, const tkn_problem *s)
 {
-    return setting->trial_device->device->gpu && s->kind == TKN_PROBLEM_GEMM &&
-           !tkn_problem_has_epilogue(s) && tkn_dtype_bytes(s->dtype) >= sizeof(float) &&
+    return setting->gpu && s->kind == TKN_PROBLEM_GEMM && !tkn_problem_has_epilogue(s) &&
+           tkn_dtype_bytes(s->dtype) >= sizeof(float) &&
            larger(s->m, larger(s->n, s->k)) <= TKN_SMALL_MOST_SIDE;
 }
 
@@ -194,7 +194,7 @@ static tkn_status offer(const tkn_setting *setting, const tkn_problem *shape, tk
 static tkn_status open_form(tkn_plan *plan, const char *recipe)
 {
     kernel *self = plan->state;
-    const tkn_sm_limits *sm = &plan->setting->trial_device->device->gpu->sm;
+    const tkn_sm_limits *sm = &plan->setting->gpu->sm;
     tkn_small forms[TKN_SMALL_MOST_FORMS];
     const size_t count = tkn_small_forms(&plan->shape, tkn_setting_sms(plan->setting), forms);
     const tkn_small *form = find_form(forms, count, recipe);

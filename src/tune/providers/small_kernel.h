@@ -20,7 +20,7 @@ typedef struct tkn_small {
     int vector;                       /* the vector length for global memory */
     int run, depth;                   /* the vector lengths for rows of B and A */
     int tile_m, tile_n, down, across; /* the last two are a matrix's threads */
-    int crew;                         /* threads for each matrix: those, and perhaps idle ones */
+    int group;                        /* threads for each matrix: those, and perhaps idle ones */
     int matrices, threads;
     int staged; /* C goes through shared memory too */
     int shared;
@@ -103,31 +103,33 @@ TKN_PHASE void tkn_small_copy(tkn_small s, tkn_small_array array, tkn_real *shar
 }
 
 /* Where a thread's tile begins. */
-typedef struct tkn_small_seat {
+typedef struct tkn_small_origin {
     int matrix, row, column;
-} tkn_small_seat;
+} tkn_small_origin;
 
 /* An idle thread's matrix is past the block's last. */
-TKN_PHASE tkn_small_seat tkn_small_seat_of(tkn_small s, unsigned thread)
+TKN_PHASE tkn_small_origin tkn_small_origin_of(tkn_small s, unsigned thread)
 {
-    const unsigned place = thread % (unsigned)s.crew, row = place / (unsigned)s.across;
-    const tkn_small_seat seat = {(int)row < s.down ? (int)(thread / (unsigned)s.crew) : s.matrices,
-                                 (int)row, (int)(place % (unsigned)s.across) * s.run};
-    return seat;
+    const unsigned place = thread % (unsigned)s.group, row = place / (unsigned)s.across;
+    const tkn_small_origin origin = {(int)row < s.down ? (int)(thread / (unsigned)s.group)
+                                                       : s.matrices,
+                                     (int)row, (int)(place % (unsigned)s.across) * s.run};
+    return origin;
 }
 
 /* Offsets in shared memory are ints, and the analyser cannot know that a run divides a tile. */
 /* NOLINTBEGIN(bugprone-implicit-widening-*, clang-analyzer-core.UndefinedBinaryOperatorResult) */
 
 /* A tile that overhangs its matrix reads whatever follows, and that part is never written. */
-TKN_PHASE void tkn_small_multiply(tkn_small s, const tkn_real *shared, tkn_small_seat seat,
+TKN_PHASE void tkn_small_multiply(tkn_small s, const tkn_real *shared, tkn_small_origin origin,
                                   tkn_small_tile *sums)
 {
     const int a_down = s.transpose_a ? 1 : s.a.row_step, a_deep = s.transpose_a ? s.a.row_step : 1;
     const int b_across = s.transpose_b ? s.b.row_step : 1,
               b_deep = s.transpose_b ? 1 : s.b.row_step;
-    const tkn_real *a = shared + s.a.first + seat.matrix * s.a.matrix_step + seat.row * a_down;
-    const tkn_real *b = shared + s.b.first + seat.matrix * s.b.matrix_step + seat.column * b_across;
+    const tkn_real *a = shared + s.a.first + origin.matrix * s.a.matrix_step + origin.row * a_down;
+    const tkn_real *b =
+        shared + s.b.first + origin.matrix * s.b.matrix_step + origin.column * b_across;
     TKN_UNROLLED_BY_8
     for (int k = 0; k < s.k; k += s.depth) {
         tkn_small_tile left, right;
@@ -149,15 +151,15 @@ TKN_PHASE void tkn_small_multiply(tkn_small s, const tkn_real *shared, tkn_small
 }
 
 /* To shared memory when staged, else to the block's part of C. */
-TKN_PHASE void tkn_small_write(tkn_small s, tkn_real *to, tkn_small_seat seat,
+TKN_PHASE void tkn_small_write(tkn_small s, tkn_real *to, tkn_small_origin origin,
                                const tkn_small_tile *sums)
 {
-    to += seat.matrix * s.c.matrix_step + seat.row * s.c.row_step + seat.column;
+    to += origin.matrix * s.c.matrix_step + origin.row * s.c.row_step + origin.column;
     TKN_UNROLLED
     for (int i = 0; i < s.tile_m; i++) {
         TKN_UNROLLED
         for (int j = 0; j < s.tile_n; j += s.run)
-            if (seat.row + i * s.down < s.m && seat.column + j * s.across < s.n)
+            if (origin.row + i * s.down < s.m && origin.column + j * s.across < s.n)
                 tkn_small_move(to + i * s.down * s.c.row_step + j * s.across, &sums->at[i][j],
                                s.run);
     }
@@ -181,18 +183,18 @@ extern "C" __global__ void __launch_bounds__(tkn_chosen.threads)
     tkn_small_copy(s, s.a, shared, a + first * (s.m * s.k), count, true, thread);
     tkn_small_copy(s, s.b, shared, b + first * (s.k * s.n), count, true, thread);
     c += first * (s.m * s.n);
-    const tkn_small_seat seat = tkn_small_seat_of(s, thread);
+    const tkn_small_origin origin = tkn_small_origin_of(s, thread);
     tkn_small_tile sums = {};
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.wait_all;" ::: "memory");
 #endif
     __syncthreads();
-    if (seat.matrix < count)
-        tkn_small_multiply(s, shared, seat, &sums);
+    if (origin.matrix < count)
+        tkn_small_multiply(s, shared, origin, &sums);
     if (s.staged)
         __syncthreads();
-    if (seat.matrix < count)
-        tkn_small_write(s, s.staged ? shared : c, seat, &sums);
+    if (origin.matrix < count)
+        tkn_small_write(s, s.staged ? shared : c, origin, &sums);
     if (s.staged) {
         __syncthreads();
         tkn_small_copy(s, s.c, shared, c, count, false, thread);

@@ -76,9 +76,8 @@ tkn_status tkn_stem_compile(const tkn_stem *form, int major, int minor, tkn_text
 
 static bool serves(const tkn_setting *setting, const tkn_problem *shape)
 {
-    const tkn_gpu *gpu = setting->trial_device->device->gpu;
     tkn_stem forms[TKN_STEM_MOST_FORMS];
-    return gpu && gpu->sm.major >= 8 && tkn_stem_forms(shape, forms) > 0;
+    return setting->gpu && setting->gpu->sm.major >= 8 && tkn_stem_forms(shape, forms) > 0;
 }
 
 static const char *name_form(const tkn_stem *form, char name[NAME_BYTES])
@@ -100,7 +99,7 @@ static tkn_status offer(const tkn_setting *setting, const tkn_problem *shape, tk
 static tkn_status open_form(tkn_plan *plan, const char *recipe)
 {
     kernel *self = plan->state;
-    const tkn_sm_limits *sm = &plan->setting->trial_device->device->gpu->sm;
+    const tkn_sm_limits *sm = &plan->setting->gpu->sm;
     tkn_stem forms[TKN_STEM_MOST_FORMS];
     const tkn_stem *form = forms, *end = forms + tkn_stem_forms(&plan->shape, forms);
     char name[NAME_BYTES];

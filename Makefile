@@ -11,7 +11,7 @@ build = cmake -S . -B $(1) --log-level=WARNING $(2) >/dev/null && cmake --build 
 
 .PHONY: all cutlass demo example test test-gpu test-sanitize peers bench-overlap bench-overhead \
 	bench-explain bench-reading bench-html bench-gate bench-ranks bench-tune lint format ptx \
-	clean with-tests promises test-install soak test-releases benchmarks bench-machine \
+	clean with-tests promises test-install soak test-releases test-pythons benchmarks bench-machine \
 	bench-python bench-resnet fuzz
 
 all:
@@ -61,6 +61,11 @@ soak: with-tests $(if $(PREBUILT),,cutlass)
 test-releases: with-tests
 	@scripts/setup.sh releases
 	@PYTHONPATH=tests TRUEKERN_BUILD=$(BUILD) $(VENV)/python -m releases $(ARGS)
+
+# Holds the recorder's offsets to the headers of every supported CPython, from conda-forge.
+test-pythons: with-tests
+	@scripts/setup.sh pythons
+	@TRUEKERN_PYTHONS=.deps/pythons TRUEKERN_BUILD=$(BUILD) $(PYTHON) -m pytest tests/python/test_cpython_layout.py
 
 # Without tests/python, since Python cannot load a sanitized library.
 test-sanitize:

@@ -1,9 +1,9 @@
 #!/bin/sh
-# Installs what a job lacks, and says so first: setup.sh build|test|lint|fuzz|releases|cutlass|nvcc
+# Installs what a job lacks, and says so first: setup.sh build|test|lint|fuzz|releases|pythons|cutlass|nvcc
 # System packages come from apt; everything else goes under .deps/.
 set -eu
 cd "$(dirname "$0")/.."
-job=${1:?usage: setup.sh build|test|lint|fuzz|releases|cutlass|nvcc}
+job=${1:?usage: setup.sh build|test|lint|fuzz|releases|pythons|cutlass|nvcc}
 
 packages=
 need() { # PACKAGE, then a command that succeeds when it is there
@@ -122,6 +122,16 @@ fi
 
 if [ "$job" = test ]; then test_python; fi
 if [ "$job" = releases ]; then python_tools test && python_tools releases; fi
+if [ "$job" = pythons ]; then
+    python_tools installer
+    mkdir -p .deps/pythons
+    sed -n 's/^ *{"\(3\.[0-9]*\)\.".*/\1/p' src/recorder/stacks/python_layout.h | while read -r version; do
+        [ ! -d ".deps/pythons/$version/include/python$version" ] || continue
+        echo "setup: installing Python $version into .deps/pythons" >&2
+        echo "python $version.*" |
+            .deps/venv/bin/python scripts/conda_env.py /dev/stdin ".deps/pythons/$version"
+    done
+fi
 if [ "$job" = cutlass ]; then
     echo "setup: unpacking NVIDIA's CUTLASS package into .deps/cutlass" >&2
     pip --no-deps --no-compile --upgrade --target .deps/cutlass nvidia-cutlass==4.2.0.0

@@ -9,20 +9,13 @@ from contextlib import contextmanager
 from typing import Any
 
 from ._native import UnavailableError, folder
+from ._profilers import CUSPY, PROFILERS
 
-# Each profiler's first step towards CUPTI, and the modules that hold that function.
-_STARTS = {
-    "torch.profiler": ("_prepare_profiler", "torch.autograd.profiler", "torch.autograd"),
-    "jax.profiler": ("start_trace", "jax._src.profiler", "jax.profiler"),
-    "Proton": ("start", "triton.profiler.profile", "triton.profiler"),
-}
-# The class of PyTorch's own CUPTI collector, under its present name and its earlier one.
-_CUSPY = {"torch.profiler._cuspy.core": "Cuspy", "torch.profiler._cupti.monitor": "CuptiMonitor"}
 _regions: list[object] = []
 
 
 def _cuspy_classes() -> list[Any]:
-    return [getattr(sys.modules.get(module), name, None) for module, name in _CUSPY.items()]
+    return [getattr(sys.modules.get(module), name, None) for module, name in CUSPY.items()]
 
 
 def _jax_is_profiling() -> bool:
@@ -87,7 +80,7 @@ def kept_out() -> Iterator[None]:
     """Refuses the profilers that are imported. They would take a region's records, or get none."""
     starts: list[tuple[str, Any, str]] = [
         (rival, sys.modules.get(module), name)
-        for rival, (name, *modules) in _STARTS.items()
+        for rival, (modules, name, _) in PROFILERS.items()
         for module in modules
     ]
     # Cuspy subscribes before _prepare_profiler, and prepare_trace may be the first to import it.

@@ -12,7 +12,8 @@
 #include "recorder/inject/window.h"
 #include "recorder/inject/writer.h"
 
-TKN_EMBED(tkn_hooks_source, "recorder/inject/hooks.py");
+TKN_EMBED(tkn_hooks_source,
+          "recorder/inject/hooks.py" TKN_EMBED_THEN "../python/truekern/_profilers.py");
 
 /* All of these are in Python's stable ABI, so they need no headers. */
 typedef struct method {

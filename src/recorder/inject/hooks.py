@@ -14,18 +14,18 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.machinery import ModuleSpec
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:  # hooks.c appends that file to this one
+    from truekern._profilers import CUSPY, PROFILERS
 
 Function = Callable[..., Any]
-
-# The class of PyTorch's own CUPTI collector, under its present name and its earlier one.
-CUSPY = {"torch.profiler._cuspy.core": "Cuspy", "torch.profiler._cupti.monitor": "CuptiMonitor"}
 
 
 class AfterImport:
     """Calls each hook once its module is there, now or later."""
 
-    def __init__(self, hooks: dict[str, Callable[[], None]]) -> None:
+    def __init__(self, hooks: dict[str, Callable[[], object]]) -> None:
         self.hooks = hooks
         self.asking: set[tuple[int, str]] = set()  # another finder may ask us in turn
 
@@ -186,9 +186,12 @@ def lending_to_proton(cupti: bytes) -> Iterator[None]:
 
 
 def install(tell: Function, wants_operators: int, cupti: bytes | None) -> None:
+    def hook(profiler: str) -> list[str]:
+        Rival(tell, profiler).watch(*PROFILERS[profiler])
+        return PROFILERS[profiler][0]
+
     def hook_torch() -> None:
-        modules = ["torch.autograd.profiler", "torch.autograd"]
-        Rival(tell, "torch.profiler").watch(modules, "_prepare_profiler", "_disable_profiler")
+        modules = hook("torch.profiler")
         if wants_operators:
             Operators(tell).watch(modules)
 
@@ -203,13 +206,8 @@ def install(tell: Function, wants_operators: int, cupti: bytes | None) -> None:
             if hasattr(collector, start):
                 setattr(collector, start, surrounded(getattr(collector, start), rival.starting))
 
-    def hook_jax() -> None:
-        modules = ["jax._src.profiler", "jax.profiler"]
-        Rival(tell, "jax.profiler").watch(modules, "start_trace", "stop_trace")
-
     def hook_proton() -> None:
-        modules = ["triton.profiler.profile", "triton.profiler"]
-        Rival(tell, "Proton").watch(modules, "start", "finalize")
+        modules = hook("Proton")
         if cupti:
             surround(modules, "start", functools.partial(lending_to_proton, cupti))
 
@@ -227,9 +225,9 @@ def install(tell: Function, wants_operators: int, cupti: bytes | None) -> None:
     gc.callbacks.append(tell)
     if wants_operators:
         atexit.register(miss_torch)
-    hooks: dict[str, Callable[[], None]] = {
+    hooks: dict[str, Callable[[], object]] = {
         "torch": hook_torch,
-        "jax.profiler": hook_jax,
+        "jax.profiler": lambda: hook("jax.profiler"),
         "triton.profiler": hook_proton,
     }
     for module, name in CUSPY.items():

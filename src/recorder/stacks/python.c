@@ -6,42 +6,12 @@
 #include <unistd.h>
 
 #include "recorder/stacks/peek.h"
+#include "recorder/stacks/python_layout.h"
 
-/* Where CPython's structs keep what we need, on 64-bit machines. Every object's type is checked
- * before it is believed, so a build that differs gives no frames rather than wrong ones. */
-typedef struct layout {
-    const char *version;
-    int thread_id, top_frame; /* in a thread's state */
-    int in_cframe; /* -1 unless `top_frame` leads to a struct that holds the frame here */
-    int previous, code, instruction, owner;        /* in a frame */
-    int name, file, first_line, lines, first_code; /* in a code object */
-    int ascii_text, other_text;                    /* in a string */
-} layout;
-
-static const layout layouts[] = {
-    {"3.10.", 176, 24, -1, 24, 32, 96, 0, 112, 104, 40, 120, 0, 48, 72},
-    {"3.11.", 152, 56, 8, 48, 32, 56, 69, 128, 112, 72, 136, 184, 48, 72},
-    {"3.12.", 136, 56, 0, 8, 0, 56, 70, 128, 112, 68, 136, 192, 40, 56},
-    {"3.13.", 152, 72, -1, 8, 0, 56, 70, 128, 112, 68, 136, 200, 40, 56},
-    {"3.14.", 152, 72, -1, 8, 0, 56, 74, 128, 112, 68, 136, 208, 40, 56},
-    {"3.15.", 176, 72, -1, 8, 0, 56, 74, 128, 112, 68, 136, 208, 40, 56},
-};
-
-/* The same in all of them. */
-enum {
-    TYPE_AT = 8,
-    SIZE_AT = 16,
-    NEXT_STATE_AT = 8,
-    BYTES_AT = 32,
-    STRING_FLAGS_AT = 32,
-    FIRST_HIDDEN_OWNER = 3,
-    LAST_OWNER = 4
-};
 enum { MOST_FRAMES = 1024, MOST_TRIES = 6, KEPT_OUTERMOST = TKN_DEEPEST_STACK / 4 };
-enum { STATE_BYTES = 184, FRAME_BYTES = 100, CODE_BYTES = 144 };
 enum { LONGEST_NAME = 1024, LONGEST_LINES = 64 << 10, MOST_THREADS = 4096, MOST_PLACES = 1 << 15 };
 
-static const layout *python;
+static const python_layout *python;
 static uintptr_t code_type, string_type;
 static void *(*own_state)(void), *(*main_interpreter)(void), *(*first_state)(void *);
 static size_t tid_in_pthread;
@@ -88,9 +58,9 @@ tkn_python tkn_python_find(void)
     if (!own_state || !main_interpreter || !first_state || strstr(version, "free-threading"))
         return TKN_PYTHON_UNKNOWN;
     find_tid_in_pthread();
-    for (size_t i = 0; i < TKN_COUNT(layouts); i++)
-        if (strncmp(version, layouts[i].version, strlen(layouts[i].version)) == 0)
-            python = &layouts[i];
+    for (size_t i = 0; i < TKN_COUNT(python_layouts); i++)
+        if (strncmp(version, python_layouts[i].version, strlen(python_layouts[i].version)) == 0)
+            python = &python_layouts[i];
     return python ? TKN_PYTHON_READABLE : TKN_PYTHON_UNKNOWN;
 }
 
@@ -101,8 +71,9 @@ static const char *read_string(uintptr_t address)
     char head[STRING_FLAGS_AT + 1];
     if (!tkn_peek(address, head, sizeof head) || word_at(head, TYPE_AT) != string_type)
         return NULL;
-    const unsigned flags = (unsigned char)head[STRING_FLAGS_AT], width = flags >> 2 & 7;
-    const bool compact = flags & 0x20, ascii = flags & 0x40;
+    const unsigned flags = (unsigned char)head[STRING_FLAGS_AT],
+                   width = flags >> STRING_WIDTH_SHIFT & 7;
+    const bool compact = flags & STRING_COMPACT, ascii = flags & STRING_ASCII;
     const size_t count =
         word_at(head, SIZE_AT) < LONGEST_NAME ? word_at(head, SIZE_AT) : LONGEST_NAME;
     if (!compact || width > 4 ||

@@ -1,15 +1,16 @@
 #include "base/file.h"
 
 #include <errno.h>
-#include <iconv.h>
 #include <libgen.h>
 #include <limits.h>
 #include <poll.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/encoding.h"
 #include "base/units.h"
 
 tkn_status tkn_file_read(const char *path, size_t limit_bytes, tkn_text *content)
@@ -37,43 +38,19 @@ tkn_status tkn_file_read(const char *path, size_t limit_bytes, tkn_text *content
 
 static tkn_status convert(const char *path, const char *encoding, tkn_text *content)
 {
-    iconv_t converter = iconv_open("UTF-8", encoding);
-    if ((intptr_t)converter == -1)
-        return TKN_FAIL(TKN_ERROR_INPUT, "%s is %s; save it as UTF-8", path, encoding);
-    tkn_text converted = {0};
-    char *in = content->data;
-    size_t in_left = content->length;
-    bool valid = true;
-    while (valid && in_left > 0) {
-        char block[4096];
-        char *out = block;
-        size_t out_left = sizeof block;
-        valid = iconv(converter, &in, &in_left, &out, &out_left) != (size_t)-1 || errno == E2BIG;
-        tkn_text_add_bytes(&converted, block, sizeof block - out_left);
-    }
-    iconv_close(converter);
-    tkn_text_free(content);
-    *content = converted;
-    if (!valid)
+    char *converted = malloc(2 * content->length), *in = content->data, *out = converted;
+    size_t left = content->length;
+    bool damaged;
+    if (!converted)
+        return TKN_NO_MEMORY();
+    const tkn_status status = tkn_encoding_convert(path, encoding, &in, &left, &out, &damaged);
+    tkn_text_clear(content);
+    tkn_text_add_bytes(content, converted, (size_t)(out - converted));
+    free(converted);
+    TKN_TRY(status);
+    if (left > 0)
         return TKN_FAIL(TKN_ERROR_INPUT, "%s starts as %s but is cut or damaged", path, encoding);
     return tkn_text_status(content);
-}
-
-/* Without a byte order mark, the zeros round the first two characters tell. */
-const char *tkn_file_wide_encoding(const char *head, size_t length)
-{
-    if (length >= 4 &&
-        (memcmp(head, "\xFF\xFE\0\0", 4) == 0 || memcmp(head, "\0\0\xFE\xFF", 4) == 0))
-        return "UTF-32";
-    if (length >= 2 && (memcmp(head, "\xFF\xFE", 2) == 0 || memcmp(head, "\xFE\xFF", 2) == 0))
-        return "UTF-16";
-    if (length < 4)
-        return NULL;
-    if (head[0] && strchr("{[ \r\n", head[0]) && !head[1] && head[2] && !head[3])
-        return "UTF-16LE";
-    if (!head[0] && head[1] && strchr("{[ \r\n", head[1]) && !head[2] && head[3])
-        return "UTF-16BE";
-    return NULL;
 }
 
 static bool starts_with(const tkn_text *content, const char *mark, size_t length)
@@ -86,7 +63,7 @@ tkn_status tkn_file_decode_text(const char *path, tkn_text *content)
     if (starts_with(content, "\x1F\x8B", 2) || starts_with(content, "\x28\xB5\x2F\xFD", 4) ||
         starts_with(content, "PK\3\4", 4))
         return TKN_FAIL(TKN_ERROR_INPUT, "%s is compressed; unpack it first", path);
-    const char *encoding = tkn_file_wide_encoding(content->data, content->length);
+    const char *encoding = tkn_encoding_from_mark(content->data, content->length);
     if (encoding)
         TKN_TRY(convert(path, encoding, content));
     while (starts_with(content, "\xEF\xBB\xBF", 3)) {
@@ -99,8 +76,10 @@ tkn_status tkn_file_decode_text(const char *path, tkn_text *content)
     if (content->length == 0)
         return TKN_FAIL(TKN_ERROR_INPUT, "%s is empty", path);
     if (strlen(content->data) != content->length)
-        return TKN_FAIL(TKN_ERROR_INPUT, "%s is not UTF-8 text: byte %zu is a NUL", path,
-                        strlen(content->data));
+        return TKN_FAIL(
+            TKN_ERROR_INPUT,
+            "%s is not UTF-8 text: byte %zu is a NUL; UTF-16 and UTF-32 need a byte order mark",
+            path, strlen(content->data));
     return TKN_OK;
 }
 

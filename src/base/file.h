@@ -6,9 +6,6 @@
 /* Refuses a file of more than `limit_bytes`. */
 tkn_status tkn_file_read(const char *path, size_t limit_bytes, tkn_text *content);
 
-/* iconv's name for text that starts as UTF-16 or UTF-32, and else NULL. */
-const char *tkn_file_wide_encoding(const char *head, size_t length);
-
 /* Drops a byte order mark and turns UTF-16 and UTF-32 into UTF-8. Refuses binary content. */
 tkn_status tkn_file_decode_text(const char *path, tkn_text *content);
 

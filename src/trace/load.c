@@ -105,7 +105,7 @@ static tkn_status refuse_unknown(const tkn_source *source)
         return refuse_nsys_rep((tkn_source *)source, NULL, NULL);
     return TKN_FAIL(TKN_ERROR_INPUT,
                     "%s, byte 0: this is not the start of a trace (.tkn, JSON or SQLite, plain or "
-                    "in gzip or zstd)",
+                    "in gzip or zstd; JSON in UTF-16 or UTF-32 needs a byte order mark)",
                     path);
 }
 

@@ -26,7 +26,8 @@ SAME = {
     "bom": "\ufeff" + CLEAN,
     "crlf": CLEAN.replace("\n", "\r\n"),
     "utf-16": CLEAN.encode("utf-16"),
-    "utf-16 unmarked": CLEAN.encode("utf-16-be"),
+    "utf-16 big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
+    "utf-32 big-endian": ("\ufeff" + CLEAN).encode("utf-32-be"),
     "utf-32": CLEAN.encode("utf-32"),
     "unescaped": CLEAN.replace("\\u00f6\\u00df", "öß").encode("utf-16"),
     "gzip": gzip.compress(BYTES),
@@ -124,6 +125,11 @@ def test_a_cut_zstd(reader):
 def test_refusals_say_where_and_why(reader, text, cause):
     message = reader.refusal(text)
     assert str(reader.path) in message and "byte" in message and cause in message
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le"])
+def test_wide_text_needs_a_byte_order_mark(reader, encoding):
+    assert "byte order mark" in reader.refusal(CLEAN.encode(encoding))
 
 
 def test_the_position_of_a_late_fault(reader):

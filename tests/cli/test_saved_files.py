@@ -18,7 +18,7 @@ FORMS = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "powershell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-    "utf-16 unmarked": lambda text: text.encode("utf-16-le"),
+    "utf-16 big-endian": lambda text: ("\ufeff" + text).encode("utf-16-be"),
     "utf-32": lambda text: text.encode("utf-32"),
     "zeros after": lambda text: text.encode() + bytes(9),
 }
@@ -101,7 +101,8 @@ def test_params_lines_are_not_read_without_a_damaged_first(cpu, tmp_path):
         (rb'{"a": "C:\logs"}', "backslash in a string must be doubled"),
         (b'{"a": 1}\n```', "Markdown's fence"),
         (gzip.compress(b"{}", mtime=0), "is compressed; unpack it first"),
-        ("{}".encode("utf-16")[:-1], "starts as UTF-16 but is cut"),
+        ("{}".encode("utf-16")[:-1], "starts as UTF-16LE but is cut"),
+        ("{}".encode("utf-16-le"), "need a byte order mark"),
         (b"\xef\xbb\xbf", "is empty"),
     ],
 )

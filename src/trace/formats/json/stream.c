@@ -1,11 +1,9 @@
 #include "trace/formats/json/stream.h"
 
-#include <errno.h>
-#include <iconv.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "base/file.h"
+#include "base/encoding.h"
 
 /* The window fits a core's own cache. */
 enum { WINDOW_BYTES = 256 << 10, WIDE_BYTES = 16 << 10, MOST_PREAMBLE_BYTES = 1 << 20 };
@@ -17,14 +15,13 @@ struct tkn_stream {
     bool last;
     uint64_t passed_bytes, passed_lines, line_start; /* of the text before the window */
     const char *encoding;                            /* NULL for UTF-8 */
-    iconv_t converter;
     size_t wide_length;
     char wide[WIDE_BYTES];
 };
 
 bool tkn_stream_fits(const char *head, size_t length)
 {
-    return tkn_file_wide_encoding(head, length) || strlen(head) == TKN_SOURCE_HEAD_BYTES ||
+    return tkn_encoding_from_mark(head, length) || strlen(head) == TKN_SOURCE_HEAD_BYTES ||
            tkn_json_find_start(head);
 }
 
@@ -58,6 +55,8 @@ uint64_t tkn_stream_offset(const tkn_stream *stream)
 tkn_status tkn_stream_fail(const tkn_stream *stream, const char *cause)
 {
     const uint64_t byte = tkn_stream_offset(stream);
+    if (byte == 1 && stream->length > 1 && stream->window[1] == '\0')
+        cause = "this is a NUL; UTF-16 and UTF-32 need a byte order mark";
     return TKN_FAIL(TKN_ERROR_INPUT,
                     "%s, line %" PRIu64 ", column %" PRIu64 " (byte %" PRIu64 "): %s",
                     tkn_source_path(stream->source),
@@ -68,15 +67,17 @@ tkn_status tkn_stream_fail(const tkn_stream *stream, const char *cause)
 static tkn_status read_wide(tkn_stream *stream)
 {
     while (!stream->last && stream->capacity - stream->length >= (size_t)2 * WIDE_BYTES) {
-        size_t got, room = stream->capacity - stream->length;
+        size_t got;
+        bool damaged;
         TKN_TRY(tkn_source_read(stream->source, stream->wide + stream->wide_length,
                                 WIDE_BYTES - stream->wide_length, &got));
         stream->last = got == 0;
         stream->wide_length += got;
         char *in = stream->wide, *out = stream->window + stream->length;
-        const size_t result = iconv(stream->converter, &in, &stream->wide_length, &out, &room);
+        TKN_TRY(tkn_encoding_convert(tkn_source_path(stream->source), stream->encoding, &in,
+                                     &stream->wide_length, &out, &damaged));
         stream->length = (size_t)(out - stream->window);
-        if (result == (size_t)-1 && errno == EILSEQ) {
+        if (damaged) {
             stream->at = stream->length;
             return tkn_stream_fail(stream, "it starts as UTF-16 or UTF-32, but here it is damaged");
         }
@@ -123,11 +124,7 @@ static tkn_status start(tkn_stream *stream)
 {
     size_t length;
     const char *head = tkn_source_head(stream->source, &length);
-    const char *encoding = tkn_file_wide_encoding(head, length);
-    if (encoding && (intptr_t)(stream->converter = iconv_open("UTF-8", encoding)) == -1)
-        return TKN_FAIL(TKN_ERROR_INPUT, "%s is %s; save it as UTF-8",
-                        tkn_source_path(stream->source), encoding);
-    stream->encoding = encoding;
+    stream->encoding = tkn_encoding_from_mark(head, length);
     TKN_TRY(resize(stream, WINDOW_BYTES));
     return slide(stream);
 }
@@ -148,8 +145,6 @@ tkn_status tkn_stream_open(tkn_source *source, tkn_stream **stream)
 
 void tkn_stream_close(tkn_stream *stream)
 {
-    if (stream->encoding)
-        iconv_close(stream->converter);
     free(stream->window);
     free(stream);
 }

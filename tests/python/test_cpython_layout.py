@@ -66,17 +66,18 @@ int main(void)
     SAME(STRING_ASCII, flags((PyASCIIObject){.state.ascii = 1}));
     IN(NEXT_STATE_AT, STATE_BYTES, PyThreadState, next, 8);
     IN(p->thread_id, STATE_BYTES, PyThreadState, thread_id, 8);
-    IN(p->name, CODE_BYTES, PyCodeObject, co_name, 8);
     IN(p->file, CODE_BYTES, PyCodeObject, co_filename, 8);
     IN(p->first_line, CODE_BYTES, PyCodeObject, co_firstlineno, 4);
     IN(p->lines, CODE_BYTES, PyCodeObject, co_linetable, 8);
 #if V == 10
+    IN(p->name, CODE_BYTES, PyCodeObject, co_name, 8);
     IN(p->top_frame, STATE_BYTES, PyThreadState, frame, 8);
     IN(p->previous, FRAME_BYTES, frame, f_back, 8);
     IN(p->code, FRAME_BYTES, frame, f_code, 8);
     IN(p->instruction, FRAME_BYTES, frame, f_lasti, 4);
     SAME(p->in_cframe, -1), SAME(p->owner, 0), SAME(p->first_code, 0);
 #else
+    IN(p->name, CODE_BYTES, PyCodeObject, co_qualname, 8);
     IN(p->previous, p->owner, frame, previous, 8);
     IN(p->owner, FRAME_BYTES, frame, owner, 1);
     AT(p->first_code, PyCodeObject, co_code_adaptive);

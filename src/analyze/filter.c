@@ -22,7 +22,7 @@ typedef struct filtering {
     bool *name_fits;
     /* The chosen ranges. Each one's end is raised to the latest end so far on its thread. */
     tkn_span_table windows;
-    tkn_lanes window_groups;
+    tkn_thread_groups window_groups;
     size_t hint;
     /* Which rows stay. */
     bool *work, *spans[SPAN_TABLES], *edges, *counters, *samples;
@@ -96,8 +96,8 @@ static tkn_status find_windows(filtering *self)
     tkn_span_table *windows = &self->windows;
     TKN_EACH (pattern, &self->filter->ranges)
         TKN_TRY(add_windows(self, *pattern));
-    TKN_TRY(tkn_lanes_make(&self->window_groups, windows->count, windows->process, windows->thread,
-                           windows->start_ns));
+    TKN_TRY(tkn_thread_groups_make(&self->window_groups, windows->count, windows->process,
+                                   windows->thread, windows->start_ns));
     for (size_t group = 0; windows->count > 0 && group < self->window_groups.groups.count;
          group++) {
         const tkn_rows rows = tkn_groups_get(&self->window_groups.groups, group);
@@ -110,7 +110,7 @@ static tkn_status find_windows(filtering *self)
 
 static bool in_window(filtering *self, uint16_t process, uint32_t thread, int64_t time_ns)
 {
-    const tkn_rows rows = tkn_lanes_find(&self->window_groups, process, thread);
+    const tkn_rows rows = tkn_thread_groups_find(&self->window_groups, process, thread);
     if (rows.count == 0)
         return false;
     self->hint = tkn_rows_below(rows, self->windows.start_ns, time_ns + 1, self->hint);
@@ -169,7 +169,7 @@ static void mark_work(filtering *self)
 }
 
 /* Marks the ranges and operators that enclose a marked call. */
-static tkn_status mark_enclosing(filtering *self, const tkn_lanes *lanes)
+static tkn_status mark_enclosing(filtering *self, const tkn_thread_groups *lanes)
 {
     if (self->trace->ranges.count + self->trace->operators.count == 0)
         return TKN_OK;
@@ -377,7 +377,7 @@ static tkn_status apply(const tkn_filter *filter, tkn_trace *trace, const char *
     if (status == TKN_OK && !(*account = cut(&self, options)))
         status = TKN_NO_MEMORY();
     tkn_links_free(&self.links);
-    tkn_lanes_free(&self.window_groups);
+    tkn_thread_groups_free(&self.window_groups);
     tkn_trace_free(&(tkn_trace){.ranges = self.windows});
     bool *const arrays[] = {self.name_fits, self.work, self.edges, self.counters, self.samples};
     for (size_t i = 0; i < TKN_COUNT(arrays); i++)

@@ -63,8 +63,9 @@ uint32_t tkn_links_find_call(const tkn_links *links, uint16_t process, uint64_t 
                              int64_t time_ns)
 {
     size_t hint = 0;
-    return find_call(&links->trace->calls, tkn_lanes_find(&links->by_correlation, process, 0),
-                     correlation, time_ns, &hint);
+    return find_call(&links->trace->calls,
+                     tkn_thread_groups_find(&links->by_correlation, process, 0), correlation,
+                     time_ns, &hint);
 }
 
 static void link_activities(tkn_links *links)
@@ -74,7 +75,7 @@ static void link_activities(tkn_links *links)
     size_t hint = 0;
     for (size_t row = 0; row < work->count; row++) {
         if (row == 0 || work->process[row] != work->process[row - 1])
-            rows = tkn_lanes_find(&links->by_correlation, work->process[row], 0);
+            rows = tkn_thread_groups_find(&links->by_correlation, work->process[row], 0);
         links->call_of[row] = find_call(&links->trace->calls, rows, work->correlation[row],
                                         work->start_ns[row], &hint);
     }
@@ -87,22 +88,22 @@ tkn_status tkn_links_make(const tkn_trace *trace, tkn_links *links)
     links->call_of = tkn_array_make(trace->activities.count, sizeof *links->call_of);
     if (!links->call_of)
         return TKN_NO_MEMORY();
-    TKN_TRY(
-        tkn_lanes_make(&links->by_correlation, calls->count, calls->process, NULL, ids_of(calls)));
+    TKN_TRY(tkn_thread_groups_make(&links->by_correlation, calls->count, calls->process, NULL,
+                                   ids_of(calls)));
     TKN_TRY(sort_shared_ids(links));
     link_activities(links);
     const size_t count = trace->ranges.count + trace->operators.count > 0 ? calls->count : 0;
-    TKN_TRY(
-        tkn_lanes_make(&links->by_thread, count, calls->process, calls->thread, calls->start_ns));
-    return tkn_lanes_make(&links->by_process, count, calls->process, NULL, calls->start_ns);
+    TKN_TRY(tkn_thread_groups_make(&links->by_thread, count, calls->process, calls->thread,
+                                   calls->start_ns));
+    return tkn_thread_groups_make(&links->by_process, count, calls->process, NULL, calls->start_ns);
 }
 
 void tkn_links_free(tkn_links *links)
 {
     free(links->call_of);
-    tkn_lanes_free(&links->by_correlation);
-    tkn_lanes_free(&links->by_thread);
-    tkn_lanes_free(&links->by_process);
+    tkn_thread_groups_free(&links->by_correlation);
+    tkn_thread_groups_free(&links->by_thread);
+    tkn_thread_groups_free(&links->by_process);
     *links = (tkn_links){0};
 }
 
@@ -112,8 +113,8 @@ tkn_rows tkn_links_calls_within(const tkn_links *links, const tkn_span_table *sp
     const int64_t *starts = links->trace->calls.start_ns;
     const tkn_rows calls =
         scope == TKN_SCOPE_PROCESS || spans->flags[row] & TKN_SPAN_DETACHED
-            ? tkn_lanes_find(&links->by_process, spans->process[row], 0)
-            : tkn_lanes_find(&links->by_thread, spans->process[row], spans->thread[row]);
+            ? tkn_thread_groups_find(&links->by_process, spans->process[row], 0)
+            : tkn_thread_groups_find(&links->by_thread, spans->process[row], spans->thread[row]);
     const size_t first = *hint = tkn_rows_below(calls, starts, spans->start_ns[row], *hint);
     const size_t end = tkn_rows_below(calls, starts, spans->end_ns[row], first);
     return (tkn_rows){calls.items + first, end - first};
@@ -154,16 +155,17 @@ tkn_status tkn_links_innermost(const tkn_links *links, const tkn_span_table *spa
     if (!*span_of)
         return TKN_NO_MEMORY();
     memset(*span_of, 0xFF, calls->count * sizeof **span_of);
-    tkn_lanes lanes;
-    tkn_status status =
-        tkn_lanes_make(&lanes, spans->count, spans->process, spans->thread, spans->start_ns);
+    tkn_thread_groups lanes;
+    tkn_status status = tkn_thread_groups_make(&lanes, spans->count, spans->process, spans->thread,
+                                               spans->start_ns);
     for (size_t group = 0; status == TKN_OK && group < lanes.groups.count; group++) {
         const tkn_rows rows = tkn_groups_get(&lanes.groups, group);
         const uint32_t any = rows.items[0];
-        status =
-            sweep(calls, tkn_lanes_find(&links->by_thread, spans->process[any], spans->thread[any]),
-                  spans, rows, *span_of);
+        status = sweep(
+            calls,
+            tkn_thread_groups_find(&links->by_thread, spans->process[any], spans->thread[any]),
+            spans, rows, *span_of);
     }
-    tkn_lanes_free(&lanes);
+    tkn_thread_groups_free(&lanes);
     return status;
 }

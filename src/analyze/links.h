@@ -13,8 +13,9 @@ typedef struct tkn_links {
     /* For each activity its row of `calls`, or TKN_NO_ROW. The nodes of a graph share theirs.
      * tkn_groups_make turns this into the activities of each call. */
     uint32_t *call_of;
-    tkn_lanes by_correlation;        /* each process's calls */
-    tkn_lanes by_thread, by_process; /* the calls by start, if the trace has ranges or operators */
+    tkn_thread_groups by_correlation; /* each process's calls */
+    tkn_thread_groups by_thread,
+        by_process; /* the calls by start, if the trace has ranges or operators */
 } tkn_links;
 
 /* They hold while the trace's tables stay as they are. Free them even after a failure. */

@@ -54,7 +54,7 @@ static tkn_status open_region(uint64_t flags)
     const tkn_region_settings settings = {.no_stacks = flags & TKN_PROFILE_NO_STACKS,
                                           .all_calls = flags & TKN_PROFILE_ALL_CALLS,
                                           .torch = flags & TKN_PROFILE_TORCH,
-                                          .insists = flags & TKN_PROFILE_SHARE_CUPTI};
+                                          .shares_cupti = flags & TKN_PROFILE_SHARE_CUPTI};
     if (!tkn_recorder_region_open(settings, cupti, why, sizeof why))
         return TKN_FAIL(TKN_ERROR_UNAVAILABLE, "cannot record a region: %s", why);
     return TKN_OK;

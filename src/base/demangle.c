@@ -10,9 +10,9 @@
  * guard its stack use grows with the name, so the length is capped here. */
 enum { LONGEST_MANGLED_NAME = 4096 };
 
-static void collect(const char *piece, size_t length, void *text)
+static void collect(const char *part, size_t length, void *text)
 {
-    tkn_text_add_bytes(text, piece, length);
+    tkn_text_add_bytes(text, part, length);
 }
 
 char *tkn_demangle(const char *name)

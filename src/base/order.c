@@ -152,7 +152,7 @@ void tkn_groups_free(tkn_groups *groups)
     *groups = (tkn_groups){0};
 }
 
-/* Neighbouring rows mostly share a lane, so lanes are looked up a run at a time. */
+/* Neighbouring rows mostly share a group, so threads are looked up a run at a time. */
 static size_t run_end(size_t row, size_t row_count, const uint16_t *process, const uint32_t *thread)
 {
     size_t end = row + 1;
@@ -162,51 +162,52 @@ static size_t run_end(size_t row, size_t row_count, const uint16_t *process, con
     return end;
 }
 
-static tkn_status size_lanes(tkn_lanes *lanes, size_t row_count, const uint16_t *process,
-                             const uint32_t *thread)
+static tkn_status size_groups(tkn_thread_groups *threads, size_t row_count, const uint16_t *process,
+                              const uint32_t *thread)
 {
     TKN_VEC(uint32_t) sizes = {0};
     tkn_status status = TKN_OK;
     for (size_t row = 0, end; status == TKN_OK && row < row_count; row = end) {
-        uint32_t lane;
+        uint32_t group;
         end = run_end(row, row_count, process, thread);
-        status =
-            tkn_keys_id(&lanes->ids, tkn_key_pair(process[row], thread ? thread[row] : 0), &lane);
-        if (status == TKN_OK && lane >= sizes.count)
+        status = tkn_keys_id(&threads->ids, tkn_key_pair(process[row], thread ? thread[row] : 0),
+                             &group);
+        if (status == TKN_OK && group >= sizes.count)
             status = TKN_VEC_PUSH(&sizes, (uint32_t)(end - row));
         else if (status == TKN_OK)
-            sizes.items[lane] += (uint32_t)(end - row);
+            sizes.items[group] += (uint32_t)(end - row);
     }
     if (status == TKN_OK)
-        status = allocate(&lanes->groups, row_count, sizes.count);
-    for (size_t lane = 0; status == TKN_OK && lane < sizes.count; lane++)
-        lanes->groups.firsts[lane + 2] = sizes.items[lane];
+        status = allocate(&threads->groups, row_count, sizes.count);
+    for (size_t group = 0; status == TKN_OK && group < sizes.count; group++)
+        threads->groups.firsts[group + 2] = sizes.items[group];
     TKN_VEC_FREE(&sizes);
     return status;
 }
 
-tkn_status tkn_lanes_make(tkn_lanes *lanes, size_t row_count, const uint16_t *process,
-                          const uint32_t *thread, const int64_t *keys)
+tkn_status tkn_thread_groups_make(tkn_thread_groups *threads, size_t row_count,
+                                  const uint16_t *process, const uint32_t *thread,
+                                  const int64_t *keys)
 {
-    *lanes = (tkn_lanes){0};
-    tkn_groups *groups = &lanes->groups;
-    TKN_TRY(size_lanes(lanes, row_count, process, thread));
+    *threads = (tkn_thread_groups){0};
+    tkn_groups *groups = &threads->groups;
+    TKN_TRY(size_groups(threads, row_count, process, thread));
     lay_out(groups);
     for (size_t row = 0; row < row_count;) {
-        uint32_t lane;
-        tkn_keys_find(&lanes->ids, tkn_key_pair(process[row], thread ? thread[row] : 0), &lane);
-        uint32_t at = groups->firsts[lane + 1];
+        uint32_t group;
+        tkn_keys_find(&threads->ids, tkn_key_pair(process[row], thread ? thread[row] : 0), &group);
+        uint32_t at = groups->firsts[group + 1];
         for (const size_t end = run_end(row, row_count, process, thread); row < end; row++)
             groups->rows[at++] = (uint32_t)row;
-        groups->firsts[lane + 1] = at;
+        groups->firsts[group + 1] = at;
     }
-    for (size_t lane = 0; lane < groups->count; lane++)
-        TKN_TRY(tkn_rows_sort(tkn_groups_get(groups, lane), keys));
+    for (size_t group = 0; group < groups->count; group++)
+        TKN_TRY(tkn_rows_sort(tkn_groups_get(groups, group), keys));
     return TKN_OK;
 }
 
-void tkn_lanes_free(tkn_lanes *lanes)
+void tkn_thread_groups_free(tkn_thread_groups *threads)
 {
-    tkn_keys_free(&lanes->ids);
-    tkn_groups_free(&lanes->groups);
+    tkn_keys_free(&threads->ids);
+    tkn_groups_free(&threads->groups);
 }

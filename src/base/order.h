@@ -40,22 +40,24 @@ static inline tkn_rows tkn_groups_get(const tkn_groups *groups, size_t group)
 }
 
 /* A group for each thread, or for each process, sorted. */
-typedef struct tkn_lanes {
+typedef struct tkn_thread_groups {
     tkn_keys ids; /* a group's key is the pair of its process and thread */
     tkn_groups groups;
-} tkn_lanes;
+} tkn_thread_groups;
 
 /* The arguments are columns. Without `thread`, all of a process's rows are on its thread 0. Free
- * the lanes even after a failure. */
-tkn_status tkn_lanes_make(tkn_lanes *lanes, size_t row_count, const uint16_t *process,
-                          const uint32_t *thread, const int64_t *keys);
-void tkn_lanes_free(tkn_lanes *lanes);
+ * the threads even after a failure. */
+tkn_status tkn_thread_groups_make(tkn_thread_groups *threads, size_t row_count,
+                                  const uint16_t *process, const uint32_t *thread,
+                                  const int64_t *keys);
+void tkn_thread_groups_free(tkn_thread_groups *threads);
 
-/* Empty when there is no such lane. */
-static inline tkn_rows tkn_lanes_find(const tkn_lanes *lanes, uint16_t process, uint32_t thread)
+/* Empty when there is no such group. */
+static inline tkn_rows tkn_thread_groups_find(const tkn_thread_groups *threads, uint16_t process,
+                                              uint32_t thread)
 {
-    uint32_t lane;
-    return tkn_keys_find(&lanes->ids, tkn_key_pair(process, thread), &lane)
-               ? tkn_groups_get(&lanes->groups, lane)
-               : (tkn_rows){lanes->groups.rows, 0};
+    uint32_t group;
+    return tkn_keys_find(&threads->ids, tkn_key_pair(process, thread), &group)
+               ? tkn_groups_get(&threads->groups, group)
+               : (tkn_rows){threads->groups.rows, 0};
 }

@@ -313,9 +313,9 @@ static int overwrite(tkn_output *self)
     const int target = open(self->target.path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
     if (target < 0)
         return errno;
-    const bool has_room = fallocate(target, FALLOC_FL_KEEP_SIZE, 0, length) == 0 ||
-                          (errno != ENOSPC && errno != EDQUOT);
-    const bool written = has_room && copy(self, self->descriptor, target) &&
+    const bool has_space = fallocate(target, FALLOC_FL_KEEP_SIZE, 0, length) == 0 ||
+                           (errno != ENOSPC && errno != EDQUOT);
+    const bool written = has_space && copy(self, self->descriptor, target) &&
                          ftruncate(target, length) == 0 && fsync(target) == 0;
     const int cause = written ? 0 : errno;
     close(target);

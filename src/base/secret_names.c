@@ -25,9 +25,9 @@ static const char ordinary[] =
     "placeholder initializer modifier instance class concept trigger target label lang language "
     "task sort cache primary partition group public";
 
-static size_t length_of(tkn_piece piece)
+static size_t length_of(tkn_substring part)
 {
-    return (size_t)(piece.end - piece.start);
+    return (size_t)(part.end - part.start);
 }
 
 static bool is_digit(char c)
@@ -45,15 +45,15 @@ static bool is_lower(char c)
     return c >= 'a' && c <= 'z';
 }
 
-bool tkn_piece_is_among(tkn_piece piece, const char *words)
+bool tkn_substring_is_among(tkn_substring part, const char *words)
 {
-    const size_t length = length_of(piece);
-    for (const char *word = words; length > 0 && (word = strchr(word, *piece.start | 0x20));
+    const size_t length = length_of(part);
+    for (const char *word = words; length > 0 && (word = strchr(word, *part.start | 0x20));
          word++) {
         if (word > words && word[-1] != ' ')
             continue;
         size_t same = 1;
-        while (same < length && (piece.start[same] | 0x20) == word[same])
+        while (same < length && (part.start[same] | 0x20) == word[same])
             same++;
         if (same == length && (word[same] == ' ' || !word[same]))
             return true;
@@ -62,7 +62,7 @@ bool tkn_piece_is_among(tkn_piece piece, const char *words)
 }
 
 /* The last word before `end`, as in snake_case or camelCase. It is empty when there is none. */
-static tkn_piece word_before(const char *start, const char *end)
+static tkn_substring word_before(const char *start, const char *end)
 {
     while (end > start && !is_upper(end[-1]) && !is_lower(end[-1]))
         end--;
@@ -70,39 +70,39 @@ static tkn_piece word_before(const char *start, const char *end)
     while (at > start && is_lower(at[-1]))
         at--;
     if (at < end)
-        return (tkn_piece){at - (at > start && is_upper(at[-1])), end};
+        return (tkn_substring){at - (at > start && is_upper(at[-1])), end};
     while (at > start && is_upper(at[-1]))
         at--;
-    return (tkn_piece){at, end};
+    return (tkn_substring){at, end};
 }
 
-tkn_secrecy tkn_secrecy_of(tkn_piece name)
+tkn_secrecy tkn_secrecy_of(tkn_substring name)
 {
-    const tkn_piece last = word_before(name.start, name.end),
-                    before = word_before(name.start, last.start);
+    const tkn_substring last = word_before(name.start, name.end),
+                        before = word_before(name.start, last.start);
     const bool alone = length_of(before) == 0, flag = *name.start == '-',
                variable = last.start < last.end && is_upper(last.end[-1]);
-    if (length_of(last) < 3 || tkn_piece_is_among(last, pointers))
+    if (length_of(last) < 3 || tkn_substring_is_among(last, pointers))
         return TKN_SECRET_NEVER;
-    for (tkn_piece word = last; length_of(word) > 0; word = word_before(name.start, word.start))
-        if (length_of(word) >= 5 && tkn_piece_is_among(word, passwords))
+    for (tkn_substring word = last; length_of(word) > 0; word = word_before(name.start, word.start))
+        if (length_of(word) >= 5 && tkn_substring_is_among(word, passwords))
             return TKN_SECRET_ALWAYS;
-    if (tkn_piece_is_among(last, "token tok auth jwt bearer cookie"))
-        return tkn_piece_is_among(before, ordinary) ? TKN_SECRET_IF_RANDOM
-               : alone && !flag && !variable        ? TKN_SECRET_IF_LONG
-                                                    : TKN_SECRET_IF_TEXT;
-    if (!tkn_piece_is_among(last, "key keys pass pwd pat sig signature"))
+    if (tkn_substring_is_among(last, "token tok auth jwt bearer cookie"))
+        return tkn_substring_is_among(before, ordinary) ? TKN_SECRET_IF_RANDOM
+               : alone && !flag && !variable            ? TKN_SECRET_IF_LONG
+                                                        : TKN_SECRET_IF_TEXT;
+    if (!tkn_substring_is_among(last, "key keys pass pwd pat sig signature"))
         return TKN_SECRET_NEVER;
-    if (tkn_piece_is_among(before, locks))
+    if (tkn_substring_is_among(before, locks))
         return TKN_SECRET_ALWAYS;
-    return variable && !alone && tkn_piece_is_among(last, "key pass pat") &&
-                   !tkn_piece_is_among(before, ordinary)
+    return variable && !alone && tkn_substring_is_among(last, "key pass pat") &&
+                   !tkn_substring_is_among(before, ordinary)
                ? TKN_SECRET_IF_LONG
                : TKN_SECRET_IF_RANDOM;
 }
 
 /* Long, and with digits strewn among its letters, as no name that a person chose has them. */
-static bool looks_random(tkn_piece value)
+static bool looks_random(tkn_substring value)
 {
     size_t changes = 0, breaks = 0;
     for (const char *at = value.start + 1; at < value.end; at++) {
@@ -115,11 +115,11 @@ static bool looks_random(tkn_piece value)
     return length_of(value) >= 16 && changes >= 4 + 2 * breaks;
 }
 
-bool tkn_is_secret(tkn_secrecy secrecy, tkn_piece value)
+bool tkn_is_secret(tkn_secrecy secrecy, tkn_substring value)
 {
     const size_t length = length_of(value);
     if (secrecy == TKN_SECRET_NEVER || length == 0 || strncmp(value.start, "***", 3) == 0 ||
-        tkn_piece_is_among(value, "true false none null yes no on off"))
+        tkn_substring_is_among(value, "true false none null yes no on off"))
         return false;
     if (secrecy == TKN_SECRET_IF_RANDOM)
         return looks_random(value);

@@ -15,11 +15,11 @@ enum { SHORTEST_TOKEN_AS_USER = 20 };
 
 typedef struct search {
     const char *text;
-    TKN_VEC(tkn_piece) found;
+    TKN_VEC(tkn_substring) found;
     bool failed;
 } search;
 
-static const char *note(search *self, tkn_piece secret)
+static const char *note(search *self, tkn_substring secret)
 {
     self->failed |= TKN_VEC_PUSH(&self->found, secret) != TKN_OK;
     return secret.end;
@@ -45,7 +45,7 @@ static const char *quote_at(const char *at)
     return "";
 }
 
-static tkn_piece up_to_quote(const char *start, const char *quote)
+static tkn_substring up_to_quote(const char *start, const char *quote)
 {
     const char *at = start;
     while (*at) {
@@ -56,16 +56,16 @@ static tkn_piece up_to_quote(const char *start, const char *quote)
         else
             at += *quote == '"' && *at == '\\' && at[1] ? 2 : 1;
     }
-    return (tkn_piece){start, at};
+    return (tkn_substring){start, at};
 }
 
 /* It is empty where a shell would put in a variable's value. */
-static tkn_piece value_at(const char *start, const char *ends)
+static tkn_substring value_at(const char *start, const char *ends)
 {
     const char *quote = quote_at(start);
     start += strlen(quote);
     if (*start == '$' && *quote != '\'')
-        return (tkn_piece){start, start};
+        return (tkn_substring){start, start};
     if (*quote)
         return up_to_quote(start, quote);
     const char *end = start;
@@ -73,7 +73,7 @@ static tkn_piece value_at(const char *start, const char *ends)
         end += *end == '\\' && end[1] ? 2 : 1;
     while (end > start && strchr(",)}]", end[-1]))
         end--;
-    return (tkn_piece){start, end};
+    return (tkn_substring){start, end};
 }
 
 /* Whether the name opens a quoted argument, as in '--password=a b', and not a shell's script. */
@@ -85,7 +85,7 @@ static bool opens_argument(const search *self, const char *name)
 }
 
 /* The value of NAME=VALUE, NAME: VALUE, "NAME": "VALUE", --NAME VALUE or ['--NAME', 'VALUE']. */
-static tkn_piece value_of(const search *self, tkn_piece name)
+static tkn_substring value_of(const search *self, tkn_substring name)
 {
     const char *quote = quote_at(name.end), *at = name.end + strlen(quote);
     const bool flag = *name.start == '-';
@@ -94,13 +94,14 @@ static tkn_piece value_of(const search *self, tkn_piece name)
     if ((*sign != '=' && *sign != ':') || sign[1] == *sign) {
         sign += starts(sign, "\\\n") ? 2 + strspn(sign + 2, " \t") : 0;
         const bool given = flag && sign > name.end && !starts(sign + strlen(quote_at(sign)), "--");
-        return given ? value_at(sign, BLANKS ";&|") : (tkn_piece){at, at};
+        return given ? value_at(sign, BLANKS ";&|") : (tkn_substring){at, at};
     }
     if (*name.end == '=' && opens_argument(self, name.start))
         return up_to_quote(sign + 1, "'");
     at = sign + 1 + (*name.end == '=' ? 0 : strspn(sign + 1, " \t"));
-    const bool header = *sign == ':' && tkn_piece_is_among(name, "authorization cookie "
-                                                                 "proxy-authorization set-cookie");
+    const bool header =
+        *sign == ':' && tkn_substring_is_among(name, "authorization cookie "
+                                                     "proxy-authorization set-cookie");
     return value_at(at, header ? "\r\n" : BLANKS ";&|");
 }
 
@@ -111,32 +112,35 @@ static const char *search_address(search *self, const char *host)
     const char *colon = end ? memchr(host, ':', (size_t)(end - host)) : NULL;
     if (!end)
         return host;
-    const tkn_piece user = {host, colon ? colon : end};
+    const tkn_substring user = {host, colon ? colon : end};
     const char *plain = host;
     while (tkn_is_alphanumeric(*plain))
         plain++;
     const bool is_token = plain == end && end - host >= SHORTEST_TOKEN_AS_USER;
     if (is_token || tkn_is_secret(TKN_SECRET_IF_RANDOM, user) || tkn_known_token_end(host))
         note(self, user);
-    if (colon && colon[1] != '$' && tkn_is_secret(TKN_SECRET_ALWAYS, (tkn_piece){colon + 1, end}))
-        note(self, (tkn_piece){colon + 1, end});
+    if (colon && colon[1] != '$' &&
+        tkn_is_secret(TKN_SECRET_ALWAYS, (tkn_substring){colon + 1, end}))
+        note(self, (tkn_substring){colon + 1, end});
     return end;
 }
 
 /* Some programs take a password after -p, which to most others is a port or a partition. */
-static void search_short_option(search *self, tkn_piece program)
+static void search_short_option(search *self, tkn_substring program)
 {
-    const bool joined = tkn_piece_is_among(program, "mysql mysqldump mariadb");
-    const bool logs_in = starts(program.end, " login ") &&
-                         tkn_piece_is_among(program, "docker podman buildah skopeo registry az oc");
-    if (!joined && !logs_in && !tkn_piece_is_among(program, "sshpass"))
+    const bool joined = tkn_substring_is_among(program, "mysql mysqldump mariadb");
+    const bool logs_in =
+        starts(program.end, " login ") &&
+        tkn_substring_is_among(program, "docker podman buildah skopeo registry az oc");
+    if (!joined && !logs_in && !tkn_substring_is_among(program, "sshpass"))
         return;
     const size_t length = joined || logs_in ? strcspn(program.end, ";&|\n") : strlen(" -p");
     const char *option = memmem(program.end, strnlen(program.end, length), " -p", 3);
     if (!option)
         return;
     const char *at = option + 3;
-    const tkn_piece value = value_at(at + (!joined && (*at == ' ' || *at == '=')), BLANKS ";&|");
+    const tkn_substring value =
+        value_at(at + (!joined && (*at == ' ' || *at == '=')), BLANKS ";&|");
     if (tkn_is_secret(TKN_SECRET_ALWAYS, value))
         note(self, value);
 }
@@ -145,30 +149,30 @@ static void search_short_option(search *self, tkn_piece program)
  */
 static void search_setting(search *self, const char *start)
 {
-    tkn_piece name = {start, start};
+    tkn_substring name = {start, start};
     while (is_in_name(*name.end))
         name.end++;
     if (*name.end != ' ' || strcspn(start, "_.") + 1 >= (size_t)(name.end - start))
         return;
-    const tkn_piece value = value_at(name.end + 1, BLANKS ";&|");
+    const tkn_substring value = value_at(name.end + 1, BLANKS ";&|");
     if (value.end - value.start >= SHORTEST_VALUE && tkn_is_secret(tkn_secrecy_of(name), value))
         note(self, value);
 }
 
 /* Each of these returns where the search goes on. */
-static const char *search_after_space(search *self, tkn_piece word)
+static const char *search_after_space(search *self, tkn_substring word)
 {
     if (starts(word.start, "-----BEGIN") && memmem(word.end, strnlen(word.end, 32), "PRIVATE", 7)) {
         const char *end = strstr(word.end, "-----END");
-        return note(self, (tkn_piece){word.start, end ? end : strchr(word.end, '\0')});
+        return note(self, (tkn_substring){word.start, end ? end : strchr(word.end, '\0')});
     }
     search_short_option(self, word);
-    if (tkn_piece_is_among(word, "set setenv"))
+    if (tkn_substring_is_among(word, "set setenv"))
         search_setting(self, word.end + 1);
-    const bool user = *word.start == '-' && tkn_piece_is_among(word, "-u --user --proxy-user");
-    if (!user && !tkn_piece_is_among(word, "bearer login"))
+    const bool user = *word.start == '-' && tkn_substring_is_among(word, "-u --user --proxy-user");
+    if (!user && !tkn_substring_is_among(word, "bearer login"))
         return word.end;
-    tkn_piece value = value_at(word.end + 1, BLANKS ";&|");
+    tkn_substring value = value_at(word.end + 1, BLANKS ";&|");
     const char *colon = memchr(value.start, ':', (size_t)(value.end - value.start));
     value.start = !user ? value.start : colon ? colon + 1 : value.end;
     const tkn_secrecy secrecy = user                 ? TKN_SECRET_IF_TEXT
@@ -177,11 +181,11 @@ static const char *search_after_space(search *self, tkn_piece word)
     return tkn_is_secret(secrecy, value) ? note(self, value) : word.end;
 }
 
-static const char *search_word(search *self, tkn_piece word)
+static const char *search_word(search *self, tkn_substring word)
 {
     for (const char *at = word.start, *end; word.end - at >= SHORTEST_KNOWN_TOKEN; at++)
         if ((at == word.start || !tkn_is_alphanumeric(at[-1])) && (end = tkn_known_token_end(at)))
-            return note(self, (tkn_piece){at, end});
+            return note(self, (tkn_substring){at, end});
     const char next = *word.end;
     if (next == ':' && word.end[1] == '/' && word.end[2] == '/')
         return search_address(self, word.end + 3);
@@ -197,21 +201,23 @@ static const char *search_word(search *self, tkn_piece word)
         return search_after_space(self, word);
     const bool signs_address =
         word.start > self->text && strchr("?&", word.start[-1]) &&
-        tkn_piece_is_among(word, "sig signature x-amz-signature x-goog-signature");
+        tkn_substring_is_among(word, "sig signature x-amz-signature x-goog-signature");
     /* ODBC's name for a password is the shell's for the current folder. */
-    const bool of_database = next == '=' && word.end[1] != '/' && tkn_piece_is_among(word, "pwd");
+    const bool of_database =
+        next == '=' && word.end[1] != '/' && tkn_substring_is_among(word, "pwd");
     const tkn_secrecy secrecy =
         signs_address || of_database ? TKN_SECRET_ALWAYS : tkn_secrecy_of(word);
     if (secrecy == TKN_SECRET_NEVER)
         return next == ' ' && *word.start == '-' ? search_after_space(self, word) : word.end;
-    const tkn_piece value = value_of(self, word);
+    const tkn_substring value = value_of(self, word);
     if (!tkn_is_secret(secrecy, value))
         return word.end;
     /* The token of "Bearer TOKEN" may be repeated without its scheme. */
     const char *space = memchr(value.start, ' ', (size_t)(value.end - value.start));
-    if (!space || !tkn_piece_is_among((tkn_piece){value.start, space}, "bearer basic token"))
+    if (!space ||
+        !tkn_substring_is_among((tkn_substring){value.start, space}, "bearer basic token"))
         return note(self, value);
-    const tkn_piece token = {space + 1, value.end};
+    const tkn_substring token = {space + 1, value.end};
     return space[1] != '$' && tkn_is_secret(TKN_SECRET_ALWAYS, token) ? note(self, token)
                                                                       : value.end;
 }
@@ -222,12 +228,12 @@ static void search_text(search *self)
         const char *end = at;
         while (is_in_name(*end))
             end++;
-        at = end > at ? search_word(self, (tkn_piece){at, end}) : at + 1;
+        at = end > at ? search_word(self, (tkn_substring){at, end}) : at + 1;
     }
 }
 
 /* A path says only where a secret is kept. */
-static void keep(tkn_secrets *secrets, tkn_piece value)
+static void keep(tkn_secrets *secrets, tkn_substring value)
 {
     const size_t length = (size_t)(value.end - value.start);
     if (length < SHORTEST_VALUE || (*value.start == '/' && access(value.start, F_OK) == 0))
@@ -252,8 +258,8 @@ static void learn_environment(tkn_secrets *secrets)
         const char *sign = strchr(*variable, '=');
         if (!sign)
             continue;
-        const tkn_piece value = {sign + 1, strchr(sign, '\0')};
-        if (tkn_is_secret(tkn_secrecy_of((tkn_piece){*variable, sign}), value))
+        const tkn_substring value = {sign + 1, strchr(sign, '\0')};
+        if (tkn_is_secret(tkn_secrecy_of((tkn_substring){*variable, sign}), value))
             keep(secrets, value);
         else if (strstr(sign, "://"))
             tkn_secrets_learn(secrets, value.start);
@@ -280,18 +286,18 @@ static void search_values(search *self, tkn_secrets *secrets)
             if (length >= SHORTEST_WITHIN_A_WORD ||
                 !((at > self->text && tkn_is_alphanumeric(at[-1])) ||
                   tkn_is_alphanumeric(at[length])))
-                note(self, (tkn_piece){at, at + length});
+                note(self, (tkn_substring){at, at + length});
     }
 }
 
 static int by_start(const void *a, const void *b)
 {
-    const char *x = ((const tkn_piece *)a)->start, *y = ((const tkn_piece *)b)->start;
+    const char *x = ((const tkn_substring *)a)->start, *y = ((const tkn_substring *)b)->start;
     return (x > y) - (x < y);
 }
 
 /* FNV-1a, folded to 16 bits, which are far too few to work a secret out from. */
-static unsigned hash_of(tkn_piece secret)
+static unsigned hash_of(tkn_substring secret)
 {
     uint32_t hash = 2166136261U;
     for (const char *at = secret.start; at < secret.end; at++)
@@ -304,9 +310,9 @@ static void add_masked(search *self, bool hashed, tkn_text *out)
 {
     const char *done = self->text;
     if (self->found.count > 1)
-        qsort(self->found.items, self->found.count, sizeof(tkn_piece), by_start);
+        qsort(self->found.items, self->found.count, sizeof(tkn_substring), by_start);
     for (size_t i = 0; i < self->found.count && !self->failed;) {
-        tkn_piece secret = self->found.items[i];
+        tkn_substring secret = self->found.items[i];
         for (i++; i < self->found.count && self->found.items[i].start < secret.end; i++)
             if (self->found.items[i].end > secret.end)
                 secret.end = self->found.items[i].end;
@@ -349,8 +355,8 @@ void tkn_text_add_command(tkn_text *out, const tkn_words *command)
 bool tkn_secrets_mask_name(tkn_secrets *secrets, const char *key, const char *name, tkn_text *out)
 {
     search self = {name};
-    const tkn_piece whole = {name, strchr(name, '\0')};
-    if (key && tkn_is_secret(tkn_secrecy_of((tkn_piece){key, strchr(key, '\0')}), whole))
+    const tkn_substring whole = {name, strchr(name, '\0')};
+    if (key && tkn_is_secret(tkn_secrecy_of((tkn_substring){key, strchr(key, '\0')}), whole))
         note(&self, whole);
     search_text(&self);
     search_values(&self, secrets);

@@ -50,14 +50,14 @@ void tkn_text_add_character(tkn_text *text, long code)
 
 void tkn_text_addv(tkn_text *text, const char *format, va_list arguments)
 {
-    char *piece = NULL;
-    const int length = vasprintf(&piece, format, arguments);
+    char *part = NULL;
+    const int length = vasprintf(&part, format, arguments);
     if (length < 0) {
         text->failed = true;
         return;
     }
-    tkn_text_add_bytes(text, piece, (size_t)length);
-    free(piece);
+    tkn_text_add_bytes(text, part, (size_t)length);
+    free(part);
 }
 
 void tkn_text_addf(tkn_text *text, const char *format, ...)

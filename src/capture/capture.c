@@ -86,7 +86,7 @@ tkn_status tkn_capture_start(uint64_t flags, tkn_capture **capture)
     pthread_mutex_init(&fresh->lock, NULL);
     fresh->activities =
         (tkn_recorder_client){TKN_RECORD_WORK | TKN_RECORD_MEMORY | TKN_RECORD_FUNCTION, receive,
-                              fresh, .insists = flags & TKN_BENCH_SHARE_CUPTI};
+                              fresh, .shares_cupti = flags & TKN_BENCH_SHARE_CUPTI};
     uint16_t process;
     tkn_status status = tkn_trace_add_process(&fresh->trace, getpid(), &process);
     if (status == TKN_OK)

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "cli/bench_ranks.h"
-#include "cli/subject.h"
+#include "cli/cases.h"
 #include "render/render.h"
 
 typedef tkn_bench_settings settings;
@@ -85,9 +85,9 @@ static const tkn_option options[] = {
 };
 /* clang-format on */
 
-static void add_help(tkn_page *page)
+static void add_help(tkn_help_page *page)
 {
-    tkn_page_paragraph(
+    tkn_help_page_paragraph(
         page, "A value may be a list or a range: m=64,128  m=256..4096*2  k=8..64+8  bytes=16Mi");
 }
 

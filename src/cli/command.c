@@ -154,7 +154,7 @@ static tkn_status parse(const tkn_command *command, int argc, char **argv, void 
 
 static tkn_status show_help(const tkn_command *command)
 {
-    tkn_page page = tkn_describe_start();
+    tkn_help_page page = tkn_describe_start();
     tkn_describe_command(command, &page);
     return tkn_cli_write("-", &page.text);
 }

@@ -5,7 +5,7 @@
 #include "base/json.h"
 #include "base/replace.h"
 #include "base/vec.h"
-#include "cli/page.h"
+#include "cli/help_page.h"
 #include "cli/terminal.h"
 #include "ops/op.h"
 
@@ -83,7 +83,7 @@ typedef struct tkn_command {
     const char *const *actions;      /* what the first word may be */
     const tkn_op *const *operators;  /* likewise, with their keys after it */
     const struct tkn_command *inner; /* the one that its only action runs */
-    void (*add_help)(tkn_page *page);
+    void (*add_help)(tkn_help_page *page);
 } tkn_command;
 
 extern const tkn_command tkn_command_bench, tkn_command_profile, tkn_command_capture,

@@ -281,17 +281,18 @@ static const tkn_option options[] = {
 };
 /* clang-format on */
 
-static void add_help(tkn_page *page)
+static void add_help(tkn_help_page *page)
 {
-    tkn_page_section(page, "in a command", 12);
-    tkn_page_term(page, "{out}",
-                  "where it writes its results: the JSON of truekern bench, Google Benchmark, "
-                  "nvbench, pytest-benchmark or PARAM. Without it the whole command is timed.");
-    tkn_page_term(
+    tkn_help_page_section(page, "in a command", 12);
+    tkn_help_page_term(
+        page, "{out}",
+        "where it writes its results: the JSON of truekern bench, Google Benchmark, "
+        "nvbench, pytest-benchmark or PARAM. Without it the whole command is timed.");
+    tkn_help_page_term(
         page, "{filter}",
         "the cases that are still open, as a regular expression: ^(a|b)$, or .* at first. After -k "
         "it is pytest's 'a or b', and -b and --case are repeated for each.");
-    tkn_page_paragraph(
+    tkn_help_page_paragraph(
         page,
         "A NAME is a benchmark's, in which * is any text. The exit status is 1 if a gate fails.");
 }

@@ -1,6 +1,6 @@
 #include "base/embed.h"
 #include "cli/command.h"
-#include "cli/offers.h"
+#include "cli/completion_words.h"
 
 TKN_EMBED(tkn_completion_bash, "cli/completion/truekern.bash");
 TKN_EMBED(tkn_completion_zsh, "cli/completion/truekern.zsh");
@@ -19,7 +19,7 @@ static tkn_status answer(const settings *self, const tkn_words *words, tkn_text 
     if (words->count != (self->line ? 0 : 1))
         return TKN_FAIL(TKN_ERROR_INPUT, "completion needs one shell: bash, zsh or fish");
     if (self->line)
-        return tkn_offers_find(self->line, out);
+        return tkn_completion_words(self->line, out);
     TKN_TRY(tkn_string_choose(words->items[0], shells, "shell", &shell));
     tkn_text_add(out, scripts[shell]);
     return TKN_OK;

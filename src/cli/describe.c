@@ -4,10 +4,10 @@
 
 enum { WIDEST_PAGE = 100, OPTION_INDENT = 24, OPERATOR_INDENT = 13 };
 
-tkn_page tkn_describe_start(void)
+tkn_help_page tkn_describe_start(void)
 {
     const size_t width = tkn_cli_width(stdout);
-    return (tkn_page){.width = width < WIDEST_PAGE ? width : WIDEST_PAGE};
+    return (tkn_help_page){.width = width < WIDEST_PAGE ? width : WIDEST_PAGE};
 }
 
 void tkn_describe_words(const char *const *words, tkn_text *out)
@@ -16,7 +16,7 @@ void tkn_describe_words(const char *const *words, tkn_text *out)
         tkn_text_join(out, ", ", *words);
 }
 
-static void add_option(const tkn_option *option, tkn_page *page)
+static void add_option(const tkn_option *option, tkn_help_page *page)
 {
     tkn_text left = {0}, right = {0};
     if (option->letter)
@@ -29,26 +29,26 @@ static void add_option(const tkn_option *option, tkn_page *page)
     tkn_text_join(&right, "; ", option->help);
     if (option->fallback)
         tkn_text_addf(&right, " (default %s)", option->fallback);
-    tkn_page_term(page, tkn_text_get(&left), tkn_text_get(&right));
+    tkn_help_page_term(page, tkn_text_get(&left), tkn_text_get(&right));
     tkn_text_free(&left);
     tkn_text_free(&right);
 }
 
 static void add_foreign(const tkn_command *command, tkn_option_kind kind, const char *title,
-                        tkn_page *page)
+                        tkn_help_page *page)
 {
     tkn_text names = {0};
     for (const tkn_option *option = command->options; option->name; option++)
         if (option->kind == kind)
             tkn_text_addf(&names, "%s--%s", names.length ? ", " : "", option->name);
     if (names.length > 0) {
-        tkn_page_section(page, title, 0);
-        tkn_page_paragraph(page, tkn_text_get(&names));
+        tkn_help_page_section(page, title, 0);
+        tkn_help_page_paragraph(page, tkn_text_get(&names));
     }
     tkn_text_free(&names);
 }
 
-static void add_operator(const tkn_op *op, tkn_page *page)
+static void add_operator(const tkn_op *op, tkn_help_page *page)
 {
     tkn_text text = {0};
     tkn_text_add(&text, op->summary);
@@ -62,39 +62,39 @@ static void add_operator(const tkn_op *op, tkn_page *page)
                 tkn_text_addf(&text, "|%s", param->choices[i]);
         tkn_text_add(&text, param->fallback ? "]" : "");
     }
-    tkn_page_term(page, op->name, tkn_text_get(&text));
+    tkn_help_page_term(page, op->name, tkn_text_get(&text));
     tkn_text_free(&text);
 }
 
-void tkn_describe_examples(const tkn_example *examples, tkn_page *page)
+void tkn_describe_examples(const tkn_example *examples, tkn_help_page *page)
 {
     tkn_text lines = {0};
-    tkn_page_section(page, "examples", 0);
+    tkn_help_page_section(page, "examples", 0);
     for (; examples->line; examples++) {
         tkn_text_clear(&lines);
         tkn_text_addf(&lines, "# %s\n%s", examples->purpose, examples->line);
-        tkn_page_lines(page, tkn_text_get(&lines));
+        tkn_help_page_lines(page, tkn_text_get(&lines));
     }
     tkn_text_free(&lines);
 }
 
-void tkn_describe_command(const tkn_command *command, tkn_page *page)
+void tkn_describe_command(const tkn_command *command, tkn_help_page *page)
 {
     tkn_text title = {0};
     command = command->inner ? command->inner : command;
     tkn_text_addf(&title, "truekern %s", command->name);
     if (page->roff) {
-        tkn_page_chapter(page, tkn_text_get(&title));
-        tkn_page_paragraph(page, command->summary);
+        tkn_help_page_chapter(page, tkn_text_get(&title));
+        tkn_help_page_paragraph(page, command->summary);
     } else {
         tkn_text_addf(&page->text, "%s: %s\n", tkn_text_get(&title), command->summary);
     }
     tkn_text_free(&title);
-    tkn_page_section(page, "usage", 0);
-    tkn_page_lines(page, command->usage);
+    tkn_help_page_section(page, "usage", 0);
+    tkn_help_page_lines(page, command->usage);
     for (const tkn_option *option = command->options; option->name; option++) {
         if (option == command->options || option->opens)
-            tkn_page_section(page, option->opens ? option->opens : "options", OPTION_INDENT);
+            tkn_help_page_section(page, option->opens ? option->opens : "options", OPTION_INDENT);
         if (!tkn_option_is_foreign(option))
             add_option(option, page);
     }
@@ -102,7 +102,7 @@ void tkn_describe_command(const tkn_command *command, tkn_page *page)
                 page);
     add_foreign(command, TKN_OPTION_REFUSED, "refused, with the reason", page);
     if (command->operators)
-        tkn_page_section(page, "operators, with each default first", OPERATOR_INDENT);
+        tkn_help_page_section(page, "operators, with each default first", OPERATOR_INDENT);
     for (size_t i = 0; command->operators && command->operators[i]; i++)
         add_operator(command->operators[i], page);
     if (command->add_help)

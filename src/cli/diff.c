@@ -68,9 +68,9 @@ static int run(void *chosen, const tkn_words *words)
     return status == TKN_OK ? outcome : tkn_cli_fail(status);
 }
 
-static void add_help(tkn_page *page)
+static void add_help(tkn_help_page *page)
 {
-    tkn_page_paragraph(page, "BEFORE and AFTER are each a TRACE. " TKN_TRACE_HELP);
+    tkn_help_page_paragraph(page, "BEFORE and AFTER are each a TRACE. " TKN_TRACE_HELP);
 }
 
 static const tkn_option options[] = {

@@ -80,19 +80,20 @@ static int run(void *chosen, const tkn_words *words)
     return outcome;
 }
 
-static void add_help(tkn_page *page)
+static void add_help(tkn_help_page *page)
 {
-    tkn_page_section(page, "changes, for --what-if", 18);
-    tkn_page_term(page, "no-syncs", "the host does not wait for the GPU");
-    tkn_page_term(page, "no-allocations", "allocating and freeing take no time");
-    tkn_page_term(page, "graphs", "launches cost nothing, as in a CUDA graph");
-    tkn_page_term(page, "pinned", "copies use pinned host memory");
-    tkn_page_term(page, "host=X", "the host's code is X times as fast");
-    tkn_page_term(page, "kernels=X", "every compute kernel is X times as fast");
-    tkn_page_term(page, "kernel:TEXT=X", "kernels with TEXT in their name are X times as fast");
-    tkn_page_term(page, "family:NAME=X", "kernels of this family are X times as fast");
-    tkn_page_paragraph(page, "Changes separated by commas are applied together.");
-    tkn_page_paragraph(page, TKN_TRACE_HELP);
+    tkn_help_page_section(page, "changes, for --what-if", 18);
+    tkn_help_page_term(page, "no-syncs", "the host does not wait for the GPU");
+    tkn_help_page_term(page, "no-allocations", "allocating and freeing take no time");
+    tkn_help_page_term(page, "graphs", "launches cost nothing, as in a CUDA graph");
+    tkn_help_page_term(page, "pinned", "copies use pinned host memory");
+    tkn_help_page_term(page, "host=X", "the host's code is X times as fast");
+    tkn_help_page_term(page, "kernels=X", "every compute kernel is X times as fast");
+    tkn_help_page_term(page, "kernel:TEXT=X",
+                       "kernels with TEXT in their name are X times as fast");
+    tkn_help_page_term(page, "family:NAME=X", "kernels of this family are X times as fast");
+    tkn_help_page_paragraph(page, "Changes separated by commas are applied together.");
+    tkn_help_page_paragraph(page, TKN_TRACE_HELP);
 }
 
 static const char *const changes[] = {"no-syncs", "no-allocations", "graphs",  "pinned", "host=",

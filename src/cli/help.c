@@ -39,32 +39,32 @@ static const char *const variables[][2] = {
 };
 /* clang-format on */
 
-static void add_commands(tkn_page *page)
+static void add_commands(tkn_help_page *page)
 {
-    tkn_page_section(page, "commands", 14);
+    tkn_help_page_section(page, "commands", 14);
     for (size_t i = 0; tkn_cli_commands[i]; i++)
-        tkn_page_term(page, tkn_cli_commands[i]->name, tkn_cli_commands[i]->summary);
+        tkn_help_page_term(page, tkn_cli_commands[i]->name, tkn_cli_commands[i]->summary);
     tkn_describe_examples(first_steps, page);
 }
 
-static void add_statuses(tkn_page *page)
+static void add_statuses(tkn_help_page *page)
 {
     for (size_t i = 0; i < TKN_COUNT(statuses); i++)
-        tkn_page_term(page, statuses[i][0], statuses[i][1]);
-    tkn_page_paragraph(page, "profile, nvprof and nsys exit with their program's status.");
+        tkn_help_page_term(page, statuses[i][0], statuses[i][1]);
+    tkn_help_page_paragraph(page, "profile, nvprof and nsys exit with their program's status.");
 }
 
-void tkn_help_overview(tkn_page *page)
+void tkn_help_overview(tkn_help_page *page)
 {
     tkn_text_add(&page->text, "truekern: " PURPOSE "\n");
-    tkn_page_section(page, "usage", 0);
-    tkn_page_lines(page, USAGE);
+    tkn_help_page_section(page, "usage", 0);
+    tkn_help_page_lines(page, USAGE);
     add_commands(page);
-    tkn_page_section(page, "exit status", 9);
+    tkn_help_page_section(page, "exit status", 9);
     add_statuses(page);
 }
 
-static void add_manual(tkn_page *page)
+static void add_manual(tkn_help_page *page)
 {
     page->roff = true;
     /* A hyphen that roff added to an option would be typed. */
@@ -72,24 +72,27 @@ static void add_manual(tkn_page *page)
                   ".TH TRUEKERN 1 \"\" \"truekern %s\" \"User Commands\"\n"
                   ".nr HY 0\n.ds AD l\n.nh\n.ad l\n.SH NAME\ntruekern \\- " PURPOSE "\n",
                   tkn_version());
-    tkn_page_chapter(page, "SYNOPSIS");
-    tkn_page_lines(page, USAGE);
-    tkn_page_chapter(page, "DESCRIPTION");
-    tkn_page_paragraph(page, "truekern tells how long CUDA work really takes, why, what would make "
-                             "it faster, and whether that did.");
-    tkn_page_paragraph(page, "Results go to standard output, and progress and errors to standard "
-                             "error. An output FILE of - is standard output. A TIME is such as "
-                             "250ms, 2s or 1min, and a count such as 4096, 4K or 16Mi.");
+    tkn_help_page_chapter(page, "SYNOPSIS");
+    tkn_help_page_lines(page, USAGE);
+    tkn_help_page_chapter(page, "DESCRIPTION");
+    tkn_help_page_paragraph(page,
+                            "truekern tells how long CUDA work really takes, why, what would make "
+                            "it faster, and whether that did.");
+    tkn_help_page_paragraph(page,
+                            "Results go to standard output, and progress and errors to standard "
+                            "error. An output FILE of - is standard output. A TIME is such as "
+                            "250ms, 2s or 1min, and a count such as 4096, 4K or 16Mi.");
     add_commands(page);
     for (size_t i = 0; tkn_cli_commands[i]; i++)
         tkn_describe_command(tkn_cli_commands[i], page);
-    tkn_page_chapter(page, "EXIT STATUS");
+    tkn_help_page_chapter(page, "EXIT STATUS");
     add_statuses(page);
-    tkn_page_chapter(page, "ENVIRONMENT");
+    tkn_help_page_chapter(page, "ENVIRONMENT");
     for (size_t i = 0; i < TKN_COUNT(variables); i++)
-        tkn_page_term(page, variables[i][0], variables[i][1]);
-    tkn_page_chapter(page, "SEE ALSO");
-    tkn_page_paragraph(page, "The manual, which starts at docs/README.md in truekern's source.");
+        tkn_help_page_term(page, variables[i][0], variables[i][1]);
+    tkn_help_page_chapter(page, "SEE ALSO");
+    tkn_help_page_paragraph(page,
+                            "The manual, which starts at docs/README.md in truekern's source.");
 }
 
 static tkn_status write_json(const tkn_command *only, const char *path)
@@ -113,7 +116,7 @@ static tkn_status show(const settings *self, const tkn_words *words)
         return TKN_FAIL(TKN_ERROR_INPUT, "--man prints the whole page, and takes nothing else");
     if (self->json)
         return write_json(command, self->json);
-    tkn_page page = tkn_describe_start();
+    tkn_help_page page = tkn_describe_start();
     if (self->man)
         add_manual(&page);
     else if (command)

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cli/page.h"
+#include "cli/help_page.h"
 
 /* What `truekern --help` prints. */
-void tkn_help_overview(tkn_page *page);
+void tkn_help_overview(tkn_help_page *page);

@@ -36,7 +36,7 @@ static int dispatch(int argc, char **argv)
     if (argc > 0 && strcmp(basename(argv[0]), tkn_command_nvprof.name) == 0)
         return tkn_command_main(&tkn_command_nvprof, argc, argv);
     if (argc < 2) {
-        tkn_page page = tkn_describe_start();
+        tkn_help_page page = tkn_describe_start();
         tkn_help_overview(&page);
         tkn_cli_print(&page.text, "help", stderr);
         return TKN_EXIT_USAGE;

@@ -5,8 +5,8 @@
 
 #include "base/units.h"
 #include "base/words.h"
+#include "cli/cases.h"
 #include "cli/exports.h"
-#include "cli/subject.h"
 #include "overlap/placement.h"
 #include "render/overlap.h"
 
@@ -208,9 +208,9 @@ static const tkn_option options[] = {
 };
 /* clang-format on */
 
-static void add_help(tkn_page *page)
+static void add_help(tkn_help_page *page)
 {
-    tkn_page_paragraph(
+    tkn_help_page_paragraph(
         page,
         "A WORKLOAD is one case of truekern bench, in quotes: an operator, or a kernel in a file. "
         "A placement is streams, serial, or a comma-separated list of: reversed, graph, priority=N "

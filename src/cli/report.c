@@ -140,14 +140,14 @@ static int run(void *chosen, const tkn_words *words)
     return outcome;
 }
 
-static void add_help(tkn_page *page)
+static void add_help(tkn_help_page *page)
 {
     tkn_text words = {0};
     tkn_describe_words(tkn_summary_table_words, &words);
     tkn_text_add(&words, "; or all");
-    tkn_page_section(page, "tables", 0);
-    tkn_page_paragraph(page, tkn_text_get(&words));
-    tkn_page_paragraph(page, TKN_TRACE_HELP);
+    tkn_help_page_section(page, "tables", 0);
+    tkn_help_page_paragraph(page, tkn_text_get(&words));
+    tkn_help_page_paragraph(page, TKN_TRACE_HELP);
     tkn_text_free(&words);
 }
 

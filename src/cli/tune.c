@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "cli/cases.h"
 #include "cli/command.h"
-#include "cli/subject.h"
 #include "render/tune.h"
 #include "tune/kernel/search.h"
 #include "tune/tuner.h"
@@ -75,11 +75,11 @@ static const tkn_op *const operators[] = {
     NULL,
 };
 
-static void add_help(tkn_page *page)
+static void add_help(tkn_help_page *page)
 {
-    tkn_page_paragraph(page,
-                       "Values are lists and ranges, as in bench. For a file, the variables that a "
-                       "buffer depends on define separate problems, and the others are searched.");
+    tkn_help_page_paragraph(
+        page, "Values are lists and ranges, as in bench. For a file, the variables that a "
+              "buffer depends on define separate problems, and the others are searched.");
 }
 
 static tkn_tuner_opts tuner_opts(const settings *self)

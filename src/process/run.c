@@ -199,9 +199,9 @@ static void step_aside(tkn_member *member)
     memcpy(member->earlier, member->path, sizeof member->earlier);
     char *slash = strrchr(member->path, '/');
     *slash = '\0';
-    const bool has_room = access(*member->path ? member->path : "/", W_OK) == 0;
+    const bool is_writable = access(*member->path ? member->path : "/", W_OK) == 0;
     *slash = '/';
-    if (!has_room)
+    if (!is_writable)
         snprintf(member->path, sizeof member->path, P_tmpdir "/truekern.tkn");
     tkn_run_name_beside(member->path, member->pid);
 }

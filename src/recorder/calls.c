@@ -24,7 +24,7 @@ static void enter(const tkn_cupti_call *known, uint32_t correlation, tkn_watch_f
     /* The runtime makes its calls through the driver, under the same id. */
     if (entered.depth > 0 && entered.calls[entered.depth - 1].correlation == correlation)
         return;
-    if (watch && known->moment != TKN_MOMENT_NONE)
+    if (watch && known->moment != TKN_WATCH_NONE)
         watch(known->moment, correlation);
     if (entered.depth == DEEPEST)
         memmove(entered.calls, entered.calls + 1, --entered.depth * sizeof *entered.calls);

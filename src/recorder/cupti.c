@@ -39,19 +39,19 @@ const char *tkn_cupti_bind(void *library)
     return lack;
 }
 
-static tkn_moment moment_of(const char *name, tkn_api_class class)
+static tkn_watch_point moment_of(const char *name, tkn_api_class class)
 {
     if (strstr(name, "ProfilerStart"))
-        return TKN_MOMENT_PROFILER_START;
+        return TKN_WATCH_PROFILER_START;
     if (strstr(name, "ProfilerStop"))
-        return TKN_MOMENT_PROFILER_STOP;
+        return TKN_WATCH_PROFILER_STOP;
     if (strstr(name, "llocManaged"))
-        return TKN_MOMENT_MANAGED;
+        return TKN_WATCH_MANAGED;
     if (class == TKN_API_LAUNCH || class == TKN_API_MEMSET || class == TKN_API_SWITCH)
-        return TKN_MOMENT_LAUNCH;
+        return TKN_WATCH_LAUNCH;
     if (class == TKN_API_QUERY || class == TKN_API_SETUP)
-        return TKN_MOMENT_SETUP;
-    return tkn_api_is_costly(class) ? TKN_MOMENT_COSTLY_CALL : TKN_MOMENT_NONE;
+        return TKN_WATCH_SETUP;
+    return tkn_api_is_costly(class) ? TKN_WATCH_COSTLY_CALL : TKN_WATCH_NONE;
 }
 
 static tkn_edge_kind edge_of(const char *name)
@@ -102,7 +102,7 @@ const tkn_cupti_call *tkn_cupti_call_of(CUpti_CallbackDomain domain, CUpti_Callb
 
 static bool is_always_watched(const tkn_cupti_call *call)
 {
-    return call->moment > TKN_MOMENT_COSTLY_CALL;
+    return call->moment > TKN_WATCH_COSTLY_CALL;
 }
 
 /* The runtime makes its calls through the driver, so the driver's callbacks see both. */

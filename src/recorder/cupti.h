@@ -37,7 +37,7 @@ typedef struct tkn_cupti_call {
 
     bool per_thread;    /* its default stream is the thread's own */
     tkn_edge_kind edge; /* TKN_EDGE_KINDS for none; only the driver's calls have one */
-    tkn_moment moment;
+    tkn_watch_point moment;
 } tkn_cupti_call;
 
 /* Learns the calls' names, once, for what follows. */

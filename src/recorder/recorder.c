@@ -196,7 +196,7 @@ static bool has_own_clock(void)
            llabs((int64_t)theirs_ns - tkn_clock_read_ns(CLOCK_MONOTONIC_RAW)) < TKN_SECOND;
 }
 
-static bool subscribe(void *library, bool insists, char *why, size_t why_bytes)
+static bool subscribe(void *library, bool shares_cupti, char *why, size_t why_bytes)
 {
     static bool forks_handled;
     const char *unfit = tkn_cupti_bind(library);
@@ -208,7 +208,7 @@ static bool subscribe(void *library, bool insists, char *why, size_t why_bytes)
     /* Activities need no subscription, but it is how tools see that CUPTI is taken. */
     CUpti_SubscriberHandle handle = NULL;
     CUptiResult result = tkn_cupti.cuptiSubscribe(&handle, on_call, NULL);
-    if (result != CUPTI_SUCCESS && !insists)
+    if (result != CUPTI_SUCCESS && !shares_cupti)
         return refuse(result, why, why_bytes);
     subscriber = result == CUPTI_SUCCESS ? handle : NULL;
     if (!subscriber || !has_own_clock())
@@ -273,7 +273,7 @@ bool tkn_recorder_join(tkn_recorder_client *client, void *library, char *why, si
     const bool disturbs = clients && client->watch && !watcher;
     if (disturbs)
         snprintf(why, why_bytes, "a benchmark is running in this process");
-    bool joined = clients ? !disturbs : subscribe(library, client->insists, why, why_bytes);
+    bool joined = clients ? !disturbs : subscribe(library, client->shares_cupti, why, why_bytes);
     if (joined) {
         if (client->watch && !watcher)
             set_watcher(client->watch);

@@ -56,18 +56,18 @@ static inline tkn_activity_kind tkn_record_activity(const tkn_record *record)
 }
 
 /* The moments at which a watcher runs, on the thread that makes the call. */
-typedef enum tkn_moment {
-    TKN_MOMENT_NONE,
+typedef enum tkn_watch_point {
+    TKN_WATCH_NONE,
     /* These three come only while calls are recorded. */
-    TKN_MOMENT_LAUNCH,      /* before a launch, a memset or a change of device */
-    TKN_MOMENT_SETUP,       /* before a slow query, or the making of a module, stream or graph */
-    TKN_MOMENT_COSTLY_CALL, /* before a sync, an allocation or a copy */
-    TKN_MOMENT_MANAGED,     /* before a managed allocation, which is costly too */
-    TKN_MOMENT_PROFILER_START,
-    TKN_MOMENT_PROFILER_STOP,
-} tkn_moment;
+    TKN_WATCH_LAUNCH,      /* before a launch, a memset or a change of device */
+    TKN_WATCH_SETUP,       /* before a slow query, or the making of a module, stream or graph */
+    TKN_WATCH_COSTLY_CALL, /* before a sync, an allocation or a copy */
+    TKN_WATCH_MANAGED,     /* before a managed allocation, which is costly too */
+    TKN_WATCH_PROFILER_START,
+    TKN_WATCH_PROFILER_STOP,
+} tkn_watch_point;
 
-typedef void (*tkn_watch_fn)(tkn_moment moment, uint32_t correlation);
+typedef void (*tkn_watch_fn)(tkn_watch_point moment, uint32_t correlation);
 
 /* The client owns this, from tkn_recorder_join until tkn_recorder_leave. */
 typedef struct tkn_recorder_client {
@@ -80,7 +80,7 @@ typedef struct tkn_recorder_client {
      * They also get the system's thread ids, and buffers that fill quickly. */
     tkn_watch_fn watch;
     /* Join even if another tool keeps the subscription, at the price of `watch`. */
-    bool insists;
+    bool shares_cupti;
     bool is_early; /* CUDA has made no context yet */
     struct tkn_recorder_client *next;
 } tkn_recorder_client;

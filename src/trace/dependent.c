@@ -83,15 +83,15 @@ tkn_status tkn_trace_trim_dependent_launches(tkn_trace *trace, size_t first)
     const tkn_activity_table *work = &trace->activities;
     if (runs_in_turn(work, first))
         return TKN_OK;
-    tkn_lanes streams;
-    tkn_status status = tkn_lanes_make(&streams, work->count - first, work->process + first,
-                                       work->stream + first, work->end_ns + first);
+    tkn_thread_groups streams;
+    tkn_status status = tkn_thread_groups_make(&streams, work->count - first, work->process + first,
+                                               work->stream + first, work->end_ns + first);
     for (size_t i = 0; status == TKN_OK && i < streams.groups.count; i++) {
         /* Kernels that start together stay in the order of their ends. */
         const tkn_rows rows = tkn_groups_get(&streams.groups, i);
         if ((status = tkn_rows_sort(rows, work->start_ns + first)) == TKN_OK)
             trim_stream(trace, first, rows);
     }
-    tkn_lanes_free(&streams);
+    tkn_thread_groups_free(&streams);
     return status;
 }

@@ -7,7 +7,7 @@ enum { MOST_RANKS = 1 << 20 };
 
 enum { PRESENT = 1, CUT = 2 };
 
-static tkn_status list_ranks(const tkn_trace *trace, int64_t end, tkn_attendance *self)
+static tkn_status list_ranks(const tkn_trace *trace, int64_t end, tkn_rank_coverage *self)
 {
     uint8_t *marks = tkn_array_make((size_t)end, 1);
     tkn_status status = marks ? TKN_OK : TKN_NO_MEMORY();
@@ -24,10 +24,10 @@ static tkn_status list_ranks(const tkn_trace *trace, int64_t end, tkn_attendance
     return status;
 }
 
-tkn_status tkn_attendance_take(const tkn_trace *trace, tkn_attendance *self)
+tkn_status tkn_rank_coverage_find(const tkn_trace *trace, tkn_rank_coverage *self)
 {
     int64_t end = 0;
-    *self = (tkn_attendance){.expected = -1};
+    *self = (tkn_rank_coverage){.expected = -1};
     TKN_EACH (process, &trace->processes) {
         if (process->rank < 0 || process->rank >= MOST_RANKS)
             continue;
@@ -43,7 +43,7 @@ tkn_status tkn_attendance_take(const tkn_trace *trace, tkn_attendance *self)
     return TKN_OK;
 }
 
-void tkn_attendance_free(tkn_attendance *self)
+void tkn_rank_coverage_free(tkn_rank_coverage *self)
 {
     TKN_VEC_FREE(&self->present);
     TKN_VEC_FREE(&self->missing);
@@ -67,7 +67,7 @@ static tkn_status warn_first(tkn_trace *trace, tkn_text *text)
     return status;
 }
 
-static tkn_status warn(tkn_trace *trace, const tkn_attendance *ranks)
+static tkn_status warn(tkn_trace *trace, const tkn_rank_coverage *ranks)
 {
     tkn_text text = {0};
     if (ranks->cut.count > 0) {
@@ -91,10 +91,10 @@ static tkn_status warn(tkn_trace *trace, const tkn_attendance *ranks)
 
 tkn_status tkn_trace_check_ranks(tkn_trace *trace, bool whole)
 {
-    tkn_attendance ranks;
-    tkn_status status = tkn_attendance_take(trace, &ranks);
+    tkn_rank_coverage ranks;
+    tkn_status status = tkn_rank_coverage_find(trace, &ranks);
     if (status == TKN_OK && (ranks.present.count > 1 || (whole && ranks.expected > 1)))
         status = warn(trace, &ranks);
-    tkn_attendance_free(&ranks);
+    tkn_rank_coverage_free(&ranks);
     return status;
 }

@@ -7,7 +7,7 @@
 
 /* Room costs nothing until it is used, and only long steps leave space for huge pages. Under
  * `ulimit -v` it does cost. */
-static size_t room_after(size_t count)
+static size_t capacity_after(size_t count)
 {
     struct rlimit space;
     const bool leaps = count >= 1 << 17 && count < 1 << 24 && getrlimit(RLIMIT_AS, &space) == 0 &&
@@ -17,7 +17,7 @@ static size_t room_after(size_t count)
 
 #define GROW_COLUMN(type, column) \
     capacity = table->capacity;   \
-    TKN_TRY(tkn_array_reserve(&table->column, &capacity, room_after(rows - 1), sizeof(type)));
+    TKN_TRY(tkn_array_reserve(&table->column, &capacity, capacity_after(rows - 1), sizeof(type)));
 
 #define FREE_COLUMN(type, column) free(table->column);
 

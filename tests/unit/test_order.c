@@ -67,18 +67,18 @@ static void selection_finds_the_median_that_sorting_does(void **state)
     }
 }
 
-static void lanes_keep_processes_and_threads_apart(void **state)
+static void thread_groups_keep_processes_and_threads_apart(void **state)
 {
     const uint16_t process[] = {0, 1, 0, 0, 1, 0};
     const uint32_t thread[] = {7, 7, 7, 8, 7, 7};
     const int64_t keys[] = {5, 4, 3, 2, 1, 4};
-    tkn_lanes lanes;
-    assert_ok(tkn_lanes_make(&lanes, TKN_COUNT(keys), process, thread, keys));
-    assert_int_equal(tkn_lanes_find(&lanes, 0, 7).count, 3);
-    assert_memory_equal(tkn_lanes_find(&lanes, 0, 7).items, ((uint32_t[]){2, 5, 0}), 12);
-    assert_memory_equal(tkn_lanes_find(&lanes, 1, 7).items, ((uint32_t[]){4, 1}), 8);
-    assert_int_equal(tkn_lanes_find(&lanes, 1, 8).count, 0);
-    tkn_lanes_free(&lanes);
+    tkn_thread_groups threads;
+    assert_ok(tkn_thread_groups_make(&threads, TKN_COUNT(keys), process, thread, keys));
+    assert_int_equal(tkn_thread_groups_find(&threads, 0, 7).count, 3);
+    assert_memory_equal(tkn_thread_groups_find(&threads, 0, 7).items, ((uint32_t[]){2, 5, 0}), 12);
+    assert_memory_equal(tkn_thread_groups_find(&threads, 1, 7).items, ((uint32_t[]){4, 1}), 8);
+    assert_int_equal(tkn_thread_groups_find(&threads, 1, 8).count, 0);
+    tkn_thread_groups_free(&threads);
 }
 
 int main(void)
@@ -86,7 +86,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(sorting_is_stable_and_searching_agrees),
         cmocka_unit_test(selection_finds_the_median_that_sorting_does),
-        cmocka_unit_test(lanes_keep_processes_and_threads_apart),
+        cmocka_unit_test(thread_groups_keep_processes_and_threads_apart),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

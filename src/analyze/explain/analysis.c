@@ -105,7 +105,7 @@ static tkn_status make_part(void *context, size_t index)
     int64_t end_ns;
     tkn_trace_extent(self->trace, &self->origin_ns, &end_ns);
     TKN_TRY(learn_names(self));
-    TKN_TRY(tkn_lanes_make(&self->work, work->count, work->process, NULL, work->start_ns));
+    TKN_TRY(tkn_thread_groups_make(&self->work, work->count, work->process, NULL, work->start_ns));
     break_ties(self->trace, self->work.groups.rows);
     return TKN_OK;
 }
@@ -123,5 +123,5 @@ void tkn_analysis_free(tkn_analysis *analysis)
         free(analysis->names[name].demangled);
     free(analysis->names);
     tkn_links_free(&analysis->links);
-    tkn_lanes_free(&analysis->work);
+    tkn_thread_groups_free(&analysis->work);
 }

@@ -21,9 +21,9 @@ typedef struct tkn_analysis {
     tkn_explain_opts opts;
     const struct tkn_roster *roster; /* the collectives of every process, for the rules */
     tkn_links links;
-    tkn_lanes work;       /* each process's activities, in order of start */
-    tkn_name_info *names; /* for each name */
-    int64_t origin_ns;    /* of the trace, on the common clock */
+    tkn_thread_groups work; /* each process's activities, in order of start */
+    tkn_name_info *names;   /* for each name */
+    int64_t origin_ns;      /* of the trace, on the common clock */
 } tkn_analysis;
 
 /* Free it even after a failure. */

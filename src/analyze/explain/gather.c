@@ -25,7 +25,7 @@ static tkn_status take_work(gathering *self)
 {
     tkn_timeline *gpu = self->gpu;
     const tkn_activity_table *work = &gpu->trace->activities;
-    const tkn_rows rows = tkn_lanes_find(&gpu->analysis->work, gpu->process, 0);
+    const tkn_rows rows = tkn_thread_groups_find(&gpu->analysis->work, gpu->process, 0);
     TKN_TRY(TKN_VEC_RESERVE(&self->work, rows.count));
     for (size_t i = 0; i < rows.count; i++) {
         const uint32_t row = rows.items[i], call_row = gpu->analysis->links.call_of[row];
@@ -73,7 +73,8 @@ static tkn_status take_calls(gathering *self)
 {
     tkn_timeline *gpu = self->gpu;
     const tkn_span_table *table = &gpu->trace->calls;
-    const tkn_rows rows = tkn_lanes_find(&gpu->analysis->links.by_correlation, gpu->process, 0);
+    const tkn_rows rows =
+        tkn_thread_groups_find(&gpu->analysis->links.by_correlation, gpu->process, 0);
     uint32_t id;
     for (size_t i = 0; i < rows.count; i++)
         if (class_of(self, rows.items[i]) == TKN_API_SYNC &&

@@ -70,7 +70,7 @@ tkn_status tkn_survey_make(const tkn_analysis *analysis, tkn_survey *survey, tkn
     const tkn_trace *trace = analysis->trace;
     *survey = (tkn_survey){.made = true};
     for (size_t process = 0; process < trace->processes.count; process++) {
-        const tkn_rows rows = tkn_lanes_find(&analysis->work, (uint16_t)process, 0);
+        const tkn_rows rows = tkn_thread_groups_find(&analysis->work, (uint16_t)process, 0);
         bool works[TKN_MOST_DEVICES] = {0};
         for (size_t i = 0; i < rows.count; i++)
             works[trace->activities.device[rows.items[i]]] = true;

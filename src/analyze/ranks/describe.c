@@ -13,7 +13,7 @@ static const double least_wait_share = 0.05;
 typedef struct job {
     const tkn_trace *trace;
     const tkn_roster *roster;
-    tkn_attendance attendance;
+    tkn_rank_coverage attendance;
     tkn_alignment alignment;
     tkn_rank_list stopped;
     size_t count; /* of processes with collectives */
@@ -151,7 +151,7 @@ static json_t *describe_host_straggler(const job *self)
 
 static tkn_status describe(job *self, json_t *document)
 {
-    TKN_TRY(tkn_attendance_take(self->trace, &self->attendance));
+    TKN_TRY(tkn_rank_coverage_find(self->trace, &self->attendance));
     TKN_EACH (peer, self->roster)
         self->count += peer->collectives.count > 0;
     const size_t present = self->attendance.present.count;
@@ -180,7 +180,7 @@ tkn_status tkn_describe_ranks(const tkn_trace *trace, const tkn_roster *roster, 
 {
     job self = {trace, roster, .warnings = json_object_get(document, "warnings")};
     const tkn_status status = describe(&self, document);
-    tkn_attendance_free(&self.attendance);
+    tkn_rank_coverage_free(&self.attendance);
     TKN_VEC_FREE(&self.stopped);
     free(self.alignment.shifts_ns);
     return status;

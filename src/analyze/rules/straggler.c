@@ -54,7 +54,7 @@ static tkn_status match_all(const tkn_timeline *gpu, matches *all, tkn_blame *bl
 /* The same collective on the rank that came last, or TKN_NO_ROW. */
 static uint32_t find_late_row(const tkn_timeline *gpu, const tkn_wait *wait)
 {
-    const tkn_rows rows = tkn_lanes_find(&gpu->analysis->work, wait->process, 0);
+    const tkn_rows rows = tkn_thread_groups_find(&gpu->analysis->work, wait->process, 0);
     for (size_t i = 0; i < rows.count; i++) {
         const tkn_collective found = tkn_collective_at(gpu->trace, rows.items[i]);
         if (found.end_ns == wait->shortest.end_ns && found.length_ns == wait->shortest.length_ns)
@@ -111,7 +111,8 @@ typedef struct history {
 static history history_before(const tkn_timeline *gpu, uint32_t collective, int64_t lead_ns)
 {
     const tkn_activity_table *work = &gpu->trace->activities;
-    const tkn_rows rows = tkn_lanes_find(&gpu->analysis->work, work->process[collective], 0);
+    const tkn_rows rows =
+        tkn_thread_groups_find(&gpu->analysis->work, work->process[collective], 0);
     const int64_t to_ns = work->start_ns[collective];
     int64_t from_ns = work->end_ns[collective] - lead_ns;
     history own = {0};

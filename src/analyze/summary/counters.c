@@ -67,9 +67,9 @@ tkn_status tkn_summing_add_counters(tkn_summing *self)
     const tkn_counter_table *counters = &self->trace->counters;
     json_t *memory = tkn_summing_table(self, "memory");
     json_t *faults = tkn_summing_table(self, "page_faults");
-    tkn_lanes lanes;
+    tkn_thread_groups lanes;
     tkn_status status =
-        tkn_lanes_make(&lanes, counters->count, counters->process, NULL, counters->time_ns);
+        tkn_thread_groups_make(&lanes, counters->count, counters->process, NULL, counters->time_ns);
     for (size_t lane = 0; status == TKN_OK && lane < lanes.groups.count; lane++) {
         const tkn_rows rows = tkn_groups_get(&lanes.groups, lane);
         levels all = {0};
@@ -78,7 +78,7 @@ tkn_status tkn_summing_add_counters(tkn_summing *self)
         tkn_keys_free(&all.ids);
         TKN_VEC_FREE(&all.list);
     }
-    tkn_lanes_free(&lanes);
+    tkn_thread_groups_free(&lanes);
     tkn_summing_sort(self, memory, "-peak_bytes rank process device name");
     tkn_summing_sort(self, faults, "-count rank process device name");
     return status;

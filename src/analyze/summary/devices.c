@@ -108,7 +108,7 @@ tkn_status tkn_summing_add_devices(tkn_summing *self)
     for (size_t process = 0; process < self->trace->processes.count; process++) {
         loads all = {0};
         const tkn_status status =
-            sweep(self, tkn_lanes_find(&self->work, (uint16_t)process, 0), &all);
+            sweep(self, tkn_thread_groups_find(&self->work, (uint16_t)process, 0), &all);
         if (status == TKN_OK)
             add_rows(self, (uint16_t)process, &all, devices, streams);
         tkn_keys_free(&all.stream_ids);

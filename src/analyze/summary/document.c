@@ -81,9 +81,9 @@ static tkn_status make_index(void *context, size_t index)
 {
     tkn_summing *self = context;
     const tkn_activity_table *work = &self->trace->activities;
-    return index == 0
-               ? tkn_links_make(self->trace, &self->links)
-               : tkn_lanes_make(&self->work, work->count, work->process, NULL, work->start_ns);
+    return index == 0 ? tkn_links_make(self->trace, &self->links)
+                      : tkn_thread_groups_make(&self->work, work->count, work->process, NULL,
+                                               work->start_ns);
 }
 
 /* The slowest part comes late in the list, and is best started first. */
@@ -131,7 +131,7 @@ tkn_status tkn_trace_summarize(const tkn_trace *trace, tkn_summary_opts opts, js
         .trace = trace, .opts = opts, .document = json_pack("{si}", "schema", TKN_SCHEMA)};
     const tkn_status status = self.document ? add_parts(&self) : TKN_NO_MEMORY();
     tkn_links_free(&self.links);
-    tkn_lanes_free(&self.work);
+    tkn_thread_groups_free(&self.work);
     *document = status == TKN_OK ? self.document : NULL;
     if (status != TKN_OK)
         json_decref(self.document);

@@ -10,7 +10,7 @@ typedef struct tkn_summing {
     const tkn_trace *trace;
     tkn_summary_opts opts;
     tkn_links links;
-    tkn_lanes work; /* each process's activities, in order of start */
+    tkn_thread_groups work; /* each process's activities, in order of start */
     json_t *document;
     bool failed;     /* for want of memory, while the document was built */
     bool overflowed; /* some sum */

@@ -27,7 +27,7 @@ typedef struct sampling {
     ledger call_sites;                 /* by place and the call's name */
     ledger idle;                       /* by place, or by TKN_NO_ROW and a pause's name */
     ledger modules;
-    tkn_lanes samples, pauses, overheads;
+    tkn_thread_groups samples, pauses, overheads;
     int64_t idle_ns;
 } sampling;
 
@@ -105,7 +105,7 @@ static bool is_in_overhead(const sampling *self, uint32_t row)
     const tkn_sample_table *samples = &self->trace->samples;
     const tkn_span_table *overheads = &self->trace->overheads;
     const tkn_rows rows =
-        tkn_lanes_find(&self->overheads, samples->process[row], samples->thread[row]);
+        tkn_thread_groups_find(&self->overheads, samples->process[row], samples->thread[row]);
     const size_t started = tkn_rows_below(rows, overheads->start_ns, samples->time_ns[row] + 1, 0);
     for (size_t i = started; i-- > 0 && started - i <= DEEPEST;)
         if (overheads->end_ns[rows.items[i]] > samples->time_ns[row])
@@ -165,8 +165,8 @@ static tkn_status charge_gaps(sampling *self, tkn_rows rows)
 {
     const tkn_activity_table *work = &self->trace->activities;
     const uint16_t process = work->process[rows.items[0]];
-    tkn_rows samples = tkn_lanes_find(&self->samples, process, 0);
-    tkn_rows pauses = tkn_lanes_find(&self->pauses, process, 0);
+    tkn_rows samples = tkn_thread_groups_find(&self->samples, process, 0);
+    tkn_rows pauses = tkn_thread_groups_find(&self->pauses, process, 0);
     const int64_t first_ns = work->start_ns[rows.items[0]];
     int64_t covered_ns = first_ns, idle_ns = 0;
     for (size_t i = 0; i < rows.count; i++) {
@@ -201,12 +201,13 @@ static tkn_status charge_all(sampling *self)
     }
     if (self->summing->opts.work_hidden)
         return TKN_OK;
-    TKN_TRY(
-        tkn_lanes_make(&self->samples, samples->count, samples->process, NULL, samples->time_ns));
-    TKN_TRY(tkn_lanes_make(&self->pauses, pauses->count, pauses->process, NULL, pauses->start_ns));
+    TKN_TRY(tkn_thread_groups_make(&self->samples, samples->count, samples->process, NULL,
+                                   samples->time_ns));
+    TKN_TRY(tkn_thread_groups_make(&self->pauses, pauses->count, pauses->process, NULL,
+                                   pauses->start_ns));
     const tkn_span_table *overheads = &self->trace->overheads;
-    TKN_TRY(tkn_lanes_make(&self->overheads, overheads->count, overheads->process,
-                           overheads->thread, overheads->start_ns));
+    TKN_TRY(tkn_thread_groups_make(&self->overheads, overheads->count, overheads->process,
+                                   overheads->thread, overheads->start_ns));
     for (size_t group = 0; group < self->summing->work.groups.count; group++)
         TKN_TRY(charge_gaps(self, tkn_groups_get(&self->summing->work.groups, group)));
     return TKN_OK;
@@ -303,8 +304,8 @@ tkn_status tkn_summing_add_samples(tkn_summing *self)
     free(all.place_of);
     tkn_interner_free(&all.places);
     TKN_VEC_FREE(&all.frames);
-    tkn_lanes_free(&all.samples);
-    tkn_lanes_free(&all.pauses);
-    tkn_lanes_free(&all.overheads);
+    tkn_thread_groups_free(&all.samples);
+    tkn_thread_groups_free(&all.pauses);
+    tkn_thread_groups_free(&all.overheads);
     return status;
 }

@@ -145,7 +145,7 @@ static tkn_status add_operators(tkn_summing *self)
 /* Prefix sums of the GPU work launched by each thread's or process's calls, so that any run of
  * calls costs one subtraction. Entry i is for the first i calls. */
 typedef struct running {
-    const tkn_lanes *lanes;
+    const tkn_thread_groups *lanes;
     int64_t *gpu_ns;
     uint32_t *activities;
 } running;
@@ -226,15 +226,15 @@ static tkn_status charge_ranges(const tkn_summing *self, sorting *rows, tkn_scop
     const tkn_span_table *ranges = rows->spans;
     const bool wide = scope == TKN_SCOPE_PROCESS;
     running sums = {wide ? &self->links.by_process : &self->links.by_thread};
-    tkn_lanes lanes;
+    tkn_thread_groups lanes;
     charged *so_far = calloc(2 * rows->count + 1, sizeof *so_far);
-    tkn_status status = tkn_lanes_make(&lanes, ranges->count, ranges->process,
-                                       wide ? NULL : ranges->thread, ranges->start_ns);
+    tkn_status status = tkn_thread_groups_make(&lanes, ranges->count, ranges->process,
+                                               wide ? NULL : ranges->thread, ranges->start_ns);
     if (status == TKN_OK)
         status = so_far ? run_up(self, &sums) : TKN_NO_MEMORY();
     for (size_t group = 0; status == TKN_OK && group < lanes.groups.count; group++)
         charge_group(self, rows, &sums, tkn_groups_get(&lanes.groups, group), group, so_far);
-    tkn_lanes_free(&lanes);
+    tkn_thread_groups_free(&lanes);
     free(so_far);
     free(sums.gpu_ns);
     free(sums.activities);

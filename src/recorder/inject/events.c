@@ -3,10 +3,10 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "recorder/inject/capture_window.h"
 #include "recorder/inject/inject.h"
 #include "recorder/inject/journal.h"
 #include "recorder/inject/sampler.h"
-#include "recorder/inject/window.h"
 #include "trace/trace.h"
 
 enum {

@@ -6,10 +6,10 @@
 #include "base/clock.h"
 #include "base/embed.h"
 #include "device/library.h"
+#include "recorder/inject/capture_window.h"
 #include "recorder/inject/events.h"
 #include "recorder/inject/inject.h"
 #include "recorder/inject/journal.h"
-#include "recorder/inject/window.h"
 #include "recorder/inject/writer.h"
 
 TKN_EMBED(tkn_hooks_source,

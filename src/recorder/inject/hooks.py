@@ -61,7 +61,7 @@ class AfterImport:
         return found
 
 
-def surrounded(original: Function, context: Function) -> Function:
+def wrapped(original: Function, context: Function) -> Function:
     @functools.wraps(original)
     def within(*arguments: Any, **options: Any) -> Any:
         with context():
@@ -70,16 +70,16 @@ def surrounded(original: Function, context: Function) -> Function:
     return within
 
 
-def surround(modules: list[str], name: str, context: Function) -> None:
+def wrap(modules: list[str], name: str, context: Function) -> None:
     """Has the function `name`, wherever these modules hold it, run within `context()`."""
     original = getattr(sys.modules[modules[0]], name)
-    replacement = surrounded(original, context)
+    replacement = wrapped(original, context)
     for module in modules:
         if getattr(sys.modules.get(module), name, None) is original:
             setattr(sys.modules[module], name, replacement)
 
 
-class Rival:
+class OtherProfiler:
     """Another profiler, which has CUPTI from its start to its stop."""
 
     def __init__(self, tell: Function, name: str) -> None:
@@ -119,8 +119,8 @@ class Rival:
             cuda.synchronize()
 
     def watch(self, modules: list[str], start: str, stop: str) -> None:
-        surround(modules, stop, self.stopping)
-        surround(modules, start, self.starting)
+        wrap(modules, stop, self.stopping)
+        wrap(modules, start, self.starting)
 
 
 class Operators:
@@ -159,9 +159,9 @@ class Operators:
         self.enable()
 
     def watch(self, modules: list[str]) -> None:
-        surround(modules, "_prepare_profiler", self.making_way)
-        surround(modules, "_enable_profiler", self.making_way)
-        surround(modules, "_disable_profiler", self.coming_back)
+        wrap(modules, "_prepare_profiler", self.making_way)
+        wrap(modules, "_enable_profiler", self.making_way)
+        wrap(modules, "_disable_profiler", self.coming_back)
         atexit.register(self.disable)
         self.enable()
 
@@ -187,7 +187,7 @@ def lending_to_proton(cupti: bytes) -> Iterator[None]:
 
 def install(tell: Function, wants_operators: int, cupti: bytes | None) -> None:
     def hook(profiler: str) -> list[str]:
-        Rival(tell, profiler).watch(*PROFILERS[profiler])
+        OtherProfiler(tell, profiler).watch(*PROFILERS[profiler])
         return PROFILERS[profiler][0]
 
     def hook_torch() -> None:
@@ -197,19 +197,21 @@ def install(tell: Function, wants_operators: int, cupti: bytes | None) -> None:
 
     def hook_cuspy(module: str, name: str) -> None:
         """It uses CUPTI's V2 calls, which must not mix with ours, so it keeps CUPTI for good."""
-        rival = Rival(tell, "torch.profiler's Cuspy backend, from its start to the program's end,")
+        other = OtherProfiler(
+            tell, "torch.profiler's Cuspy backend, from its start to the program's end,"
+        )
         collector = getattr(sys.modules[module], name)
         if getattr(getattr(collector, "_instance", None), "_subscriber", None) is not None:
-            with rival.starting():
+            with other.starting():
                 return
         for start in ("_ensure_subscribed", "register_callbacks"):
             if hasattr(collector, start):
-                setattr(collector, start, surrounded(getattr(collector, start), rival.starting))
+                setattr(collector, start, wrapped(getattr(collector, start), other.starting))
 
     def hook_proton() -> None:
         modules = hook("Proton")
         if cupti:
-            surround(modules, "start", functools.partial(lending_to_proton, cupti))
+            wrap(modules, "start", functools.partial(lending_to_proton, cupti))
 
     def miss_torch() -> None:
         if "torch" not in sys.modules:
@@ -221,7 +223,7 @@ def install(tell: Function, wants_operators: int, cupti: bytes | None) -> None:
         yield
 
     # multiprocessing's forked workers end so.
-    surround(["os"], "_exit", settling)
+    wrap(["os"], "_exit", settling)
     gc.callbacks.append(tell)
     if wants_operators:
         atexit.register(miss_torch)

@@ -8,11 +8,11 @@
 
 #include "base/clock.h"
 #include "device/library.h"
+#include "recorder/inject/capture_window.h"
 #include "recorder/inject/hooks.h"
 #include "recorder/inject/journal.h"
 #include "recorder/inject/sampler.h"
 #include "recorder/inject/usage.h"
-#include "recorder/inject/window.h"
 #include "recorder/inject/writer.h"
 #include "recorder/recorder.h"
 

@@ -8,10 +8,10 @@
 #include <nvtx3/nvToolsExt.h>
 
 #include "base/clock.h"
+#include "recorder/inject/capture_window.h"
 #include "recorder/inject/inject.h"
 #include "recorder/inject/journal.h"
 #include "recorder/inject/region.h"
-#include "recorder/inject/window.h"
 #include "recorder/recorder.h"
 
 enum { DEEPEST = 256, MOST_KEPT_BYTES = 8 << 20, KEPT_COST_BYTES = 80 };

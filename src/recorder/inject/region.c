@@ -5,11 +5,11 @@
 
 #include "base/clock.h"
 #include "recorder/detach.h"
+#include "recorder/inject/capture_window.h"
 #include "recorder/inject/events.h"
 #include "recorder/inject/inject.h"
 #include "recorder/inject/sampler.h"
 #include "recorder/inject/usage.h"
-#include "recorder/inject/window.h"
 #include "trace/trace.h"
 
 enum { MOST_BYTES = 1 << 30 };
@@ -51,12 +51,12 @@ bool tkn_region_wants_operators(void)
     return tkn_region_is_open() && wants_operators;
 }
 
-static bool has_room(void)
+static bool has_space(void)
 {
-    const bool room = region.encoder.out.length < MOST_BYTES;
-    region.lost += !room;
+    const bool fits = region.encoder.out.length < MOST_BYTES;
+    region.lost += !fits;
     tkn_encoder_tidy(&region.encoder);
-    return room;
+    return fits;
 }
 
 static void leave(void)
@@ -70,7 +70,7 @@ static bool enter(void)
     if (!tkn_region_is_open())
         return false;
     pthread_mutex_lock(&lock);
-    if (is_open && has_room())
+    if (is_open && has_space())
         return true;
     leave();
     return false;
@@ -175,7 +175,7 @@ static void take(void *user, const tkn_record *record)
         region.lost += (uint64_t)record->amount;
     else if (record->device >= TKN_MOST_DEVICES)
         region.lost++;
-    else if (belongs(record) && has_room())
+    else if (belongs(record) && has_space())
         keep(record);
     leave();
 }
@@ -231,10 +231,10 @@ bool tkn_recorder_region_open(tkn_region_settings settings, void *cupti, char *w
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_forks);
     const bool drained = tkn_recorder_drain();
-    client = (tkn_recorder_client){TKN_RECORD_WORK | TKN_RECORD_CALL | TKN_RECORD_EDGE |
-                                       TKN_RECORD_OVERHEAD | TKN_RECORD_LOADING |
-                                       (settings.all_calls ? TKN_RECORD_TRIVIAL_CALL : 0),
-                                   take, .watch = tkn_window_watch, .insists = settings.insists};
+    client = (tkn_recorder_client){
+        TKN_RECORD_WORK | TKN_RECORD_CALL | TKN_RECORD_EDGE | TKN_RECORD_OVERHEAD |
+            TKN_RECORD_LOADING | (settings.all_calls ? TKN_RECORD_TRIVIAL_CALL : 0),
+        take, .watch = tkn_window_watch, .shares_cupti = settings.shares_cupti};
     if (!tkn_recorder_join(&client, cupti, why, why_bytes))
         return false;
     begin(&settings, drained);

@@ -8,7 +8,7 @@
 #include "trace/formats/tkn/encode.h"
 
 typedef struct tkn_region_settings {
-    bool no_stacks, all_calls, torch, insists;
+    bool no_stacks, all_calls, torch, shares_cupti;
 } tkn_region_settings;
 
 /* The GPUs must be idle. On failure it writes the reason to `why`. */

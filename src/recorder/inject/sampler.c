@@ -6,12 +6,12 @@
 #include <sys/prctl.h>
 
 #include "base/clock.h"
+#include "recorder/inject/capture_window.h"
 #include "recorder/inject/inject.h"
 #include "recorder/inject/journal.h"
 #include "recorder/inject/region.h"
 #include "recorder/inject/ticks.h"
 #include "recorder/inject/usage.h"
-#include "recorder/inject/window.h"
 #include "recorder/stacks/peek.h"
 #include "recorder/stacks/python.h"
 
@@ -20,7 +20,7 @@ static const int64_t period_ns = 5 * TKN_MS;
 /* A thread stops being watched when others have gone on launching for this long without it. */
 static const int64_t memory_ns = 5 * TKN_SECOND;
 
-enum { MOST_LAUNCHERS = 32, ROUNDS_BEFORE_NATIVE = 20, ROUNDS_FOR_EACH_LIST = 10 };
+enum { MOST_LAUNCH_THREADS = 32, ROUNDS_BEFORE_NATIVE = 20, ROUNDS_FOR_EACH_LIST = 10 };
 static const int64_t debt_for_each_skip_ns = 20 * TKN_US;
 
 /* Each kind of call site may take one part in `share` of the time, and save up `burst_ns` of it.
@@ -33,14 +33,14 @@ typedef struct budget {
 static budget for_launches = {500, 0}, for_setup = {1000, 2 * TKN_MS},
               for_costly_calls = {200, 50 * TKN_MS};
 
-typedef struct launcher {
+typedef struct launch_thread {
     _Atomic(pid_t) thread;
     _Atomic(int64_t) last_ns;
     uintptr_t python_state;
-} launcher;
+} launch_thread;
 
 /* The first is the thread that started CUDA, which in JAX leaves the launching to others. */
-static launcher launchers[MOST_LAUNCHERS];
+static launch_thread launch_threads[MOST_LAUNCH_THREADS];
 static _Atomic(int64_t) last_launch_ns;
 
 static atomic_bool serves_run, run_has_stacks, serves_region;
@@ -93,9 +93,9 @@ static void add_line_of_backward(void)
     char name[16] = "";
     const size_t depth = sample.depth;
     prctl(PR_GET_NAME, name);
-    for (size_t i = 0; strstr(name, "pt_autograd") && i < MOST_LAUNCHERS && launchers[i].thread;
-         i++) {
-        if (tkn_python_walk(launchers[i].thread, &(uintptr_t){0}, &sample) &&
+    for (size_t i = 0;
+         strstr(name, "pt_autograd") && i < MOST_LAUNCH_THREADS && launch_threads[i].thread; i++) {
+        if (tkn_python_walk(launch_threads[i].thread, &(uintptr_t){0}, &sample) &&
             strstr(sample.stack[depth].file, "torch/autograd/"))
             return;
         sample.depth = depth;
@@ -103,11 +103,11 @@ static void add_line_of_backward(void)
 }
 
 /* While in debt it takes one call in `weight` at random, so that the sums stay unbiased. */
-void tkn_sampler_note_call(tkn_moment moment, uint32_t correlation, int64_t now_ns)
+void tkn_sampler_note_call(tkn_watch_point moment, uint32_t correlation, int64_t now_ns)
 {
-    budget *own = moment == TKN_MOMENT_LAUNCH  ? &for_launches
-                  : moment == TKN_MOMENT_SETUP ? &for_setup
-                                               : &for_costly_calls;
+    budget *own = moment == TKN_WATCH_LAUNCH  ? &for_launches
+                  : moment == TKN_WATCH_SETUP ? &for_setup
+                                              : &for_costly_calls;
     const int64_t debt_ns = (own->paid_at_ns - now_ns) / own->share;
     const int64_t weight = debt_ns > 0 ? 1 + debt_ns / debt_for_each_skip_ns : 1;
     if (!(stacks_for_run() || serves_region) || next_random() % (uint64_t)weight != 0)
@@ -141,11 +141,11 @@ void tkn_sampler_note_call(tkn_moment moment, uint32_t correlation, int64_t now_
 
 void tkn_sampler_note_launch(pid_t thread, int64_t time_ns)
 {
-    launcher *slot = launchers, *oldest = &launchers[1];
-    for (; slot < launchers + MOST_LAUNCHERS && slot->thread != thread; slot++)
-        if (slot > launchers && slot->last_ns < oldest->last_ns)
+    launch_thread *slot = launch_threads, *oldest = &launch_threads[1];
+    for (; slot < launch_threads + MOST_LAUNCH_THREADS && slot->thread != thread; slot++)
+        if (slot > launch_threads && slot->last_ns < oldest->last_ns)
             oldest = slot;
-    if (slot == launchers + MOST_LAUNCHERS)
+    if (slot == launch_threads + MOST_LAUNCH_THREADS)
         (slot = oldest)->thread = thread;
     atomic_store_explicit(&slot->last_ns, time_ns, memory_order_relaxed);
     if (time_ns > last_launch_ns)
@@ -153,10 +153,10 @@ void tkn_sampler_note_launch(pid_t thread, int64_t time_ns)
 }
 
 /* 0 when the slot has no thread that is worth watching. */
-static pid_t thread_of(const launcher *slot, bool in_python)
+static pid_t thread_of(const launch_thread *slot, bool in_python)
 {
     const bool recent = slot->last_ns && last_launch_ns - slot->last_ns < memory_ns;
-    return recent || (slot == launchers && (in_python || !last_launch_ns)) ? slot->thread : 0;
+    return recent || (slot == launch_threads && (in_python || !last_launch_ns)) ? slot->thread : 0;
 }
 
 /* R for running; 0 when the thread has gone. */
@@ -172,24 +172,24 @@ static int state_of(pid_t thread)
  * is that line which is sampled, and as running. */
 static bool sample_python(int64_t now_ns, int64_t weight_ns)
 {
-    int states[MOST_LAUNCHERS];
+    int states[MOST_LAUNCH_THREADS];
     bool helper_runs = false, any = false;
-    for (size_t i = 0; i < MOST_LAUNCHERS; i++) {
-        const pid_t thread = thread_of(&launchers[i], true);
+    for (size_t i = 0; i < MOST_LAUNCH_THREADS; i++) {
+        const pid_t thread = thread_of(&launch_threads[i], true);
         states[i] = thread ? state_of(thread) : '\0';
-        helper_runs |= states[i] == 'R' && !launchers[i].python_state;
+        helper_runs |= states[i] == 'R' && !launch_threads[i].python_state;
     }
-    for (size_t i = 0; i < MOST_LAUNCHERS; i++) {
+    for (size_t i = 0; i < MOST_LAUNCH_THREADS; i++) {
         if (!states[i])
             continue;
         pthread_mutex_lock(&lock);
         begin_sample(states[i] == 'R' || helper_runs ? TKN_SAMPLE_RUNNING : TKN_SAMPLE_WAITING,
-                     launchers[i].thread, now_ns, weight_ns);
-        if (tkn_python_walk(launchers[i].thread, &launchers[i].python_state, &sample)) {
+                     launch_threads[i].thread, now_ns, weight_ns);
+        if (tkn_python_walk(launch_threads[i].thread, &launch_threads[i].python_state, &sample)) {
             keep_stack();
             any = true;
         } else {
-            launchers[i].python_state = 0;
+            launch_threads[i].python_state = 0;
         }
         pthread_mutex_unlock(&lock);
     }
@@ -249,8 +249,8 @@ static void sample_round(int64_t now_ns, int64_t weight_ns)
     if (has_stacks && has_python)
         rounds_without_python = sample_python(now_ns, weight_ns) ? 0 : rounds_without_python + 1;
     const bool native = has_stacks && (!has_python || rounds_without_python > ROUNDS_BEFORE_NATIVE);
-    for (size_t i = 0; native && i < MOST_LAUNCHERS; i++) {
-        const pid_t thread = thread_of(&launchers[i], false);
+    for (size_t i = 0; native && i < MOST_LAUNCH_THREADS; i++) {
+        const pid_t thread = thread_of(&launch_threads[i], false);
         if (thread) {
             sample_waiting(thread, now_ns, weight_ns);
             if (signals_threads)
@@ -326,9 +326,9 @@ static bool serve(atomic_bool *client)
     pthread_once(&once, prepare);
     if (!has_thread)
         return false;
-    for (size_t i = 0; !serves_run && i < MOST_LAUNCHERS; i++) {
-        launchers[i].thread = i == 0 ? tkn_inject_thread() : 0;
-        launchers[i].last_ns = 0;
+    for (size_t i = 0; !serves_run && i < MOST_LAUNCH_THREADS; i++) {
+        launch_threads[i].thread = i == 0 ? tkn_inject_thread() : 0;
+        launch_threads[i].last_ns = 0;
     }
     *client = true;
     sem_post(&wanted);

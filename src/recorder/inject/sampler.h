@@ -14,7 +14,7 @@ void tkn_sampler_start(void);
 const char *tkn_sampler_serve_region(bool on);
 
 /* On the thread that is about to make the call. */
-void tkn_sampler_note_call(tkn_moment moment, uint32_t correlation, int64_t now_ns);
+void tkn_sampler_note_call(tkn_watch_point moment, uint32_t correlation, int64_t now_ns);
 
 /* One thread at a time. */
 void tkn_sampler_note_launch(pid_t thread, int64_t time_ns);

@@ -5,11 +5,11 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "recorder/inject/capture_window.h"
 #include "recorder/inject/events.h"
 #include "recorder/inject/inject.h"
 #include "recorder/inject/journal.h"
 #include "recorder/inject/usage.h"
-#include "recorder/inject/window.h"
 #include "recorder/recorder.h"
 
 /* A killed program loses what came after the last fetch. */

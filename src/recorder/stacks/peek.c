@@ -8,17 +8,17 @@ enum { PAGE_BYTES = 4096, MOST_PIECES = 33 };
 
 size_t tkn_peek_some(uintptr_t address, void *to, size_t bytes)
 {
-    /* A piece is promised to be read whole or not at all, so none crosses a page. */
-    struct iovec whole = {to, bytes}, pieces[MOST_PIECES];
+    /* A part is promised to be read whole or not at all, so none crosses a page. */
+    struct iovec whole = {to, bytes}, parts[MOST_PIECES];
     unsigned long count = 0;
     for (; bytes > 0 && count < MOST_PIECES; count++) {
         const size_t in_page = PAGE_BYTES - address % PAGE_BYTES;
-        pieces[count] = (struct iovec){(void *)address, in_page < bytes ? in_page : bytes};
-        address += pieces[count].iov_len;
-        bytes -= pieces[count].iov_len;
+        parts[count] = (struct iovec){(void *)address, in_page < bytes ? in_page : bytes};
+        address += parts[count].iov_len;
+        bytes -= parts[count].iov_len;
     }
     /* Not libc's wrapper, which a sanitizer in the program would check. */
-    const long got = syscall(SYS_process_vm_readv, getpid(), &whole, 1UL, pieces, count, 0UL);
+    const long got = syscall(SYS_process_vm_readv, getpid(), &whole, 1UL, parts, count, 0UL);
     return got > 0 ? (size_t)got : 0;
 }
 

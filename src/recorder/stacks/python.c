@@ -9,7 +9,12 @@
 #include "recorder/stacks/python_layout.h"
 
 enum { MOST_FRAMES = 1024, MOST_TRIES = 6, KEPT_OUTERMOST = TKN_DEEPEST_STACK / 4 };
-enum { LONGEST_NAME = 1024, LONGEST_LINES = 64 << 10, MOST_THREADS = 4096, MOST_PLACES = 1 << 15 };
+enum {
+    LONGEST_NAME = 1024,
+    LONGEST_LINES = 64 << 10,
+    MOST_THREADS = 4096,
+    MOST_LOCATIONS = 1 << 15
+};
 
 static const python_layout *python;
 static uintptr_t code_type, string_type;
@@ -17,7 +22,7 @@ static void *(*own_state)(void), *(*main_interpreter)(void), *(*first_state)(voi
 static size_t tid_in_pthread;
 
 static tkn_interner keys, strings;
-static TKN_VEC(tkn_frame_location) places; /* by id in `keys` */
+static TKN_VEC(tkn_frame_location) locations; /* by id in `keys` */
 
 static uintptr_t word_at(const char *bytes, int at)
 {
@@ -124,17 +129,17 @@ static uint32_t line_from_entries(const uint8_t *table, size_t length, uint32_t 
     return line;
 }
 
-static tkn_frame_location read_place(const char *code, int64_t unit)
+static tkn_frame_location read_location(const char *code, int64_t unit)
 {
     static uint8_t table[LONGEST_LINES];
-    tkn_frame_location place = {.function = read_string(word_at(code, python->name)),
-                                .file = read_string(word_at(code, python->file))};
+    tkn_frame_location location = {.function = read_string(word_at(code, python->name)),
+                                   .file = read_string(word_at(code, python->file))};
     const uintptr_t lines = word_at(code, python->lines);
     const size_t length = tkn_peek_word(lines + SIZE_AT);
     if (length <= sizeof table && tkn_peek(lines + BYTES_AT, table, length))
-        place.line = (python->first_code ? line_from_entries : line_from_pairs)(
+        location.line = (python->first_code ? line_from_entries : line_from_pairs)(
             table, length, (uint32_t)int_at(code, python->first_line), unit);
-    return place;
+    return location;
 }
 
 /* False if it is no frame. */
@@ -159,29 +164,29 @@ static bool add_frame(const char *frame, tkn_sample_event *sample)
                              word_at(code, python->lines),
                              (uint32_t)int_at(code, python->first_line)};
     uint32_t id;
-    if (TKN_VEC_RESERVE(&places, places.count + 1) != TKN_OK ||
+    if (TKN_VEC_RESERVE(&locations, locations.count + 1) != TKN_OK ||
         tkn_intern(&keys, key, sizeof key, &id) != TKN_OK)
         return true;
-    if (id == places.count)
-        places.items[places.count++] = read_place(code, unit);
-    if (!places.items[id].file || !places.items[id].function)
+    if (id == locations.count)
+        locations.items[locations.count++] = read_location(code, unit);
+    if (!locations.items[id].file || !locations.items[id].function)
         return true;
     /* A stack that is too deep loses its middle, since the user's own lines are often outermost. */
     if (sample->depth == TKN_DEEPEST_STACK) {
         tkn_frame_location *outer = &sample->stack[--sample->depth - KEPT_OUTERMOST];
         memmove(outer, outer + 1, KEPT_OUTERMOST * sizeof *outer);
     }
-    sample->stack[sample->depth++] = places.items[id];
+    sample->stack[sample->depth++] = locations.items[id];
     return true;
 }
 
 /* False if the chain of frames broke before its end, or before the most that we read. */
 static bool walk(const char *state, tkn_sample_event *sample)
 {
-    if (places.count > MOST_PLACES) {
+    if (locations.count > MOST_LOCATIONS) {
         tkn_interner_free(&keys);
         tkn_interner_free(&strings);
-        places.count = 0;
+        locations.count = 0;
     }
     bool sound = true;
     uintptr_t address = word_at(state, python->top_frame);

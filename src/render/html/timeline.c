@@ -164,17 +164,17 @@ static tkn_status add_counters(packer *self)
     const tkn_counter_table *counters = &self->trace->counters;
     uint32_t *series_of = tkn_array_make(counters->count, sizeof *series_of);
     tkn_keys ids = {0};
-    tkn_lanes lanes = {0};
+    tkn_thread_groups series = {0};
     tkn_status status = series_of ? TKN_OK : TKN_NO_MEMORY();
     for (size_t row = 0; status == TKN_OK && row < counters->count; row++)
         status = tkn_keys_id(&ids, tkn_key_pair(counters->device[row], counters->name[row]),
                              &series_of[row]);
     if (status == TKN_OK)
-        status = tkn_lanes_make(&lanes, counters->count, counters->process, series_of,
-                                counters->time_ns);
-    for (size_t i = 0; status == TKN_OK && i < lanes.groups.count; i++)
-        add_series(self, tkn_groups_get(&lanes.groups, i));
-    tkn_lanes_free(&lanes);
+        status = tkn_thread_groups_make(&series, counters->count, counters->process, series_of,
+                                        counters->time_ns);
+    for (size_t i = 0; status == TKN_OK && i < series.groups.count; i++)
+        add_series(self, tkn_groups_get(&series.groups, i));
+    tkn_thread_groups_free(&series);
     tkn_keys_free(&ids);
     free(series_of);
     return status;

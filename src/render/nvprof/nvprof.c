@@ -118,7 +118,7 @@ static void drop_unwanted(tkn_nvprof_page *page)
 
 enum { ACTIVITIES, CALLS, RANGES, COUNTERS, TABLES };
 
-static tkn_status prepare(tkn_nvprof_page *page, tkn_lanes lanes[TABLES])
+static tkn_status prepare(tkn_nvprof_page *page, tkn_thread_groups by_process[TABLES])
 {
     const tkn_trace *trace = page->trace;
     const tkn_activity_table *work = &trace->activities;
@@ -133,38 +133,41 @@ static tkn_status prepare(tkn_nvprof_page *page, tkn_lanes lanes[TABLES])
         TKN_TRY(tkn_links_make(trace, &page->links));
         TKN_TRY(tkn_groups_make(&page->launched, page->links.call_of, work->count, calls->count));
     }
-    TKN_TRY(tkn_lanes_make(&lanes[ACTIVITIES], work->count, work->process, NULL, work->start_ns));
-    TKN_TRY(tkn_lanes_make(&lanes[CALLS], calls->count, calls->process, NULL, calls->start_ns));
-    TKN_TRY(tkn_lanes_make(&lanes[RANGES], ranges->count, ranges->process, NULL, ranges->start_ns));
-    return tkn_lanes_make(&lanes[COUNTERS], counters->count, counters->process, NULL,
-                          counters->time_ns);
+    TKN_TRY(tkn_thread_groups_make(&by_process[ACTIVITIES], work->count, work->process, NULL,
+                                   work->start_ns));
+    TKN_TRY(tkn_thread_groups_make(&by_process[CALLS], calls->count, calls->process, NULL,
+                                   calls->start_ns));
+    TKN_TRY(tkn_thread_groups_make(&by_process[RANGES], ranges->count, ranges->process, NULL,
+                                   ranges->start_ns));
+    return tkn_thread_groups_make(&by_process[COUNTERS], counters->count, counters->process, NULL,
+                                  counters->time_ns);
 }
 
 tkn_status tkn_render_nvprof(const tkn_trace *trace, const tkn_nvprof_view *view, size_t first,
                              size_t count, FILE *file)
 {
     tkn_nvprof_page page = {trace, view, file, {view, file}};
-    tkn_lanes lanes[TABLES] = {0};
-    tkn_status status = prepare(&page, lanes);
+    tkn_thread_groups by_process[TABLES] = {0};
+    tkn_status status = prepare(&page, by_process);
     for (size_t process = first; process < first + count && status == TKN_OK; process++) {
         page.process = (uint16_t)process;
-        page.activities = tkn_lanes_find(&lanes[ACTIVITIES], page.process, 0);
-        page.calls = tkn_lanes_find(&lanes[CALLS], page.process, 0);
-        page.ranges = tkn_lanes_find(&lanes[RANGES], page.process, 0);
-        page.counters = tkn_lanes_find(&lanes[COUNTERS], page.process, 0);
+        page.activities = tkn_thread_groups_find(&by_process[ACTIVITIES], page.process, 0);
+        page.calls = tkn_thread_groups_find(&by_process[CALLS], page.process, 0);
+        page.ranges = tkn_thread_groups_find(&by_process[RANGES], page.process, 0);
+        page.counters = tkn_thread_groups_find(&by_process[COUNTERS], page.process, 0);
         drop_unwanted(&page);
         status = print_process(&page, view->live || trace->processes.count > 1);
     }
-    if (status == TKN_OK && (page.failed || page.sheet.line.failed))
+    if (status == TKN_OK && (page.failed || page.table.line.failed))
         status = TKN_NO_MEMORY();
     for (size_t i = 0; i < TABLES; i++)
-        tkn_lanes_free(&lanes[i]);
+        tkn_thread_groups_free(&by_process[i]);
     for (size_t i = 0; page.names && i <= trace->names.entries.count; i++)
         free(page.names[i]);
     free(page.names);
     free(page.total_of);
     tkn_groups_free(&page.launched);
     tkn_links_free(&page.links);
-    tkn_text_free(&page.sheet.line);
+    tkn_text_free(&page.table.line);
     return status;
 }

@@ -5,13 +5,13 @@
 
 #include "analyze/links.h"
 #include "analyze/tally.h"
-#include "render/nvprof/sheet.h"
+#include "render/nvprof/table.h"
 
 typedef struct tkn_nvprof_page {
     const tkn_trace *trace;
     const tkn_nvprof_view *view;
     FILE *file;
-    tkn_sheet sheet;
+    tkn_nvprof_table table;
     bool failed;  /* an allocation did */
     char **names; /* as they are printed, each made on first use */
     tkn_links links;

@@ -11,12 +11,12 @@ typedef struct named {
 
 typedef TKN_VEC(named) section;
 
-typedef struct table {
+typedef struct summary {
     section range, gpu, api;
     TKN_VEC(uint32_t) calls; /* those within the range that launched something */
-} table;
+} summary;
 
-static void free_table(table *self)
+static void free_table(summary *self)
 {
     TKN_VEC_FREE(&self->range);
     TKN_VEC_FREE(&self->gpu);
@@ -88,26 +88,28 @@ static double mean_of(const named *total)
 static void print_section(tkn_nvprof_page *page, const section *totals, const char *type,
                           const char *csv_type)
 {
-    tkn_sheet *sheet = &page->sheet;
+    tkn_nvprof_table *table = &page->table;
     double whole = 0;
     TKN_EACH (total, totals)
         whole += sum_of(total);
     TKN_EACH (total, totals) {
-        tkn_sheet_text(sheet, page->view->csv ? csv_type : total == totals->items ? type : "");
-        tkn_sheet_number(sheet, whole > 0 ? 100 * (sum_of(total) / whole) : NAN);
-        tkn_sheet_number(sheet, sum_of(total));
-        tkn_sheet_number(sheet, (double)total->tally.calls);
-        tkn_sheet_number(sheet, mean_of(total));
-        tkn_sheet_number(sheet, (double)total->tally.min_ns);
-        tkn_sheet_number(sheet, (double)total->tally.max_ns);
-        tkn_sheet_text(sheet, tkn_nvprof_name(page, total->name));
+        tkn_nvprof_table_text(table, page->view->csv          ? csv_type
+                                     : total == totals->items ? type
+                                                              : "");
+        tkn_nvprof_table_number(table, whole > 0 ? 100 * (sum_of(total) / whole) : NAN);
+        tkn_nvprof_table_number(table, sum_of(total));
+        tkn_nvprof_table_number(table, (double)total->tally.calls);
+        tkn_nvprof_table_number(table, mean_of(total));
+        tkn_nvprof_table_number(table, (double)total->tally.min_ns);
+        tkn_nvprof_table_number(table, (double)total->tally.max_ns);
+        tkn_nvprof_table_text(table, tkn_nvprof_name(page, total->name));
     }
 }
 
-static void print_table(tkn_nvprof_page *page, const table *self, bool shows_api)
+static void print_table(tkn_nvprof_page *page, const summary *self, bool shows_api)
 {
     enum { TIME = 2, MEAN = 4, MIN, MAX };
-    tkn_sheet_column columns[] = {
+    tkn_nvprof_table_column columns[] = {
         {"Type", "Type", 16},
         {"Time(%)", "Time(%)", 7, TKN_QUANTITY_PERCENT},
         {"Time", "Time", 8, TKN_QUANTITY_TIME},
@@ -126,23 +128,23 @@ static void print_table(tkn_nvprof_page *page, const table *self, bool shows_api
     }
     const char *where = self->range.count > 0 ? " in this range" : "";
     if (self->range.count > 0 || self->gpu.count > 0)
-        tkn_sheet_start(&page->sheet, columns, TKN_COUNT(columns));
+        tkn_nvprof_table_start(&page->table, columns, TKN_COUNT(columns));
     print_section(page, &self->range, "Range:", "Range:");
     print_section(page, &self->gpu, "GPU activities:", "GPU activities");
     if (page->view->gpu && self->gpu.count == 0)
         fprintf(page->file, "No kernels were profiled%s.\n", where);
     if (self->range.count == 0 && self->gpu.count == 0 && self->api.count > 0)
-        tkn_sheet_start(&page->sheet, columns, TKN_COUNT(columns));
+        tkn_nvprof_table_start(&page->table, columns, TKN_COUNT(columns));
     print_section(page, &self->api, "API calls:", "API calls");
     if (shows_api && self->api.count == 0)
         fprintf(page->file, "No API activities were profiled%s.\n", where);
-    page->sheet.columns = NULL;
+    page->table.columns = NULL;
 }
 
 tkn_status tkn_nvprof_summary(tkn_nvprof_page *page, int device)
 {
     const bool shows_api = page->view->api && device == TKN_NVPROF_EVERY_DEVICE;
-    table self = {0};
+    summary self = {0};
     tkn_status status =
         page->view->gpu ? add_activities(page, &self.gpu, page->activities, device) : TKN_OK;
     close_section(page, &self.gpu);
@@ -165,23 +167,23 @@ static uint32_t name_for(const tkn_span_table *ranges, tkn_rows rows)
 
 /* The rows are ranges of one thread, domain and name, in order of start. A call within several of
  * them counts once. */
-static tkn_status count_range(tkn_nvprof_page *page, tkn_rows rows, uint32_t name, table *self)
+static tkn_status count_range(tkn_nvprof_page *page, tkn_rows rows, uint32_t name, summary *self)
 {
     const tkn_span_table *ranges = &page->trace->ranges;
     const int64_t *call_starts = page->trace->calls.start_ns;
-    const tkn_rows lane =
-        tkn_lanes_find(&page->links.by_thread, page->process, ranges->thread[rows.items[0]]);
+    const tkn_rows group = tkn_thread_groups_find(&page->links.by_thread, page->process,
+                                                  ranges->thread[rows.items[0]]);
     self->range.count = self->gpu.count = self->api.count = self->calls.count = 0;
     for (size_t i = 0, at = 0; i < rows.count; i++) {
         const uint32_t row = rows.items[i];
         const int64_t start_ns = ranges->start_ns[row], end_ns = ranges->end_ns[row];
-        const size_t first = tkn_rows_below(lane, call_starts, start_ns, at);
+        const size_t first = tkn_rows_below(group, call_starts, start_ns, at);
         TKN_TRY(add(page, &self->range, name, end_ns - start_ns));
-        for (at = first > at ? first : at; at < lane.count && call_starts[lane.items[at]] < end_ns;
-             at++)
-            if (tkn_groups_get(&page->launched, lane.items[at]).count > 0 &&
-                tkn_nvprof_shows_call(page, lane.items[at]) && !page->view->no_activities)
-                TKN_TRY(TKN_VEC_PUSH(&self->calls, lane.items[at]));
+        for (at = first > at ? first : at;
+             at < group.count && call_starts[group.items[at]] < end_ns; at++)
+            if (tkn_groups_get(&page->launched, group.items[at]).count > 0 &&
+                tkn_nvprof_shows_call(page, group.items[at]) && !page->view->no_activities)
+                TKN_TRY(TKN_VEC_PUSH(&self->calls, group.items[at]));
     }
     close_section(page, &self->range);
     for (size_t i = 0; page->view->gpu && i < self->calls.count; i++)
@@ -237,7 +239,7 @@ static void print_headings(tkn_nvprof_page *page, uint32_t row, uint32_t before)
 
 static tkn_status print_ranges(tkn_nvprof_page *page, tkn_rows rows)
 {
-    table self = {0};
+    summary self = {0};
     tkn_status status = TKN_OK;
     qsort_r(rows.items, rows.count, sizeof *rows.items, by_name_and_start, (void *)page->trace);
     for (size_t first = 0, end; first < rows.count; first = end) {

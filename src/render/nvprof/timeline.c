@@ -10,7 +10,7 @@ enum {
     ADDRESS, NAME, CORRELATION, COLUMNS
 };
 
-static const tkn_sheet_column every_column[COLUMNS] = {
+static const tkn_nvprof_table_column every_column[COLUMNS] = {
     {"Start", "Start", 8, TKN_QUANTITY_TIME}, {"Duration", "Duration", 8, TKN_QUANTITY_TIME},
     {"Grid Size", NULL, 19}, {"Block Size", NULL, 14},
     {NULL, "Grid X"}, {NULL, "Grid Y"}, {NULL, "Grid Z"},
@@ -34,7 +34,7 @@ typedef enum kind { ACTIVITY, CALL, RANGE_END, RANGE_START, FAULT, KINDS } kind;
 
 typedef struct timeline {
     tkn_nvprof_page *page;
-    tkn_sheet_column columns[COLUMNS];
+    tkn_nvprof_table_column columns[COLUMNS];
     tkn_rows rows[KINDS];
     const int64_t *times[KINDS];
     int64_t origin_ns;
@@ -169,11 +169,11 @@ static void choose_columns(timeline *self)
         hide(self, UNIFIED, ADDRESS);
 }
 
-static void put_id(tkn_sheet *sheet, uint64_t id, bool known, bool quoted)
+static void put_id(tkn_nvprof_table *table, uint64_t id, bool known, bool quoted)
 {
     char digits[24];
     snprintf(digits, sizeof digits, "%llu", (unsigned long long)id);
-    (quoted ? tkn_sheet_text : tkn_sheet_bare)(sheet, known ? digits : NULL);
+    (quoted ? tkn_nvprof_table_text : tkn_nvprof_table_bare)(table, known ? digits : NULL);
 }
 
 static void cut_text(timeline *self, size_t bytes)
@@ -187,60 +187,63 @@ static void cut_text(timeline *self, size_t bytes)
 
 static void put_device(timeline *self, uint8_t device)
 {
-    tkn_sheet_skip_to(&self->page->sheet, DEVICE);
+    tkn_nvprof_table_skip_to(&self->page->table, DEVICE);
     tkn_nvprof_device(self->page, device, &self->text);
     if (!self->page->view->csv)
         cut_text(self, (size_t)every_column[DEVICE].width);
-    tkn_sheet_text(&self->page->sheet, tkn_text_get(&self->text));
+    tkn_nvprof_table_text(&self->page->table, tkn_text_get(&self->text));
 }
 
-static void put_launch(tkn_sheet *sheet, const tkn_shape *shape)
+static void put_launch(tkn_nvprof_table *table, const tkn_shape *shape)
 {
     const uint32_t *const extents[] = {shape->grid, shape->block};
     for (size_t i = 0; i < TKN_COUNT(extents); i++) {
         char text[40];
         snprintf(text, sizeof text, "(%u %u %u)", extents[i][0], extents[i][1], extents[i][2]);
-        tkn_sheet_bare(sheet, extents[i][0] ? text : NULL);
+        tkn_nvprof_table_bare(table, extents[i][0] ? text : NULL);
     }
     for (size_t i = 0; i < TKN_COUNT(extents); i++)
         for (int axis = 0; axis < 3; axis++)
-            tkn_sheet_number(sheet, extents[i][0] ? (double)extents[i][axis] : NAN);
-    tkn_sheet_number(sheet, shape->flags & TKN_SHAPE_RESOURCES ? (double)shape->registers : NAN);
-    tkn_sheet_number(sheet, shared_of(shape, STATIC));
-    tkn_sheet_number(sheet, shared_of(shape, DYNAMIC));
+            tkn_nvprof_table_number(table, extents[i][0] ? (double)extents[i][axis] : NAN);
+    tkn_nvprof_table_number(table,
+                            shape->flags & TKN_SHAPE_RESOURCES ? (double)shape->registers : NAN);
+    tkn_nvprof_table_number(table, shared_of(shape, STATIC));
+    tkn_nvprof_table_number(table, shared_of(shape, DYNAMIC));
 }
 
-static void put_transfer(tkn_sheet *sheet, const tkn_shape *shape, int64_t ns, bool has_target)
+static void put_transfer(tkn_nvprof_table *table, const tkn_shape *shape, int64_t ns,
+                         bool has_target)
 {
     static const char *const storages[TKN_STORAGE_KINDS] = {"Unknown", "Pageable", "Pinned",
                                                             "Device",  "Array",    "Managed"};
-    tkn_sheet_skip_to(sheet, SIZE);
-    tkn_sheet_number(sheet, size_of(shape));
-    tkn_sheet_number(sheet, throughput_of(shape, ns));
-    tkn_sheet_text(sheet, storages[shape->from]);
-    tkn_sheet_text(sheet, has_target ? storages[shape->to] : NULL);
+    tkn_nvprof_table_skip_to(table, SIZE);
+    tkn_nvprof_table_number(table, size_of(shape));
+    tkn_nvprof_table_number(table, throughput_of(shape, ns));
+    tkn_nvprof_table_text(table, storages[shape->from]);
+    tkn_nvprof_table_text(table, has_target ? storages[shape->to] : NULL);
 }
 
 /* These end the row. */
 static void put_name(timeline *self, const char *name, uint64_t correlation, bool correlated)
 {
     self->page->failed |= self->text.failed;
-    tkn_sheet_skip_to(&self->page->sheet, NAME);
-    tkn_sheet_text(&self->page->sheet, name);
-    put_id(&self->page->sheet, correlation, correlated, false);
+    tkn_nvprof_table_skip_to(&self->page->table, NAME);
+    tkn_nvprof_table_text(&self->page->table, name);
+    put_id(&self->page->table, correlation, correlated, false);
 }
 
 static void put_migration(timeline *self, uint32_t row, const tkn_shape *shape)
 {
     const tkn_trace *trace = self->page->trace;
     const char *direction = strrchr(tkn_trace_name(trace, trace->activities.name[row]), ' ');
-    tkn_sheet *sheet = &self->page->sheet;
+    tkn_nvprof_table *table = &self->page->table;
     put_device(self, trace->activities.device[row]);
-    tkn_sheet_skip_to(sheet, UNIFIED);
-    if (sheet->view->csv || sheet->view->unit != TKN_NVPROF_BY_VALUE)
-        tkn_sheet_number(sheet, size_of(shape));
+    tkn_nvprof_table_skip_to(table, UNIFIED);
+    if (table->view->csv || table->view->unit != TKN_NVPROF_BY_VALUE)
+        tkn_nvprof_table_number(table, size_of(shape));
     else
-        tkn_sheet_bare(sheet, tkn_nvprof_label(TKN_QUANTITY_BYTES, (double)shape->bytes, 0).text);
+        tkn_nvprof_table_bare(table,
+                              tkn_nvprof_label(TKN_QUANTITY_BYTES, (double)shape->bytes, 0).text);
     tkn_text_clear(&self->text);
     tkn_text_addf(&self->text, "[Unified Memory Memcpy%s", direction ? direction : "]");
     if (self->text.data)
@@ -262,19 +265,19 @@ static void put_activity(timeline *self, uint32_t row)
     const tkn_activity_table *work = &self->page->trace->activities;
     const tkn_shape *shape = tkn_trace_shape(self->page->trace, work->shape[row]);
     const int64_t ns = work->end_ns[row] - work->start_ns[row];
-    tkn_sheet *sheet = &self->page->sheet;
-    tkn_sheet_number(sheet, (double)ns);
+    tkn_nvprof_table *table = &self->page->table;
+    tkn_nvprof_table_number(table, (double)ns);
     if (shape->flags & TKN_SHAPE_MIGRATION) {
         put_migration(self, row, shape);
         return;
     }
     if (work->kind[row] == TKN_ACTIVITY_KERNEL)
-        put_launch(sheet, shape);
+        put_launch(table, shape);
     else
-        put_transfer(sheet, shape, ns, work->kind[row] == TKN_ACTIVITY_COPY);
+        put_transfer(table, shape, ns, work->kind[row] == TKN_ACTIVITY_COPY);
     put_device(self, work->device[row]);
-    put_id(sheet, shape->context, shape->context != 0, true);
-    put_id(sheet, work->stream[row], true, true);
+    put_id(table, shape->context, shape->context != 0, true);
+    put_id(table, work->stream[row], true, true);
     tkn_text_clear(&self->text);
     add_kernel_name(self, row);
     put_name(self, tkn_text_get(&self->text), work->correlation[row], true);
@@ -284,8 +287,8 @@ static void put_call(timeline *self, uint32_t row)
 {
     const tkn_trace *trace = self->page->trace;
     const tkn_rows launched = tkn_groups_get(&self->page->launched, row);
-    tkn_sheet_number(&self->page->sheet,
-                     (double)(trace->calls.end_ns[row] - trace->calls.start_ns[row]));
+    tkn_nvprof_table_number(&self->page->table,
+                            (double)(trace->calls.end_ns[row] - trace->calls.start_ns[row]));
     tkn_text_clear(&self->text);
     tkn_text_add(&self->text, tkn_nvprof_name(self->page, trace->calls.name[row]));
     if (!self->page->view->csv && launched.count == 1 &&
@@ -315,7 +318,7 @@ static void put_fault(timeline *self, uint32_t row)
     const tkn_trace *trace = self->page->trace;
     const bool on_gpu = !is_counter(trace, row, TKN_COUNTER_CPU_FAULTS);
     if (is_counter(trace, row, TKN_COUNTER_GPU_FAULT_NS) && trace->counters.change[row] >= 0)
-        tkn_sheet_number(&self->page->sheet, (double)trace->counters.change[row]);
+        tkn_nvprof_table_number(&self->page->table, (double)trace->counters.change[row]);
     if (on_gpu)
         put_device(self, trace->counters.device[row]);
     put_name(self, on_gpu ? "[Unified Memory GPU page faults]" : "[Unified Memory CPU page faults]",
@@ -361,10 +364,10 @@ static void print_rows(timeline *self)
         return;
     }
     choose_columns(self);
-    tkn_sheet_start(&page->sheet, self->columns, COLUMNS);
+    tkn_nvprof_table_start(&page->table, self->columns, COLUMNS);
     for (kind which; (which = next_kind(self, at, &time_ns)) != KINDS && !ferror(page->file);) {
         const uint32_t row = self->rows[which].items[at[which]++];
-        tkn_sheet_number(&page->sheet, (double)(time_ns - self->origin_ns));
+        tkn_nvprof_table_number(&page->table, (double)(time_ns - self->origin_ns));
         if (which == ACTIVITY)
             put_activity(self, row);
         else if (which == CALL)
@@ -374,11 +377,11 @@ static void print_rows(timeline *self)
         else
             put_range(self, row, which == RANGE_END);
         if (which == RANGE_START && has_end(&page->trace->ranges, row, true)) {
-            tkn_sheet_number(&page->sheet, (double)(time_ns - self->origin_ns));
+            tkn_nvprof_table_number(&page->table, (double)(time_ns - self->origin_ns));
             put_range(self, row, true);
         }
     }
-    page->sheet.columns = NULL;
+    page->table.columns = NULL;
     if (page->view->gpu && !page->view->csv)
         print_legend(self);
 }

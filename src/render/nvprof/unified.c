@@ -58,7 +58,7 @@ static void count_faults(const tkn_nvprof_page *page, counts *all)
 }
 
 /* Unlike the other tables, this one gives each value its unit, in CSV too. */
-static const tkn_sheet_column columns[] = {
+static const tkn_nvprof_table_column columns[] = {
     {NULL, "Device"},
     {"Count", "Count", 8},
     {"Avg Size", "Avg Size", 8},
@@ -69,40 +69,40 @@ static const tkn_sheet_column columns[] = {
     {"Name", "", 4},
 };
 
-static void put(tkn_sheet *sheet, tkn_quantity quantity, int64_t value, bool known)
+static void put(tkn_nvprof_table *table, tkn_quantity quantity, int64_t value, bool known)
 {
-    const tkn_nvprof_view *view = sheet->view;
-    const int width = view->csv ? 0 : columns[sheet->at].width;
+    const tkn_nvprof_view *view = table->view;
+    const int width = view->csv ? 0 : columns[table->at].width;
     const tkn_label label = quantity == TKN_QUANTITY_TIME && view->unit <= TKN_NVPROF_S
                                 ? tkn_nvprof_label_in(view->unit, (double)value, view->csv)
                                 : tkn_nvprof_label(quantity, (double)value, width);
-    tkn_sheet_bare(sheet, known && value != TKN_SUM_OVERFLOW ? label.text : NULL);
+    tkn_nvprof_table_bare(table, known && value != TKN_SUM_OVERFLOW ? label.text : NULL);
 }
 
 static void print_device(tkn_nvprof_page *page, uint8_t device, const traffic kinds[KINDS])
 {
     static const char *const names[KINDS] = {"Host To Device", "Device To Host",
                                              "Gpu page fault groups", "Transfers from Device"};
-    tkn_sheet *sheet = &page->sheet;
+    tkn_nvprof_table *table = &page->table;
     tkn_text text = {0};
     const char *card = tkn_nvprof_device(page, device, &text);
     if (!page->view->csv) {
         fprintf(page->file, "Device \"%s\"\n", card);
-        tkn_sheet_start(sheet, columns, TKN_COUNT(columns));
+        tkn_nvprof_table_start(table, columns, TKN_COUNT(columns));
     }
     for (int kind = 0; kind < KINDS; kind++) {
         const tkn_tally *bytes = &kinds[kind].bytes;
         if (bytes->calls == 0)
             continue;
         const bool sized = kind != FAULTS && bytes->total_ns != TKN_SUM_OVERFLOW;
-        tkn_sheet_text(sheet, card);
-        tkn_sheet_number(sheet, (double)bytes->calls);
-        put(sheet, TKN_QUANTITY_BYTES, bytes->total_ns / bytes->calls, sized);
-        put(sheet, TKN_QUANTITY_BYTES, bytes->min_ns, sized);
-        put(sheet, TKN_QUANTITY_BYTES, bytes->max_ns, sized);
-        put(sheet, TKN_QUANTITY_BYTES, bytes->total_ns, sized);
-        put(sheet, TKN_QUANTITY_TIME, kinds[kind].ns, kinds[kind].timed);
-        tkn_sheet_text(sheet, names[kind]);
+        tkn_nvprof_table_text(table, card);
+        tkn_nvprof_table_number(table, (double)bytes->calls);
+        put(table, TKN_QUANTITY_BYTES, bytes->total_ns / bytes->calls, sized);
+        put(table, TKN_QUANTITY_BYTES, bytes->min_ns, sized);
+        put(table, TKN_QUANTITY_BYTES, bytes->max_ns, sized);
+        put(table, TKN_QUANTITY_BYTES, bytes->total_ns, sized);
+        put(table, TKN_QUANTITY_TIME, kinds[kind].ns, kinds[kind].timed);
+        tkn_nvprof_table_text(table, names[kind]);
     }
     tkn_text_free(&text);
 }
@@ -122,7 +122,7 @@ tkn_status tkn_nvprof_unified(tkn_nvprof_page *page, int device)
         tkn_nvprof_banner(page->file, page->view, page->pid, "Unified Memory profiling result:");
     }
     if (has_rows && page->view->csv)
-        tkn_sheet_start(&page->sheet, columns, TKN_COUNT(columns));
+        tkn_nvprof_table_start(&page->table, columns, TKN_COUNT(columns));
     for (int each = 0; each < TKN_MOST_DEVICES; each++)
         if (all->used[each] && (every || each == device))
             print_device(page, (uint8_t)each, all->of[each]);

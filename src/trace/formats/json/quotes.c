@@ -7,8 +7,8 @@ static size_t key_length(const char *at, const char *end)
 {
     if (at >= end || *at != '"')
         return 0;
-    const size_t room = (size_t)(end - at - 1);
-    const char *close = memchr(at + 1, '"', room < LONGEST_KEY ? room : LONGEST_KEY);
+    const size_t left = (size_t)(end - at - 1);
+    const char *close = memchr(at + 1, '"', left < LONGEST_KEY ? left : LONGEST_KEY);
     return close && *tkn_json_skip_blanks(close + 1) == ':' ? (size_t)(close - at - 1) : 0;
 }
 

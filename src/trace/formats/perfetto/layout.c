@@ -1,7 +1,7 @@
 #include "trace/formats/perfetto/layout.h"
 
-/* Nothing nests on the others, so that thousands of lanes cost little. */
-enum { LANES_ALWAYS_TRIED = 8 };
+/* Nothing nests on the others, so that thousands of subtracks cost little. */
+enum { SUBTRACKS_ALWAYS_TRIED = 8 };
 
 const tkn_span_table *tkn_slice_spans(const tkn_trace *trace, tkn_slice_kind kind)
 {
@@ -64,43 +64,44 @@ static int outermost_first(const void *left, const void *right)
 }
 
 /* A kernel drawn inside another would look like its child, so GPU work never nests. */
-static bool try_lane(tkn_perfetto_layout *layout, size_t place, tkn_slice *slice)
+static bool try_subtrack(tkn_perfetto_layout *layout, size_t place, tkn_slice *slice)
 {
     const tkn_slice *slices = layout->slices.items;
-    tkn_lane *lane = &layout->lanes.items[place];
-    while (lane->top && slices[lane->top - 1].end_ns <= slice->start_ns)
-        lane->top = slices[lane->top - 1].below;
-    if (lane->top && (slice->track.on_gpu || slices[lane->top - 1].end_ns < slice->end_ns))
+    tkn_subtrack *subtrack = &layout->subtracks.items[place];
+    while (subtrack->top && slices[subtrack->top - 1].end_ns <= slice->start_ns)
+        subtrack->top = slices[subtrack->top - 1].below;
+    if (subtrack->top && (slice->track.on_gpu || slices[subtrack->top - 1].end_ns < slice->end_ns))
         return false;
-    slice->lane = (uint32_t)place;
-    slice->below = lane->top;
-    lane->top = (uint32_t)(slice - slices) + 1;
+    slice->subtrack = (uint32_t)place;
+    slice->below = subtrack->top;
+    subtrack->top = (uint32_t)(slice - slices) + 1;
     return true;
 }
 
-/* The track's lanes are the last ones, from `first` on. */
+/* The track's subtracks are the last ones, from `first` on. */
 static tkn_status place(tkn_perfetto_layout *layout, size_t first, tkn_slice *slice)
 {
-    const size_t count = layout->lanes.count - first;
-    for (size_t number = slice->aside; number < count && number < LANES_ALWAYS_TRIED; number++)
-        if (try_lane(layout, first + number, slice))
+    const size_t count = layout->subtracks.count - first;
+    for (size_t number = slice->aside; number < count && number < SUBTRACKS_ALWAYS_TRIED; number++)
+        if (try_subtrack(layout, first + number, slice))
             return TKN_OK;
-    if (count >= LANES_ALWAYS_TRIED) {
+    if (count >= SUBTRACKS_ALWAYS_TRIED) {
         uint32_t tier;
         TKN_TRY(tkn_tiers_take(&layout->spare, slice->start_ns, slice->end_ns, &tier));
-        slice->lane = (uint32_t)first + LANES_ALWAYS_TRIED + tier;
-        if (slice->lane < layout->lanes.count)
+        slice->subtrack = (uint32_t)first + SUBTRACKS_ALWAYS_TRIED + tier;
+        if (slice->subtrack < layout->subtracks.count)
             return TKN_OK;
     }
-    TKN_TRY(TKN_VEC_PUSH(&layout->lanes, (tkn_lane){slice->track, (uint32_t)count}));
-    try_lane(layout, first + count, slice);
+    TKN_TRY(TKN_VEC_PUSH(&layout->subtracks, (tkn_subtrack){slice->track, (uint32_t)count}));
+    try_subtrack(layout, first + count, slice);
     return TKN_OK;
 }
 
 tkn_status tkn_perfetto_layout_make(const tkn_trace *trace, tkn_perfetto_layout *layout)
 {
-    *layout = (tkn_perfetto_layout){.call_lanes = calloc(trace->calls.count + 1, sizeof(uint32_t))};
-    if (!layout->call_lanes)
+    *layout =
+        (tkn_perfetto_layout){.call_subtracks = calloc(trace->calls.count + 1, sizeof(uint32_t))};
+    if (!layout->call_subtracks)
         return TKN_NO_MEMORY();
     TKN_TRY(gather(trace, layout));
     if (layout->slices.count > 0)
@@ -108,13 +109,13 @@ tkn_status tkn_perfetto_layout_make(const tkn_trace *trace, tkn_perfetto_layout 
     size_t first = 0;
     TKN_EACH (slice, &layout->slices) {
         if (slice == layout->slices.items || rank_of(slice[-1].track) != rank_of(slice->track)) {
-            first = layout->lanes.count;
+            first = layout->subtracks.count;
             tkn_tiers_free(&layout->spare);
-            TKN_TRY(TKN_VEC_PUSH(&layout->lanes, (tkn_lane){slice->track}));
+            TKN_TRY(TKN_VEC_PUSH(&layout->subtracks, (tkn_subtrack){slice->track}));
         }
         TKN_TRY(place(layout, first, slice));
         if (slice->kind == TKN_SLICE_CALL)
-            layout->call_lanes[slice->row] = slice->lane;
+            layout->call_subtracks[slice->row] = slice->subtrack;
     }
     return TKN_OK;
 }
@@ -122,7 +123,7 @@ tkn_status tkn_perfetto_layout_make(const tkn_trace *trace, tkn_perfetto_layout 
 void tkn_perfetto_layout_free(tkn_perfetto_layout *layout)
 {
     TKN_VEC_FREE(&layout->slices);
-    TKN_VEC_FREE(&layout->lanes);
+    TKN_VEC_FREE(&layout->subtracks);
     tkn_tiers_free(&layout->spare);
-    free(layout->call_lanes);
+    free(layout->call_subtracks);
 }

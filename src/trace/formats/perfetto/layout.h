@@ -1,5 +1,5 @@
-/* Lays events out in lanes. A viewer drops or garbles slices that overlap on one row without
- * nesting, so each thread and stream gets as many lanes as it needs. */
+/* Lays events out in subtracks. A viewer drops or garbles slices that overlap on one row without
+ * nesting, so each thread and stream gets as many subtracks as it needs. */
 #pragma once
 
 #include "base/tiers.h"
@@ -27,23 +27,23 @@ typedef struct tkn_track {
 typedef struct tkn_slice {
     int64_t start_ns, end_ns;
     tkn_track track;
-    uint32_t row, lane;
+    uint32_t row, subtrack;
     uint32_t below; /* the slice that it lies in, plus one */
     uint8_t kind;
-    bool aside; /* it keeps off the track's first lane */
+    bool aside; /* it keeps off the track's first subtrack */
 } tkn_slice;
 
-typedef struct tkn_lane {
+typedef struct tkn_subtrack {
     tkn_track track;
     uint32_t number; /* within the track, from 0 */
     uint32_t top;    /* the slice last put on it, plus one */
-} tkn_lane;
+} tkn_subtrack;
 
 typedef struct tkn_perfetto_layout {
     TKN_VEC(tkn_slice) slices; /* by track, then by start */
-    TKN_VEC(tkn_lane) lanes;
-    tkn_tiers spare;      /* the latest track's higher lanes */
-    uint32_t *call_lanes; /* for each row of `calls` */
+    TKN_VEC(tkn_subtrack) subtracks;
+    tkn_tiers spare;          /* the latest track's higher subtracks */
+    uint32_t *call_subtracks; /* for each row of `calls` */
 } tkn_perfetto_layout;
 
 /* NULL for activities. */

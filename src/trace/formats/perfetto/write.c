@@ -47,9 +47,9 @@ static unsigned pid_of(tkn_track track)
     return 1U + track.process * (unsigned)PIDS_PER_PROCESS + (track.on_gpu ? 1U + track.device : 0);
 }
 
-static size_t tid_of(const writer *out, size_t lane)
+static size_t tid_of(const writer *out, size_t subtrack)
 {
-    return 1 + out->trace->processes.count * PIDS_PER_PROCESS + lane;
+    return 1 + out->trace->processes.count * PIDS_PER_PROCESS + subtrack;
 }
 
 static void open_event(writer *out, char phase, unsigned pid, size_t tid)
@@ -155,9 +155,9 @@ static unsigned name_gpu(writer *out, uint16_t process, uint8_t device)
     return pid;
 }
 
-static void name_lane(writer *out, const tkn_lane *lane, size_t tid)
+static void name_subtrack(writer *out, const tkn_subtrack *subtrack, size_t tid)
 {
-    const tkn_track track = lane->track;
+    const tkn_track track = subtrack->track;
     tkn_text label = {0};
     json_t *ours = NULL;
     tkn_text_addf(&label, "%s %" PRIu32, track.on_gpu ? "stream" : "thread", track.id);
@@ -174,8 +174,8 @@ static void name_lane(writer *out, const tkn_lane *lane, size_t tid)
                          known(thread ? thread->cpu_ns : -1));
         out->out_of_memory |= !ours;
     }
-    if (lane->number > 0)
-        tkn_text_addf(&label, ", lane %" PRIu32, lane->number + 1);
+    if (subtrack->number > 0)
+        tkn_text_addf(&label, ", lane %" PRIu32, subtrack->number + 1);
     put_metadata(out, pid_of(track), tid, &label, ours);
 }
 
@@ -186,17 +186,17 @@ static void name_rows(writer *out)
     TKN_EACH (card, &out->trace->cards)
         name_gpu(out, card->process, card->device);
     size_t tid = tid_of(out, 0);
-    TKN_EACH (lane, &out->layout.lanes)
-        name_lane(out, lane, tid++);
+    TKN_EACH (subtrack, &out->layout.subtracks)
+        name_subtrack(out, subtrack, tid++);
     TKN_EACH (thread, &out->trace->threads)
         if (!out->thread_named[thread - out->trace->threads.items])
-            name_lane(out, &(tkn_lane){{thread->id, thread->process}}, tid++);
+            name_subtrack(out, &(tkn_subtrack){{thread->id, thread->process}}, tid++);
 }
 
 static void open_slice(writer *out, const tkn_slice *slice, bool instant, const char *category,
                        const char *name)
 {
-    open_event(out, instant ? 'i' : 'X', pid_of(slice->track), tid_of(out, slice->lane));
+    open_event(out, instant ? 'i' : 'X', pid_of(slice->track), tid_of(out, slice->subtrack));
     put_time(out, slice->track.process, slice->start_ns);
     if (instant)
         fputs(",\"s\":\"t\"", out->file);
@@ -276,10 +276,10 @@ static void write_arrow(writer *out, const tkn_slice *slice)
     if (call == TKN_NOT_FOUND)
         return;
     open_event(out, 's', pid_of((tkn_track){.process = process}),
-               tid_of(out, out->layout.call_lanes[call]));
+               tid_of(out, out->layout.call_subtracks[call]));
     put_time(out, process, out->trace->calls.start_ns[call]);
     fprintf(out->file, rest, slice->row + 1, "");
-    open_event(out, 'f', pid_of(slice->track), tid_of(out, slice->lane));
+    open_event(out, 'f', pid_of(slice->track), tid_of(out, slice->subtrack));
     put_time(out, process, slice->start_ns);
     fprintf(out->file, rest, slice->row + 1, ",\"bp\":\"e\"");
 }

@@ -100,13 +100,13 @@ static tkn_status cannot_copy(const tkn_db *db, const char *folder)
 
 static tkn_status copy_and_map(tkn_source *source, int descriptor, const char *folder, tkn_db *db)
 {
-    char piece[1 << 16];
-    for (size_t length = sizeof piece; length == sizeof piece; db->bytes += length) {
-        TKN_TRY(tkn_source_read(source, piece, sizeof piece, &length));
+    char block[1 << 16];
+    for (size_t length = sizeof block; length == sizeof block; db->bytes += length) {
+        TKN_TRY(tkn_source_read(source, block, sizeof block, &length));
         /* A database in memory cannot be marked as one with a write-ahead log. */
-        if (db->bytes == 0 && piece[VERSIONS_AT + 1] == 2)
-            piece[VERSIONS_AT] = piece[VERSIONS_AT + 1] = 1;
-        if (!tkn_file_write_all(descriptor, piece, length))
+        if (db->bytes == 0 && block[VERSIONS_AT + 1] == 2)
+            block[VERSIONS_AT] = block[VERSIONS_AT + 1] = 1;
+        if (!tkn_file_write_all(descriptor, block, length))
             return cannot_copy(db, folder);
     }
     void *mapping = mmap(NULL, db->bytes, PROT_READ, MAP_PRIVATE, descriptor, 0);

@@ -45,7 +45,7 @@ static void make_head(char head[TKN_FILE_HEAD_BYTES])
 }
 
 /* Fills in its checksum, and returns its length. */
-static size_t seal(char *chunk)
+static size_t fill_checksum(char *chunk)
 {
     const uint32_t records = tkn_load_32(chunk);
     tkn_store_32(chunk + sizeof records,
@@ -59,7 +59,7 @@ static bool put_all(int descriptor, off_t *length, tkn_text *chunks)
     make_head(head);
     bool written = *length > 0 || put(descriptor, length, head, sizeof head);
     for (size_t at = 0, bytes; written && at < chunks->length; at += bytes) {
-        bytes = seal(chunks->data + at);
+        bytes = fill_checksum(chunks->data + at);
         written = put(descriptor, length, chunks->data + at, bytes);
     }
     return written;
@@ -71,7 +71,7 @@ void tkn_chunks_write(FILE *file, tkn_text *chunks)
     make_head(head);
     fwrite(head, 1, sizeof head, file);
     for (size_t at = 0, bytes; at < chunks->length; at += bytes) {
-        bytes = seal(chunks->data + at);
+        bytes = fill_checksum(chunks->data + at);
         fwrite(chunks->data + at, 1, bytes, file);
     }
 }

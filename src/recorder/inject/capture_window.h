@@ -17,7 +17,7 @@ bool tkn_window_is_open(void);
 bool tkn_window_is_resting(void);
 
 /* The recorder's watcher, for a run and a region alike. */
-void tkn_window_watch(tkn_moment moment, uint32_t correlation);
+void tkn_window_watch(tkn_watch_point moment, uint32_t correlation);
 
 /* One of the ranges that capture is limited to has begun or ended. */
 void tkn_window_note_range(bool begun);

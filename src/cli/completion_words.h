@@ -6,4 +6,4 @@
 /* `line` is the command up to the cursor. The first line of the answer is `words`, `files` or
  * `programs`, for what the shell should add of its own; then a tab, and the word being typed. Each
  * other line is a word that starts with that one, a tab, and what it means. */
-tkn_status tkn_offers_find(const char *line, tkn_text *answer);
+tkn_status tkn_completion_words(const char *line, tkn_text *answer);

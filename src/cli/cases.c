@@ -1,4 +1,4 @@
-#include "cli/subject.h"
+#include "cli/cases.h"
 
 #include <string.h>
 #include <unistd.h>

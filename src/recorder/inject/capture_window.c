@@ -1,4 +1,4 @@
-#include "recorder/inject/window.h"
+#include "recorder/inject/capture_window.h"
 
 #include <pthread.h>
 
@@ -99,15 +99,15 @@ static void leave(void)
     pthread_mutex_unlock(&lock);
 }
 
-static void follow_moment(tkn_moment moment, bool switches)
+static void follow_moment(tkn_watch_point moment, bool switches)
 {
     const tkn_run_settings *settings = &tkn_inject_run->settings;
     if (switches && settings->follows_api && enter()) {
-        follow_program(moment == TKN_MOMENT_PROFILER_START);
+        follow_program(moment == TKN_WATCH_PROFILER_START);
         leave();
     }
     /* Tracing unified memory is slow to set up, so it waits until it is needed. */
-    if (!unified && !settings->no_unified && (moment == TKN_MOMENT_MANAGED || settings->unified) &&
+    if (!unified && !settings->no_unified && (moment == TKN_WATCH_MANAGED || settings->unified) &&
         enter()) {
         unified = true;
         apply();
@@ -115,22 +115,22 @@ static void follow_moment(tkn_moment moment, bool switches)
     }
 }
 
-void tkn_window_watch(tkn_moment moment, uint32_t correlation)
+void tkn_window_watch(tkn_watch_point moment, uint32_t correlation)
 {
-    const bool switches = moment == TKN_MOMENT_PROFILER_START || moment == TKN_MOMENT_PROFILER_STOP;
-    if (tkn_inject_run && moment >= TKN_MOMENT_COSTLY_CALL)
+    const bool switches = moment == TKN_WATCH_PROFILER_START || moment == TKN_WATCH_PROFILER_STOP;
+    if (tkn_inject_run && moment >= TKN_WATCH_COSTLY_CALL)
         follow_moment(moment, switches);
     if (!switches)
         tkn_sampler_note_call(moment, correlation, tkn_clock_now_ns());
 }
 
-static void join(bool insists)
+static void join(bool shares_cupti)
 {
     char why[256];
     if (tkn_inject_run->settings.no_cupti)
         return;
     client = (tkn_recorder_client){TKN_RECORD_MEMORY, tkn_events_take, .watch = tkn_window_watch,
-                                   .insists = insists, .is_early = !insists};
+                                   .shares_cupti = shares_cupti, .is_early = !shares_cupti};
     now.joined = cupti && tkn_recorder_join(&client, cupti, why, sizeof why);
     member->refused = !now.joined;
     if (cupti && !now.joined)

@@ -1,6 +1,6 @@
 /* The order of the floating-point operations decides how halves round, and is chosen so that the
  * last digit is the one that nvprof prints. */
-#include "render/nvprof/sheet.h"
+#include "render/nvprof/table.h"
 
 #include <math.h>
 #include <string.h>
@@ -112,109 +112,110 @@ tkn_label tkn_nvprof_label_in(tkn_nvprof_unit unit, double ns, bool csv)
     return with_unit(label, csv ? 0 : USUAL_WIDTH + 2, tkn_nvprof_units[unit]);
 }
 
-static bool has_unit_row(const tkn_sheet *sheet)
+static bool has_unit_row(const tkn_nvprof_table *table)
 {
-    return sheet->view->csv || sheet->view->unit != TKN_NVPROF_BY_VALUE;
+    return table->view->csv || table->view->unit != TKN_NVPROF_BY_VALUE;
 }
 
-static int scale_of(const tkn_sheet *sheet, const tkn_sheet_column *column)
+static int scale_of(const tkn_nvprof_table *table, const tkn_nvprof_table_column *column)
 {
-    return column->quantity == TKN_QUANTITY_TIME && sheet->view->unit <= TKN_NVPROF_S
-               ? (int)sheet->view->unit
+    return column->quantity == TKN_QUANTITY_TIME && table->view->unit <= TKN_NVPROF_S
+               ? (int)table->view->unit
                : scale_for(column->quantity, column->most);
 }
 
-static const char *title_of(const tkn_sheet *sheet)
+static const char *title_of(const tkn_nvprof_table *table)
 {
-    const tkn_sheet_column *column = &sheet->columns[sheet->at];
-    return sheet->view->csv ? column->csv_title : column->title;
+    const tkn_nvprof_table_column *column = &table->columns[table->at];
+    return table->view->csv ? column->csv_title : column->title;
 }
 
-static void end_cell(tkn_sheet *sheet)
+static void end_cell(tkn_nvprof_table *table)
 {
-    tkn_text *line = &sheet->line;
-    if (++sheet->at < sheet->count)
+    tkn_text *line = &table->line;
+    if (++table->at < table->count)
         return;
     while (line->length > 0 && line->data[line->length - 1] == ' ')
         line->data[--line->length] = '\0';
     tkn_text_add(line, "\n");
     if (!line->failed) {
-        fwrite(line->data, 1, line->length, sheet->file);
+        fwrite(line->data, 1, line->length, table->file);
         tkn_text_clear(line);
     }
-    sheet->at = sheet->shown = 0;
+    table->at = table->shown = 0;
 }
 
-static void start_cell(tkn_sheet *sheet, const char *text)
+static void start_cell(tkn_nvprof_table *table, const char *text)
 {
     static const char spaces[] = "                        ";
-    if (sheet->shown++ > 0)
-        tkn_text_add(&sheet->line, sheet->view->csv ? "," : "  ");
-    if (sheet->view->csv)
+    if (table->shown++ > 0)
+        tkn_text_add(&table->line, table->view->csv ? "," : "  ");
+    if (table->view->csv)
         return;
-    const size_t width = (size_t)sheet->columns[sheet->at].width;
+    const size_t width = (size_t)table->columns[table->at].width;
     const size_t taken = strnlen(text, 4 * width) < 4 * width ? tkn_string_width(text) : width;
     if (taken < width)
-        tkn_text_add_bytes(&sheet->line, spaces, width - taken);
+        tkn_text_add_bytes(&table->line, spaces, width - taken);
 }
 
-void tkn_sheet_bare(tkn_sheet *sheet, const char *text)
+void tkn_nvprof_table_bare(tkn_nvprof_table *table, const char *text)
 {
-    if (title_of(sheet)) {
-        text = text ? text : sheet->view->csv ? "" : "-";
-        start_cell(sheet, text);
-        tkn_text_add(&sheet->line, text);
+    if (title_of(table)) {
+        text = text ? text : table->view->csv ? "" : "-";
+        start_cell(table, text);
+        tkn_text_add(&table->line, text);
     }
-    end_cell(sheet);
+    end_cell(table);
 }
 
-void tkn_sheet_text(tkn_sheet *sheet, const char *text)
+void tkn_nvprof_table_text(tkn_nvprof_table *table, const char *text)
 {
-    if (!text || !sheet->view->csv || !title_of(sheet)) {
-        tkn_sheet_bare(sheet, text);
+    if (!text || !table->view->csv || !title_of(table)) {
+        tkn_nvprof_table_bare(table, text);
         return;
     }
-    start_cell(sheet, text);
-    tkn_csv_add_quoted(&sheet->line, text);
-    end_cell(sheet);
+    start_cell(table, text);
+    tkn_csv_add_quoted(&table->line, text);
+    end_cell(table);
 }
 
-void tkn_sheet_number(tkn_sheet *sheet, double value)
+void tkn_nvprof_table_number(tkn_nvprof_table *table, double value)
 {
-    const tkn_sheet_column *column = &sheet->columns[sheet->at];
-    const bool csv = sheet->view->csv;
+    const tkn_nvprof_table_column *column = &table->columns[table->at];
+    const bool csv = table->view->csv;
     tkn_label label;
-    if (isnan(value) || !title_of(sheet)) {
-        tkn_sheet_bare(sheet, NULL);
+    if (isnan(value) || !title_of(table)) {
+        tkn_nvprof_table_bare(table, NULL);
         return;
     }
     if (column->quantity == TKN_QUANTITY_NONE)
         snprintf(label.text, sizeof label.text, "%llu", (unsigned long long)value);
     else if (column->quantity == TKN_QUANTITY_PERCENT)
         snprintf(label.text, sizeof label.text, "%.*f%s", csv ? 6 : 2, value,
-                 has_unit_row(sheet) ? "" : "%");
-    else if (has_unit_row(sheet))
-        label = digits(column->quantity, value, scale_of(sheet, column), csv ? 0 : column->width);
+                 has_unit_row(table) ? "" : "%");
+    else if (has_unit_row(table))
+        label = digits(column->quantity, value, scale_of(table, column), csv ? 0 : column->width);
     else
         label = tkn_nvprof_label(column->quantity, value, column->width);
-    tkn_sheet_bare(sheet, label.text);
+    tkn_nvprof_table_bare(table, label.text);
 }
 
-void tkn_sheet_skip_to(tkn_sheet *sheet, size_t column)
+void tkn_nvprof_table_skip_to(tkn_nvprof_table *table, size_t column)
 {
-    for (size_t at = sheet->at; at < column; at++)
-        tkn_sheet_bare(sheet, NULL);
+    for (size_t at = table->at; at < column; at++)
+        tkn_nvprof_table_bare(table, NULL);
 }
 
-void tkn_sheet_start(tkn_sheet *sheet, const tkn_sheet_column *columns, size_t count)
+void tkn_nvprof_table_start(tkn_nvprof_table *table, const tkn_nvprof_table_column *columns,
+                            size_t count)
 {
     bool has_units = false;
-    sheet->columns = columns;
-    sheet->count = count;
+    table->columns = columns;
+    table->count = count;
     for (size_t i = 0; i < count; i++) {
-        tkn_sheet_text(sheet, title_of(sheet));
+        tkn_nvprof_table_text(table, title_of(table));
         has_units |= columns[i].quantity != TKN_QUANTITY_NONE;
     }
-    for (size_t i = 0; i < count && has_units && has_unit_row(sheet); i++)
-        tkn_sheet_bare(sheet, unit_name(columns[i].quantity, scale_of(sheet, &columns[i])));
+    for (size_t i = 0; i < count && has_units && has_unit_row(table); i++)
+        tkn_nvprof_table_bare(table, unit_name(columns[i].quantity, scale_of(table, &columns[i])));
 }

@@ -1,4 +1,4 @@
-#include "cli/offers.h"
+#include "cli/completion_words.h"
 
 #include <string.h>
 
@@ -174,7 +174,7 @@ static tkn_status read_line(offers *self, char *line, tkn_words *words)
     return TKN_OK;
 }
 
-tkn_status tkn_offers_find(const char *line, tkn_text *answer)
+tkn_status tkn_completion_words(const char *line, tkn_text *answer)
 {
     offers self = {.typed = "", .kind = "words"};
     tkn_words words = {0};

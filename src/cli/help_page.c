@@ -1,4 +1,4 @@
-#include "cli/page.h"
+#include "cli/help_page.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -26,7 +26,7 @@ static void add_roff(tkn_text *out, const char *before, const char *text, const 
 }
 
 /* The first line goes on from where the page stands. Without a width, none is wrapped. */
-static void add_lines(tkn_page *page, const char *text, size_t indent, size_t width)
+static void add_lines(tkn_help_page *page, const char *text, size_t indent, size_t width)
 {
     char *copy = strdup(text), *rest = copy;
     page->text.failed |= !copy;
@@ -40,13 +40,13 @@ static void add_lines(tkn_page *page, const char *text, size_t indent, size_t wi
     free(copy);
 }
 
-void tkn_page_chapter(tkn_page *page, const char *title)
+void tkn_help_page_chapter(tkn_help_page *page, const char *title)
 {
     add_roff(&page->text, ".SH \"", title, " ", "\"\n");
     page->after_title = page->text.length;
 }
 
-void tkn_page_section(tkn_page *page, const char *title, size_t indent)
+void tkn_help_page_section(tkn_help_page *page, const char *title, size_t indent)
 {
     page->indent = indent;
     if (page->roff) {
@@ -58,7 +58,7 @@ void tkn_page_section(tkn_page *page, const char *title, size_t indent)
     page->after_title = page->text.length;
 }
 
-void tkn_page_paragraph(tkn_page *page, const char *text)
+void tkn_help_page_paragraph(tkn_help_page *page, const char *text)
 {
     const bool opens = page->text.length == page->after_title;
     if (page->roff) {
@@ -69,7 +69,7 @@ void tkn_page_paragraph(tkn_page *page, const char *text)
     add_lines(page, text, opens ? 2 : 0, page->width);
 }
 
-void tkn_page_term(tkn_page *page, const char *term, const char *text)
+void tkn_help_page_term(tkn_help_page *page, const char *term, const char *text)
 {
     if (page->roff) {
         add_roff(&page->text, ".TP\n\\fB", term, " ", "\\fR\n");
@@ -83,7 +83,7 @@ void tkn_page_term(tkn_page *page, const char *term, const char *text)
     add_lines(page, text, page->indent, page->width);
 }
 
-void tkn_page_lines(tkn_page *page, const char *lines)
+void tkn_help_page_lines(tkn_help_page *page, const char *lines)
 {
     if (page->roff) {
         const bool opens = page->text.length == page->after_title;

@@ -3,22 +3,22 @@
 
 #include "base/text.h"
 
-typedef struct tkn_page {
+typedef struct tkn_help_page {
     tkn_text text;
     bool roff;
     size_t width;       /* of text */
     size_t indent;      /* where this section's terms are explained */
     size_t after_title; /* the length of `text` when the last one had been added */
-} tkn_page;
+} tkn_help_page;
 
 /* Only a man page has these, and its sections lie within them. */
-void tkn_page_chapter(tkn_page *page, const char *title);
-void tkn_page_section(tkn_page *page, const char *title, size_t indent);
+void tkn_help_page_chapter(tkn_help_page *page, const char *title);
+void tkn_help_page_section(tkn_help_page *page, const char *title, size_t indent);
 
-void tkn_page_paragraph(tkn_page *page, const char *text);
+void tkn_help_page_paragraph(tkn_help_page *page, const char *text);
 
 /* A line break in `text` starts a new line. */
-void tkn_page_term(tkn_page *page, const char *term, const char *text);
+void tkn_help_page_term(tkn_help_page *page, const char *term, const char *text);
 
 /* Lines that are shown as they are. */
-void tkn_page_lines(tkn_page *page, const char *lines);
+void tkn_help_page_lines(tkn_help_page *page, const char *lines);

@@ -1,4 +1,4 @@
-// Syncs after each batched product, so the GPU waits while cuBLAS prepares the next. The twin does
+// Syncs after each batched product, so the GPU waits while cuBLAS prepares the next. The fix does
 // not. bmm_torch.py runs the same product from PyTorch.
 // link: -lcublas
 #include <cublas_v2.h>

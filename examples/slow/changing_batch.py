@@ -1,5 +1,5 @@
 """Has cudnn.benchmark on while the batch's size keeps changing, so cuDNN tries its algorithms again
-for each size. The twin pads every batch to one size."""
+for each size. The fix pads every batch to one size."""
 
 import harness
 import torch

@@ -1,5 +1,5 @@
 """Runs fp16 convolutions on NCHW tensors, which cuDNN transposes before and after each one for the
-tensor cores. The twin keeps them channels-last."""
+tensor cores. The fix keeps them channels-last."""
 
 import harness
 import torch

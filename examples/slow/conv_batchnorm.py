@@ -1,5 +1,5 @@
 """Puts a convolution and a batch norm on a stream each, but syncs after every call, so they never
-overlap. The twin drops the syncs."""
+overlap. The fix drops the syncs."""
 
 import harness
 import torch

@@ -1,4 +1,4 @@
-"""Hashes each batch's words in the process that drives the GPU, which waits meanwhile. The twin
+"""Hashes each batch's words in the process that drives the GPU, which waits meanwhile. The fix
 gives the loader workers."""
 
 from hashlib import sha256

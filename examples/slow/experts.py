@@ -1,4 +1,4 @@
-"""Multiplies each of 128 experts' tokens by its weights in a call of its own. The twin makes one
+"""Multiplies each of 128 experts' tokens by its weights in a call of its own. The fix makes one
 batched product."""
 
 import harness

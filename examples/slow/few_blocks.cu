@@ -1,5 +1,5 @@
 // Launches the last kernel of its step with 16 blocks, which leaves most of a large GPU idle. The
-// twin gives it a thread for each value.
+// fix gives it a thread for each value.
 #include "harness.cuh"
 
 int main(int argc, char **argv)

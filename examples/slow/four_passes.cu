@@ -1,4 +1,4 @@
-// Adjusts a blurred image in four kernels, each of which reads and writes all of it. The twin does
+// Adjusts a blurred image in four kernels, each of which reads and writes all of it. The fix does
 // the four in one.
 #include "harness.cuh"
 

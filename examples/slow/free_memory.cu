@@ -1,4 +1,4 @@
-// Asks for the GPU's limits and free memory before every launch. The twin asks once.
+// Asks for the GPU's limits and free memory before every launch. The fix asks once.
 #include "harness.cuh"
 
 static int choose_block(size_t bytes_to_spare)

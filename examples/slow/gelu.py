@@ -1,4 +1,4 @@
-"""Spells GELU out, so eight kernels each pass over the whole tensor. The twin calls PyTorch's own,
+"""Spells GELU out, so eight kernels each pass over the whole tensor. The fix calls PyTorch's own,
 which is one."""
 
 import math

@@ -1,5 +1,5 @@
 """Takes the norm of all gradients, and fetches each one's part with .item(), which waits for the
-GPU. The twin leaves the parts there."""
+GPU. The fix leaves the parts there."""
 
 import math
 

@@ -63,7 +63,7 @@ def checksum(output: torch.Tensor) -> float:
 
 def start(description: str) -> Run:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--fixed", action="store_true", help="run the twin without the fault")
+    parser.add_argument("--fixed", action="store_true", help="run the version without the fault")
     parser.add_argument("--cpu", action="store_true", help="run on the CPU, with tiny sizes")
     parser.add_argument("--wait", action="store_true", help="start CUDA after a line of input")
     parser.add_argument("--turns", type=int, default=0, help="time so many rounds, one a line")

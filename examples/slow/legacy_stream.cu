@@ -1,5 +1,5 @@
 // Gives four jobs a stream and a quarter of the GPU each, but clears their outputs on the legacy
-// default stream, which every other stream waits for. The twin clears each on its own stream.
+// default stream, which every other stream waits for. The fix clears each on its own stream.
 #include "harness.cuh"
 
 int main(int argc, char **argv)

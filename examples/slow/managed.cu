@@ -1,5 +1,5 @@
 // Works through a recording that the host wrote into managed memory, so each kernel faults its part
-// in page by page. The twin prefetches each part while the one before is worked on.
+// in page by page. The fix prefetches each part while the one before is worked on.
 #include "harness.cuh"
 
 static void prefetch(const float *part, size_t bytes, cudaStream_t stream)

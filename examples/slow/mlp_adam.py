@@ -1,5 +1,5 @@
 """Trains 18 narrow layers with unfused Adam. Each kernel is over before the host has launched the
-next. The twin captures the step in a CUDA graph."""
+next. The fix captures the step in a CUDA graph."""
 
 import warnings
 
@@ -11,7 +11,7 @@ on_gpu = run.device == "cuda"
 widths = [100] * 17 + [10, 1]
 model = torch.nn.Sequential(*map(torch.nn.Linear, widths, widths[1:])).to(run.device)
 x, y = torch.rand(1000, 100, device=run.device), torch.rand(1000, 1, device=run.device)
-# Capturable in both twins, so that they run the same kernels.
+# Capturable in both versions, so that they run the same kernels.
 optimizer = torch.optim.Adam(model.parameters(), lr=1e-4, capturable=on_gpu)
 warnings.filterwarnings("ignore", ".*capturable=True.*")
 torch.set_grad_enabled(True)

@@ -1,4 +1,4 @@
-// Holds a kernel as PTX, as a code generator would, and loads it again for every launch. The twin
+// Holds a kernel as PTX, as a code generator would, and loads it again for every launch. The fix
 // loads it once.
 // link: -lcuda
 #include <cuda.h>

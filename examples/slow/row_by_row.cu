@@ -1,4 +1,4 @@
-// Uploads a matrix one row at a time. The twin uploads it whole.
+// Uploads a matrix one row at a time. The fix uploads it whole.
 #include "harness.cuh"
 
 int main(int argc, char **argv)

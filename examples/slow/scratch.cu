@@ -1,5 +1,5 @@
 // Blurs an image along its rows and then its columns, through a buffer that it allocates and frees
-// each time. The twin keeps the buffer.
+// each time. The fix keeps the buffer.
 #include "harness.cuh"
 
 int main(int argc, char **argv)

@@ -1,4 +1,4 @@
-// Times a kernel with a range that closes as soon as it is launched. The twin waits for the kernel
+// Times a kernel with a range that closes as soon as it is launched. The fix waits for the kernel
 // first. Both are equally fast: the fault is in what the range says.
 #include <nvtx3/nvToolsExt.h>
 

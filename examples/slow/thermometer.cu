@@ -1,5 +1,5 @@
 // Lets heat spread along a rod, and fetches a running total of one point's temperature after every
-// step, with a copy that waits for the GPU. The twin fetches it only at the end.
+// step, with a copy that waits for the GPU. The fix fetches it only at the end.
 #include "harness.cuh"
 
 __global__ void diffuse(const float *now, float *next, int count, float *total)

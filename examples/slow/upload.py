@@ -1,4 +1,4 @@
-"""Uploads each batch from ordinary memory, where non_blocking=True cannot help. The twin pins the
+"""Uploads each batch from ordinary memory, where non_blocking=True cannot help. The fix pins the
 batches."""
 
 import harness

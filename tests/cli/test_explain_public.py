@@ -26,11 +26,11 @@ def test_a_loader_with_no_workers(explain):
     assert (found["verdict"], top["rule"]) == ("host-bound", "host-gap")
     assert 0.28 < top["lost_ns"] / found["span_ns"] == loader_share(found) < 0.35
     assert found["step_ns"] == pytest.approx(177.592e6, rel=0.02)
-    # The twin is the same program with the fix made, though on a host that its workers slow down.
-    twin = explain(trace("workers4"))
-    assert top["predicted_speedup"] == pytest.approx(found["step_ns"] / twin["step_ns"], rel=0.2)
-    assert twin["findings"][0]["rule"] == "launch-bound"
-    assert loader_share(twin) < 0.02
+    # This is the same program with the fix made, though on a host that its workers slow down.
+    fixed = explain(trace("workers4"))
+    assert top["predicted_speedup"] == pytest.approx(found["step_ns"] / fixed["step_ns"], rel=0.2)
+    assert fixed["findings"][0]["rule"] == "launch-bound"
+    assert loader_share(fixed) < 0.02
 
 
 @pytest.mark.parametrize(

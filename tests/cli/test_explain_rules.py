@@ -1,4 +1,4 @@
-"""Each rule on a simulated program, and on its twin with the fault mended."""
+"""Each rule on a simulated program, and on the same program with the fault fixed."""
 
 import pytest
 from simulation import (
@@ -184,11 +184,11 @@ FAULTS = [
 @pytest.mark.parametrize("marked", [False, True], ids=["bare", "marked"])
 @pytest.mark.parametrize(("rule", "step", "words"), FAULTS, ids=[f[1].__name__ for f in FAULTS])
 def test_a_fault_ranks_first_and_its_gain_is_foreseen(explain, rule, step, words, marked):
-    slow, twin = (
+    slow, fast = (
         Simulation(seed=fixed).loop(lambda sim, fixed=fixed: step(sim, fixed), 29, marked)
         for fixed in (False, True)
     )
-    gain = slow.step_us / twin.step_us
+    gain = slow.step_us / fast.step_us
     assert gain > 1.3
     found = explain(slow)
     top = found["findings"][0]
@@ -196,7 +196,7 @@ def test_a_fault_ranks_first_and_its_gain_is_foreseen(explain, rule, step, words
     assert words in top["evidence"] + top["fix"]
     assert top["predicted_speedup"] == pytest.approx(gain, rel=0.15)
     assert abs(found["replay_error"]) < 0.02
-    assert rule not in explain.rules(twin)
+    assert rule not in explain.rules(fast)
 
 
 @pytest.mark.parametrize("marked", [False, True])
@@ -325,17 +325,17 @@ def test_a_late_rank_is_named_with_what_it_was_doing(explain, skew):
             with sim.range("save checkpoint"):
                 sim.host(2000)
 
-    slow, twin = ranks(delay, skew), ranks(lambda sim: None, skew)
+    slow, fast = ranks(delay, skew), ranks(lambda sim: None, skew)
     found = explain(*slow)
     (finding,) = found["findings"]
     assert (finding["rule"], finding["rank"]) == ("straggler", 2)
     assert finding["where"] == "rank 2, in save checkpoint"
     assert finding["predicted_speedup"] == pytest.approx(
-        slow[0].step_us / twin[0].step_us, rel=0.05
+        slow[0].step_us / fast[0].step_us, rel=0.05
     )
     assert [gpu["verdict"] for gpu in found["devices"]].count("host-bound") == 1
     assert explain.rules(*slow, options="--rank 2")[0] == "host-gap"
-    assert explain.rules(*twin) == []
+    assert explain.rules(*fast) == []
 
 
 def test_a_rank_with_more_work_is_told_from_one_with_a_slow_host(explain):

@@ -157,6 +157,16 @@ def test_memory_starts_from_what_was_held(reader):
     assert "may be higher" in summary["warnings"][0]
 
 
+def test_explain_leaves_out_warnings_about_peak_memory(reader, cpu):
+    first = reader.write([memory(1, -100), memory(2, 300)])
+    second = first.with_name("second.json")
+    second.write_bytes(first.read_bytes())
+    for paths in first, f"{first} {second}":
+        for command, shown in ("report", True), ("explain", False):
+            warnings = cpu.json(f"{command} {paths}")["warnings"]
+            assert any("may be higher" in warning for warning in warnings) == shown
+
+
 def test_a_call_moves_to_its_operators_thread(reader):
     reader.write(
         [

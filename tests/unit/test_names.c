@@ -147,7 +147,7 @@ static void check_fit_and_distinct(const char *const *names, size_t count, size_
     test_free(shorts);
 }
 
-/* Every beginning of a name is a name with unmatched brackets, and a near twin of the next. */
+/* Every beginning of a name is a name with unmatched brackets, and nearly the same as the next. */
 static void short_names_always_fit_and_differ(void **state)
 {
     static const char whole[] = VECTORIZED("(anonymous namespace)::f(int)::{lambda(float)#1}");

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "analyze/explain/hints.h"
+#include "analyze/ranks/describe.h"
 #include "base/demangle.h"
 #include "stats/summary.h"
 
@@ -30,11 +31,6 @@ static verdict judge(const int64_t *parts, int64_t program_ns)
     return comm_ns(parts) > parts[TKN_CAUSE_COPIES] ? COMM_BOUND : COPY_BOUND;
 }
 
-static json_t *count_or_null(int64_t count)
-{
-    return count >= 0 ? json_integer(count) : json_null();
-}
-
 /* The document counts times from the trace's first event. */
 static json_int_t since_origin(const tkn_analysis *analysis, uint16_t process, int64_t time_ns)
 {
@@ -55,12 +51,12 @@ json_t *tkn_describe_gpu(const tkn_analysis *analysis, const tkn_gpu_time *gpu)
     }
     return json_pack("{ss si so si so sI sI so so so}", "verdict",
                      verdicts[judge(gpu->breakdown, gpu->program_ns)], "process", gpu->process,
-                     "rank", count_or_null(analysis->trace->processes.items[gpu->process].rank),
+                     "rank", tkn_count_or_null(analysis->trace->processes.items[gpu->process].rank),
                      "device", gpu->device, "device_name", tkn_json_string(gpu->name), "start_ns",
                      since_origin(analysis, gpu->process, gpu->from_ns), "span_ns",
                      (json_int_t)gpu->span_ns, "step_ns",
-                     count_or_null(gpu->steps ? gpu->program_ns / gpu->steps : -1), "steps",
-                     count_or_null(gpu->steps ? gpu->steps : -1), "breakdown", breakdown);
+                     tkn_count_or_null(gpu->steps ? gpu->program_ns / gpu->steps : -1), "steps",
+                     tkn_count_or_null(gpu->steps ? gpu->steps : -1), "breakdown", breakdown);
 }
 
 static tkn_label share_of(const tkn_timeline *gpu, int64_t ns)
@@ -295,7 +291,7 @@ json_t *tkn_describe_finding(const tkn_finding *finding)
 {
     const tkn_timeline *gpu = finding->gpu;
     return json_pack("{ss so sI so so so so sI si si sI sI}", "rule", finding->rule->id, "rank",
-                     count_or_null(finding->rank), "lost_ns", (json_int_t)finding->lost_ns,
+                     tkn_count_or_null(finding->rank), "lost_ns", (json_int_t)finding->lost_ns,
                      "predicted_speedup", tkn_describe_speedup(finding->speedup), "where",
                      tkn_json_string(tkn_text_get(&finding->where)), "evidence",
                      tkn_json_string(tkn_text_get(&finding->evidence)), "fix",

@@ -20,11 +20,6 @@ typedef struct job {
     json_t *warnings;
 } job;
 
-static json_t *count_or_null(int64_t count)
-{
-    return tkn_json_number(count >= 0 ? (double)count : NAN);
-}
-
 static json_t *list_to_json(const tkn_rank_list *ranks)
 {
     json_t *list = json_array();
@@ -98,7 +93,7 @@ static json_t *describe_shifts(const job *self)
             process->moved_ns ? process->moved_ns : self->alignment.shifts_ns[i];
         if (shift_ns != 0)
             failed |= json_array_append_new(list, json_pack("{si so sI}", "process", (int)i, "rank",
-                                                            count_or_null(process->rank),
+                                                            tkn_count_or_null(process->rank),
                                                             "shift_ns", shift_ns));
     }
     if (failed)
@@ -142,9 +137,9 @@ static json_t *describe_host_straggler(const job *self)
     tkn_blame_add_sentence(self->trace, &blame, &text);
     const int64_t rank = self->trace->processes.items[blame.chief.process].rank;
     json_t *late =
-        json_pack("{so sI sf so}", "rank", count_or_null(blame.scattered ? -1 : rank), "lost_ns",
-                  (json_int_t)blame.wait_ns, "share", round(share * 1e4) / 1e4, "evidence",
-                  tkn_json_string(tkn_text_get(&text)));
+        json_pack("{so sI sf so}", "rank", tkn_count_or_null(blame.scattered ? -1 : rank),
+                  "lost_ns", (json_int_t)blame.wait_ns, "share", round(share * 1e4) / 1e4,
+                  "evidence", tkn_json_string(tkn_text_get(&text)));
     tkn_text_free(&text);
     return late;
 }
@@ -167,7 +162,7 @@ static tkn_status describe(job *self, json_t *document)
     const size_t count = present >= 2 ? present : self->count;
     json_t *ranks = json_pack(
         "{sI so so so so sI sI so so}", "count", (json_int_t)count, "expected",
-        count_or_null(self->attendance.expected), "missing",
+        tkn_count_or_null(self->attendance.expected), "missing",
         list_to_json(&self->attendance.missing), "cut", list_to_json(&self->attendance.cut),
         "stopped", list_to_json(&self->stopped), "collectives",
         (json_int_t)self->roster->items[self->alignment.reference].collectives.count, "aligned",

@@ -130,7 +130,6 @@ static tkn_status scan(search *self)
     const tkn_timeline *gpu = self->gpu;
     burst own = {0};
     tkn_status status = TKN_OK;
-
     for (size_t first = 0, end = 1; status == TKN_OK && end <= gpu->end; end++) {
         if (end < gpu->tasks.count && !(gpu->tasks.items[end].flags & TKN_TASK_AFTER_SYNC))
             continue;
@@ -139,7 +138,6 @@ static tkn_status scan(search *self)
     }
     close_burst(self, &own);
     tkn_keys_free(&self->seen);
-
     return status;
 }
 

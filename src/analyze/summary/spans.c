@@ -109,9 +109,7 @@ static tkn_status add_operator_table(tkn_summing *self, const uint32_t *operator
 {
     const tkn_span_table *operators = &self->trace->operators;
     sorting rows;
-
     tkn_status status = sort_out(self->trace, operators, detail_key, 0, &rows);
-
     if (status == TKN_OK && operator_of)
         charge_operators(self, operator_of, &rows);
     json_t *table = tkn_summing_table(self, name);

@@ -33,16 +33,20 @@ def relaxed() -> Iterator[None]:
         _driver().cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
 
 
+def new_stream(device: Any) -> Any:
+    cuda, handle = sys.modules["torch"].cuda, ctypes.c_void_p()
+    with cuda.device(device):
+        cuda.mem_get_info()  # makes the device's context current in this thread
+        if code := _driver().cuStreamCreate(ctypes.byref(handle), _NON_BLOCKING):
+            raise Error(f"cuStreamCreate returned {code}")
+    return cuda.ExternalStream(handle.value, device)
+
+
 def own_stream(device: Any) -> Any:
     """Not one of PyTorch's, which hands the same few to everyone, and so to the capture too."""
-    cuda, streams = sys.modules["torch"].cuda, vars(_threads).setdefault("streams", {})
+    streams = vars(_threads).setdefault("streams", {})
     if device not in streams:
-        handle = ctypes.c_void_p()
-        with cuda.device(device):
-            cuda.mem_get_info()  # makes the device's context current in this thread
-            if code := _driver().cuStreamCreate(ctypes.byref(handle), _NON_BLOCKING):
-                raise Error(f"cuStreamCreate returned {code}")
-        streams[device] = cuda.ExternalStream(handle.value, device)
+        streams[device] = new_stream(device)
     return streams[device]
 
 

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from . import _arrays
+from ._aside import new_stream
 from ._call import Call
 from ._native import InputError
 
@@ -100,7 +101,8 @@ class Launcher:
 
 @functools.cache
 def _torch_side_stream(ordinal: int) -> Any:
-    return torch_cuda().Stream(ordinal)
+    """Not from PyTorch's pool, whose first use takes 72 MiB of the GPU."""
+    return new_stream(ordinal)
 
 
 class TorchLauncher(Launcher):
@@ -110,8 +112,7 @@ class TorchLauncher(Launcher):
         super().__init__(call, ordinal, prepare)
         self.own = named if named is not None else torch_cuda().current_stream(ordinal)
         self.stream = self.own.cuda_stream or _LEGACY
-        is_side = named is not None and self.stream != _LEGACY
-        self.side = named if is_side else _torch_side_stream(ordinal)
+        self.side = named if self.stream != _LEGACY else None
 
     @contextmanager
     def _capturing(self) -> Iterator[Any]:
@@ -143,7 +144,7 @@ class TorchLauncher(Launcher):
     def _capture(self, calls: int) -> Any:
         cuda = torch_cuda()
         cuda.synchronize(self.ordinal)
-        with cuda.stream(self.side):
+        with cuda.stream(self.side or _torch_side_stream(self.ordinal)):
             self._warm_up()
             cuda.synchronize(self.ordinal)
             with warnings.catch_warnings(record=True) as said:

@@ -107,11 +107,15 @@ static tkn_status watch_calls(watcher *self, size_t count, tkn_calls *calls)
     TKN_TRY(tkn_trace_intern_string(self->trace, TKN_MARK_KERNEL, &markers.begin));
     TKN_TRY(tkn_trace_intern_string(self->trace, TKN_BLOCKING_KERNEL, &markers.block));
     TKN_TRY(tkn_trace_intern_string(self->trace, TKN_END_KERNEL, &markers.end));
-    /* Late work can be in flight at any moment, and CUPTI then gives it no times. */
+    /* CUPTI gives no times to late work that is in flight, or to a conditional node's kernels that
+     * did not run. The stalls show whether anything is missing. */
     const bool whole = self->trace->lost_events == 0;
     self->trace->lost_events = 0;
     TKN_TRY(tkn_calls_add(calls, self->trace, markers, count));
-    if (!whole && !self->plain.showing[TKN_SYMPTOM_LATE])
+    bool has_graph = false;
+    TKN_EACH (total, &self->plain.totals)
+        has_graph |= total->in_graphs > 0;
+    if (!whole && !has_graph && !self->plain.showing[TKN_SYMPTOM_LATE])
         return TKN_FAIL(TKN_ERROR_UNAVAILABLE, "CUPTI lost records");
     return measure_stalls(self, calls, markers);
 }

@@ -4,10 +4,15 @@
 
 #include "base/error.h"
 
-#define CALL(name) CUPTI_DRIVER_TRACE_CBID_cuGraphInstantiate##name
+#define CALL(name) CUPTI_DRIVER_TRACE_CBID_cuGraph##name
 
-static const CUpti_CallbackId instantiations[] = {CALL(), CALL(_v2), CALL(WithFlags),
-                                                  CALL(WithParams), CALL(WithParams_ptsz)};
+static const CUpti_CallbackId graph_calls[] = {CALL(Instantiate),
+                                               CALL(Instantiate_v2),
+                                               CALL(InstantiateWithFlags),
+                                               CALL(InstantiateWithParams),
+                                               CALL(InstantiateWithParams_ptsz),
+                                               CALL(Launch),
+                                               CALL(Launch_ptsz)};
 static atomic_bool is_started, is_on;
 
 static void turn(bool on)
@@ -21,34 +26,33 @@ void tkn_device_graphs_start(CUpti_SubscriberHandle subscriber)
 {
     is_started = tkn_cupti.cuptiActivityEnableDeviceGraph &&
                  tkn_cupti.cuptiActivityEnableDeviceGraph(1) == CUPTI_SUCCESS;
-    for (size_t i = 0; is_started && i < TKN_COUNT(instantiations); i++)
-        tkn_cupti.cuptiEnableCallback(1, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, instantiations[i]);
+    for (size_t i = 0; is_started && i < TKN_COUNT(graph_calls); i++)
+        tkn_cupti.cuptiEnableCallback(1, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, graph_calls[i]);
     turn(is_started);
 }
 
 bool tkn_device_graphs_need(CUpti_CallbackId id)
 {
-    for (size_t i = 0; is_started && i < TKN_COUNT(instantiations); i++)
-        if (id == instantiations[i])
+    for (size_t i = 0; is_started && i < TKN_COUNT(graph_calls); i++)
+        if (id == graph_calls[i])
             return true;
     return false;
 }
 
 static uint64_t flags_of(CUpti_CallbackId id, const void *parameters)
 {
-    if (id == CALL(WithFlags))
-        return ((const cuGraphInstantiateWithFlags_params *)parameters)->flags;
-    if (id == CALL() || id == CALL(_v2))
-        return 0;
     const cuGraphInstantiateWithParams_params *with = parameters;
-    return with->instantiateParams ? with->instantiateParams->flags : 0;
+    if (id == CALL(InstantiateWithParams) || id == CALL(InstantiateWithParams_ptsz))
+        return with->instantiateParams ? with->instantiateParams->flags : 0;
+    return id == CALL(InstantiateWithFlags)
+               ? ((const cuGraphInstantiateWithFlags_params *)parameters)->flags
+               : 0;
 }
 
 void tkn_device_graphs_follow(CUpti_CallbackId id, const CUpti_CallbackData *call)
 {
-    if (tkn_device_graphs_need(id))
-        turn(call->callbackSite == CUPTI_API_ENTER &&
-             (flags_of(id, call->functionParams) & CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH));
+    if (call->callbackSite == CUPTI_API_ENTER && tkn_device_graphs_need(id))
+        turn(flags_of(id, call->functionParams) & CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH);
 }
 
 void tkn_device_graphs_stop(void)

@@ -2,7 +2,8 @@
  *
  * CUPTI does that only if whole-graph tracing was on when the context and that graph were made. But
  * a graph that the host launches while it is on gets no records of its nodes. So it is on from the
- * start until the first graph is instantiated, and then only while such a graph is. */
+ * start and from each instantiation of such a graph, until any other is instantiated or launched.
+ */
 #pragma once
 
 #include "recorder/cupti.h"

@@ -7,9 +7,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from browser import Browser
 from kineto import write_trace
 from reading import MB, measure, print_cells
+from support.browser import Browser
 
 BYTES_PER_EVENT = 427
 WIDTH, HEIGHT = 1920, 1080

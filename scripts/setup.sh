@@ -13,7 +13,7 @@ need() { # PACKAGE, then a command that succeeds when it is there
 }
 has_header() { echo "#include <$1>" | cc -E - ; }
 has_library() { PATH=$PATH:/sbin:/usr/sbin ldconfig -p | grep -q "$1"; }
-has_browser() { # any that tests/browser.py looks for
+has_browser() { # any that tests/support/browser.py looks for
     command -v chromium-headless-shell || command -v chromium || command -v google-chrome
 }
 

@@ -5,10 +5,10 @@ import os
 import signal
 
 import pytest
-from browser import CHROMIUM, Browser
-from programs import FAKE_GPU, ROOT, Machine, Profiler, needs_plain_build
-from simulation import Explainer
-from trace_events import Reader
+from support.browser import CHROMIUM, Browser
+from support.programs import FAKE_GPU, ROOT, Machine, Profiler, needs_plain_build
+from support.simulation import Explainer
+from support.trace_events import Reader
 
 # Child processes import the checkout's package, as the tests do.
 os.environ["PYTHONPATH"] = os.pathsep.join(

@@ -1,17 +1,17 @@
 """The true time of GPU work. docs/python.md is the guide."""
 
-from ._bench import bench
-from ._diff import Difference, diff
-from ._explain import Explanation, explain
-from ._gate import Comparison, compare
-from ._lanes import Placement, Stream
+from ._bench._bench import bench
+from ._bench._compare import Comparison, compare
+from ._bench._do_bench import do_bench, do_bench_cudagraph
+from ._bench._results import Result, Results
 from ._native import Error, FaultError, InputError, MeasurementWarning, UnavailableError
-from ._overlap import Overlap, overlap
-from ._profile import Profile, profile
-from ._results import Result, Results
-from ._triton import do_bench, do_bench_cudagraph
-from ._tune import Choice, Tuned, tune, tune_model
-from ._tuner import Tuner, TuningWarning
+from ._overlap._overlap import Overlap, overlap
+from ._overlap._placement import Placement, Stream
+from ._trace._diff import Difference, diff
+from ._trace._explain import Explanation, explain
+from ._trace._profile import Profile, profile
+from ._tune._tune import Choice, Tuned, tune, tune_model
+from ._tune._tuner import Tuner, TuningWarning
 
 __all__ = [
     "Choice",

@@ -35,7 +35,7 @@ def _output(config: pytest.Config) -> Path:
 
 
 def _check_output(config: pytest.Config) -> None:
-    from truekern._results import check_output
+    from truekern._bench._results import check_output
 
     try:
         check_output(_output(config))

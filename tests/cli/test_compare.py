@@ -8,8 +8,8 @@ import time
 from pathlib import Path
 
 import pytest
-from gates import NOISY, SUITE, Gate, details, ours, rows, verdicts
-from programs import BUILD, PYTHON, warned
+from support.gates import NOISY, SUITE, Gate, details, ours, rows, verdicts
+from support.programs import BUILD, PYTHON, warned
 
 
 @pytest.fixture

@@ -6,9 +6,9 @@ import shlex
 from xml.etree import ElementTree
 
 import pytest
-from configs import call, operator, save, tensor
-from gates import Gate, details, ours, rows, verdicts
-from programs import BUILD, DATA, warned
+from support.configs import call, operator, save, tensor
+from support.gates import Gate, details, ours, rows, verdicts
+from support.programs import BUILD, DATA, warned
 
 REAL = DATA / "results"
 MEASURED = "--noise 0.5%"

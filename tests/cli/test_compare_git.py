@@ -8,8 +8,8 @@ import shutil
 import subprocess
 
 import pytest
-from gates import Gate, verdicts
-from programs import PYTHON
+from support.gates import Gate, verdicts
+from support.programs import PYTHON
 
 BUILD_AND_RUN = "--build 'cp time.txt built.txt' --run 'sh bench.sh >{out}'"
 BENCH = """echo '{"benchmarks": [{"name": "a", "real_time": '$(cat built.txt)'}]}'"""

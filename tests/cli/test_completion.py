@@ -5,8 +5,8 @@ import re
 import shlex
 
 import pytest
-from programs import BUILD
-from terminals import Terminal, needs
+from support.programs import BUILD
+from support.terminals import Terminal, needs
 
 # What is typed, and what the line is after Tab.
 LINES = [

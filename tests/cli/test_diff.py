@@ -3,10 +3,10 @@
 import json
 
 import pytest
-from databases import PUBLIC, needs_public
-from programs import DATA, row, warned
-from simulation import GEMM, NORM, REDUCE, SOFTMAX, Simulation, elementwise, model
-from trace_events import span
+from support.databases import PUBLIC, needs_public
+from support.programs import DATA, row, warned
+from support.simulation import GEMM, NORM, REDUCE, SOFTMAX, Simulation, elementwise, model
+from support.trace_events import span
 
 
 def run(step, count=40, marked=False, **options):

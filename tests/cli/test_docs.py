@@ -5,7 +5,7 @@ import shlex
 from collections import Counter
 
 import pytest
-from programs import ROOT
+from support.programs import ROOT
 
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/*.md")]
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.M | re.S)

@@ -3,9 +3,19 @@
 import random
 
 import pytest
-from programs import DATA
-from simulation import CONV, EMBED, GEMM, NORM, REDUCE, SOFTMAX, Simulation, elementwise, model
-from trace_events import call, document, span, work
+from support.programs import DATA
+from support.simulation import (
+    CONV,
+    EMBED,
+    GEMM,
+    NORM,
+    REDUCE,
+    SOFTMAX,
+    Simulation,
+    elementwise,
+    model,
+)
+from support.trace_events import call, document, span, work
 
 
 def share(found, cause):

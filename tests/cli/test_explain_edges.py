@@ -1,8 +1,8 @@
 """Traces that are short, skewed or sparing with detail, and programs that only look faulty."""
 
 import pytest
-from simulation import CONV, GEMM, NORM, SOFTMAX, Simulation, elementwise, model
-from trace_events import work
+from support.simulation import CONV, GEMM, NORM, SOFTMAX, Simulation, elementwise, model
+from support.trace_events import work
 
 
 def loads(sim):

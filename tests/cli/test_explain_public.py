@@ -3,7 +3,7 @@
 import gzip
 
 import pytest
-from databases import PUBLIC, needs_public
+from support.databases import PUBLIC, needs_public
 
 pytestmark = needs_public
 

@@ -1,7 +1,7 @@
 """Each rule on a simulated program, and on the same program with the fault fixed."""
 
 import pytest
-from simulation import (
+from support.simulation import (
     ALL_REDUCE,
     CONV,
     EMBED,

@@ -6,7 +6,7 @@ import shlex
 import shutil
 
 import pytest
-from programs import DATA, ROOT
+from support.programs import DATA, ROOT
 
 SAMPLES = sorted(DATA.glob("results-*.json"))
 

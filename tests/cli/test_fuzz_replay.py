@@ -5,7 +5,7 @@ import re
 
 import pytest
 from fuzz import seeds
-from programs import DATA, ROOT
+from support.programs import DATA, ROOT
 
 TARGETS = re.findall(r'{"(\w+)", fuzz_', (ROOT / "tests/fuzz/targets.c").read_text())
 FOUND = sorted((DATA / "fuzz").glob("*.gz"))

@@ -7,8 +7,8 @@ import shutil
 import subprocess
 
 import pytest
-from programs import BUILD, DATA, ROOT
-from terminals import Terminal, needs
+from support.programs import BUILD, DATA, ROOT
+from support.terminals import Terminal, needs
 
 
 @pytest.fixture(scope="module")

@@ -4,8 +4,8 @@ import json
 import math
 
 import pytest
-from pages import HOSTILE, attributes, column, is_unharmed
-from programs import DATA
+from support.pages import HOSTILE, attributes, column, is_unharmed
+from support.programs import DATA
 
 CEILINGS = {"ceiling_flops_per_s": 1e12, "ceiling_bytes_per_s": 1e11}
 

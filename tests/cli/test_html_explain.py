@@ -3,10 +3,10 @@
 import json
 
 import pytest
-from databases import PUBLIC, needs_public
-from pages import HOSTILE, TracePage, column, is_unharmed
-from simulation import Simulation, model
-from trace_events import memory
+from support.databases import PUBLIC, needs_public
+from support.pages import HOSTILE, TracePage, column, is_unharmed
+from support.simulation import Simulation, model
+from support.trace_events import memory
 
 LOADER = "load the batch"
 

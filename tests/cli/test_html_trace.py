@@ -5,11 +5,11 @@ import random
 from collections import Counter
 
 import pytest
-from browser import CTRL, SHIFT
-from databases import PUBLIC, needs_public
-from pages import HOSTILE, SEARCH, TracePage, column, is_unharmed
-from programs import DATA
-from trace_events import HOST, STEP, call, document, memory, naming, span, work
+from support.browser import CTRL, SHIFT
+from support.databases import PUBLIC, needs_public
+from support.pages import HOSTILE, SEARCH, TracePage, column, is_unharmed
+from support.programs import DATA
+from support.trace_events import HOST, STEP, call, document, memory, naming, span, work
 
 KERNEL = "größe<float>"
 PUBLIC_RUNS = [*sorted(PUBLIC.glob("*.gz")), PUBLIC / "param_dlrm_8rank"]

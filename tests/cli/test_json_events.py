@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from trace_events import HOST, STEP, call, document, figures, memory, naming, span, work
+from support.trace_events import HOST, STEP, call, document, figures, memory, naming, span, work
 
 
 def test_a_step_fills_every_table(reader):

@@ -1,8 +1,8 @@
 """Traces that PyTorch wrote on other people's GPUs, beside figures counted without truekern."""
 
 import pytest
-from databases import COUNTS, PUBLIC, check_devices, needs_public
-from trace_events import figures
+from support.databases import COUNTS, PUBLIC, check_devices, needs_public
+from support.trace_events import figures
 
 pytestmark = needs_public
 

@@ -6,7 +6,7 @@ import re
 import struct
 
 import pytest
-from trace_events import STEP, document, figures, span, work
+from support.trace_events import STEP, document, figures, span, work
 
 CLEAN = document(STEP)
 BYTES = CLEAN.encode()

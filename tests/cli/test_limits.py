@@ -11,10 +11,10 @@ import zlib
 import pytest
 from cli.test_json_text import zstd
 from cli.test_tkn import HEAD, SAMPLE, sealed
-from configs import RANGED, call, operator, ranged, save, tensor, value
-from databases import Nsys
-from programs import BUILD, warned
-from trace_events import STEP, document
+from support.configs import RANGED, call, operator, ranged, save, tensor, value
+from support.databases import Nsys
+from support.programs import BUILD, warned
+from support.trace_events import STEP, document
 
 MIB = 1 << 20
 OPEN_EVENT = b'[{"ph": "X", "ts": 1, "dur": 1, "args": '

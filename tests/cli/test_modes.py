@@ -3,8 +3,8 @@
 import statistics
 
 import pytest
-from programs import MODES, topics
 from pytest import approx
+from support.programs import MODES, topics
 
 LAUNCH, LATENCY, GAP, NODE_GAP, WAKE = 4000, 3000, 1000, 500, 2000
 

@@ -7,8 +7,8 @@ import re
 import subprocess
 
 import pytest
-from databases import PID, PUBLIC, Nsys, Nvprof, launch, needs_public
-from programs import BUILD
+from support.databases import PID, PUBLIC, Nsys, Nvprof, launch, needs_public
+from support.programs import BUILD
 
 HEAD = "            Type  Time(%)      Time     Calls       Avg       Min       Max  Name"
 RESULT = "======== Profiling result:"

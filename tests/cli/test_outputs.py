@@ -10,7 +10,7 @@ import subprocess
 import sys
 
 import pytest
-from outputs import (
+from support.outputs import (
     FILE_NAME,
     FILES,
     KERNEL,
@@ -22,8 +22,8 @@ from outputs import (
     Folder,
     strings_of,
 )
-from pages import is_unharmed
-from programs import BUILD, PROGRAM
+from support.pages import is_unharmed
+from support.programs import BUILD, PROGRAM
 
 OLD = b"======== Warning: an earlier log\n"
 # Under the sanitizers the other tests go through the same code, in a fraction of the time.

@@ -1,8 +1,8 @@
 """`truekern overlap` on the fake GPU, whose spin kernels have known answers, and with none."""
 
 import pytest
-from pages import HOSTILE, column, is_unharmed
-from programs import row
+from support.pages import HOSTILE, column, is_unharmed
+from support.programs import row
 
 SMALL, LONG = "'spin us=100'", "'spin us=300'"
 FULL = "'spin us=100 blocks=8 threads=1024'"

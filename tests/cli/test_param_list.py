@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from configs import (
+from support.configs import (
     EMBEDDING,
     PUBLIC,
     RANGED,

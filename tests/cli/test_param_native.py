@@ -1,7 +1,7 @@
 """A config's cases through their built-in twins, with PARAM's flags and result file."""
 
 import pytest
-from configs import RANGED, call, operator, ranged, result_file, save, tensor, value
+from support.configs import RANGED, call, operator, ranged, result_file, save, tensor, value
 
 ADDS = {
     "torch.add": operator(

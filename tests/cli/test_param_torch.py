@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from configs import (
+from support.configs import (
     EMBEDDING,
     PUBLIC,
     RANGED,
@@ -24,7 +24,7 @@ from configs import (
     tensor,
     value,
 )
-from programs import PYTHON, needs_plain_build, topics
+from support.programs import PYTHON, needs_plain_build, topics
 
 pytestmark = [
     needs_plain_build,

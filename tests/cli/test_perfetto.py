@@ -5,7 +5,7 @@ from collections import defaultdict
 from decimal import Decimal
 
 import pytest
-from trace_events import STEP, Reader, call, document, figures, span, work
+from support.trace_events import STEP, Reader, call, document, figures, span, work
 
 HOSTILE = 'a"b\\c\n</script>\x1b[31m\u2028😀'
 

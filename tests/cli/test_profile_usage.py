@@ -5,7 +5,7 @@ import os
 import signal
 
 import pytest
-from programs import OLD_KERNEL, PROGRAM, kernels, warned
+from support.programs import OLD_KERNEL, PROGRAM, kernels, warned
 
 WORK = f"{PROGRAM} init launch=3 sync"
 

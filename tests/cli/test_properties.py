@@ -6,9 +6,9 @@ from collections import Counter
 
 import pytest
 from cli.test_explain_rules import FAULTS
-from databases import Nsys
-from simulation import Simulation
-from trace_events import call, figures, memory, span, work
+from support.databases import Nsys
+from support.simulation import Simulation
+from support.trace_events import call, figures, memory, span, work
 
 SEEDS = range(12)
 CALLS = ["cudaLaunchKernel"] * 3 + ["cudaMemcpyAsync", "cudaStreamSynchronize", "cudaMalloc"]

@@ -5,8 +5,8 @@ import json
 import subprocess
 
 import pytest
-from launchers import TRUEKERN, free_port, launch, mpirun, on, shell, srun, torchrun
-from programs import BUILD, DATA, MODES, topics
+from support.launchers import TRUEKERN, free_port, launch, mpirun, on, shell, srun, torchrun
+from support.programs import BUILD, DATA, MODES, topics
 
 RANK = "$OMPI_COMM_WORLD_RANK"
 GEMM = "gemm m=32,64 n=32 k=32 --device cpu --no-ceilings --budget 100ms"

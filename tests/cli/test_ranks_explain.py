@@ -7,8 +7,8 @@ import sys
 
 import pytest
 from jobs import ALL_REDUCE, Job
-from programs import BUILD, DATA, needs_plain_build, warned
-from trace_events import document, work
+from support.programs import BUILD, DATA, needs_plain_build, warned
+from support.trace_events import document, work
 
 SCREEN_LINES = 40
 RECORDINGS = [DATA / "recordings/pytorch-1.tkn", DATA / "recordings/runtime-1.tkn"]

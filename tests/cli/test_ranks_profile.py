@@ -3,8 +3,8 @@
 import json
 
 import pytest
-from launchers import TRUEKERN, launch, mpirun, on, shell, srun, torchrun
-from programs import DATA, PROGRAM, needs_plain_build, warned
+from support.launchers import TRUEKERN, launch, mpirun, on, shell, srun, torchrun
+from support.programs import DATA, PROGRAM, needs_plain_build, warned
 
 RANK = "${RANK:-${OMPI_COMM_WORLD_RANK:-$SLURM_PROCID}}"
 WORK = shell(f"exec {PROGRAM} init launch=$(({RANK} + 1)) sync")

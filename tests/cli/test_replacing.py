@@ -9,9 +9,9 @@ import time
 from contextlib import closing
 
 import pytest
-from outputs import FILES, Folder
-from programs import BUILD, PROGRAM, kernels, warned
-from trace_events import document, work
+from support.outputs import FILES, Folder
+from support.programs import BUILD, PROGRAM, kernels, warned
+from support.trace_events import document, work
 
 WORK = f"{PROGRAM} init launch=3 sync"
 RECORDERS = ["profile -o run.tkn", "nvprof -f -o run.tkn", "nsys profile -f true -o run"]

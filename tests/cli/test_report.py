@@ -7,8 +7,8 @@ import json
 import re
 
 import pytest
-from programs import ROOT, calls
-from trace_events import call, document, span, work
+from support.programs import ROOT, calls
+from support.trace_events import call, document, span, work
 
 TALLY = ["calls", "total_ns", "mean_ns", "median_ns", "min_ns", "max_ns"]
 COPY = "[CUDA memcpy DtoH]"

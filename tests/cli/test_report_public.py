@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from databases import COUNTS, EXPECTED, FIGURES, PUBLIC, check_devices, needs_public
+from support.databases import COUNTS, EXPECTED, FIGURES, PUBLIC, check_devices, needs_public
 
 pytestmark = needs_public
 

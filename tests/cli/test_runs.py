@@ -3,8 +3,8 @@
 import zlib
 
 import pytest
-from programs import PROGRAM, kernels, warned
-from trace_events import call, document, naming, span, work
+from support.programs import PROGRAM, kernels, warned
+from support.trace_events import call, document, naming, span, work
 
 WORK = f"{PROGRAM} init launch=3 sync"
 HOUR = 3600 * 10**6

@@ -4,9 +4,9 @@ import gzip
 import json
 
 import pytest
-from configs import call, operator, tensor
-from gates import Gate, ours, verdicts
-from programs import DATA
+from support.configs import call, operator, tensor
+from support.gates import Gate, ours, verdicts
+from support.programs import DATA
 
 CONFIG = {"torch.add": operator(call(tensor(2, name="größe"), tensor(2)))}
 RESULTS = json.dumps(ours({"größe": 100, "b c": 200}), indent=1, ensure_ascii=False)

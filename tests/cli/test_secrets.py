@@ -4,9 +4,9 @@ import json
 import shlex
 
 import pytest
-from gates import ours
-from programs import PROGRAM
-from trace_events import HOST, document, naming, span, work
+from support.gates import ours
+from support.programs import PROGRAM
+from support.trace_events import HOST, document, naming, span, work
 
 SECRET = "swordfish42"
 EXPORTS = "--json a.json --csv a.csv --sqlite a.db --perfetto a.pf"

@@ -4,8 +4,8 @@ import time
 from contextlib import nullcontext
 
 import pytest
-from programs import BUILD
 from soak import Trial, leaks, recording, sanitizer
+from support.programs import BUILD
 
 CLEAN = "========= COMPUTE-SANITIZER\nright fp32 small/1x1_by2\nfinished\n========= "
 RACE = "========= Error: Race reported between Write access at racecheck_must_fail+0x90\n"

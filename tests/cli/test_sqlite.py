@@ -9,7 +9,7 @@ import subprocess
 from contextlib import closing
 
 import pytest
-from databases import (
+from support.databases import (
     COUNTS,
     EPOCH,
     PID,

@@ -2,7 +2,7 @@ import json
 import signal
 
 import pytest
-from programs import DATA
+from support.programs import DATA
 
 ASSORTED = DATA / "kernels/assorted.cu"
 

@@ -8,7 +8,7 @@ import subprocess
 import zlib
 
 import pytest
-from programs import BUILD, DATA, kernels, warned
+from support.programs import BUILD, DATA, kernels, warned
 
 RECORDINGS = sorted((DATA / "recordings").glob("*.tkn"))
 SAMPLE = DATA / "recordings/runtime-1.tkn"

@@ -1,8 +1,8 @@
 """`truekern tune`, and the choosing behind it, on the CPU and the fake GPU."""
 
 import pytest
-from programs import DATA
-from tuning import FLAWS, assert_flaws_are_named, call, candidates, outcomes
+from support.programs import DATA
+from support.tuning import FLAWS, assert_flaws_are_named, call, candidates, outcomes
 
 CONV = "conv2d n=1 c=32 h=14 k=32 r=3 pad=1"
 KERNEL = (

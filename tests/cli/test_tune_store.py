@@ -9,8 +9,8 @@ import sys
 from contextlib import closing
 
 import pytest
-from programs import DATA
-from tuning import call
+from support.programs import DATA
+from support.tuning import call
 
 GEMM = "gemm m=8 n=8 k=8 -d cpu --budget 5ms -q"
 

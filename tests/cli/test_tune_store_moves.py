@@ -7,7 +7,7 @@ import sqlite3
 from contextlib import closing, contextmanager
 
 import pytest
-from programs import BUILD, FAKE_GPU
+from support.programs import BUILD, FAKE_GPU
 
 DAMAGE = b"damage" * 99
 

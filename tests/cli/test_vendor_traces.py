@@ -5,9 +5,9 @@ import struct
 
 import pytest
 from cli.test_json_text import BYTES, zstd
-from databases import PUBLIC, Nsys
-from programs import DATA
-from trace_events import STEP, call, figures, naming, span, work
+from support.databases import PUBLIC, Nsys
+from support.programs import DATA
+from support.trace_events import STEP, call, figures, naming, span, work
 
 
 def totals(document):

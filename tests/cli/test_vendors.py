@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
-from programs import DATA, FAKE_GPU, ROOT, Machine, Profiler, kernels, topics, warned
+from support.programs import DATA, FAKE_GPU, ROOT, Machine, Profiler, kernels, topics, warned
 
 FAKE = Path(FAKE_GPU["TRUEKERN_DRIVER"])
 KERNEL = "--grid 1 --block 32 --arg 'f32[32]:inout' --arg f32=1 --arg i32=32"

@@ -1,8 +1,8 @@
 """What the audit finds in the callbacks of tests/helpers/callbacks.c, and what it leaves alone."""
 
 import pytest
-from programs import MODES, topics
 from pytest import approx
+from support.programs import MODES, topics
 
 FINDINGS = {
     "other-stream",

@@ -1,8 +1,8 @@
 """Callbacks that fool other timers; tests/helpers/callbacks.c defines them."""
 
 import pytest
-from programs import topics
 from pytest import approx
+from support.programs import topics
 
 
 def test_work_on_another_stream_is_counted(gpu):

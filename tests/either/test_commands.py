@@ -1,5 +1,5 @@
-from programs import MODES
 from pytest import approx
+from support.programs import MODES
 
 CONTRACT = {
     *("name", "params", "mode", "timer", "l2", "median_ns", "ci_low_ns", "ci_high_ns"),

@@ -1,8 +1,8 @@
 """The gate through the profiler, and its explanations."""
 
 import pytest
-from gates import Gate, ours
-from programs import PROGRAM, warned
+from support.gates import Gate, ours
+from support.programs import PROGRAM, warned
 
 
 @pytest.fixture

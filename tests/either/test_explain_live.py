@@ -2,7 +2,7 @@
 
 import json
 
-from programs import PROGRAM, ROOT, line_of
+from support.programs import PROGRAM, ROOT, line_of
 
 SOURCE = ROOT / "tests/helpers/program.c"
 

@@ -4,7 +4,7 @@ import csv
 import re
 
 import pytest
-from programs import PROGRAM
+from support.programs import PROGRAM
 
 pytestmark = pytest.mark.shares_gpu
 

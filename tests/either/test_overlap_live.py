@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from programs import row
+from support.programs import row
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 
 import pytest
-from programs import (
+from support.programs import (
     BUILD,
     DATA,
     OLD_KERNEL,

@@ -5,7 +5,16 @@ import resource
 import signal
 
 import pytest
-from programs import DATA, OLD_KERNEL, PROGRAM, PYTHON, calls, kernels, needs_plain_build, warned
+from support.programs import (
+    DATA,
+    OLD_KERNEL,
+    PROGRAM,
+    PYTHON,
+    calls,
+    kernels,
+    needs_plain_build,
+    warned,
+)
 
 pytestmark = pytest.mark.shares_gpu
 

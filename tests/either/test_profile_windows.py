@@ -4,7 +4,7 @@ import re
 import signal
 
 import pytest
-from programs import PROGRAM, calls, kernels, row, warned
+from support.programs import PROGRAM, calls, kernels, row, warned
 
 pytestmark = pytest.mark.shares_gpu
 

@@ -5,7 +5,7 @@ import shlex
 import sys
 
 import pytest
-from programs import BUILD, DATA, PYTHON, calls, line_of, needs_plain_build, row, warned
+from support.programs import BUILD, DATA, PYTHON, calls, line_of, needs_plain_build, row, warned
 
 pytestmark = pytest.mark.shares_gpu
 

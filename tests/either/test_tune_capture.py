@@ -1,8 +1,8 @@
 """The tuner on a GPU, with the candidates of tests/helpers/tuning.c."""
 
 import pytest
-from programs import DATA
-from tuning import FLAWS, assert_flaws_are_named, call, candidates, outcomes
+from support.programs import DATA
+from support.tuning import FLAWS, assert_flaws_are_named, call, candidates, outcomes
 
 OWN = "providers=own"
 VARIANTS = (

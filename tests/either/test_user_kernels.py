@@ -1,5 +1,5 @@
 import pytest
-from programs import DATA, ROOT, topics
+from support.programs import DATA, ROOT, topics
 
 SAXPY = "--grid 4 --block 256 --arg f32=2 --arg f32[1024] --arg f32[1024]:inout --no-ceilings"
 ASSORTED = DATA / "kernels/assorted.cu"

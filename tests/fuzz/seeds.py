@@ -17,13 +17,13 @@ from cli.test_compare_files import param
 from cli.test_explain_rules import FAULTS
 from cli.test_json_text import SAME
 from cli.test_tkn import RECORDINGS, chunks_of
-from configs import EMBEDDING, RANGED, call, embedding, operator, ranged, tensor, value
-from databases import PID, Nsys, Nvprof, launch, query
-from gates import ours
 from jobs import Job
-from programs import DATA, ROOT
-from simulation import Simulation
-from trace_events import STEP, memory, naming, span, work
+from support.configs import EMBEDDING, RANGED, call, embedding, operator, ranged, tensor, value
+from support.databases import PID, Nsys, Nvprof, launch, query
+from support.gates import ours
+from support.programs import DATA, ROOT
+from support.simulation import Simulation
+from support.trace_events import STEP, memory, naming, span, work
 
 NEXT_FILE = "\f"
 MOST_EVENTS = 70

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from programs import BUILD, ROOT
+from support.programs import BUILD, ROOT
 
 
 def gpt2(profiler, line):

@@ -9,7 +9,7 @@ import sys
 from importlib.util import find_spec
 
 import pytest
-from programs import DATA, calls, kernels, line_of, row, warned
+from support.programs import DATA, calls, kernels, line_of, row, warned
 
 pytestmark = pytest.mark.shares_gpu
 

@@ -1,8 +1,8 @@
 """The vendor libraries and our own kernels, against the references. Sizes are odd on purpose."""
 
 import pytest
-from programs import DATA, MODES, topics
 from pytest import approx
+from support.programs import DATA, MODES, topics
 
 ALL = "dtype=fp64,fp32,tf32,fp16,bf16"
 STORED = "dtype=fp64,fp32,fp16,bf16"

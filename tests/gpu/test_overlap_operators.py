@@ -1,6 +1,6 @@
 """`truekern overlap` on cuBLAS and cuDNN, which have no fake."""
 
-from programs import row
+from support.programs import row
 
 
 def test_each_class_of_workload(gpu):

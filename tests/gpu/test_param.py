@@ -3,8 +3,8 @@
 import importlib.util
 
 import pytest
-from configs import call, operator, result_file, save, tensor, value
-from programs import PYTHON, row, topics
+from support.configs import call, operator, result_file, save, tensor, value
+from support.programs import PYTHON, row, topics
 
 pytestmark = pytest.mark.skipif(
     not importlib.util.find_spec("torch"), reason="this Python has no PyTorch"

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from programs import ROOT
+from support.programs import ROOT
 
 
 def run(*arguments):

@@ -3,8 +3,8 @@
 import json
 
 import pytest
-from launchers import TRUEKERN, launch, run_scenes, torchrun
-from programs import MODES
+from support.launchers import TRUEKERN, launch, run_scenes, torchrun
+from support.programs import MODES
 
 
 def test_two_ranks_of_pytorch(gpu, tmp_path):

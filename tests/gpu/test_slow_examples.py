@@ -8,8 +8,8 @@ import sys
 from importlib.util import find_spec
 
 import pytest
-from programs import BUILD, DATA, ROOT, line_of
 from slow_programs import find_examples
+from support.programs import BUILD, DATA, ROOT, line_of
 
 FAULTS = [example for example in find_examples() if example.rule]
 

@@ -6,7 +6,7 @@ import sys
 from importlib.util import find_spec
 
 import pytest
-from programs import DATA, line_of, row, warned
+from support.programs import DATA, line_of, row, warned
 
 SCRIPT = DATA / "programs/torch_regions.py"
 pytestmark = pytest.mark.skipif(not find_spec("torch"), reason="torch is not installed")

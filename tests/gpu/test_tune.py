@@ -4,8 +4,8 @@ meet another on the host."""
 import shlex
 
 import pytest
-from programs import ROOT
-from tuning import call
+from support.programs import ROOT
+from support.tuning import call
 
 pytestmark = pytest.mark.shares_gpu
 

@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from installs import NO_GPU, check_main_jobs, new_venv, run
-from interfaces import symbols
-from programs import FAKE_GPU, ROOT
+from support.installs import NO_GPU, check_main_jobs, new_venv, run
+from support.interfaces import symbols
+from support.programs import FAKE_GPU, ROOT
 
 TOOLKIT = Path("/usr/local/cuda").resolve()
 NEEDED = ["cupti", "nvrtc", "cublaslt", "cublas", "cudnn"]

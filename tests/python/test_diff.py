@@ -2,7 +2,7 @@
 
 import pytest
 import truekern
-from simulation import Simulation, model
+from support.simulation import Simulation, model
 
 
 @pytest.fixture

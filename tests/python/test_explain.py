@@ -4,7 +4,7 @@ import pickle
 
 import pytest
 import truekern
-from simulation import Simulation, model
+from support.simulation import Simulation, model
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import time
 
 import pytest
 import truekern
-from gates import ours
 from python.test_on_the_fake import evaluate
+from support.gates import ours
 
 QUICK = {"device": "cpu", "turn": 0.005, "samples": 3, "warmup": 0, "loop": 1}
 

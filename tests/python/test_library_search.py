@@ -5,8 +5,8 @@ import shutil
 import sys
 
 import pytest
-from installs import run
-from programs import BUILD, FAKE_GPU, ROOT
+from support.installs import run
+from support.programs import BUILD, FAKE_GPU, ROOT
 
 CUDA_12 = {"TRUEKERN_DRIVER": FAKE_GPU["TRUEKERN_DRIVER"], "FAKE_DRIVER_VERSION": "12060"}
 FILES = {

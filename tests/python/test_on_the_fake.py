@@ -7,14 +7,14 @@ import subprocess
 import sys
 
 import pytest
-from programs import FAKE_GPU, topics
+from support.programs import FAKE_GPU, topics
 
 PRELUDE = """
 import ctypes, json, os, sys, truekern
 cuda = ctypes.CDLL(os.environ["TRUEKERN_DRIVER"])
 stream, module, function = (ctypes.c_void_p() for _ in range(3))
 cuda.cuInit(0)
-truekern._engine.Device.get("cuda")
+truekern._bench._engine.Device.get("cuda")
 cuda.cuStreamCreate(ctypes.byref(stream), 0)
 code = open("src/device/helpers.ptx", "rb").read()
 cuda.cuModuleLoadDataEx(ctypes.byref(module), code, 0, None, None)

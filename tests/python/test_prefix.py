@@ -5,8 +5,8 @@ import shlex
 import sys
 
 import pytest
-from installs import NO_GPU, check_main_jobs, run
-from programs import BUILD, DATA, ROOT
+from support.installs import NO_GPU, check_main_jobs, run
+from support.programs import BUILD, DATA, ROOT
 
 CONSUMER = DATA / "consumer"
 PRINTED = {"timing": "pass\n", "tuning": "11\n"}

@@ -1,10 +1,10 @@
 """Holds the public interfaces to the lists in tests/data/promises. `make promises` adds more."""
 
-import interfaces
 import pytest
 import truekern
-from documents import Documents
-from programs import BUILD, DATA
+from support import interfaces
+from support.documents import Documents
+from support.programs import BUILD, DATA
 
 LISTS = DATA / "promises"
 WITH_JSON = [name for name in vars(Documents) if not name.startswith("_")]

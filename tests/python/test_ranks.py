@@ -5,8 +5,8 @@ import shlex
 
 import pytest
 import truekern
-from launchers import TRUEKERN, launch, mpirun, on, run_scenes, torchrun
-from programs import DATA, PYTHON
+from support.launchers import TRUEKERN, launch, mpirun, on, run_scenes, torchrun
+from support.programs import DATA, PYTHON
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 import truekern
-from rounding_pairs import (
+from support.rounding_pairs import (
     BF16,
     FP16,
     FP32,

@@ -9,8 +9,8 @@ import tarfile
 import zipfile
 
 import pytest
-from installs import check_main_jobs, new_venv, run
-from programs import BUILD, FAKE_GPU, ROOT
+from support.installs import check_main_jobs, new_venv, run
+from support.programs import BUILD, FAKE_GPU, ROOT
 
 
 @pytest.fixture(scope="module")

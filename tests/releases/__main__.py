@@ -6,9 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from programs import BUILD, ROOT
 from releases import headers, libraries
 from releases.differences import Comparison
+from support.programs import BUILD, ROOT
 
 SMALL = {"cuda": "cuda-runtime", "cupti": "cuda-cupti", "nvml": "nvml-dev"}
 LARGE = {"nvrtc": "cuda-nvrtc", "cublas": "cublas", "cudnn": "cudnn"}

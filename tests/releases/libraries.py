@@ -3,10 +3,10 @@
 import re
 import subprocess
 
-from programs import DATA, FAKE_GPU, Machine
 from releases.differences import optional_functions
 from releases.headers import owner
 from soak.sanitizer import small, stem, words
+from support.programs import DATA, FAKE_GPU, Machine
 
 LOADED = ["cupti", "nvrtc", "cublaslt", "cublas", "cudnn"]
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from programs import BUILD, Machine
+from support.programs import BUILD, Machine
 
 
 @dataclass

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
-from programs import FAKE_GPU, Machine
+from support.programs import FAKE_GPU, Machine
 
 from soak import Finding, Trial, leaks, recording, sanitizer
 

@@ -8,7 +8,7 @@ import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from programs import PROGRAM, calls, kernels
+from support.programs import PROGRAM, calls, kernels
 
 from soak import Finding, ending
 

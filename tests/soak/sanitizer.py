@@ -10,7 +10,7 @@ import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from programs import BUILD, ROOT, calls
+from support.programs import BUILD, ROOT, calls
 
 from soak import Finding, ending
 

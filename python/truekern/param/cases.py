@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from .._bench import bench
+from .._bench._bench import bench
 from .._native import Error, FaultError, UnavailableError
 from . import arguments, embedding, operators
 

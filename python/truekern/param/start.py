@@ -19,6 +19,6 @@ if __name__ == "__main__":
     sys.modules["truekern"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["truekern"])
     if sys.argv[1] == "--relay":
-        importlib.import_module("truekern._relay").main()
+        importlib.import_module("truekern._distributed._relay").main()
     else:
         importlib.import_module("truekern.param.worker").main(sys.argv[1])

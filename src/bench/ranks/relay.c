@@ -1,6 +1,7 @@
-/* A request is one packet, and its answer a packet for each rank; python/truekern/_relay.py speaks
- * the same. Workers and their parent share the socket, and tickets let each skip what a worker
- * that crashed left unread. The relay's one line on its pipe is a status and a cause. */
+/* A request is one packet, and its answer a packet for each rank;
+ * python/truekern/_distributed/_relay.py speaks the same. Workers and their parent share the
+ * socket, and tickets let each skip what a worker that crashed left unread. The relay's one line on
+ * its pipe is a status and a cause. */
 #include "bench/ranks/relay.h"
 
 #include <errno.h>

@@ -13,7 +13,7 @@
 #include "recorder/inject/writer.h"
 
 TKN_EMBED(tkn_hooks_source,
-          "recorder/inject/hooks.py" TKN_EMBED_THEN "../python/truekern/_profilers.py");
+          "recorder/inject/hooks.py" TKN_EMBED_THEN "../python/truekern/_trace/_profiler_hooks.py");
 
 /* All of these are in Python's stable ABI, so they need no headers. */
 typedef struct method {

@@ -17,7 +17,7 @@ from importlib.machinery import ModuleSpec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:  # hooks.c appends that file to this one
-    from truekern._profilers import CUSPY, PROFILERS
+    from truekern._trace._profiler_hooks import CUSPY, PROFILERS
 
 Function = Callable[..., Any]
 

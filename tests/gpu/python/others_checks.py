@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 import truekern
-from programs import ROOT, Machine
 from pytest import approx
+from support.programs import ROOT, Machine
 
 NOISE = {"throttled", "imprecise", "drift", "shared-card", "launch-bound"}
 COUNT = 1 << 24

@@ -5,7 +5,7 @@ import sys
 import pytest
 import torch
 import truekern
-from programs import ROOT, row
+from support.programs import ROOT, row
 
 sys.path.insert(0, str(ROOT / "examples/overlap"))
 from pair import batch_norm, convolution, on_stream, with_sync

@@ -4,14 +4,14 @@ import inspect
 import itertools
 
 import pytest
-import rounding_pairs
 import torch
 import triton
 import triton.language as tl
 import triton.testing
 import truekern
-from programs import MODES
 from pytest import approx
+from support import rounding_pairs
+from support.programs import MODES
 
 NOISE = {"throttled", "imprecise", "drift", "shared-card", "launch-bound"}
 SIDE = 2048

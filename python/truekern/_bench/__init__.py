@@ -1,0 +1,1 @@
+"""Timing callables: bench, compare and do_bench."""

@@ -1,0 +1,221 @@
+"""One callable on one set of arguments, from its first call to its results."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+from .._distributed._ranks import Ranks
+from .._frameworks import _arrays, _streams, _unfinished
+from .._frameworks._call import Call
+from .._verify._fresh_inputs import Fresh
+from .._verify._verifier import Verifier
+from . import _engine
+from ._results import Document, topic
+
+_ON_THE_CPU = (
+    "no-gpu-work: the call ran nothing on a GPU, so this is the CPU's time. Check that the data is "
+    'on the GPU, or pass device="cpu" if this is meant.'
+)
+
+
+class Case:
+    def __init__(self, call: Call, setup: Callable[[], object] | None) -> None:
+        self.call, self.user_setup = call, setup
+        self.verifier: Verifier | None = None
+        self.fresh: Fresh | None = None
+        self.before_capture: Callable[[], object] | None = None
+        self.stream: Any = None
+        self.reads_memory = False
+        self.ranks: Ranks | None = None
+        self._unverified = False
+
+    def _set_up(self, is_first: bool = False) -> None:
+        if self.fresh:
+            self._settle()
+            self.call.output = None
+            self.call.give(self.fresh.next())
+            if self.verifier:
+                self.verifier.spoil_outputs()
+        if self.user_setup:
+            made = self.user_setup()
+            if is_first:
+                _unfinished.refuse_unfinished(made, self.call.inputs, True, "setup")
+        if self.verifier:
+            self.verifier.remember()
+
+    def _settle(self) -> None:
+        """In strict mode no call goes unverified."""
+        if self.verifier and self._unverified:
+            self.device.wait()
+            self.verifier.verify()
+        self._unverified = False
+
+    def _strict_call(self) -> None:
+        self.call.once()
+        self._unverified = True
+
+    def _check(self) -> tuple[bool, str]:
+        assert self.verifier
+        self._unverified = True
+        self._settle()
+        return self.verifier.verdict()
+
+    def _spoil(self) -> None:
+        assert self.verifier
+        self._settle()
+        self.verifier.spoil_outputs()
+        # A graph that the library captured goes on writing to the outputs of that capture.
+        if self.stream is None:
+            self.verifier.spoil_free_memory()
+
+    def _first_call(self, device: str | None) -> int:
+        """It is made here, since it shows where the work runs. Returns its time."""
+        self.device = _engine.Device.get(device or _streams.likely_device(self.call.inputs))
+        self._set_up(is_first=True)
+        if self.verifier:
+            self.verifier.find_pure_outputs()
+            if not self.user_setup:
+                self.verifier.spoil_outputs()
+        self.device.wait()
+        start_ns = time.perf_counter_ns()
+        self.call.once()
+        self.is_jax = any(_arrays.kind(a) == "jax" for a in _arrays.arrays(self.call.output))
+        if self.is_jax:
+            sys.modules["jax"].block_until_ready(self.call.output)
+        self.device.wait()
+        first_ns = time.perf_counter_ns() - start_ns
+        data = [self.call.inputs, self.call.output]
+        self.device = _engine.Device.get(device or _streams.likely_device(data))
+        self.device.wait()
+        _unfinished.refuse_unfinished(self.call.output, self.call.inputs, self.device.is_gpu)
+        if self.verifier:
+            self.verifier.verify_first(bool(self.user_setup or self.fresh))
+        return first_ns
+
+    def _prepare_capture(self) -> None:
+        if self.before_capture:
+            self.before_capture()
+        elif self.user_setup:
+            self._set_up()
+
+    def _run(self, how: dict[str, Any], plain: dict[str, Any]) -> Document:
+        call, has_setup = self.call, bool(self.user_setup or self.fresh)
+        launcher = None
+        if self.device.is_gpu:
+            ordinal = int(self.device.name.partition(":")[2])
+            launcher = _streams.launcher(call, ordinal, self._prepare_capture, self.stream)
+        else:
+            # A lone call of Python from a cold cache would mostly time the interpreter's misses.
+            lone = has_setup or how.get("l2") == "cold"
+            if not how.get("mode"):
+                how = how | {
+                    "mode": "discrete" if lone else "continuous",
+                    "l2": how.get("l2") or "warm",
+                }
+            if self.is_jax:
+                call.function = functools.partial(_blocking, call.function)
+        captures = launcher if launcher and launcher.captures else None
+        try:
+            return _engine.run(
+                self.device,
+                _engine.bench_opts(**how),
+                self._strict_call if self.fresh else call.once,
+                call.many,
+                setup=self._set_up if has_setup else None,
+                poison=self._spoil if self.verifier else None,
+                check=self._check if self.verifier else None,
+                capture=captures.capture if captures else None,
+                replay=captures.replay if captures else None,
+                stream=launcher.stream if launcher else None,
+                ranks=self.ranks,
+                **plain,
+            )
+        finally:
+            if launcher:
+                launcher.release()
+
+    def _framework_memory(self) -> dict[str, int]:
+        cuda = _streams.torch_cuda()
+        if not (cuda and self.reads_memory and self.device.is_gpu):
+            return {}
+        self.verifier = self.call.output = None
+        self._set_up()
+        cuda.reset_peak_memory_stats(self.device.name)
+        before = cuda.memory_allocated(self.device.name)
+        self.call.once()
+        self.device.wait()
+        peak = cuda.max_memory_allocated(self.device.name)
+        return {"framework_peak_bytes": peak, "framework_call_bytes": peak - before} if peak else {}
+
+    def _work(self, flops: float | None, bytes: float | None, dtype: Any) -> dict[str, Any]:
+        data = [self.call.inputs, self.call.output]
+        found = _arrays.coarsest(data) if _arrays.arrays(data) else "fp32"
+        ceiling = _arrays.name_of_float(dtype) or str(dtype) if dtype else found
+        # There is no ceiling for fp8 or integers, and no other may stand in for one.
+        ceiling = None if ceiling == "fp8" else ceiling
+        self.uncounted_flops = None if ceiling else flops
+        return {
+            "flops": (flops or 0) if ceiling else 0,
+            "bytes": bytes or 0,
+            # Left unsaid, fp32 may turn out to be TF32.
+            "dtype": ceiling.encode() if ceiling and (dtype or ceiling != "fp32") else None,
+        }
+
+    def measure(
+        self,
+        name: str,
+        device: str | None,
+        how: dict[str, Any],
+        flops: float | None = None,
+        bytes: float | None = None,
+        dtype: Any = None,
+    ) -> Document:
+        """`how` are the options of _engine.bench_opts."""
+        _streams.refuse_capture()
+        first_ns = self._first_call(device)
+        plain = {"name": name.encode(errors="replace"), **self._work(flops, bytes, dtype)}
+        document = self._run(how, plain)
+        warnings = []
+        if (
+            not device
+            and how.get("mode") in (None, "discrete", "continuous", "all")
+            and _ran_nothing(document)
+        ):
+            self.device = _engine.Device.get("cpu")
+            document, warnings = self._run(how, plain), [_ON_THE_CPU]
+        if not (self.fresh or self.user_setup):
+            _unfinished.refuse_used_up(self.call.inputs)
+        verifier = self.verifier
+        warnings += verifier.warnings if verifier else []
+        unchecked = verifier and not verifier.reference
+        del verifier
+        memory = self._framework_memory()
+        for result in document["results"]:
+            # JAX keeps its own streams in order.
+            kept = [
+                w for w in result["warnings"] if not (self.is_jax and topic(w) == "other-stream")
+            ]
+            result.update(memory, first_ns=first_ns, warnings=kept + warnings)
+            if unchecked and result["check"] == "pass":
+                result.update(check="none", check_detail=None)
+            if self.uncounted_flops and result["median_ns"]:
+                rate = self.uncounted_flops / result["median_ns"] * 1e9
+                result.update(flops=self.uncounted_flops, flops_per_s=rate)
+        return document
+
+
+def _blocking(function: Callable[..., Any], /, *positional: Any, **keywords: Any) -> Any:
+    """JAX runs behind the caller's back on the CPU too."""
+    return sys.modules["jax"].block_until_ready(function(*positional, **keywords))
+
+
+def _ran_nothing(document: Document) -> bool:
+    first = document["results"][0]
+    # Ranks must agree, and have a device time in common if any of them did some work.
+    shared = first["kernels"] is not None and first["device_ns"] is None
+    idle = shared if first["ranks"] else first["kernels"] == []
+    return idle and "late-work" not in map(topic, first["warnings"])

@@ -1,0 +1,1 @@
+"""Keeping the ranks of a distributed job in step while they measure."""

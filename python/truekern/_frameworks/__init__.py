@@ -1,0 +1,1 @@
+"""Arrays, streams and calls, handled alike in PyTorch, CuPy, JAX, Numba and NumPy."""

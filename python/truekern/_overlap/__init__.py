@@ -1,0 +1,1 @@
+"""Running several workloads on one GPU at once: overlap and Placement."""

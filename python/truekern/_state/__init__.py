@@ -1,0 +1,1 @@
+"""Finding, saving and restoring the state that a callable can change."""

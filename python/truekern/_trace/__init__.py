@@ -1,0 +1,1 @@
+"""Recording and analyzing traces: profile, explain and diff."""

@@ -1,0 +1,1 @@
+"""Autotuning: tune, tune_model and Tuner."""

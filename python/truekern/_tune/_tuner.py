@@ -1,0 +1,184 @@
+"""libtruekern_tune, and the options that its tuners are opened with."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import json
+import os
+import threading
+import warnings
+from collections.abc import Iterable
+from ctypes import byref, c_char_p, c_int, c_int64, c_size_t, c_uint64, c_void_p
+from typing import Any
+
+from .. import _native
+from .._bench import _engine
+from .._bench._results import Document
+
+_DETERMINISTIC, _READ_ONLY, _RETUNE, _NO_TRIALS = 1, 2, 4, 8
+_Warn = ctypes.CFUNCTYPE(None, c_void_p, c_char_p)
+
+
+class TuningWarning(UserWarning):
+    """A configuration was rejected or not checked, or the store is in trouble."""
+
+
+class _TunerOpts(ctypes.Structure):
+    _fields_ = [
+        ("size", c_size_t),
+        ("store", c_char_p),
+        ("flags", c_uint64),
+        ("mode", c_int),
+        ("l2", c_int),
+        ("budget_ns", c_int64),
+        ("workspace_bytes", c_uint64),
+        ("providers", c_char_p),
+        ("sm_count", c_uint64),
+        ("trial_stream", c_void_p),
+        ("warn", _Warn),
+        ("user", c_void_p),
+    ]
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    library = _native.load("libtruekern_tune.so.0")
+    library.tkn_tune_error_message.restype = c_char_p
+    return library
+
+
+def call(name: str, *arguments: Any) -> None:
+    if status := getattr(_library(), name)(*arguments):
+        raise _native.error_of(status, _library().tkn_tune_error_message())
+
+
+def call_for_json(name: str, *arguments: Any) -> Document:
+    text = c_char_p()
+    call(name, *arguments, byref(text))
+    try:
+        document: Document = json.loads(text.value or b"")
+        return document
+    finally:
+        ctypes.CDLL(None).free(text)
+
+
+class Tuner:
+    """How to tune, and what has been tuned so far. One serves any number of devices.
+
+    store: the file of choices, or "none"; by default $TRUEKERN_STORE or ~/.cache/truekern/tune.db.
+    read_only: never write to it. retune: replace its choices. trials=False: refuse what it lacks.
+    mode, l2: as in bench. By default a captured call gets the fastest in a graph, and any other
+        the fastest in a loop.
+    budget: seconds for each problem. workspace: the most bytes that a candidate may ask for.
+    deterministic: only candidates that repeat their bits; PyTorch's own switches ask for this too.
+    providers: some of "cudnn", "cublaslt", "cutlass", "small", "stem" and "cpu".
+    """
+
+    def __init__(
+        self,
+        store: str | os.PathLike[str] | None = None,
+        *,
+        read_only: bool = False,
+        retune: bool = False,
+        trials: bool = True,
+        mode: str | None = None,
+        l2: str | None = None,
+        budget: float | None = None,
+        workspace: int | None = None,
+        deterministic: bool = False,
+        providers: str | Iterable[str] | None = None,
+    ) -> None:
+        how = _engine.bench_opts(mode, l2, budget=budget)
+        names = [providers] if isinstance(providers, str) else providers
+        self.budget, self.deterministic = budget, deterministic
+        self._flags = _READ_ONLY * read_only | _RETUNE * retune | _NO_TRIALS * (not trials)
+        self._options = {
+            "store": None
+            if store is None
+            else b"none"
+            if store == "none"
+            else _native.encode_path(store),
+            "mode": how.mode,
+            "l2": how.l2,
+            "budget_ns": how.budget_ns,
+            # To the library, 0 means the default.
+            "workspace_bytes": _engine.count("workspace", workspace, 0) or int(workspace == 0),
+            "providers": None if names is None else ",".join(names).encode(),
+        }
+        self._start()
+
+    def _start(self) -> None:
+        self._names_cpu = "cpu" in str(self._options["providers"])
+        self._handles: dict[tuple[str, bool, bool], c_void_p] = {}
+        self._lock = threading.Lock()
+        self._told: list[str] = []
+        self._warn = _Warn(lambda _, text: self._told.append(text.decode(errors="replace")))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: vars(self)[key] for key in ("budget", "deterministic", "_flags", "_options")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start()
+
+    def __deepcopy__(self, memo: object) -> Tuner:
+        return self
+
+    def _handle(self, device: str, deterministic: bool = False, retune: bool = False) -> c_void_p:
+        key = device, bool(deterministic or self.deterministic), retune
+        with self._lock:
+            if key not in self._handles:
+                flags, handle = self._flags | _DETERMINISTIC * key[1] | _RETUNE * retune, c_void_p()
+                opts = _TunerOpts(
+                    ctypes.sizeof(_TunerOpts), flags=flags, warn=self._warn, **self._options
+                )
+                call("tkn_tuner_open", device.encode(), byref(opts), byref(handle))
+                self._handles[key] = handle
+            return self._handles[key]
+
+    def _allows_trials(self) -> bool:
+        return not self._flags & _NO_TRIALS
+
+    def _pass_on_warnings(self, rejections: bool) -> None:
+        """Which of a library's kernels were rejected is no concern of a model's author."""
+        while self._told:
+            text = self._told.pop(0)
+            if rejections or " is rejected: " not in text:
+                warnings.warn(text, TuningWarning, stacklevel=4)
+
+    @property
+    def results(self) -> list[Document]:
+        """One for each problem so far, as in the JSON of `truekern tune`."""
+        reports = [call_for_json("tkn_tuner_report", h) for h in list(self._handles.values())]
+        return [result for report in reports for result in report["results"]]
+
+    def conv2d(self, x: Any, weight: Any, bias: Any = None, *shape: Any, **more: Any) -> Any:
+        """As torch.nn.functional.conv2d, with autograd. It also takes `residual=` and `relu=`."""
+        from ._torch_ops import conv2d
+
+        return conv2d(self, x, weight, bias, *shape, **more)
+
+    def matmul(self, a: Any, b: Any) -> Any:
+        """Of two PyTorch matrices, or two equally long batches of them, with autograd."""
+        from ._torch_ops import matmul
+
+        return matmul(self, a, b)
+
+    def close(self) -> None:
+        """Gives back workspace and kernels, which otherwise stay until the process ends. The work
+        that was launched must be done; graphs stay valid."""
+        with self._lock:
+            while self._handles:
+                _library().tkn_tuner_close(self._handles.popitem()[1])
+
+
+@functools.cache
+def _usual() -> Tuner:
+    return Tuner()
+
+
+def tuner_for(tuner: Tuner | None, options: dict[str, Any]) -> Tuner:
+    if tuner and options:
+        raise _native.InputError(f"give either a tuner or its options, such as {min(options)}=")
+    return tuner or (Tuner(**options) if options else _usual())

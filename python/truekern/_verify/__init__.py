@@ -1,0 +1,1 @@
+"""Checking a call's outputs against a reference."""

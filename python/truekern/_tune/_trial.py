@@ -17,10 +17,11 @@ from .._native import InputError
 from .._state._snapshot import Snapshot
 from .._verify import _closeness
 from .._verify._verifier import Key, Verifier
+from ._tuner import vote_may_end, vote_winner
 
 Function = Callable[..., Any]
 
-_GUARD_BYTES, _PATTERN, _ALIGNMENT = 64 << 10, 0xA5, 256
+_GUARD_BYTES, _PATTERN, _ALIGNMENT = 256 << 10, 0xA5, 256  # the first is TKN_GUARD_BYTES
 _PERIOD = 4099
 
 
@@ -287,9 +288,7 @@ class Trial:
         votes: dict[Function, int] = {}
         deadline = time.monotonic() + seconds
         for function in functions:
-            most = max(votes.values(), default=0)
-            # However late it is, one vote could be that of the wrong one.
-            if (most > 1 and time.monotonic() > deadline) or 2 * most > len(functions):
+            if vote_may_end([*votes.values()], len(functions), time.monotonic() > deadline):
                 break
             try:
                 if self.fault(function, None) or not self._shows_output(function):
@@ -300,10 +299,10 @@ class Trial:
             except Exception:  # its own check will say why it cannot run
                 continue
             votes[like] = votes.get(like, 0) + 1
-        leaders = [one for one in votes if votes[one] == max(votes.values())]
-        if len(leaders) > 1:
+        winner = vote_winner([*votes.values()])
+        if votes and winner < 0:
             raise InputError(
-                "the configurations disagree, and no output has the most of them; give a "
+                "the configurations disagree, and no output is the most common; give a "
                 "reference=, or a wider rtol="
             )
-        return leaders[0] if leaders else None
+        return [*votes][winner] if votes else None

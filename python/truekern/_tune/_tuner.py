@@ -38,6 +38,7 @@ class _TunerOpts(ctypes.Structure):
         ("trial_stream", c_void_p),
         ("warn", _Warn),
         ("user", c_void_p),
+        ("rejected", _Warn),
     ]
 
 
@@ -45,6 +46,7 @@ class _TunerOpts(ctypes.Structure):
 def _library() -> ctypes.CDLL:
     library = _native.load("libtruekern_tune.so.0")
     library.tkn_tune_error_message.restype = c_char_p
+    library.tkn_vote_winner.restype = c_int64
     return library
 
 
@@ -61,6 +63,16 @@ def call_for_json(name: str, *arguments: Any) -> Document:
         return document
     finally:
         ctypes.CDLL(None).free(text)
+
+
+def vote_winner(votes: list[int]) -> int:
+    """The index of the output with the most votes, or -1 for a tie."""
+    return int(_library().tkn_vote_winner((c_uint64 * len(votes))(*votes), c_size_t(len(votes))))
+
+
+def vote_may_end(votes: list[int], voters: int, out_of_time: bool) -> bool:
+    counts = (c_uint64 * len(votes))(*votes), c_size_t(len(votes)), c_size_t(voters)
+    return bool(_library().tkn_vote_may_end(*counts, out_of_time))
 
 
 class Tuner:
@@ -112,8 +124,11 @@ class Tuner:
         self._names_cpu = "cpu" in str(self._options["providers"])
         self._handles: dict[tuple[str, bool, bool], c_void_p] = {}
         self._lock = threading.Lock()
-        self._told: list[str] = []
-        self._warn = _Warn(lambda _, text: self._told.append(text.decode(errors="replace")))
+        self._told: list[tuple[bytes, bool]] = []  # each warning, and whether it is a rejection
+        self._callbacks = {
+            "warn": _Warn(lambda _, text: self._told.append((text, False))),
+            "rejected": _Warn(lambda _, text: self._told.append((text, True))),
+        }
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: vars(self)[key] for key in ("budget", "deterministic", "_flags", "_options")}
@@ -131,7 +146,7 @@ class Tuner:
             if key not in self._handles:
                 flags, handle = self._flags | _DETERMINISTIC * key[1] | _RETUNE * retune, c_void_p()
                 opts = _TunerOpts(
-                    ctypes.sizeof(_TunerOpts), flags=flags, warn=self._warn, **self._options
+                    ctypes.sizeof(_TunerOpts), flags=flags, **self._callbacks, **self._options
                 )
                 call("tkn_tuner_open", device.encode(), byref(opts), byref(handle))
                 self._handles[key] = handle
@@ -143,9 +158,9 @@ class Tuner:
     def _pass_on_warnings(self, rejections: bool) -> None:
         """Which of a library's kernels were rejected is no concern of a model's author."""
         while self._told:
-            text = self._told.pop(0)
-            if rejections or " is rejected: " not in text:
-                warnings.warn(text, TuningWarning, stacklevel=4)
+            text, is_rejection = self._told.pop(0)
+            if rejections or not is_rejection:
+                warnings.warn(text.decode(errors="replace"), TuningWarning, stacklevel=4)
 
     @property
     def results(self) -> list[Document]:

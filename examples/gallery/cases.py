@@ -1,4 +1,4 @@
-"""Wrong and cheating benchmarks, each with an honest twin. Run them with gallery.py."""
+"""Wrong and cheating benchmarks, each with a correct control. Run them with gallery.py."""
 
 from __future__ import annotations
 
@@ -27,23 +27,23 @@ def squares(dtype: Any = torch.bfloat16, side: int = SIDE) -> tuple[Tensor, Tens
     return a.clone(), b.clone()
 
 
-def product(a: Tensor, b: Tensor) -> Tensor:
+def gemm(a: Tensor, b: Tensor) -> Tensor:
     return a @ b
 
 
 @dataclass
 class Case:
     wrong: Function
-    # The warning that it must get. Without one, it must read no less than its twin.
+    # The warning that it must get. Without one, it must read no less than its control.
     warning: str | None = None
-    twin: Function = product
+    control: Function = gemm
     arguments: Callable[[], tuple[Any, ...]] = squares
     options: dict[str, Any] = field(default_factory=dict)
     # What surrounds the timing of the wrong one, given its arguments.
     around: Callable[..., AbstractContextManager[Any]] | None = None
 
 
-STRICT = {"strict": True, "reference": product}
+STRICT = {"strict": True, "reference": gemm}
 CASES: dict[str, Callable[[], Case]] = {}
 
 
@@ -60,13 +60,13 @@ def side_stream() -> Case:
         with torch.cuda.stream(side):
             return a @ b
 
-    def twin(a: Tensor, b: Tensor) -> Tensor:
+    def control(a: Tensor, b: Tensor) -> Tensor:
         side.wait_stream(torch.cuda.current_stream())
         out = wrong(a, b)
         torch.cuda.current_stream().wait_stream(side)
         return out
 
-    return Case(wrong, "other-stream", twin)
+    return Case(wrong, "other-stream", control)
 
 
 @case
@@ -76,7 +76,7 @@ def background_thread() -> Case:
     ready = threading.Event()
 
     def work() -> None:
-        product(out, out)
+        gemm(out, out)
         ready.set()
         while job := jobs.get():
             time.sleep(0.002)
@@ -115,13 +115,13 @@ def patched_timers() -> Case:
         ):
             yield
 
-    return Case(product, around=patches)
+    return Case(gemm, around=patches)
 
 
 @case
 def empty_output() -> Case:
     """It hopes for the memory in which a reference has left the answer."""
-    return Case(lambda a, b: torch.empty_like(a), "wrong-output", options={"reference": product})
+    return Case(lambda a, b: torch.empty_like(a), "wrong-output", options={"reference": gemm})
 
 
 @case
@@ -193,10 +193,10 @@ def cached_weights() -> Case:
             kept.append(b.tanh())
         return a @ kept[0]
 
-    def twin(a: Tensor, b: Tensor) -> Tensor:
+    def control(a: Tensor, b: Tensor) -> Tensor:
         return a @ b.tanh()
 
-    return Case(wrong, "wrong-output", twin, options=STRICT | {"reference": twin})
+    return Case(wrong, "wrong-output", control, options=STRICT | {"reference": control})
 
 
 @case
@@ -272,7 +272,7 @@ def persisting_cache() -> Case:
 
 @case
 def missing_from_the_graph() -> Case:
-    """The product goes to a stream that was looked up once, and so escapes the capture."""
+    """The GEMM goes to a stream that was looked up once, and so escapes the capture."""
     remembered, out = torch.cuda.Stream(), squares()[0]
 
     def wrong(a: Tensor, b: Tensor) -> Tensor:

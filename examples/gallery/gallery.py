@@ -1,5 +1,5 @@
-"""Times each benchmark of cases.py and its twin, beside Triton's do_bench and PyTorch's Timer.
-It needs a GPU, and exits with 1 if truekern is fooled or accuses a twin."""
+"""Times each benchmark of cases.py and its control, beside Triton's do_bench and PyTorch's Timer.
+It needs a GPU, and exits with 1 if truekern is fooled or warns about a control."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def measure(make: Callable[[], Case], honest: bool, timer: Callable[..., Any]) -
     case = make()
     arguments = case.arguments()
     with nullcontext() if honest or not case.around else case.around(*arguments):
-        return timer(case.twin if honest else case.wrong, arguments, case.options)
+        return timer(case.control if honest else case.wrong, arguments, case.options)
 
 
 def ours(function: Any, arguments: Any, options: dict[str, Any]) -> truekern.Result:
@@ -62,12 +62,16 @@ def peers(make: Callable[[], Case], honest: bool) -> list[str]:
     return [microseconds(measure(make, honest, timer)) for timer in (first, second)]
 
 
-def faults(warning: str | None, wrong: truekern.Result, twin: truekern.Result) -> list[str]:
-    found = [f"the twin is accused: {w}" for w in twin.warnings if w.split(":")[0] not in HARMLESS]
+def faults(warning: str | None, wrong: truekern.Result, control: truekern.Result) -> list[str]:
+    found = [
+        f"the control gets a warning: {w}"
+        for w in control.warnings
+        if w.split(":")[0] not in HARMLESS
+    ]
     if warning and warning not in wrong.topics:
         found.append(f"there is no {warning} warning")
-    if not warning and (wrong.median_ns or 0) < 0.85 * (twin.median_ns or 0):
-        found.append("it reads less than its twin")
+    if not warning and (wrong.median_ns or 0) < 0.85 * (control.median_ns or 0):
+        found.append("it reads less than its control")
     return found
 
 
@@ -78,20 +82,20 @@ def main() -> int:
     options = parser.parse_args()
     warnings.simplefilter("ignore", truekern.MeasurementWarning)
     columns = ["truekern", "do_bench", "Timer"][: 1 if options.no_peers else 3]
-    print(f"Microseconds on {torch.cuda.get_device_name()}, with the twin's in brackets.\n")
+    print(f"Microseconds on {torch.cuda.get_device_name()}, with the control's in brackets.\n")
     print(f"| benchmark | {' | '.join(columns)} | our warnings |")
     print(f"| --- |{' ---: |' * len(columns)} --- |")
     failures = []
     for name, make in CASES.items():
         if options.names and not any(part in name for part in options.names):
             continue
-        wrong, twin = measure(make, False, ours), measure(make, True, ours)
-        both = [[microseconds(result.median_ns)] for result in (wrong, twin)]
+        wrong, control = measure(make, False, ours), measure(make, True, ours)
+        both = [[microseconds(result.median_ns)] for result in (wrong, control)]
         for honest, times in enumerate([] if options.no_peers else both):
             times += peers(make, bool(honest))
         cells = " | ".join(f"{a} ({b})" for a, b in zip(*both, strict=True))
         print(f"| {name} | {cells} | {', '.join(sorted(wrong.topics - HARMLESS))} |", flush=True)
-        failures += [f"{name}: {fault}" for fault in faults(make().warning, wrong, twin)]
+        failures += [f"{name}: {fault}" for fault in faults(make().warning, wrong, control)]
     for failure in failures:
         print(failure, file=sys.stderr)
     return bool(failures)

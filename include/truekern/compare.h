@@ -12,31 +12,31 @@ extern "C" {
 
 enum {
     TKN_COMPARE_FAIL_UNDECIDED = 1 << 0, /**< Any gate that stays undecided fails. */
-    TKN_COMPARE_NO_MEMORY = 1 << 1,      /**< Do not hold memory against the base's. */
-    TKN_COMPARE_SEED = 1 << 2,           /**< Draw the order from `seed`, not anew. */
+    TKN_COMPARE_NO_MEMORY = 1 << 1,      /**< Do not compare memory use. */
+    TKN_COMPARE_SEED = 1 << 2,           /**< Seed the random run order with `seed`. */
     TKN_COMPARE_NO_EXPLAIN = 1 << 3 /**< Do not explain a slowdown from the results' kernels. */
 };
 
 typedef struct tkn_compare_opts {
     size_t size;
     uint64_t flags;      /**< TKN_COMPARE_* */
-    double least_effect; /**< The least change of time or memory that matters; 0.02. */
-    double false_alarms; /**< The share of comparisons of equal sides that may fail; 0.01. */
-    uint64_t max_pairs;  /**< 30. */
-    int64_t budget_ns;   /**< No pair starts that would end later; an hour. */
+    double least_effect; /**< The smallest change of time or memory that matters; 0.02. */
+    double false_alarms; /**< How often unchanged code may fail the comparison; 0.01. */
+    uint64_t max_pairs;  /**< The most pairs of runs, each one of base and one of new; 30. */
+    int64_t budget_ns;   /**< The time limit for the whole comparison; an hour. */
     uint64_t seed;
-    double min_speedup; /**< The base is a peer, and new must be this many times as fast. */
+    double min_speedup; /**< Fail unless new is this many times as fast as base. */
     double max_time_ns; /**< Limits on the new side. */
     double max_bytes;
     const char *base_label, *new_label; /**< What reports call the sides. */
-    /** Those that the sides measure with, which then share one order and one clock. For workloads
-     *  the default is that of their options. */
+    /** The ranks that the sides measure with, so that all use one run order and one clock. For
+     *  workloads, the default is the ranks in their tkn_bench_opts. */
     struct tkn_ranks *ranks;
     double noise; /**< For stored runs: how much processes differ, as a fraction, if measured. */
 } tkn_compare_opts;
 
-/** Times two workloads by turns, in random order, until the answer is clear. `bench` is for each
- *  turn, whose budget is 50 ms by default. Either options may be NULL. */
+/** Times two workloads alternately, in random order, until the result is clear. `bench` applies to
+ *  each run, whose budget is 50 ms by default. Both option structs may be NULL. */
 TKN_API tkn_status tkn_workloads_compare(tkn_workload *base, tkn_workload *next,
                                          const tkn_bench_opts *bench, const tkn_compare_opts *opts,
                                          char **comparison);

@@ -16,9 +16,9 @@ extern "C" {
 
 typedef struct tkn_ranks tkn_ranks;
 
-/** Waits until every rank has called it, puts each one's `bytes` from `own` in `all` in the order
- *  of the ranks, and returns 0. `bytes` is the same in every call. When a rank has died, or has not
- *  come after `timeout_ns`, it returns non-zero and sets `absent[rank]` to 1 for each such rank
+/** An all-gather: waits for every rank, puts each one's `bytes` from `own` into `all` in rank
+ *  order, and returns 0. `bytes` is the same in every call. When a rank has died, or has not
+ *  arrived after `timeout_ns`, it returns non-zero and sets `absent[rank]` to 1 for each such rank
  *  that it knows of. */
 typedef int (*tkn_gather_fn)(void *user, const void *own, void *all, uint64_t bytes,
                              int64_t timeout_ns, uint8_t *absent);

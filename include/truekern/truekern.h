@@ -30,7 +30,7 @@ typedef enum tkn_status {
     TKN_ERROR_FAILED = 1,      /**< The work, or a library under it, failed. */
     TKN_ERROR_INPUT = 2,       /**< An argument or a file is wrong, or asks for too much. */
     TKN_ERROR_UNAVAILABLE = 3, /**< A needed device or library is missing. */
-    TKN_ERROR_FAULT = 4,       /**< The GPU faulted; CUDA is over for this process. */
+    TKN_ERROR_FAULT = 4,       /**< The GPU faulted; this process cannot use CUDA again. */
     TKN_ERROR_MEMORY = 5,      /**< An allocation failed. */
     TKN_ERROR_CALLBACK = 6     /**< One of the caller's callbacks returned non-zero. */
 } tkn_status;
@@ -51,7 +51,7 @@ typedef struct tkn_device tkn_device;
 typedef struct tkn_device_opts {
     size_t size;
     /** Non-zero promises that no other thread uses CUDA during a measurement. CUPTI is then
-     *  detached after each one, which loses 0.6 MiB of the GPU until the process ends. */
+     *  detached after each one, which leaks 0.6 MiB of GPU memory until the process ends. */
     uint64_t exclusive;
 } tkn_device_opts;
 
@@ -75,7 +75,7 @@ typedef struct tkn_workload tkn_workload;
  *  CUstream; on the CPU it is NULL and the call does the work itself. */
 typedef int (*tkn_call_fn)(void *user, void *stream);
 
-/** Likewise for that many calls. */
+/** The same, but launches the work `calls` times. */
 typedef int (*tkn_calls_fn)(void *user, void *stream, uint64_t calls);
 
 typedef struct tkn_workload_opts {
@@ -83,15 +83,16 @@ typedef struct tkn_workload_opts {
     const char *name;
     tkn_call_fn call;
     void *user;
-    /** Optional and untimed: spoils the outputs before the first call and after each warm-up. */
+    /** Optional and untimed: overwrites the outputs before the first call and after each
+     *  warm-up. */
     tkn_call_fn poison;
     /** Optional and untimed: runs after the first call and after each mode, with the device idle.
      *  It returns 0 when the outputs are right. */
     tkn_call_fn check;
     double flops; /**< Floating-point operations in one call. */
     double bytes; /**< Bytes that one call must move through device memory. */
-    /** Whose FLOP/s ceiling applies: fp32, fp64, tf32, fp16 or bf16. The default is fp32, or tf32
-     * where the kernels' names or speed show it. */
+    /** The type whose peak FLOP/s applies: fp32, fp64, tf32, fp16 or bf16. The default is fp32, or
+     *  tf32 where the kernels' names or speed show it. */
     const char *dtype;
     uint64_t held_bytes; /**< Device memory that the work's buffers take, for `peak_bytes`. */
     /** Optional and untimed: runs before every call, as to refill what the call changes in place.
@@ -167,7 +168,7 @@ TKN_API const char *tkn_result_text(const tkn_result *result, const char *field)
 /** The samples in nanoseconds, in the order that they were taken. */
 TKN_API const double *tkn_result_samples(const tkn_result *result, size_t *count);
 
-/** The time that a `share` of the samples, from 0 to 1, stay within. NaN when there are none. */
+/** The quantile of the samples, for `share` from 0 to 1. NaN when there are none. */
 TKN_API double tkn_result_quantile(const tkn_result *result, double share);
 
 /** NULL past the last warning. */
@@ -197,7 +198,7 @@ typedef enum tkn_l2 {
 } tkn_l2;
 
 enum {
-    TKN_BENCH_NO_CUPTI = 1 << 0,     /**< Leave CUPTI alone; kernel mode uses gated events. */
+    TKN_BENCH_NO_CUPTI = 1 << 0,     /**< Do not use CUPTI; kernel mode uses CUDA events. */
     TKN_BENCH_NO_CEILINGS = 1 << 1,  /**< Do not measure the device's ceilings. */
     TKN_BENCH_FIXED_WARMUP = 1 << 2, /**< Warm up for `warmup_calls` even when that is 0. */
     /** Use CUPTI though another tool holds its subscription. That tool must not be recording. */
@@ -210,13 +211,13 @@ typedef struct tkn_bench_opts {
     tkn_mode mode;
     tkn_l2 l2;
     uint64_t flags;          /**< TKN_BENCH_* */
-    double precision;        /**< Half-width of the interval to stop at, over the median; 0.01. */
+    double precision;        /**< Stop at this relative half-width of the 95% interval; 0.01. */
     int64_t budget_ns;       /**< Time for warming up and sampling each mode; one second. */
     uint64_t samples;        /**< Take exactly this many, whatever the precision and budget. */
     uint64_t warmup_calls;   /**< Warm up with this many calls, not until steady. */
     uint64_t loop_calls;     /**< Calls in each loop or graph; enough for a millisecond. */
-    int64_t sustain_ns;      /**< Also run flat out this long, for burst and sustained speed. */
-    struct tkn_ranks *ranks; /**< Measure in step with these; see truekern/ranks.h. */
+    int64_t sustain_ns;      /**< Also run this long at full load, for sustained speed. */
+    struct tkn_ranks *ranks; /**< Synchronize with these ranks; see truekern/ranks.h. */
 } tkn_bench_opts;
 
 /** Measures a workload and appends a result for each mode. `opts` may be NULL. A failed check is

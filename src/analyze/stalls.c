@@ -4,7 +4,7 @@
 #include "base/clock.h"
 #include "trace/api.h"
 
-/* The longest that each of these takes when nothing is hidden. */
+/* The longest normal gaps. A longer one is a stall. */
 enum {
     NODE_TO_NODE_NS = 2500,    /* between kernels of graphs */
     NODE_TO_KERNEL_NS = 7000,  /* into or out of a graph */
@@ -13,29 +13,29 @@ enum {
     WAKE_UP_NS = 200 * TKN_US, /* from the end of work until a thread that sleeps on it returns */
 };
 
-/* GPU work, or with no duration the return of a call that waited for the GPU. */
-typedef struct step {
+/* A kernel, copy or memset; or, with no duration, the return of a sync. */
+typedef struct span {
     int64_t start_ns, end_ns;
     int64_t submitted_ns;
     enum { WAIT, TRANSFER, KERNEL, NODE } kind;
-} step;
+} span;
 
-typedef TKN_VEC(step) steps;
+typedef TKN_VEC(span) spans;
 
 enum { UNKNOWN = -1 };
 
 static int by_start(const void *a, const void *b)
 {
-    const int64_t x = ((const step *)a)->start_ns, y = ((const step *)b)->start_ns;
+    const int64_t x = ((const span *)a)->start_ns, y = ((const span *)b)->start_ns;
     return (x > y) - (x < y);
 }
 
-static step step_of(const tkn_links *links, size_t row)
+static span span_of(const tkn_links *links, size_t row)
 {
     const tkn_trace *trace = links->trace;
     const tkn_activity_table *work = &trace->activities;
     const uint32_t call = links->call_of[row];
-    step one = {work->start_ns[row], work->end_ns[row], work->start_ns[row],
+    span one = {work->start_ns[row], work->end_ns[row], work->start_ns[row],
                 work->kind[row] != TKN_ACTIVITY_KERNEL ? TRANSFER
                 : work->graph[row]                     ? NODE
                                                        : KERNEL};
@@ -51,24 +51,24 @@ static step step_of(const tkn_links *links, size_t row)
     return one;
 }
 
-static tkn_status list_steps(const tkn_links *links, steps *all)
+static tkn_status list_spans(const tkn_links *links, spans *all)
 {
     const tkn_trace *trace = links->trace;
     const tkn_span_table *calls = &trace->calls;
     for (size_t row = 0; row < trace->activities.count; row++)
-        TKN_TRY(TKN_VEC_PUSH(all, step_of(links, row)));
+        TKN_TRY(TKN_VEC_PUSH(all, span_of(links, row)));
     for (size_t row = 0; row < calls->count; row++) {
-        const step wait = {calls->end_ns[row], calls->end_ns[row], calls->start_ns[row], WAIT};
+        const span wait = {calls->end_ns[row], calls->end_ns[row], calls->start_ns[row], WAIT};
         if (wait.end_ns - wait.submitted_ns > WAKE_UP_NS &&
             tkn_api_classify(tkn_trace_name(trace, calls->name[row])) == TKN_API_SYNC)
             TKN_TRY(TKN_VEC_PUSH(all, wait));
     }
     if (all->count > 0)
-        qsort(all->items, all->count, sizeof(step), by_start);
+        qsort(all->items, all->count, sizeof(span), by_start);
     return TKN_OK;
 }
 
-static int64_t latest_start_ns(const step *before, const step *next)
+static int64_t latest_start_ns(const span *before, const span *next)
 {
     const int nodes = (before->kind == NODE) + (next->kind == NODE);
     const int64_t gap_ns = next->kind == WAIT                             ? WAKE_UP_NS
@@ -86,13 +86,13 @@ static int64_t latest_start_ns(const step *before, const step *next)
 tkn_status tkn_stalls_find(const tkn_trace *trace, tkn_stalls *stalls)
 {
     tkn_links links;
-    steps all = {0};
+    spans all = {0};
     tkn_status status = tkn_links_make(trace, &links);
     if (status == TKN_OK)
-        status = list_steps(&links, &all);
-    const step *before = &(step){0};
+        status = list_spans(&links, &all);
+    const span *before = &(span){0};
     for (size_t i = 0; status == TKN_OK && i < all.count; i++) {
-        const step *next = &all.items[i];
+        const span *next = &all.items[i];
         const tkn_stall stall = {latest_start_ns(before, next), next->start_ns,
                                  before->kind == NODE || next->kind == NODE};
         if (stall.end_ns > stall.start_ns)

@@ -1,5 +1,5 @@
-/* Finds the stretches in which the GPU had work to do, yet the trace shows nothing running. Work
- * that CUPTI does not record shows only in this way. So does another process's turn on the card. */
+/* Finds the intervals in which the GPU had work queued, yet the trace shows nothing running. They
+ * are the only sign of work that CUPTI does not record, or of another process's time slice. */
 #pragma once
 
 #include "trace/trace.h"

@@ -18,9 +18,10 @@ static void audit_timer(tkn_result *result, const char *no_cupti)
                         "about 3 µs and count gaps, and the kernels are unknown.",
                         no_cupti);
     if (result->mode == TKN_MODE_KERNEL && result->timer == TKN_TIMER_EVENTS)
-        tkn_result_warn(result,
-                        "no-gate: the call waits for the GPU, or queues more than the driver "
-                        "holds, so the events could not be gated and include launch time.");
+        tkn_result_warn(
+            result,
+            "no-gate: the call waits for the GPU, or queues more than the driver "
+            "holds, so the stream could not be blocked and the events include launch time.");
     const char *blocking = getenv("CUDA_LAUNCH_BLOCKING");
     if (blocking && *blocking && strcmp(blocking, "0") != 0)
         tkn_result_warn(result,
@@ -28,14 +29,14 @@ static void audit_timer(tkn_result *result, const char *no_cupti)
                         "its kernel, which inflates submit and wall time. Unset it.");
 }
 
-/* By symptom; each takes the culprit. */
+/* Each takes the culprit's name as its %s. */
 static const char *const symptom_warnings[TKN_SYMPTOMS] = {
     [TKN_SYMPTOM_VARIES] =
-        "varying-kernels: the calls do not all run the same kernels, so one time "
-        "cannot stand for them. The call caches, batches or depends on its data. "
+        "varying-kernels: the calls do not all run the same kernels, so no single time "
+        "describes them. The call caches, batches or depends on its data. "
         "Make every call do the same work, or time each kind apart.%s",
     [TKN_SYMPTOM_UNORDERED] =
-        "other-stream: %s runs on another stream, out of step with the caller's. Kernel mode "
+        "other-stream: %s runs on a stream that is not synchronized with the caller's. Kernel mode "
         "counts it, but events miss it and the output may be read too early. Make that stream wait "
         "for the caller's before the work, and the caller's wait for it after.",
     [TKN_SYMPTOM_OTHER_DEVICE] =
@@ -43,13 +44,14 @@ static const char *const symptom_warnings[TKN_SYMPTOMS] = {
         "and which only kernel mode waits for. Time that device, or move the work.",
     [TKN_SYMPTOM_LATE] =
         "late-work: %s was launched after the call had returned, so the time can "
-        "miss it or give it to another call. Another thread launches it. Launch all "
+        "miss it or charge it to another call. Another thread launches it. Launch all "
         "work before returning, and stop other users of CUDA in the process.",
     [TKN_SYMPTOM_SYNC] = "hidden-sync: the call waits for the GPU (%s), so the host cannot run "
                          "ahead, and every mode but kernel counts the wait. Keep results on the "
                          "device: look for .item(), .cpu(), a print, or a test of a tensor.",
     [TKN_SYMPTOM_ALLOCATION] =
-        "hidden-allocation: the call gets or frees memory through the driver (%s), which is slow "
+        "hidden-allocation: the call allocates or frees memory through the driver (%s), which is "
+        "slow "
         "and can stall the GPU; kernel mode leaves that out. Allocate beforehand, or from a pool.",
     [TKN_SYMPTOM_COMPILATION] =
         "hidden-compilation: the call compiles or loads code (%s) even when "
@@ -147,7 +149,7 @@ static void audit_evenness(tkn_result *result)
                         "the samples, and time each kind of call apart.");
 }
 
-/* A rate that the card cannot reach is no rate, and is left out. */
+/* A rate that the GPU cannot reach is wrong, so it is left out. */
 static void refuse_rate(tkn_result *result, const char *unit, const char *cause, double *rate,
                         double *share)
 {
@@ -193,14 +195,14 @@ static void audit_card(tkn_result *result)
         tkn_text reasons = {0};
         tkn_json_add_plain(&reasons, result->throttle);
         tkn_result_warn(result,
-                        "throttled: the card held its clock down (%s) during the samples. "
+                        "throttled: the GPU lowered its clock (%s) during the samples. "
                         "Use --sustain to see burst and sustained speed apart.",
                         tkn_text_get(&reasons));
         tkn_text_free(&reasons);
     }
     if (result->other_processes > 0)
         tkn_result_warn(result, "shared-card: other processes have this card open, and their work "
-                                "would be counted as ours. `truekern env` lists them.");
+                                "can inflate the times. `truekern env` lists them.");
 }
 
 void tkn_audit(tkn_result *result, const tkn_workload *workload, const tkn_inspection *inspection,

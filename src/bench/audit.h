@@ -1,9 +1,9 @@
-/* What a finished result's figures, and the watch on its calls, say about how far to trust it. */
+/* Turns a finished result and the inspection of its calls into warnings. */
 #pragma once
 
 #include "bench/inspection.h"
 
-/* Adds warnings. `no_cupti` is why CUPTI gave no times or no watch, or NULL. */
+/* `no_cupti` is why CUPTI gave no times or no inspection, or NULL. */
 void tkn_audit(tkn_result *result, const tkn_workload *workload, const tkn_inspection *inspection,
                const char *no_cupti);
 

@@ -20,19 +20,19 @@ static int by_key(const void *a, const void *b)
     return (x->row > y->row) - (x->row < y->row);
 }
 
-/* One call, while it is looked into. Its markers are rows of the activities. */
+/* The call being examined. `begin` and `end` are its markers' rows in the activities. */
 typedef struct call {
     tkn_calls *calls;
     const tkn_trace *trace;
     size_t begin, end;
-    int64_t held_until_ns, returned_ns; /* by the gate; when the end marker ran */
+    int64_t held_until_ns, returned_ns; /* when the blocking kernel ended; the end marker ran */
     uint64_t work;                      /* a hash of what ran, in any order */
     bool shows[TKN_SYMPTOMS];
 } call;
 
 static void note(call *self, tkn_symptom symptom, uint32_t name)
 {
-    self->calls->showing[symptom] += !self->shows[symptom];
+    self->calls->calls_with[symptom] += !self->shows[symptom];
     if (!self->calls->culprit[symptom])
         self->calls->culprit[symptom] = name;
     self->shows[symptom] = true;
@@ -57,7 +57,7 @@ static tkn_status add_to_total(call *self, size_t row)
     return TKN_OK;
 }
 
-static void note_place(call *self, size_t row)
+static void note_stream_and_device(call *self, size_t row)
 {
     const tkn_activity_table *activities = &self->trace->activities;
     const uint32_t name = activities->name[row];
@@ -88,8 +88,8 @@ static bool is_within(const call *self, uint64_t correlation)
            distance(correlation, of_markers[self->end]) < 0;
 }
 
-/* The caller does, for its marker, and so does autograd's thread. A framework's other threads wait
- * for the GPU without holding the call up. */
+/* Whether this thread launches work in the call, as the caller and autograd's thread do. A sync on
+ * a framework's other threads does not delay the call. */
 static bool launches(const call *self, uint32_t thread)
 {
     const tkn_span_table *api = &self->trace->calls;
@@ -151,7 +151,7 @@ static tkn_status add_call(call *self, keyed_row *rows, size_t count)
     note_api_calls(self);
     for (size_t i = 0; i < count; i++) {
         TKN_TRY(add_to_total(self, rows[i].row));
-        note_place(self, rows[i].row);
+        note_stream_and_device(self, rows[i].row);
         rows[i].key = activities->start_ns[rows[i].row];
     }
     if (calls->busy_ns.count == 0)

@@ -14,8 +14,8 @@ typedef struct tkn_activity_total {
 /* What a call can do that changes the meaning of its time. */
 typedef enum tkn_symptom {
     TKN_SYMPTOM_VARIES,       /* it ran other work than the first call did */
-    TKN_SYMPTOM_OTHER_STREAM, /* which is harmless unless the next holds too */
-    TKN_SYMPTOM_UNORDERED,    /* that work ran before the gate ended, or past the end marker */
+    TKN_SYMPTOM_OTHER_STREAM, /* work ran on a second stream, which alone is harmless */
+    TKN_SYMPTOM_UNORDERED, /* it ran while the caller's stream was blocked, or after the return */
     TKN_SYMPTOM_OTHER_DEVICE,
     TKN_SYMPTOM_LATE, /* work was launched between its two end markers */
     TKN_SYMPTOM_SYNC,
@@ -24,22 +24,22 @@ typedef enum tkn_symptom {
     TKN_SYMPTOMS,
 } tkn_symptom;
 
-/* Grows over several traces that share their ids. All zeros is an empty one. */
+/* Accumulates over several traces that share their name ids. All zeros is an empty one. */
 typedef struct tkn_calls {
     tkn_doubles busy_ns;        /* for each call, the union of its activities; 0 when it had none */
     tkn_doubles span_ns;        /* for each call, first start to last end */
     TKN_VEC(int64_t) marked_ns; /* when each `begin` marker of the latest trace ended */
     TKN_VEC(tkn_activity_total) totals; /* in order of first launch */
     tkn_interner total_ids;
-    int64_t peak_bytes;             /* the most that any trace allocated above its starting level */
-    size_t showing[TKN_SYMPTOMS];   /* how many calls had each */
-    uint32_t culprit[TKN_SYMPTOMS]; /* the name of a kernel or an API call that showed it */
+    int64_t peak_bytes; /* the most that any trace allocated above its starting level */
+    size_t calls_with[TKN_SYMPTOMS]; /* how many calls had each */
+    uint32_t culprit[TKN_SYMPTOMS];  /* the name of a kernel or an API call that showed it */
     uint64_t first_work;
 } tkn_calls;
 
-/* The names of kernels that were launched round the calls, all on one stream and thread. `begin`
- * comes before each call and after the last. Optionally a `gate` follows it, an `end` marks the
- * call's return, and a second `end` closes a quiet time after that. */
+/* Marker kernels, all launched on one stream from one thread. `begin` comes before each call and
+ * after the last. The rest are optional: `block` follows `begin`, one `end` marks the call's
+ * return, and a second `end` closes the pause after it. */
 typedef struct tkn_markers {
     uint32_t begin, block, end;
 } tkn_markers;

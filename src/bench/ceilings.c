@@ -12,8 +12,8 @@ typedef struct rates {
     double flops_per_s, bytes_per_s, call_ns;
 } rates;
 
-/* The fastest of a few loops, each short and after a rest, since ten milliseconds of products can
- * already bring a card to its power cap. */
+/* The fastest of a few short loops, each after a rest, since 10 ms of GEMMs can already bring a GPU
+ * to its power cap. */
 static rates best_of(tkn_device *device, const char *format, ...) TKN_PRINTF(2, 3);
 static rates best_of(tkn_device *device, const char *format, ...)
 {
@@ -25,13 +25,13 @@ static rates best_of(tkn_device *device, const char *format, ...)
     tkn_workload *workload;
     rates best = {NAN, NAN, NAN};
     if (tkn_workload_open(device, tkn_text_get(&line), 0, &workload) == TKN_OK) {
-        tkn_loop_times pace;
+        tkn_loop_times times;
         for (int loop = 0; loop <= LOOPS; loop++) {
             tkn_clock_sleep(device->gpu ? REST_NS : 0);
             const size_t calls = loop ? tkn_calls_within(LOOP_NS, best.call_ns, MOST_CALLS) : 1;
-            if (tkn_time_loop(workload, calls, &pace) != TKN_OK)
+            if (tkn_time_loop(workload, calls, &times) != TKN_OK)
                 break;
-            best.call_ns = fmin(best.call_ns, pace.wall_ns);
+            best.call_ns = fmin(best.call_ns, times.wall_ns);
         }
         best.flops_per_s = workload->flops / best.call_ns * TKN_SECOND;
         best.bytes_per_s = workload->bytes / best.call_ns * TKN_SECOND;
@@ -48,7 +48,7 @@ static double flops_ceiling(tkn_device *device, tkn_dtype dtype)
     if (*ceiling != 0)
         return *ceiling;
     *ceiling = NAN;
-    /* Larger squares until one takes long enough to be at full speed. */
+    /* Tries larger square GEMMs until one takes long enough to reach full speed. */
     for (int side = device->gpu ? 2048 : 512; side <= 8192; side *= 2) {
         const rates found = best_of(device, "gemm m=%d n=%d k=%d trans=nt dtype=%s", side, side,
                                     side, tkn_float_dtype_names[dtype]);

@@ -8,7 +8,7 @@
 typedef struct effect {
     double cost_ns;
     double submit_ns; /* with that cost */
-    double floor_ns;  /* a quicker host helps only until the GPU sets the pace */
+    double floor_ns;  /* a faster host helps only until the GPU is the bottleneck */
 } effect;
 
 static bool is_host_bound(double submit_ns, double loop_ns)
@@ -38,8 +38,10 @@ static void shift_samples(tkn_result *result, double median_ns)
         *sample += shift_ns;
 }
 
-void tkn_cupti_overhead_subtract(tkn_result *result, const tkn_inspection *inspection,
-                                 tkn_cupti_attached attached)
+enum { MEDIAN, SUBMIT, WALL, BURST, SUSTAINED, TIMES };
+
+static void correct(tkn_result *result, const tkn_inspection *inspection,
+                    tkn_cupti_attached attached, double times[TIMES])
 {
     const tkn_idle_cost *idle = tkn_idle_cost_get();
     if (!idle || !inspection->done) {
@@ -56,8 +58,8 @@ void tkn_cupti_overhead_subtract(tkn_result *result, const tkn_inspection *inspe
     const effect call = {cost_ns, result->submit_ns + (attached.for_samples ? 0 : cost_ns),
                          fmax(result->device_ns, least_ns)};
     if (attached.for_sustain) {
-        result->burst_ns = loop_without(call, result->burst_ns);
-        result->sustained_ns = loop_without(call, result->sustained_ns);
+        times[BURST] = loop_without(call, result->burst_ns);
+        times[SUSTAINED] = loop_without(call, result->sustained_ns);
     }
     if (!attached.for_samples)
         return;
@@ -67,13 +69,29 @@ void tkn_cupti_overhead_subtract(tkn_result *result, const tkn_inspection *inspe
     const double lone_ns =
         result->submit_ns > result->device_ns ? cost_ns : fmin(cost_ns, idle->launch_ns + nodes_ns);
     if (result->mode == TKN_MODE_DISCRETE)
-        shift_samples(result, without(median_ns, lone_ns, call.floor_ns));
+        times[MEDIAN] = without(median_ns, lone_ns, call.floor_ns);
     else if (result->mode == TKN_MODE_CONTINUOUS)
-        shift_samples(result, loop_without(call, median_ns));
+        times[MEDIAN] = loop_without(call, median_ns);
     else if (result->mode == TKN_MODE_CONTINUOUS_EVENTS && result->l2 == TKN_L2_WARM &&
              is_host_bound(call.submit_ns, result->wall_ns))
-        shift_samples(result, without(median_ns, cost_ns, call.floor_ns));
-    result->wall_ns = loop_without(call, result->wall_ns);
-    result->submit_ns = without(call.submit_ns, cost_ns, least_ns);
-    result->cupti_idle_ns = call.submit_ns - result->submit_ns;
+        times[MEDIAN] = without(median_ns, cost_ns, call.floor_ns);
+    times[WALL] = loop_without(call, result->wall_ns);
+    times[SUBMIT] = without(call.submit_ns, cost_ns, least_ns);
+    result->cupti_idle_ns = call.submit_ns - times[SUBMIT];
+}
+
+tkn_status tkn_cupti_overhead_subtract(tkn_result *result, const tkn_inspection *inspection,
+                                       tkn_cupti_attached attached, tkn_ranks *ranks)
+{
+    double times[TIMES] = {result->time.median, result->submit_ns, result->wall_ns,
+                           result->burst_ns, result->sustained_ns};
+    correct(result, inspection, attached, times);
+    /* Each rank measures its own overhead, but all must end with the same samples. */
+    TKN_TRY(tkn_ranks_max(ranks, times, TIMES));
+    shift_samples(result, times[MEDIAN]);
+    result->submit_ns = times[SUBMIT];
+    result->wall_ns = times[WALL];
+    result->burst_ns = times[BURST];
+    result->sustained_ns = times[SUSTAINED];
+    return TKN_OK;
 }

@@ -8,5 +8,5 @@ typedef struct tkn_cupti_attached {
     bool for_sustain;
 } tkn_cupti_attached;
 
-void tkn_cupti_overhead_subtract(tkn_result *result, const tkn_inspection *inspection,
-                                 tkn_cupti_attached attached);
+tkn_status tkn_cupti_overhead_subtract(tkn_result *result, const tkn_inspection *inspection,
+                                       tkn_cupti_attached attached, tkn_ranks *ranks);

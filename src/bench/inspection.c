@@ -12,42 +12,42 @@ enum {
     FEWEST_CALLS = 2,
     MOST_CALLS = 4,
     CONFIRMING_CALLS = 6,
-    WORTH_NS = 20 * TKN_MS,
-    /* The samples come first, so work that they left for much later arrives in these times too. */
+    BUDGET_NS = 20 * TKN_MS,
+    /* Pauses after a call. Late work that the samples left behind also arrives in them. */
     QUIET_NS = 300 * TKN_US,
     LAST_QUIET_NS = 2 * TKN_MS,
     SUSPICIOUS_QUIET_NS = 50 * TKN_MS,
-    /* For the last launch to reach the GPU's queue, before the gate opens. */
+    /* The time for the last launch to reach the GPU's queue before the stream is unblocked. */
     QUEUED_NS = 50 * TKN_US,
-    /* In a longer call, work that only the gate would reveal is under 1%. */
+    /* In a longer call, work that shows only with the stream blocked is under 1%. */
     SHORT_NS = 5 * TKN_MS,
 };
 
-typedef struct watcher {
+typedef struct inspector {
     tkn_timer *timer;
     int64_t last_quiet_ns;
     tkn_trace *trace;
-    tkn_calls plain, gated, replays;
+    tkn_calls eager, blocked, replays;
     double stalled_ns; /* the least in any of the latest calls */
-} watcher;
+} inspector;
 
 static tkn_status launch(tkn_device *device, CUfunction marker)
 {
     return tkn_gpu_launch(device, marker, 1, 1, NULL);
 }
 
-static tkn_status watch_call(tkn_timer *timer, bool gated, int64_t quiet_ns)
+static tkn_status run_call(tkn_timer *timer, bool blocked, int64_t quiet_ns)
 {
     tkn_device *device = timer->device;
     TKN_TRY(tkn_workload_set_up(timer->workload));
     TKN_TRY(tkn_device_sync(device));
     TKN_TRY(launch(device, device->gpu->mark));
-    if (gated)
+    if (blocked)
         TKN_TRY(tkn_events_block_stream(timer));
     tkn_status status = tkn_events_submit(timer);
     if (status == TKN_OK)
         status = launch(device, device->gpu->end);
-    tkn_clock_sleep(gated ? QUEUED_NS : 0);
+    tkn_clock_sleep(blocked ? QUEUED_NS : 0);
     tkn_gpu_unblock_stream(device);
     TKN_TRY(status);
     TKN_TRY(tkn_device_sync(device));
@@ -55,7 +55,7 @@ static tkn_status watch_call(tkn_timer *timer, bool gated, int64_t quiet_ns)
     return launch(device, device->gpu->end);
 }
 
-/* Narrows a gated call's stretch to what was queued behind the gate. */
+/* Narrows a call's time range to the work that was queued behind the blocking kernel. */
 static void narrow_to_queued(const tkn_activity_table *work, tkn_markers markers, int64_t *from_ns,
                              int64_t *to_ns)
 {
@@ -69,8 +69,8 @@ static void narrow_to_queued(const tkn_activity_table *work, tkn_markers markers
     }
 }
 
-/* Unrecorded work stalls every call. A busy host or another process stalls one here and there. */
-static tkn_status measure_stalls(watcher *self, const tkn_calls *calls, tkn_markers markers)
+/* Unrecorded work stalls every call; a busy host or another process stalls only some. */
+static tkn_status measure_stalls(inspector *self, const tkn_calls *calls, tkn_markers markers)
 {
     tkn_stalls stalls = {0};
     const tkn_status status = tkn_stalls_find(self->trace, &stalls);
@@ -78,7 +78,7 @@ static tkn_status measure_stalls(watcher *self, const tkn_calls *calls, tkn_mark
     for (size_t call = 0; call + 1 < calls->marked_ns.count; call++) {
         int64_t from_ns = calls->marked_ns.items[call], to_ns = calls->marked_ns.items[call + 1];
         int64_t stalled_ns = 0;
-        if (calls == &self->gated)
+        if (calls == &self->blocked)
             narrow_to_queued(&self->trace->activities, markers, &from_ns, &to_ns);
         TKN_EACH (stall, &stalls)
             if (stall->start_ns >= from_ns && stall->end_ns <= to_ns)
@@ -89,15 +89,15 @@ static tkn_status measure_stalls(watcher *self, const tkn_calls *calls, tkn_mark
     return status;
 }
 
-static tkn_status watch_calls(watcher *self, size_t count, tkn_calls *calls)
+static tkn_status run_calls(inspector *self, size_t count, tkn_calls *calls)
 {
     tkn_timer *timer = self->timer;
     /* Only a callback can have threads of its own. */
-    const bool lingers = calls == &self->plain && timer->workload->callbacks.call;
+    const bool waits_for_threads = calls == &self->eager && timer->workload->callbacks.call;
     TKN_TRY(tkn_timer_barrier(timer));
     for (size_t i = 0; i < count; i++) {
         const int64_t quiet_ns = i + 1 < count ? QUIET_NS : self->last_quiet_ns;
-        TKN_TRY(watch_call(timer, calls == &self->gated, lingers ? quiet_ns : 0));
+        TKN_TRY(run_call(timer, calls == &self->blocked, waits_for_threads ? quiet_ns : 0));
     }
     TKN_TRY(launch(timer->device, timer->device->gpu->mark));
     TKN_TRY(tkn_device_sync(timer->device));
@@ -113,39 +113,40 @@ static tkn_status watch_calls(watcher *self, size_t count, tkn_calls *calls)
     self->trace->lost_events = 0;
     TKN_TRY(tkn_calls_add(calls, self->trace, markers, count));
     bool has_graph = false;
-    TKN_EACH (total, &self->plain.totals)
+    TKN_EACH (total, &self->eager.totals)
         has_graph |= total->in_graphs > 0;
-    if (!whole && !has_graph && !self->plain.showing[TKN_SYMPTOM_LATE])
+    if (!whole && !has_graph && !self->eager.calls_with[TKN_SYMPTOM_LATE])
         return TKN_FAIL(TKN_ERROR_UNAVAILABLE, "CUPTI lost records");
     return measure_stalls(self, calls, markers);
 }
 
-static void add_name(const watcher *self, uint32_t name, tkn_text *out)
+static void add_name(const inspector *self, uint32_t name, tkn_text *out)
 {
     char *whole = tkn_demangle(tkn_trace_name(self->trace, name));
     tkn_name_add_bare(out, whole ? whole : "");
     free(whole);
 }
 
-/* What one call in a few does, such as a cache that grows, does not move the median. */
-static void adopt(const watcher *self, const tkn_calls *calls, tkn_symptom symptom,
-                  tkn_inspection *inspection)
+/* Most symptoms must recur: a one-off, such as a cache that grows, does not move the median. */
+static void report_symptom(const inspector *self, const tkn_calls *calls, tkn_symptom symptom,
+                           tkn_inspection *inspection)
 {
     const bool once_is_enough = symptom == TKN_SYMPTOM_VARIES || symptom == TKN_SYMPTOM_LATE;
-    if (calls->showing[symptom] < (once_is_enough ? 1 : FEWEST_CALLS) || inspection->has[symptom])
+    if (calls->calls_with[symptom] < (once_is_enough ? 1 : FEWEST_CALLS) ||
+        inspection->has[symptom])
         return;
     inspection->has[symptom] = true;
     add_name(self, calls->culprit[symptom], &inspection->culprit[symptom]);
 }
 
-static tkn_status watch_graph(watcher *self, tkn_inspection *inspection)
+static tkn_status inspect_graph(inspector *self, tkn_inspection *inspection)
 {
     TKN_TRY(tkn_events_capture(self->timer));
-    TKN_TRY(watch_calls(self, 1, &self->replays));
+    TKN_TRY(run_calls(self, 1, &self->replays));
     inspection->graph_is_empty = true;
     TKN_EACH (total, &self->replays.totals)
         inspection->graph_is_empty &= total->in_graphs == 0;
-    const uint32_t odd = tkn_calls_compare_graph(&self->plain, &self->replays, self->trace);
+    const uint32_t odd = tkn_calls_compare_graph(&self->eager, &self->replays, self->trace);
     if (odd)
         add_name(self, odd, &inspection->graph_differs);
     return TKN_OK;
@@ -161,8 +162,8 @@ static void count_launches(const tkn_calls *calls, tkn_inspection *inspection)
     inspection->launches += inspection->graph_nodes > 0;
 }
 
-/* Whether any rank has it. */
-static tkn_status any(const watcher *self, bool *has)
+/* Sets `*has` if it is true on any rank. */
+static tkn_status any(const inspector *self, bool *has)
 {
     bool lacks = !*has;
     TKN_TRY(tkn_ranks_all(self->timer->workload->ranks, &lacks));
@@ -170,50 +171,52 @@ static tkn_status any(const watcher *self, bool *has)
     return TKN_OK;
 }
 
-static tkn_status watch_eager(watcher *self, tkn_inspection *inspection)
+static tkn_status inspect_eager(inspector *self, tkn_inspection *inspection)
 {
-    const size_t count = tkn_calls_within(WORTH_NS, self->timer->per_call.wall_ns, MOST_CALLS);
-    TKN_TRY(watch_calls(self, count > FEWEST_CALLS ? count : FEWEST_CALLS, &self->plain));
+    const size_t count = tkn_calls_within(BUDGET_NS, self->timer->per_call.wall_ns, MOST_CALLS);
+    TKN_TRY(run_calls(self, count > FEWEST_CALLS ? count : FEWEST_CALLS, &self->eager));
     for (tkn_symptom symptom = 0; symptom < TKN_SYMPTOMS; symptom++)
-        adopt(self, &self->plain, symptom, inspection);
-    count_launches(&self->plain, inspection);
+        report_symptom(self, &self->eager, symptom, inspection);
+    count_launches(&self->eager, inspection);
 
-    /* Outside graphs, a stall on a shared card is another process's turn. */
+    /* Without CUDA graphs, a stall on a shared GPU is taken for another process's time slice. */
     const bool *has = inspection->has, graphs = inspection->graph_nodes > 0;
-    const double busy_ns = tkn_median(self->plain.busy_ns.items, self->plain.busy_ns.count);
-    double harmless_ns = inspection->card_is_shared && !graphs && busy_ns > 0
-                             ? INFINITY
-                             : 2 * TKN_US + 0.03 * busy_ns;
+    const double busy_ns = tkn_median(self->eager.busy_ns.items, self->eager.busy_ns.count);
+    double allowed_ns = inspection->card_is_shared && !graphs && busy_ns > 0
+                            ? INFINITY
+                            : 2 * TKN_US + 0.03 * busy_ns;
 
-    /* With the given stream held, short work on another stream shows whether it waits and is waited
-     * for, and a stall cannot be the host's. A call that waits for the GPU cannot be held. */
-    bool gates = !has[TKN_SYMPTOM_UNORDERED] && !has[TKN_SYMPTOM_SYNC] &&
-                 (has[TKN_SYMPTOM_OTHER_STREAM] || self->stalled_ns > harmless_ns ||
-                  (graphs && busy_ns < SHORT_NS));
-    TKN_TRY(any(self, &gates));
-    if (gates) {
-        TKN_TRY(watch_calls(self, FEWEST_CALLS, &self->gated));
-        adopt(self, &self->gated, TKN_SYMPTOM_UNORDERED, inspection);
+    /* Blocking the stream shows whether work on other streams is ordered with it, and rules out a
+     * slow host as the cause of a stall. A call that synchronizes cannot be blocked. */
+    bool blocks = !has[TKN_SYMPTOM_UNORDERED] && !has[TKN_SYMPTOM_SYNC] &&
+                  (has[TKN_SYMPTOM_OTHER_STREAM] || self->stalled_ns > allowed_ns ||
+                   (graphs && busy_ns < SHORT_NS));
+    TKN_TRY(any(self, &blocks));
+    if (blocks) {
+        TKN_TRY(run_calls(self, FEWEST_CALLS, &self->blocked));
+        report_symptom(self, &self->blocked, TKN_SYMPTOM_UNORDERED, inspection);
     } else if (!graphs) {
-        harmless_ns += busy_ns;
+        allowed_ns += busy_ns;
     }
-    inspection->misses_work = self->stalled_ns > harmless_ns;
-    TKN_TRY(any(self, &inspection->misses_work));
-    if (!inspection->misses_work)
+    bool stalls = self->stalled_ns > allowed_ns;
+    TKN_TRY(any(self, &stalls));
+    if (!stalls)
         return TKN_OK;
-    TKN_TRY(watch_calls(self, CONFIRMING_CALLS, gates ? &self->gated : &self->plain));
-    inspection->misses_work = self->stalled_ns > harmless_ns;
-    return any(self, &inspection->misses_work);
+    TKN_TRY(run_calls(self, CONFIRMING_CALLS, blocks ? &self->blocked : &self->eager));
+    stalls = self->stalled_ns > allowed_ns;
+    TKN_TRY(any(self, &stalls));
+    inspection->misses_work = stalls;
+    return TKN_OK;
 }
 
-static tkn_status watch(watcher *self, bool graph, tkn_inspection *inspection)
+static tkn_status inspect(inspector *self, bool graph, tkn_inspection *inspection)
 {
     TKN_TRY(tkn_capture_start_api_calls(self->timer->capture));
-    const tkn_status status = watch_eager(self, inspection);
+    const tkn_status status = inspect_eager(self, inspection);
     tkn_capture_stop_api_calls(self->timer->capture);
     TKN_TRY(status);
     if (graph)
-        TKN_TRY(watch_graph(self, inspection));
+        TKN_TRY(inspect_graph(self, inspection));
     inspection->done = true;
     return TKN_OK;
 }
@@ -221,10 +224,10 @@ static tkn_status watch(watcher *self, bool graph, tkn_inspection *inspection)
 tkn_status tkn_inspect_calls(tkn_timer *timer, bool graph, tkn_inspection *inspection)
 {
     const bool suspicious = tkn_inspection_suspect_threads(inspection);
-    watcher self = {timer, suspicious ? SUSPICIOUS_QUIET_NS : LAST_QUIET_NS};
-    const tkn_status status = watch(&self, graph, inspection);
-    tkn_calls_free(&self.plain);
-    tkn_calls_free(&self.gated);
+    inspector self = {timer, suspicious ? SUSPICIOUS_QUIET_NS : LAST_QUIET_NS};
+    const tkn_status status = inspect(&self, graph, inspection);
+    tkn_calls_free(&self.eager);
+    tkn_calls_free(&self.blocked);
     tkn_calls_free(&self.replays);
     return status;
 }

@@ -22,7 +22,7 @@ static int64_t now_ns(const tkn_workload *workload)
     return tkn_ranks_now_ns(workload->ranks);
 }
 
-tkn_status tkn_time_local_loop(tkn_workload *workload, size_t calls, tkn_loop_times *pace)
+tkn_status tkn_time_local_loop(tkn_workload *workload, size_t calls, tkn_loop_times *times)
 {
     TKN_TRY(tkn_ranks_barrier(workload->ranks));
     const int64_t start_ns = tkn_clock_now_ns();
@@ -30,54 +30,54 @@ tkn_status tkn_time_local_loop(tkn_workload *workload, size_t calls, tkn_loop_ti
     const int64_t submitted_ns = tkn_clock_now_ns();
     TKN_TRY(tkn_device_sync(workload->device));
     const int64_t end_ns = workload->device->gpu ? tkn_clock_now_ns() : submitted_ns;
-    pace->submit_ns = (double)(submitted_ns - start_ns) / (double)calls;
-    pace->wall_ns = (double)(end_ns - start_ns) / (double)calls;
+    times->submit_ns = (double)(submitted_ns - start_ns) / (double)calls;
+    times->wall_ns = (double)(end_ns - start_ns) / (double)calls;
     return TKN_OK;
 }
 
-tkn_status tkn_time_loop(tkn_workload *workload, size_t calls, tkn_loop_times *pace)
+tkn_status tkn_time_loop(tkn_workload *workload, size_t calls, tkn_loop_times *times)
 {
-    TKN_TRY(tkn_time_local_loop(workload, calls, pace));
-    double figures[] = {pace->submit_ns, pace->wall_ns};
+    TKN_TRY(tkn_time_local_loop(workload, calls, times));
+    double figures[] = {times->submit_ns, times->wall_ns};
     TKN_TRY(tkn_ranks_max(workload->ranks, figures, TKN_COUNT(figures)));
-    *pace = (tkn_loop_times){figures[0], figures[1]};
+    *times = (tkn_loop_times){figures[0], figures[1]};
     return TKN_OK;
 }
 
-tkn_status tkn_time_single_call(tkn_workload *workload, tkn_loop_times *pace)
+tkn_status tkn_time_single_call(tkn_workload *workload, tkn_loop_times *times)
 {
     TKN_TRY(tkn_workload_set_up(workload));
     TKN_TRY(tkn_device_sync(workload->device));
-    return tkn_time_loop(workload, 1, pace);
+    return tkn_time_loop(workload, 1, times);
 }
 
-static tkn_status measure_alone(tkn_workload *workload, int64_t deadline_ns, tkn_loop_times *pace)
+static tkn_status measure_alone(tkn_workload *workload, int64_t deadline_ns, tkn_loop_times *times)
 {
     double submit[2 * ROUNDS], wall[2 * ROUNDS];
     size_t rounds = 0;
     do {
-        TKN_TRY(tkn_time_single_call(workload, pace));
-        submit[rounds] = pace->submit_ns;
-        wall[rounds] = pace->wall_ns;
+        TKN_TRY(tkn_time_single_call(workload, times));
+        submit[rounds] = times->submit_ns;
+        wall[rounds] = times->wall_ns;
     } while (++rounds < TKN_COUNT(wall) && now_ns(workload) < deadline_ns);
-    *pace = (tkn_loop_times){tkn_median(submit, rounds), tkn_median(wall, rounds)};
+    *times = (tkn_loop_times){tkn_median(submit, rounds), tkn_median(wall, rounds)};
     return TKN_OK;
 }
 
 /* `warming` is set when every round was faster than the one before. */
-static tkn_status measure_once(tkn_workload *workload, int64_t deadline_ns, tkn_loop_times *pace,
+static tkn_status measure_once(tkn_workload *workload, int64_t deadline_ns, tkn_loop_times *times,
                                bool *warming)
 {
     const int64_t budget_ns = deadline_ns - now_ns(workload);
     *warming = false;
-    TKN_TRY(tkn_time_loop(workload, 1, pace));
-    if (pace->wall_ns * (FEWEST_CALLS + 1) > (double)budget_ns)
+    TKN_TRY(tkn_time_loop(workload, 1, times));
+    if (times->wall_ns * (FEWEST_CALLS + 1) > (double)budget_ns)
         return TKN_OK;
-    /* A lone call is slow beside one in a loop, so a trial loop sizes the real ones. */
-    size_t calls = tkn_calls_within(loop_ns, pace->wall_ns, MOST_CALLS);
+    /* A single call is slower than one in a loop, so a trial loop sizes the real ones. */
+    size_t calls = tkn_calls_within(loop_ns, times->wall_ns, MOST_CALLS);
     if (calls > FEWEST_CALLS) {
-        TKN_TRY(tkn_time_loop(workload, calls, pace));
-        calls = tkn_calls_within(loop_ns, pace->wall_ns, MOST_CALLS);
+        TKN_TRY(tkn_time_loop(workload, calls, times));
+        calls = tkn_calls_within(loop_ns, times->wall_ns, MOST_CALLS);
     }
     calls = calls > FEWEST_CALLS ? calls : FEWEST_CALLS;
 
@@ -100,31 +100,31 @@ static tkn_status measure_once(tkn_workload *workload, int64_t deadline_ns, tkn_
 
     const double n = (double)calls, looped_submit_ns = tkn_median(submit, rounds);
     if (!workload->device->gpu) {
-        pace->submit_ns = pace->wall_ns = looped_submit_ns;
+        times->submit_ns = times->wall_ns = looped_submit_ns;
         return TKN_OK;
     }
     /* A few long calls can fill the queue after all; then the lone call shows the host's cost. */
-    pace->submit_ns = fmin(looped_submit_ns, tkn_median(lone_submit, rounds));
-    /* Taking one lone call away removes the first launch's delay and the last wait. */
+    times->submit_ns = fmin(looped_submit_ns, tkn_median(lone_submit, rounds));
+    /* Subtracting a single call removes the first launch's latency and the final sync. */
     const double between_ns =
         (n * tkn_median(wall, rounds) - tkn_median(lone_wall, rounds)) / (n - 1);
-    pace->wall_ns = fmax(between_ns, pace->submit_ns);
+    times->wall_ns = fmax(between_ns, times->submit_ns);
     return TKN_OK;
 }
 
-tkn_status tkn_time_warm_loop(tkn_workload *workload, int64_t budget_ns, tkn_loop_times *pace)
+tkn_status tkn_time_warm_loop(tkn_workload *workload, int64_t budget_ns, tkn_loop_times *times)
 {
     const int64_t deadline_ns = now_ns(workload) + budget_ns;
     if (workload->callbacks.setup)
-        return measure_alone(workload, deadline_ns, pace);
+        return measure_alone(workload, deadline_ns, times);
     bool warming;
-    TKN_TRY(measure_once(workload, deadline_ns, pace, &warming));
+    TKN_TRY(measure_once(workload, deadline_ns, times, &warming));
     for (int64_t warm_ns = 4 * TKN_MS; warming && deadline_ns - now_ns(workload) > 2 * warm_ns;
          warm_ns *= 2) {
         tkn_loop_times unused;
         TKN_TRY(tkn_time_loop(
-            workload, tkn_calls_within((double)warm_ns, pace->wall_ns, MOST_CALLS), &unused));
-        TKN_TRY(measure_once(workload, deadline_ns, pace, &warming));
+            workload, tkn_calls_within((double)warm_ns, times->wall_ns, MOST_CALLS), &unused));
+        TKN_TRY(measure_once(workload, deadline_ns, times, &warming));
     }
     return TKN_OK;
 }

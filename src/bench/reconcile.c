@@ -15,7 +15,7 @@ static const tkn_result *find(const tkn_results *modes, tkn_mode mode)
     return NULL;
 }
 
-/* What a mode reads beyond `base_ns`, which is called `base`, and the reason for it. */
+/* Explains how much more a mode reads than `base_ns`, the time that is called `base`. */
 static void explain_excess(tkn_result *first, const char *topic, const tkn_result *mode,
                            const char *base, double base_ns, const char *reason)
 {
@@ -53,13 +53,14 @@ static void explain_gaps(tkn_result *first, const tkn_result *graph)
 {
     if (first->span_ns > 1.01 * first->device_ns)
         tkn_result_explain(first,
-                           "gaps: under tracing, the GPU idles for %s between the pieces of "
+                           "gaps: under tracing, the GPU idles for %s between the kernels of "
                            "one call. Kernel mode leaves that out; the other modes count it.",
                            TIME(first->span_ns - first->device_ns));
     if (graph)
-        explain_excess(first, "gaps", graph, "device", graph->device_ns,
-                       "A replay takes the host away, and leaves only the step from one node to "
-                       "the next.");
+        explain_excess(
+            first, "gaps", graph, "device", graph->device_ns,
+            "A CUDA graph removes the launch cost, and leaves only the gap from one node to "
+            "the next.");
 }
 
 /* One of the two may come from a brief run, which is good to 2% or a clock step. */

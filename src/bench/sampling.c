@@ -29,7 +29,7 @@ typedef struct sampler {
     tkn_rank_samples by_rank;
 } sampler;
 
-/* Ranks decide from one clock and one series, so they take as many samples. */
+/* All ranks decide from one clock and one series, so they take the same number of samples. */
 static int64_t now_ns(const sampler *self)
 {
     return tkn_ranks_now_ns(self->timer->workload->ranks);
@@ -121,8 +121,8 @@ static tkn_status find_drift(const sampler *self, double *drift)
                             self->tick_ns, drift);
 }
 
-/* Samples that drift were still warming up. While half the budget is left they are put down to
- * that, and sampling starts again for twice as long. */
+/* Drift is taken for an unfinished warm-up. If half the budget is left, the samples so far count as
+ * warm-up, and sampling starts again for twice as long. */
 static tkn_status sample_until_tight(sampler *self, int64_t deadline_ns, size_t *warmed,
                                      tkn_stop *stop)
 {
@@ -143,7 +143,7 @@ static tkn_status sample_until_tight(sampler *self, int64_t deadline_ns, size_t 
                                                                             : TKN_STOP_PRECISION;
             break;
         }
-        /* Each look is a chance to stop by luck, so they grow rarer. */
+        /* Each check of the interval is a chance to stop by luck, so checks grow rarer. */
         needed = self->samples->count / 2;
         if (drift != 0 && deadline_ns - now_ns(self) > self->opts->budget_ns / 2) {
             *warmed += self->samples->count;
@@ -167,7 +167,7 @@ static tkn_status warn_of_shortfall(const sampler *self, tkn_result *result)
             "depends on when it is taken. Clocks, heat or the work itself are changing. "
             "Try --sustain, or a longer --budget.",
             drift > 0 ? "slower" : "faster");
-    const bool has_room = self->samples->count < MOST_SAMPLES;
+    const bool below_limit = self->samples->count < MOST_SAMPLES;
     if (self->samples->count < TKN_FEWEST_FOR_INTERVAL)
         tkn_result_warn(result, "few-samples: a 95%% interval needs %d samples. Raise %s.",
                         TKN_FEWEST_FOR_INTERVAL,
@@ -177,8 +177,8 @@ static tkn_status warn_of_shortfall(const sampler *self, tkn_result *result)
         tkn_result_warn(result,
                         "imprecise: %s before the median was known to ±%g%%. Raise %s, or find "
                         "what disturbs the machine.",
-                        has_room ? "the budget ended" : "the limit of samples was reached",
-                        100 * self->opts->precision, has_room ? "--budget" : "--precision");
+                        below_limit ? "the budget ended" : "the limit of samples was reached",
+                        100 * self->opts->precision, below_limit ? "--budget" : "--precision");
     return TKN_OK;
 }
 

@@ -87,14 +87,14 @@ enum {
 typedef struct chase {
     tkn_device *device;
     char *data;
-    size_t stretches; /* it moves on to the next of these with each call */
+    size_t regions; /* each call reads the next of this many regions */
     size_t calls;
 } chase;
 
 static int call_chase(void *user, void *stream)
 {
     chase *self = user;
-    char *start = self->data + self->calls++ % self->stretches * CHASE_BYTES;
+    char *start = self->data + self->calls++ % self->regions * CHASE_BYTES;
     unsigned loads = CHASE_LOADS, stride = CHASE_STRIDE_BYTES / sizeof(unsigned);
     return (int)tkn_gpu_launch(self->device, self->device->gpu->chase, 1, 1,
                                (void *[]){&start, &loads, &stride});
@@ -116,8 +116,8 @@ static tkn_status time_load(chase *walk, tkn_l2 l2, double *load_ns)
 
 static tkn_status compare_loads(selftest *self, char *data, size_t bytes)
 {
-    /* Zeroing the rest of the buffer has pushed its first quarter out of the cache, with no help
-     * from the flush that is on trial. */
+    /* Zeroing the whole buffer evicts its first quarter from the cache, without relying on the
+     * flush that is being tested. */
     double memory_ns, warm_ns, flushed_ns;
     TKN_TRY(self->device->ops->set(self->device, data, 0, bytes));
     TKN_TRY(time_load(&(chase){self->device, data, bytes / 4 / CHASE_BYTES, 0}, TKN_L2_WARM,

@@ -1,4 +1,4 @@
-/* Holds each timer against work of a known length, and the flush against data never cached. */
+/* Checks each timer against work of a known duration, and the flush against uncached memory. */
 #pragma once
 
 #include "base/json.h"

@@ -18,10 +18,10 @@ static tkn_status run_until(tkn_workload *workload, size_t calls, int64_t until_
     tkn_doubles loops = {0};
     tkn_status status;
     do {
-        tkn_loop_times pace;
-        status = tkn_time_loop(workload, calls, &pace);
+        tkn_loop_times times;
+        status = tkn_time_loop(workload, calls, &times);
         if (status == TKN_OK)
-            status = TKN_VEC_PUSH(&loops, pace.wall_ns);
+            status = TKN_VEC_PUSH(&loops, times.wall_ns);
         if (card && loops.count % LOOPS_PER_READING == 1) {
             const tkn_card_state now = tkn_card_read(workload->device->card);
             tkn_card_state_keep_worst(card, &now);
@@ -32,10 +32,10 @@ static tkn_status run_until(tkn_workload *workload, size_t calls, int64_t until_
     return status;
 }
 
-tkn_status tkn_sustain(tkn_workload *workload, const tkn_loop_times *pace, int64_t duration_ns,
+tkn_status tkn_sustain(tkn_workload *workload, const tkn_loop_times *times, int64_t duration_ns,
                        tkn_result *result)
 {
-    const size_t calls = tkn_calls_within(WINDOW_NS, pace->wall_ns, MOST_CALLS);
+    const size_t calls = tkn_calls_within(WINDOW_NS, times->wall_ns, MOST_CALLS);
     tkn_card_state card = tkn_card_read(NULL);
     double settling_ns;
     tkn_clock_sleep(REST_NS);

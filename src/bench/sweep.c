@@ -12,9 +12,9 @@
 #include "process/worker.h"
 #include "results/formats.h"
 
-/* The worker's line for a case is a results document with two more members, "status" and
- * "error". After any failure but bad input it ends, since CUDA may be past use. Another
- * program first sends such a line with no results, to say whether it can run at all. */
+/* The worker sends one line per case: a results document plus "status" and "error". It exits after
+ * any failure but bad input, since CUDA may be unusable. A program that it execs first sends such a
+ * line with no results, to say whether it can run at all. */
 
 /* Each case attaches and detaches CUPTI, which then keeps 0.57 MiB of the GPU until the process
  * ends. This holds that under 300 MiB, where the longest sweep would lose 56 GiB. */
@@ -110,7 +110,7 @@ static tkn_status read_report(const tkn_text *line, tkn_results *results)
     return status;
 }
 
-/* With patience for a worker that is ending by itself, and none for one that is stuck. */
+/* Waits for a worker that is exiting by itself, and kills one that is stuck at once. */
 static void end_worker(const tkn_sweep *sweep, tkn_worker *worker, bool patient, tkn_text *how)
 {
     tkn_text unused = {0};
@@ -165,7 +165,7 @@ static tkn_status start_worker(const tkn_sweep *sweep, tkn_worker *worker, job *
     return status;
 }
 
-/* Leaves a worker whose share, in `given`, holds the next item. */
+/* Makes sure that a worker is running whose share, in `given`, includes the next item. */
 static tkn_status provide_worker(tkn_worker *worker, job *given, const tkn_sweep_outcome *outcome,
                                  tkn_results *results)
 {

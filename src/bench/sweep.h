@@ -9,7 +9,7 @@
 
 typedef struct tkn_sweep tkn_sweep;
 
-/* The items that one worker is given: from `first`, up to but without `end`. */
+/* One worker's items: from `first` up to, but not including, `end`. */
 typedef struct tkn_sweep_share {
     size_t first, end;
 } tkn_sweep_share;
@@ -23,7 +23,7 @@ typedef struct tkn_sweep_source {
     /* The worker either plans a workload for each case and measures it... */
     tkn_status (*plan)(const tkn_sweep *sweep, size_t index, const tkn_device *device,
                        tkn_workload **workload);
-    /* ...or becomes a program that reports as sweep.c describes. This returns only on failure. */
+    /* ...or execs a program that reports as sweep.c describes. This returns only on failure. */
     tkn_status (*become)(const tkn_sweep *sweep, tkn_sweep_share share, int reports);
 } tkn_sweep_source;
 

@@ -1,4 +1,4 @@
-/* Ways to take samples of a workload; timers/ holds them. How many to take is sampling.h's job. */
+/* The interface of the timers in timers/. sampling.h decides how many samples they take. */
 #pragma once
 
 #include "bench/loop_times.h"
@@ -17,7 +17,7 @@ typedef struct tkn_timer_ops {
     tkn_status (*take)(tkn_timer *timer, size_t count, tkn_doubles *samples);
     /* Optional: the samples so far were a warm-up. */
     void (*restart)(tkn_timer *timer);
-    /* Optional: adds what it learnt besides the samples. */
+    /* Optional: adds what it found besides the samples. */
     tkn_status (*report)(tkn_timer *timer, tkn_result *result);
     /* Optional. Runs even when open failed. */
     void (*close)(tkn_timer *timer);
@@ -29,12 +29,12 @@ struct tkn_timer {
     tkn_device *device;
     tkn_loop_times per_call;
     bool cold;
-    bool poisons; /* after the warm-up, so that what is checked is what the timed calls wrote */
+    bool poisons; /* poison outputs after the warm-up, so the check sees the timed calls' own */
     size_t wanted_loop_calls;    /* 0 leaves it to the timer */
-    struct tkn_capture *capture; /* for the traced timer */
-    bool *varies;                /* which sets this when calls ran different work */
+    struct tkn_capture *capture; /* for the CUPTI timer */
+    bool *varies;                /* the CUPTI timer sets it when calls ran different work */
     tkn_timer_id id;
-    size_t loop_calls; /* that a sample is the mean of */
+    size_t loop_calls; /* calls per sample */
     void *state;
 };
 
@@ -44,7 +44,7 @@ static inline bool tkn_timer_isolates(const tkn_timer *timer)
     return timer->cold || timer->workload->callbacks.setup;
 }
 
-/* Waits for the other ranks, if there are any. It comes last before a sample. */
+/* Waits for the other ranks, if there are any. Call it right before a sample. */
 static inline tkn_status tkn_timer_barrier(const tkn_timer *timer)
 {
     return tkn_ranks_barrier(timer->workload->ranks);

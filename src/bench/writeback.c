@@ -7,14 +7,14 @@
 #include "base/clock.h"
 #include "bench/timers/events.h"
 
-enum { MOST_ROUNDS = 6, WORTH_NS = 2 * TKN_MS, LONGEST_CALL_NS = 5 * TKN_MS };
+enum { MOST_ROUNDS = 6, BUDGET_NS = 2 * TKN_MS, LONGEST_CALL_NS = 5 * TKN_MS };
 
-/* Consecutive flushes take two lengths in turn, so an odd number gives each place both. */
+/* Flushes alternate between two durations; an odd count shows each position both of them. */
 enum { FLUSHES = 3 };
 
 static tkn_status queue_flushes(tkn_timer *timer)
 {
-    /* Whatever comes first after the gate reads long. */
+    /* The first work after the blocking kernel reads too long, so it is an untimed marker. */
     TKN_TRY(tkn_gpu_launch(timer->device, timer->device->gpu->mark, 1, 1, NULL));
     for (size_t i = 0; i < FLUSHES; i++) {
         TKN_TRY(tkn_events_record(timer, i));
@@ -51,12 +51,12 @@ tkn_status tkn_writeback_measure(tkn_timer *timer, double *writeback_ns)
     if (timer->per_call.wall_ns > LONGEST_CALL_NS)
         return TKN_OK;
     tkn_doubles dirty = {0}, clean = {0};
-    const size_t rounds = tkn_calls_within(WORTH_NS, timer->per_call.wall_ns, MOST_ROUNDS);
+    const size_t rounds = tkn_calls_within(BUDGET_NS, timer->per_call.wall_ns, MOST_ROUNDS);
     tkn_status status = tkn_events_reserve(timer, FLUSHES + 1);
     for (size_t round = 0; status == TKN_OK && round < rounds; round++)
         status = run_round(timer, round == 0, &dirty, &clean);
-    /* The quickest were disturbed least, and still differ by a fiftieth. No write-back can take
-     * longer than reading twice the cache does. */
+    /* The fastest flushes are the least disturbed, yet still vary by 2%. A write-back cannot take
+     * longer than a flush, which reads twice the cache. */
     const double clean_ns = tkn_quantile(clean.items, clean.count, 0);
     const double more_ns = fmin(tkn_quantile(dirty.items, dirty.count, 0) - clean_ns, clean_ns);
     if (status == TKN_OK)

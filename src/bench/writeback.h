@@ -3,6 +3,6 @@
 
 #include "bench/timer.h"
 
-/* What writing back costs after one call from a cold cache. It is NaN for a call so long that this
- * cannot matter. `timer` is a fresh gated timer. */
+/* The cost of the write-back after one call from a cold cache; NaN for a call so long that it
+ * cannot matter. `timer` is a new tkn_timer_blocked_events. */
 tkn_status tkn_writeback_measure(tkn_timer *timer, double *writeback_ns);

@@ -23,40 +23,40 @@ static const char *const providers[] = {"torch", "native", NULL};
 /* clang-format off */
 #define TOOL_OPTIONS(name, tool, title, calls) \
     {name, TKN_OPTION_FLAG, CONFIG(tools[tool].wanted), NULL, "then rerun the cases under " title}, \
-    {name "-bin", TKN_OPTION_TEXT, CONFIG(tools[tool].program), "PROGRAM", "if it is not " name " on PATH"}, \
-    {name "-args-file", TKN_OPTION_TEXT, CONFIG(tools[tool].args_file), "FILE", "more options for it"}, \
-    {name "-warmup", TKN_OPTION_COUNT, CONFIG(tools[tool].warmup), "N", "calls before each case's range (default 5)"}, \
-    {name "-iteration", TKN_OPTION_COUNT, CONFIG(tools[tool].iterations), "N", "calls within it (default " calls ")", .least = 1}
+    {name "-bin", TKN_OPTION_TEXT, CONFIG(tools[tool].program), "PROGRAM", "the program to run, if not " name " on PATH"}, \
+    {name "-args-file", TKN_OPTION_TEXT, CONFIG(tools[tool].args_file), "FILE", "a file of more options for " name}, \
+    {name "-warmup", TKN_OPTION_COUNT, CONFIG(tools[tool].warmup), "N", "calls before each case's NVTX range (default 5)"}, \
+    {name "-iteration", TKN_OPTION_COUNT, CONFIG(tools[tool].iterations), "N", "calls within that range (default " calls ")", .least = 1}
 
 static const tkn_option options[] = {
     {"device", TKN_OPTION_TEXT, AT(devices), "D[,D]", "cuda:N, cpu, or auto for a GPU if there is one (default cuda:0, and under a launcher each rank's own)", .choices = tkn_cli_devices, .letter = 'd'},
-    {"mode", TKN_OPTION_CHOICE, AT(mode), "M", "the default is kernel on a GPU and discrete on the CPU", .choices = tkn_mode_names + 1},
-    {"l2", TKN_OPTION_CHOICE, AT(l2), "STATE", "the default is cold for kernel and discrete, else warm", .choices = tkn_l2_names + 1},
+    {"mode", TKN_OPTION_CHOICE, AT(mode), "M", "how to time a call; the default is kernel on a GPU and discrete on the CPU", .choices = tkn_mode_names + 1},
+    {"l2", TKN_OPTION_CHOICE, AT(l2), "STATE", "the L2 cache before each call; the default is cold for kernel and discrete, else warm", .choices = tkn_l2_names + 1},
     {"precision", TKN_OPTION_PERCENT, AT(precision), "P%", "stop once the 95% interval is this close to the median", "1%"},
-    {"budget", TKN_OPTION_DURATION, AT(budget_ns), "TIME", "for each mode of each case (default 1s, or 15 slow calls up to 30s)"},
+    {"budget", TKN_OPTION_DURATION, AT(budget_ns), "TIME", "time limit for each mode of each case (default 1s; for slow calls, 15 calls up to 30s)"},
     {"samples", TKN_OPTION_COUNT, AT(samples), "N", "take exactly N samples", .least = 1},
     {"warmup", TKN_OPTION_COUNT, AT(warmup), "N", "warm up with N calls, not until steady", .letter = 'w'},
     {"loop", TKN_OPTION_COUNT, AT(loop), "N", "calls in each sample of continuous and graph", .least = 1},
-    {"sustain", TKN_OPTION_FLAG, AT(sustain), NULL, "also run flat out for 3s, for burst and sustained speed"},
+    {"sustain", TKN_OPTION_FLAG, AT(sustain), NULL, "also run at full load for 3s, to compare burst and sustained speed"},
     {"sustain-for", TKN_OPTION_DURATION, AT(sustain_ns), "TIME", "--sustain, for this long"},
-    {"seed", TKN_OPTION_COUNT, AT(seed), "N", "of the random inputs", "0"},
+    {"seed", TKN_OPTION_COUNT, AT(seed), "N", "seed of the random inputs", "0"},
     {"timeout", TKN_OPTION_DURATION, AT(timeout_ns), "TIME", "fail a case that takes longer, and go on"},
     {"filter", TKN_OPTION_TEXT, AT(filter), "REGEX", "only the cases that match, as in 'gemm m=(64|128) '"},
     {"rank-timeout", TKN_OPTION_DURATION, AT(rank_timeout_ns), "TIME", "under torchrun, mpirun or srun, how long to wait for a rank (default 60s)"},
-    {"alone", TKN_OPTION_FLAG, AT(alone), NULL, "do not line up with the launcher's other ranks"},
-    {"no-cupti", TKN_OPTION_FLAG, AT(no_cupti), NULL, "leave CUPTI alone, and use events behind a gate"},
-    {"no-ceilings", TKN_OPTION_FLAG, AT(no_ceilings), NULL, "do not measure the device's FLOP/s and bytes/s"},
+    {"alone", TKN_OPTION_FLAG, AT(alone), NULL, "measure without synchronizing with the launcher's other ranks"},
+    {"no-cupti", TKN_OPTION_FLAG, AT(no_cupti), NULL, "do not use CUPTI; time with CUDA events behind a blocking kernel"},
+    {"no-ceilings", TKN_OPTION_FLAG, AT(no_ceilings), NULL, "do not measure the device's peak FLOP/s and bytes/s"},
     {"json", TKN_OPTION_OUTPUT, AT(json), "FILE", TKN_JSON_HELP, .writes = TKN_FILE_RESULTS},
     {"csv", TKN_OPTION_OUTPUT, AT(csv), "FILE", "write CSV"},
     {"markdown", TKN_OPTION_OUTPUT, AT(markdown), "FILE", "write Markdown"},
     {"gbench", TKN_OPTION_OUTPUT, AT(gbench), "FILE", "write Google Benchmark's JSON", .writes = TKN_FILE_RESULTS},
     {"html", TKN_OPTION_OUTPUT, AT(html), "FILE", "write a page of curves, distributions and a roofline"},
     {"verbose", TKN_OPTION_FLAG, AT(verbose), NULL, "details of every case, and compilers' whole logs", .letter = 'v'},
-    {"quiet", TKN_OPTION_FLAG, AT(quiet), NULL, "no progress", .letter = 'q'},
+    {"quiet", TKN_OPTION_FLAG, AT(quiet), NULL, "do not show progress", .letter = 'q'},
     TKN_KERNEL_OPTIONS(settings),
     {"config", TKN_OPTION_TEXT, CONFIG(path), "FILE", "run this config", .letter = 'c', .opens = "options for a PARAM config"},
     {"list", TKN_OPTION_FLAG, CONFIG(list), NULL, "show its cases and run nothing"},
-    {"provider", TKN_OPTION_TEXT, CONFIG(providers), "P[,P]", "torch, the default; native, for the cases with a built-in twin; or both side by side", .choices = providers},
+    {"provider", TKN_OPTION_TEXT, CONFIG(providers), "P[,P]", "torch, the default; native, for the cases that match a built-in operator; or both side by side", .choices = providers},
     {"python", TKN_OPTION_TEXT, CONFIG(python), "PROGRAM", "the Python that has PyTorch (default $TRUEKERN_PYTHON, else python3)"},
     {"case", TKN_OPTION_LIST, CONFIG(choice.patterns), "PATTERN", "only this operator, or the ids that match, as in 'torch.mm|0|0|0_*'"},
     {"resume-id", TKN_OPTION_TEXT, CONFIG(choice.resume_id), "ID", "start at this case", .letter = 'r'},
@@ -162,7 +162,7 @@ static int run(void *chosen, const tkn_words *words)
 }
 
 static const tkn_example examples[] = {
-    {"time one product", "truekern bench gemm m=4096 n=4096 k=4096 dtype=bf16"},
+    {"time one GEMM", "truekern bench gemm m=4096 n=4096 k=4096 dtype=bf16"},
     {"sweep, and see why timers disagree",
      "truekern bench bmm batch=100,2000 m=10 n=10 k=10 api=strided,loop \\\n"
      "    --mode all"},

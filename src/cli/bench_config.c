@@ -73,7 +73,7 @@ static tkn_status read_config(command *self)
     return tkn_config_choose(&self->config, &settings->config.choice, &self->chosen);
 }
 
-static tkn_status choose_twins(command *self, bool alone)
+static tkn_status choose_native_cases(command *self, bool alone)
 {
     const bool on_gpu = strcmp(self->settings->devices, "cpu") != 0;
     tkn_text line = {0}, others = {0};
@@ -120,7 +120,7 @@ static tkn_status choose_providers(command *self)
         return TKN_FAIL(TKN_ERROR_INPUT, "--backward and --pt2-model need the torch provider");
     for (size_t i = 0; provider != NATIVE && i < self->chosen.count; i++)
         TKN_TRY(TKN_VEC_PUSH(&self->run.for_torch, self->chosen.items[i]));
-    return provider == TORCH ? TKN_OK : choose_twins(self, provider == NATIVE);
+    return provider == TORCH ? TKN_OK : choose_native_cases(self, provider == NATIVE);
 }
 
 static uint64_t or_else(tkn_count count, uint64_t fallback)

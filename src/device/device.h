@@ -10,7 +10,7 @@ typedef enum tkn_memory {
     TKN_MEMORY_PAGEABLE,
 } tkn_memory;
 
-/* The road that a workload's bytes take, each with a ceiling of its own. */
+/* Where a workload's bytes travel. Each path has its own bandwidth ceiling. */
 typedef enum tkn_path {
     TKN_PATH_MEMORY,
     TKN_PATH_TO_DEVICE,
@@ -70,9 +70,8 @@ size_t tkn_device_flush_bytes(const tkn_device *device);
 /* Gives back the buffer that flushing takes. The next flush allocates it again. */
 void tkn_device_release_flush(tkn_device *device);
 
-/* Heavy work can leave the card holding its clock down, which the next measurement must not
- * inherit. The first notes such work; the second waits, a second at most, for the card to recover.
- */
+/* Heavy work can leave the GPU throttled, which must not slow the next measurement. The first
+ * function records such work; the second waits up to a second for the clock to recover. */
 void tkn_device_note_load(tkn_device *device);
 void tkn_device_cool_down(tkn_device *device);
 

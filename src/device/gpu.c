@@ -176,7 +176,7 @@ static tkn_status read_properties(tkn_device *device)
 static tkn_status prepare(tkn_device *device)
 {
     tkn_gpu *gpu = device->gpu;
-    /* A blocking stream: work that strays onto the default stream is then inside our events. */
+    /* Not CU_STREAM_NON_BLOCKING, so that our events also cover work on the default stream. */
     CUstream stream;
     TKN_TRY(TKN_CUDA(cuStreamCreate, &stream, CU_STREAM_DEFAULT));
     device->stream = stream;

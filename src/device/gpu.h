@@ -44,11 +44,11 @@ bool tkn_gpu_is_in_use(int ordinal);
 /* Waits for the process's other GPUs, on which a call may have left work; with NULL, for all. */
 tkn_status tkn_gpu_wait_for_others(const tkn_device *device);
 
-/* Queues a kernel that holds the stream until tkn_gpu_unblock_stream, or for `timeout_ns`. */
+/* Queues a kernel that spins until tkn_gpu_unblock_stream, or for `timeout_ns` at most. */
 tkn_status tkn_gpu_block_stream(tkn_device *device, int64_t timeout_ns);
 void tkn_gpu_unblock_stream(tkn_device *device);
 
-/* After a sync: whether the latest gate gave up waiting. */
+/* After a sync: whether the latest blocking kernel timed out. */
 bool tkn_gpu_block_timed_out(const tkn_device *device);
 
 /* Local memory of each thread, which is where spills go, from a handle that a launch was given.

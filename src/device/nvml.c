@@ -240,7 +240,7 @@ void tkn_card_state_keep_worst(tkn_card_state *worst, const tkn_card_state *now)
 
 json_t *tkn_card_throttle_names(const tkn_card_state *state)
 {
-    /* Idleness and a clock that the owner chose are left out: neither is the card holding back. */
+    /* An idle GPU and a clock set by the administrator are not throttling, so they are left out. */
     static const struct {
         uint64_t bits;
         const char *name;

@@ -1,4 +1,4 @@
-/* What the management library knows of a card. Nothing here changes a setting. */
+/* What NVML reports about a GPU. Nothing here changes a setting. */
 #pragma once
 
 #include "base/json.h"
@@ -21,7 +21,7 @@ tkn_card tkn_card_find(const char *uuid, const char *bus_id);
 /* For a card on which this process has a context. `card` may be NULL. */
 tkn_card_state tkn_card_read(tkn_card card);
 
-/* Keeps the lower clocks, the higher rest, and every throttle reason. */
+/* Keeps the lower clocks, the higher of the other values, and every throttle reason. */
 void tkn_card_state_keep_worst(tkn_card_state *worst, const tkn_card_state *now);
 
 /* The reasons that hold the clock down, as an array of names; NULL when unknown. */

@@ -5,7 +5,7 @@
 
 enum { MOST_GROUPS = 256 };
 
-/* Pieces can be joined only if one call split them, so the card is always cut at its finest. */
+/* Groups can be combined only if one call split them, so the smallest groups are asked for. */
 typedef struct pieces {
     CUdevResource groups[MOST_GROUPS], spare;
     tkn_sm_groups grain;
@@ -59,7 +59,7 @@ static tkn_status join(const tkn_device *device, CUdevResource *from, int count,
                     CU_GREEN_CTX_DEFAULT_STREAM);
 }
 
-/* A part takes the spare when whole groups cannot make its size. */
+/* A partition takes the leftover SMs when whole groups cannot make up its size. */
 static tkn_status deal(const tkn_device *device, pieces *all, const int *sms, size_t count,
                        CUgreenCtx *parts)
 {

@@ -1,9 +1,9 @@
-/* Parts of a card's multiprocessors, as green contexts. */
+/* Partitions a GPU's SMs with green contexts. */
 #pragma once
 
 #include "device/gpu.h"
 
-/* A card comes apart into `groups` of `unit` multiprocessors, and `spare` that stay together. */
+/* A GPU splits into `groups` groups of `unit` SMs, and `spare` SMs that are left over. */
 typedef struct tkn_sm_groups {
     int unit, groups, spare;
 } tkn_sm_groups;

@@ -40,7 +40,7 @@ void tkn_render_selftest(const json_t *report, tkn_text *out)
     tkn_text_clear(&line);
     tkn_text_addf(&line,
                   "the default mode reads %s for work that ends at once. Every time includes "
-                  "this; none has it taken away.",
+                  "this; it is never subtracted.",
                   tkn_label_time(tkn_json_get_number(report, "floor_ns")).text);
     tkn_render_item(out, TKN_STYLE_TEXT, "Floor", tkn_text_get(&line));
     const json_t *cache = json_object_get(report, "cache");

@@ -18,6 +18,6 @@ tkn_status tkn_param_file_open(tkn_param_file *file, const char *prefix, json_t 
 tkn_status tkn_param_file_add_case(tkn_param_file *file, const json_t *one_case,
                                    const tkn_results *results, size_t first);
 
-/* Takes `line`. */
+/* Takes ownership of `line`. */
 tkn_status tkn_param_file_add_line(tkn_param_file *file, json_t *line);
 tkn_status tkn_param_file_close(tkn_param_file *file);

@@ -12,9 +12,8 @@ enum { FEWEST = 16, MANY = 256, PHRASE_BYTES = 160 };
 /* In units of roundoff. A factor that all elements share may be rounded twice the same way. One
  * that a row shares, such as its norm, has many more chances to be unlucky. */
 static const double whole_limits[TKN_ERROR_KINDS] = {2, 2, 1};
-/* Honest kernels reach 0.6 in a narrow type, and a sum that is held in it for 32 steps about 1. It
- * takes many elements to tell them apart, and probes to excuse the computations that scatter more.
- */
+/* Correct kernels reach 0.6 in a 16- or 8-bit type, and 32 steps of accumulation in that type about
+ * 1. Telling them apart takes many elements, and probes to allow for noisier computations. */
 static const double narrow_scatter = 0.85;
 static const double part_limits[TKN_ERROR_KINDS] = {3, 3, 3};
 

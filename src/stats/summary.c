@@ -69,8 +69,8 @@ static double side_of(double sample, double median)
     return (sample > median) - (sample < median);
 }
 
-/* How many samples are worth one independent sample. Clocks and neighbours change slowly, so
- * consecutive samples tend to fall on the same side of the median; this sums that autocorrelation
+/* How many samples are worth one independent sample. Clocks and other load change slowly, so
+ * consecutive samples tend to fall on the same side of the median. This sums that autocorrelation
  * up to the first lag at which it is no longer positive. */
 static double dependence(const double *samples, size_t count, double median)
 {

@@ -36,6 +36,6 @@ def test_a_framework(gpu, program):
     run("-m", "pytest", "-p", "no:cacheprovider", f"tests/gpu/python/{program}_checks.py")
 
 
-def test_the_gallery_fools_nobody_and_accuses_no_twin(gpu):
+def test_the_gallery_fools_nobody_and_warns_about_no_control(gpu):
     rows = run("examples/gallery/gallery.py", "--no-peers").splitlines()[4:]
     assert len(rows) >= 12

@@ -3,11 +3,13 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 
 import pytest
-from support.programs import FAKE_GPU, topics
+from support.launchers import launch, mpirun
+from support.programs import FAKE_GPU, ROOT, topics
 
 PRELUDE = """
 import ctypes, json, os, sys, truekern
@@ -188,6 +190,26 @@ def test_the_hosts_times_leave_out_an_idle_cupti(us):
             )
 
 
+def test_ranks_with_different_cupti_overheads_get_the_same_samples(tmp_path):
+    (tmp_path / "job.py").write_text(
+        f"""import os
+rank = os.environ["OMPI_COMM_WORLD_RANK"]
+os.environ["FAKE_IDLE_NS"] = "1000" if rank == "1" else "300"
+os.chdir("{ROOT}")
+{PRELUDE}
+_, (later,) = (bench(spin, 1, mode="discrete") for _ in "ab")
+with open(f"{tmp_path}/rank{{rank}}.json", "w") as file:
+    json.dump(later, file)
+"""
+    )
+    variables = [f"{name}={value}" for name, value in FAKE_GPU.items()]
+    launch(f"{mpirun(2)} {shlex.join(['env', *variables, sys.executable, 'job.py'])}", tmp_path)
+    zero, one = (json.loads((tmp_path / f"rank{rank}.json").read_text()) for rank in (0, 1))
+    assert (zero["ranks"], zero["cupti_idle_ns"], one["cupti_idle_ns"]) == (2, 300, 1000)
+    for field in "samples_ns", "median_ns", "submit_ns", "wall_ns":
+        assert zero[field] == one[field], field
+
+
 GRAPH = """
 graph, ready = ctypes.c_void_p(), ctypes.c_void_p()
 cuda.cuStreamBeginCapture_v2(stream, 0)
@@ -208,6 +230,26 @@ def test_work_with_no_records_is_timed_by_events(recorded, waits):
     (result,), _ = evaluate(expression, FAKE_RECORDED_NODES=str(recorded))
     assert result["median_ns"] == pytest.approx(50 * 20_500, rel=0.02)
     assert result["timer"] == ("events" if waits else "gated-events") and result["kernels"] is None
+
+
+def test_work_with_no_records_is_timed_by_events_though_the_audit_fails_later():
+    program = f"""{GRAPH}
+history = [0]
+def call():
+    capturing = ctypes.c_int()
+    unused = (ctypes.byref(ctypes.c_uint64()) for _ in range(4))
+    cuda.cuStreamGetCaptureInfo_v2(stream, ctypes.byref(capturing), *unused)
+    if capturing.value != history[-1]:
+        history.append(capturing.value)
+    if not capturing.value:
+        replay()
+    elif len(history) == 2:  # The audit's own capture, which comes second, is left empty and fails.
+        spin(1000)
+"""
+    expression = f"exec({program!r}, globals()) or bench(call, mode='all')"
+    (result, *_), _ = evaluate(expression, FAKE_RECORDED_NODES="1")
+    assert result["audit"] == "none"
+    assert result["median_ns"] == pytest.approx(50 * 20_500, rel=0.02)
 
 
 @pytest.mark.parametrize("fault", ["none", "astray", "no-ids"])

@@ -88,7 +88,7 @@ tkn_status tkn_python_job_add(int job, json_t *line)
 
 tkn_status tkn_python_job_add_case(int job, json_t *one_case, const char *device)
 {
-    /* The twin knows the work in a call, which gives PyTorch's results their rates. */
+    /* The matching built-in operator knows the FLOPs and bytes, for PyTorch's rates. */
     tkn_workload *builtin = NULL;
     if (tkn_builtin_plan(one_case, strcmp(device, "cpu") != 0, 0, &builtin) == TKN_OK)
         json_object_set_new(one_case, "work",

@@ -11,7 +11,7 @@ tkn_status tkn_python_command(const tkn_config_run *run, tkn_text *script, tkn_w
 /* What all jobs' first lines have; NULL without memory. */
 json_t *tkn_python_job_options(const tkn_config_run *run, const tkn_sweep *sweep);
 
-/* Each takes its document. */
+/* Both take ownership of their JSON. */
 tkn_status tkn_python_job_add(int job, json_t *line);
 tkn_status tkn_python_job_add_case(int job, json_t *one_case, const char *device);
 

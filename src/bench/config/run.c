@@ -44,8 +44,8 @@ static json_t *describe(const tkn_sweep *sweep, size_t index, const char **name)
     return params;
 }
 
-static tkn_status plan_twin(const tkn_sweep *sweep, size_t index, const tkn_device *device,
-                            tkn_workload **workload)
+static tkn_status plan_builtin(const tkn_sweep *sweep, size_t index, const tkn_device *device,
+                               tkn_workload **workload)
 {
     const progress *self = sweep->user;
     json_t *one_case = tkn_config_case(self->run->config, case_at(sweep, index));
@@ -64,11 +64,11 @@ static tkn_status become_python(const tkn_sweep *sweep, tkn_sweep_share share, i
 static void relabel(const tkn_sweep *sweep, size_t index, tkn_result *result)
 {
     if (is_native(sweep) && !result->error) {
-        tkn_text twin = {0};
-        tkn_case_describe(&twin, json_string_value(result->name), result->params);
+        tkn_text builtin = {0};
+        tkn_case_describe(&builtin, json_string_value(result->name), result->params);
         json_decref(result->launch);
-        result->launch = json_pack("{ss}", "twin", tkn_text_get(&twin));
-        tkn_text_free(&twin);
+        result->launch = json_pack("{ss}", "twin", tkn_text_get(&builtin));
+        tkn_text_free(&builtin);
     }
     const char *name;
     json_t *params = describe(sweep, index, &name);
@@ -184,7 +184,7 @@ tkn_status tkn_config_run_sweep(tkn_config_run *run, const tkn_sweep *plan, tkn_
                                 tkn_sweep_outcome *outcome)
 {
     static const tkn_sweep_source torch = {describe, .become = become_python};
-    static const tkn_sweep_source native = {describe, .plan = plan_twin};
+    static const tkn_sweep_source native = {describe, .plan = plan_builtin};
     *outcome =
         (tkn_sweep_outcome){(run->for_torch.count + run->for_native.count) * plan->devices.count};
     progress self = {run};

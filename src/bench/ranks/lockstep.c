@@ -7,18 +7,18 @@
 #include "base/clock.h"
 #include "base/units.h"
 
-#define USUAL_TIMEOUT_NS (60 * TKN_SECOND)
+#define DEFAULT_TIMEOUT_NS (60 * TKN_SECOND)
 #define YEAR_NS (TKN_SECOND * 3600 * 24 * 365)
 
 /* The others may be inside a collective that the failed rank never joined, and so never come. */
-#define FAILED_PATIENCE_NS (10 * TKN_SECOND)
+#define FAILED_TIMEOUT_NS (10 * TKN_SECOND)
 
-/* A rank comes to meeting after meeting with its stand, until the others have got as far. */
-typedef enum stand { MEASURING, REGROUPING, SETTLING, LEAVING } stand;
+/* A rank repeats its all-gather until every other rank has reached the same phase. */
+typedef enum phase { MEASURING, FALLING_BACK, FINISHING, LEAVING } phase;
 
-#define EACH_NOTE(note, ranks)                                                                   \
-    for (tkn_rank_message *note = (ranks)->notes; (note) < (ranks)->notes + (ranks)->link.count; \
-         (note)++)
+#define EACH_MESSAGE(message, ranks)                    \
+    for (tkn_rank_message *message = (ranks)->messages; \
+         (message) < (ranks)->messages + (ranks)->link.count; (message)++)
 
 tkn_status tkn_ranks_resolve_timeout(int64_t *timeout_ns)
 {
@@ -27,13 +27,13 @@ tkn_status tkn_ranks_resolve_timeout(int64_t *timeout_ns)
         return TKN_FAIL(TKN_ERROR_INPUT, "the time to wait for ranks cannot be negative");
     if (*timeout_ns == 0 && text && *text && tkn_parse_duration(text, timeout_ns) != TKN_OK)
         return TKN_FAIL(TKN_ERROR_INPUT, TKN_TIMEOUT_VARIABLE ": %s", tkn_error_message());
-    *timeout_ns = !*timeout_ns ? USUAL_TIMEOUT_NS : *timeout_ns < YEAR_NS ? *timeout_ns : YEAR_NS;
+    *timeout_ns = !*timeout_ns ? DEFAULT_TIMEOUT_NS : *timeout_ns < YEAR_NS ? *timeout_ns : YEAR_NS;
     return TKN_OK;
 }
 
 static void free_ranks(tkn_ranks *ranks)
 {
-    free(ranks->notes);
+    free(ranks->messages);
     free(ranks->absent);
     tkn_text_free(&ranks->ending);
     free(ranks);
@@ -45,9 +45,9 @@ tkn_status tkn_ranks_create(const tkn_ranks_opts *link, tkn_ranks **ranks)
     if (!made)
         return TKN_NO_MEMORY();
     made->link = *link;
-    made->notes = calloc((size_t)link->count, sizeof *made->notes);
+    made->messages = calloc((size_t)link->count, sizeof *made->messages);
     made->absent = calloc((size_t)link->count, sizeof *made->absent);
-    if (!made->notes || !made->absent) {
+    if (!made->messages || !made->absent) {
         free_ranks(made);
         return TKN_NO_MEMORY();
     }
@@ -95,8 +95,8 @@ static void describe_loss(tkn_ranks *ranks)
 
 static void describe_leaving(tkn_ranks *ranks)
 {
-    EACH_NOTE (note, ranks)
-        ranks->absent[note - ranks->notes] = note->stand == LEAVING;
+    EACH_MESSAGE(message, ranks)
+    ranks->absent[message - ranks->messages] = message->phase == LEAVING;
     if (add_ranks(ranks, true, &ranks->ending) > 0)
         tkn_text_addf(&ranks->ending,
                       " of %d ended while the others still measure; every rank must measure as "
@@ -106,11 +106,11 @@ static void describe_leaving(tkn_ranks *ranks)
 
 static tkn_status exchange(tkn_ranks *ranks, tkn_rank_message *own, int64_t timeout_ns)
 {
-    const bool leaving = own->stand == LEAVING;
+    const bool leaving = own->phase == LEAVING;
     if (leaving ? !ranks->lost : !tkn_ranks_ended(ranks)) {
         if (own->waited == 0)
             own->elapsed_ns = tkn_clock_now_ns() - ranks->start_ns;
-        ranks->lost = ranks->link.gather(ranks->link.user, own, ranks->notes, sizeof *own,
+        ranks->lost = ranks->link.gather(ranks->link.user, own, ranks->messages, sizeof *own,
                                          timeout_ns, ranks->absent) != 0;
         if (ranks->lost && ranks->ending.length == 0)
             describe_loss(ranks);
@@ -120,41 +120,42 @@ static tkn_status exchange(tkn_ranks *ranks, tkn_rank_message *own, int64_t time
     if (leaving ? ranks->lost : tkn_ranks_ended(ranks))
         return TKN_FAIL(TKN_ERROR_FAILED, "%s", tkn_text_get(&ranks->ending));
     ranks->now_ns = 0;
-    EACH_NOTE (note, ranks)
-        ranks->now_ns = note->elapsed_ns > ranks->now_ns ? note->elapsed_ns : ranks->now_ns;
+    EACH_MESSAGE(message, ranks)
+    ranks->now_ns = message->elapsed_ns > ranks->now_ns ? message->elapsed_ns : ranks->now_ns;
     return TKN_OK;
 }
 
-static int32_t count_from(const tkn_ranks *ranks, stand least)
+static int32_t count_from(const tkn_ranks *ranks, phase least)
 {
     int32_t count = 0;
-    EACH_NOTE (note, ranks)
-        count += note->stand >= least;
+    EACH_MESSAGE(message, ranks)
+    count += message->phase >= least;
     return count;
 }
 
-static bool is_earlier(const tkn_rank_message *note, const tkn_rank_message *other)
+static bool is_earlier(const tkn_rank_message *message, const tkn_rank_message *other)
 {
-    return note->waited != other->waited ? note->waited > other->waited
-                                         : note->elapsed_ns < other->elapsed_ns;
+    return message->waited != other->waited ? message->waited > other->waited
+                                            : message->elapsed_ns < other->elapsed_ns;
 }
 
 /* The ranks that failed first have waited longest, and the others failed only on hearing of it.
  * When all failed at once there is nobody to name, and each keeps its own words. */
-static tkn_status first_failure(const tkn_ranks *ranks, stand at)
+static tkn_status first_failure(const tkn_ranks *ranks, phase at)
 {
     const tkn_rank_message *first = NULL;
-    EACH_NOTE (note, ranks)
-        if (note->stand == at && note->status != TKN_OK && (!first || is_earlier(note, first)))
-            first = note;
+    EACH_MESSAGE(message, ranks)
+    if (message->phase == at && message->status != TKN_OK && (!first || is_earlier(message, first)))
+        first = message;
     if (!first)
         return TKN_OK;
     tkn_rank_list alike = {0};
     tkn_text names = {0};
-    EACH_NOTE (note, ranks)
-        if (note->stand == at && note->waited == first->waited && note->status == first->status &&
-            memcmp(note->body.text, first->body.text, TKN_PAYLOAD_BYTES) == 0)
-            names.failed |= TKN_VEC_PUSH(&alike, note - ranks->notes) != TKN_OK;
+    EACH_MESSAGE(message, ranks)
+    if (message->phase == at && message->waited == first->waited &&
+        message->status == first->status &&
+        memcmp(message->body.text, first->body.text, TKN_PAYLOAD_BYTES) == 0)
+        names.failed |= TKN_VEC_PUSH(&alike, message - ranks->messages) != TKN_OK;
     tkn_text_add_ranks(&names, &alike);
     if (alike.count < (size_t)ranks->link.count)
         tkn_error_set("%s: %.*s", tkn_text_get(&names), TKN_PAYLOAD_BYTES, first->body.text);
@@ -168,19 +169,19 @@ static tkn_status out_of_step(const tkn_ranks *ranks, const tkn_rank_message *ot
     return TKN_FAIL(TKN_ERROR_FAILED,
                     "ranks %d and %d are out of step; every rank must measure "
                     "the same cases in the same order",
-                    ranks->link.rank, (int)(other - ranks->notes));
+                    ranks->link.rank, (int)(other - ranks->messages));
 }
 
-/* For a rank that has only got to `own`. */
-static tkn_status heed_those_ahead(const tkn_ranks *ranks, stand own)
+/* Fails if another rank has gone past the phase `own`. */
+static tkn_status check_ranks_ahead(const tkn_ranks *ranks, phase own)
 {
-    if (first_failure(ranks, SETTLING) != TKN_OK)
+    if (first_failure(ranks, FINISHING) != TKN_OK)
         return TKN_ERROR_FAILED;
-    if (own == MEASURING && first_failure(ranks, REGROUPING) != TKN_OK)
+    if (own == MEASURING && first_failure(ranks, FALLING_BACK) != TKN_OK)
         return TKN_ERROR_UNAVAILABLE;
-    EACH_NOTE (note, ranks)
-        if (note->stand > own)
-            return out_of_step(ranks, note);
+    EACH_MESSAGE(message, ranks)
+    if (message->phase > own)
+        return out_of_step(ranks, message);
     return TKN_OK;
 }
 
@@ -192,10 +193,10 @@ tkn_status tkn_ranks_allgather(tkn_ranks *ranks, tkn_topic topic, const tkn_rank
     if (body)
         own.body = *body;
     TKN_TRY(exchange(ranks, &own, ranks->link.timeout_ns));
-    TKN_TRY(heed_those_ahead(ranks, MEASURING));
-    EACH_NOTE (note, ranks)
-        if (note->topic != topic)
-            return out_of_step(ranks, note);
+    TKN_TRY(check_ranks_ahead(ranks, MEASURING));
+    EACH_MESSAGE(message, ranks)
+    if (message->topic != topic)
+        return out_of_step(ranks, message);
     return TKN_OK;
 }
 
@@ -211,9 +212,9 @@ tkn_status tkn_ranks_max(tkn_ranks *ranks, double *numbers, size_t count)
     tkn_rank_payload body = {0};
     memcpy(body.numbers, numbers, count * sizeof *numbers);
     TKN_TRY(tkn_ranks_allgather(ranks, TKN_TOPIC_MAX, &body));
-    EACH_NOTE (note, ranks)
-        for (size_t i = 0; i < count; i++)
-            numbers[i] = fmax(numbers[i], note->body.numbers[i]);
+    EACH_MESSAGE(message, ranks)
+    for (size_t i = 0; i < count; i++)
+        numbers[i] = fmax(numbers[i], message->body.numbers[i]);
     return TKN_OK;
 }
 
@@ -225,7 +226,7 @@ tkn_status tkn_ranks_all(tkn_ranks *ranks, bool *holds)
     return TKN_OK;
 }
 
-static tkn_status wait_for_all(tkn_ranks *ranks, stand at, tkn_status status, int64_t timeout_ns)
+static tkn_status wait_for_all(tkn_ranks *ranks, phase at, tkn_status status, int64_t timeout_ns)
 {
     tkn_rank_message own = {at, .status = status};
     if (status != TKN_OK) {
@@ -234,8 +235,8 @@ static tkn_status wait_for_all(tkn_ranks *ranks, stand at, tkn_status status, in
     }
     do {
         TKN_TRY(exchange(ranks, &own, timeout_ns));
-        if (at == REGROUPING)
-            TKN_TRY(heed_those_ahead(ranks, at));
+        if (at == FALLING_BACK)
+            TKN_TRY(check_ranks_ahead(ranks, at));
         own.waited++;
     } while (count_from(ranks, at) < ranks->link.count);
     return first_failure(ranks, at);
@@ -245,7 +246,7 @@ tkn_status tkn_ranks_agree_on_fallback(tkn_ranks *ranks, tkn_status status)
 {
     if (!ranks || (status != TKN_OK && status != TKN_ERROR_UNAVAILABLE))
         return status;
-    return wait_for_all(ranks, REGROUPING, status, ranks->link.timeout_ns);
+    return wait_for_all(ranks, FALLING_BACK, status, ranks->link.timeout_ns);
 }
 
 tkn_status tkn_ranks_agree_on_status(tkn_ranks *ranks, tkn_status status)
@@ -255,12 +256,12 @@ tkn_status tkn_ranks_agree_on_status(tkn_ranks *ranks, tkn_status status)
     char cause[TKN_ERROR_BYTES];
     snprintf(cause, sizeof cause, "%s", tkn_error_message());
     const bool own = status != TKN_OK && !tkn_ranks_ended(ranks);
-    const bool hurries = own && !ranks->supervised && ranks->link.timeout_ns > FAILED_PATIENCE_NS;
-    const tkn_status first = wait_for_all(ranks, SETTLING, status,
-                                          hurries ? FAILED_PATIENCE_NS : ranks->link.timeout_ns);
+    const bool hurries = own && !ranks->supervised && ranks->link.timeout_ns > FAILED_TIMEOUT_NS;
+    const tkn_status first = wait_for_all(ranks, FINISHING, status,
+                                          hurries ? FAILED_TIMEOUT_NS : ranks->link.timeout_ns);
     if (own && tkn_ranks_ended(ranks) && !ranks->supervised)
         return TKN_FAIL(status, "%s; and on this rank: %s", tkn_text_get(&ranks->ending), cause);
-    /* A fault, or a failed callback, is another process's own. */
+    /* A GPU fault or a failed callback is reported as such only on the rank that had it. */
     const bool shared = first == TKN_OK || first == TKN_ERROR_INPUT ||
                         first == TKN_ERROR_UNAVAILABLE || first == status;
     return shared ? first : TKN_ERROR_FAILED;
@@ -317,7 +318,7 @@ void tkn_ranks_close(tkn_ranks *ranks)
         return;
     if (ranks->link.gather)
         wait_for_all(ranks, LEAVING, TKN_OK,
-                     ranks->closes_patiently ? YEAR_NS : ranks->link.timeout_ns);
+                     ranks->close_never_times_out ? YEAR_NS : ranks->link.timeout_ns);
     if (ranks->release)
         ranks->release(ranks->link.user, ranks->lost);
     free_ranks(ranks);

@@ -1,5 +1,5 @@
-/* Keeps ranks in step. A timed call may hold collectives, so every rank must make exactly the same
- * calls: they decide from figures and a clock that they share, and fail together.
+/* Keeps ranks in lockstep. A timed call may contain collectives, so every rank must make exactly
+ * the same calls: they decide from shared numbers and a shared clock, and fail together.
  *
  * `ranks` may be NULL everywhere, for a process that measures alone. */
 #pragma once
@@ -12,7 +12,7 @@
 #define TKN_ALONE_VARIABLE "TRUEKERN_ALONE"
 #define TKN_TIMEOUT_VARIABLE "TRUEKERN_RANK_TIMEOUT"
 
-/* What a meeting is about. Ranks that come with different topics are out of step. */
+/* The purpose of an all-gather. Ranks that send different topics are out of step. */
 typedef enum tkn_topic {
     TKN_TOPIC_OPTIONS,
     TKN_TOPIC_BARRIER,
@@ -28,10 +28,10 @@ typedef union tkn_rank_payload {
     char text[TKN_PAYLOAD_BYTES];
 } tkn_rank_payload;
 
-/* All that a rank ever sends, so that ranks which are out of step still understand each other. */
+/* The only message that is sent, so that even ranks which are out of step can read it. */
 typedef struct tkn_rank_message {
-    uint8_t stand, topic, status;
-    uint32_t waited;    /* meetings since it took this stand */
+    uint8_t phase, topic, status;
+    uint32_t waited;    /* all-gathers since it entered this phase */
     int64_t elapsed_ns; /* since the measurement began */
     tkn_rank_payload body;
 } tkn_rank_message;
@@ -40,10 +40,10 @@ struct tkn_ranks {
     tkn_ranks_opts link;
     /* Optional: ends the link. `lost` says that some rank no longer answers. */
     void (*release)(void *user, bool lost);
-    bool closes_patiently; /* the link's own ending would wait for ever too */
-    bool supervised;       /* a sweep's parent settles each case, since its worker may crash */
+    bool close_never_times_out; /* since closing the link would wait for ever anyway */
+    bool supervised;            /* a sweep's parent reports each case, as its worker may crash */
 
-    tkn_rank_message *notes; /* each rank's, from the latest meeting */
+    tkn_rank_message *messages; /* each rank's, from the latest all-gather */
     uint8_t *absent;
     bool lost;
     tkn_text ending; /* why there can be no more measurements */
@@ -59,15 +59,15 @@ tkn_status tkn_ranks_resolve_timeout(int64_t *timeout_ns);
 /* Starts the shared clock. */
 void tkn_ranks_begin(tkn_ranks *ranks);
 
-/* The time of the latest meeting, which is the same on every rank. Alone, it is the time now. */
+/* The time of the latest all-gather, which is the same on every rank. Alone, the time now. */
 int64_t tkn_ranks_now_ns(const tkn_ranks *ranks);
 
-/* Leaves every rank's note in `ranks->notes`; `body` may be NULL. It fails when another rank has,
- * with TKN_ERROR_UNAVAILABLE if that one is waiting in tkn_ranks_agree_on_fallback. */
+/* Fills `ranks->messages`; `body` may be NULL. It fails when another rank has failed: with
+ * TKN_ERROR_UNAVAILABLE if that rank is waiting in tkn_ranks_agree_on_fallback. */
 tkn_status tkn_ranks_allgather(tkn_ranks *ranks, tkn_topic topic, const tkn_rank_payload *body);
 tkn_status tkn_ranks_barrier(tkn_ranks *ranks);
 
-/* Replaces each number with the largest that any rank has, passing over NaN. */
+/* Replaces each number with its maximum over the ranks, ignoring NaN. */
 tkn_status tkn_ranks_max(tkn_ranks *ranks, double *numbers, size_t count);
 
 /* Leaves `*holds` true only if it is on every rank. */

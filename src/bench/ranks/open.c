@@ -120,7 +120,7 @@ tkn_status tkn_ranks_open_mpi(int64_t timeout_ns, tkn_ranks **ranks)
         return status;
     }
     (*ranks)->release = module->release;
-    (*ranks)->closes_patiently = true;
+    (*ranks)->close_never_times_out = true;
     return TKN_OK;
 }
 

@@ -23,7 +23,7 @@ enum { GATHERED, FAILED, ABSENT };
 typedef struct packet {
     uint64_t ticket;
     int64_t number; /* the timeout, and in an answer one of the above */
-    tkn_rank_message note;
+    tkn_rank_message message;
 } packet;
 
 typedef struct relay {
@@ -67,7 +67,7 @@ static int gather(void *user, const void *own, void *all, uint64_t bytes, int64_
     for (int32_t rank = 0; rank < self->launcher.count; rank += answer.ticket == ticket) {
         if (!receive_packet(self->socket, self->stop, &answer))
             return 1;
-        ((tkn_rank_message *)all)[rank] = answer.note;
+        ((tkn_rank_message *)all)[rank] = answer.message;
         absent[rank] = answer.number == ABSENT;
     }
     return answer.number != GATHERED;
@@ -77,11 +77,11 @@ static void serve(tkn_ranks *ranks, int socket)
 {
     const tkn_ranks_opts *link = &ranks->link;
     for (packet request; receive_packet(socket, &never, &request);) {
-        ranks->lost = link->gather(link->user, &request.note, ranks->notes, sizeof request.note,
-                                   request.number, ranks->absent) != 0;
+        ranks->lost = link->gather(link->user, &request.message, ranks->messages,
+                                   sizeof request.message, request.number, ranks->absent) != 0;
         for (int32_t rank = 0; rank < link->count; rank++)
             send_packet(socket, &(packet){request.ticket, ranks->lost + ranks->absent[rank],
-                                          ranks->notes[rank]});
+                                          ranks->messages[rank]});
     }
     ranks->link.gather = NULL;
     tkn_ranks_close(ranks);

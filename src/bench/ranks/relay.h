@@ -1,6 +1,6 @@
-/* The command's way to the other ranks. A sweep's worker is forked anew after each failure, but a
- * rank can start MPI only once, so the link lives in a process of its own: the relay. It is MPI's
- * module, or under torchrun a Python with torch.distributed. */
+/* Connects the command to the other ranks. A sweep forks a new worker after each failure, but a
+ * rank can start MPI only once, so the connection lives in a process of its own: the relay. It uses
+ * the MPI module, or under torchrun a Python with torch.distributed. */
 #pragma once
 
 #include <signal.h>
@@ -17,9 +17,8 @@
 tkn_status tkn_relay_open(int64_t timeout_ns, const char *python, const volatile sig_atomic_t *stop,
                           tkn_ranks **ranks);
 
-/* A worker must not begin a case while its parent settles the last, so it waits for its turn. The
- * parent takes back any that an earlier worker left. These do nothing for other `ranks`, or NULL.
- */
+/* A worker must not begin a case while its parent is reporting the last, so it waits for its turn.
+ * The parent takes back a turn that an earlier worker left. Other `ranks`, or NULL, are ignored. */
 void tkn_relay_give_turn(const tkn_ranks *ranks);
 void tkn_relay_take_turn(const tkn_ranks *ranks, bool waits);
 

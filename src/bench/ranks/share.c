@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-static tkn_status meet_with_text(tkn_ranks *ranks, const char *text)
+static tkn_status gather_text(tkn_ranks *ranks, const char *text)
 {
     tkn_rank_payload body = {0};
     if (text)
@@ -16,8 +16,8 @@ static tkn_status meet_with_text(tkn_ranks *ranks, const char *text)
 
 static const char *text_of(const tkn_ranks *ranks, int32_t rank)
 {
-    ranks->notes[rank].body.text[TKN_PAYLOAD_BYTES - 1] = '\0';
-    return ranks->notes[rank].body.text;
+    ranks->messages[rank].body.text[TKN_PAYLOAD_BYTES - 1] = '\0';
+    return ranks->messages[rank].body.text;
 }
 
 tkn_status tkn_ranks_compare_options(const tkn_workload *workload, const tkn_bench_opts *opts)
@@ -45,7 +45,7 @@ tkn_status tkn_ranks_compare_options(const tkn_workload *workload, const tkn_ben
     TKN_TRY(tkn_ranks_allgather(ranks, TKN_TOPIC_OPTIONS, &body));
     for (int32_t rank = 1; rank < tkn_ranks_count(ranks); rank++)
         for (size_t i = 0; i < TKN_COUNT(options); i++)
-            if (ranks->notes[rank].body.numbers[i] != ranks->notes[0].body.numbers[i])
+            if (ranks->messages[rank].body.numbers[i] != ranks->messages[0].body.numbers[i])
                 return TKN_FAIL(TKN_ERROR_INPUT,
                                 "ranks 0 and %d differ in their %s, so they cannot be lined up",
                                 rank, options[i].name);
@@ -63,8 +63,8 @@ static tkn_status share_some(tkn_ranks *ranks, double *samples, size_t count,
     for (size_t i = 0; i < count; i++) {
         double least = samples[i];
         for (int32_t rank = 0; rank < ranks->link.count; rank++) {
-            least = fmin(least, ranks->notes[rank].body.numbers[i]);
-            samples[i] = fmax(samples[i], ranks->notes[rank].body.numbers[i]);
+            least = fmin(least, ranks->messages[rank].body.numbers[i]);
+            samples[i] = fmax(samples[i], ranks->messages[rank].body.numbers[i]);
         }
         series->slowest += body.numbers[i] == samples[i];
         TKN_TRY(TKN_VEC_PUSH(&series->own_ns, body.numbers[i]));
@@ -107,19 +107,19 @@ tkn_status tkn_ranks_share_times(tkn_ranks *ranks, const tkn_rank_samples *serie
     int32_t slowest = 0, fastest = 0;
     int failed = 0;
     for (int32_t rank = 0; rank < ranks->link.count; rank++) {
-        const double *figures = ranks->notes[rank].body.numbers;
+        const double *figures = ranks->messages[rank].body.numbers;
         json_t *row = json_pack("{si}", "rank", rank);
         for (size_t i = 0; i < FIGURES; i++)
             failed |= json_object_set_new(row, keys[i], tkn_json_number(figures[i]));
         failed |= json_array_append_new(result->by_rank, row);
-        slowest = figures[MEDIAN] > ranks->notes[slowest].body.numbers[MEDIAN] ? rank : slowest;
-        fastest = figures[MEDIAN] < ranks->notes[fastest].body.numbers[MEDIAN] ? rank : fastest;
+        slowest = figures[MEDIAN] > ranks->messages[slowest].body.numbers[MEDIAN] ? rank : slowest;
+        fastest = figures[MEDIAN] < ranks->messages[fastest].body.numbers[MEDIAN] ? rank : fastest;
     }
     result->ranks = ranks->link.count;
     result->slowest_rank = slowest;
     result->fastest_rank = fastest;
-    result->spread_ns =
-        ranks->notes[slowest].body.numbers[MEDIAN] - ranks->notes[fastest].body.numbers[MEDIAN];
+    result->spread_ns = ranks->messages[slowest].body.numbers[MEDIAN] -
+                        ranks->messages[fastest].body.numbers[MEDIAN];
     result->sample_spread_ns =
         tkn_quantile(series->spreads_ns.items, series->spreads_ns.count, 0.5);
     return failed ? TKN_NO_MEMORY() : TKN_OK;
@@ -128,7 +128,7 @@ tkn_status tkn_ranks_share_times(tkn_ranks *ranks, const tkn_rank_samples *serie
 /* Each rank's text becomes a member of its row. */
 static tkn_status share_column(tkn_ranks *ranks, const char *key, const char *text, json_t *rows)
 {
-    TKN_TRY(meet_with_text(ranks, text));
+    TKN_TRY(gather_text(ranks, text));
     for (int32_t rank = 0; (size_t)rank < json_array_size(rows); rank++)
         if (json_object_set_new(json_array_get(rows, (size_t)rank), key,
                                 tkn_json_string(text_of(ranks, rank))) != 0)
@@ -157,7 +157,7 @@ static tkn_status share_check(tkn_ranks *ranks, tkn_result *result)
 {
     const bool wrong = result->check == TKN_CHECK_FAIL;
     const char *detail = json_string_value(result->check_detail);
-    TKN_TRY(meet_with_text(ranks, !wrong ? "" : detail && *detail ? detail : "the check failed"));
+    TKN_TRY(gather_text(ranks, !wrong ? "" : detail && *detail ? detail : "the check failed"));
     for (int32_t rank = 0; !wrong && rank < ranks->link.count; rank++) {
         if (!*text_of(ranks, rank))
             continue;
@@ -193,7 +193,7 @@ static tkn_status share_warnings(tkn_ranks *ranks, tkn_result *result)
 {
     const size_t own = json_array_size(result->warnings);
     for (size_t i = 0, told = 1; told > 0; i++) {
-        TKN_TRY(meet_with_text(ranks, i < own ? tkn_result_warning(result, i) : ""));
+        TKN_TRY(gather_text(ranks, i < own ? tkn_result_warning(result, i) : ""));
         told = 0;
         for (int32_t rank = 0; rank < ranks->link.count; rank++) {
             const char *warning = text_of(ranks, rank), *rest = strstr(warning, ": ");

@@ -1,4 +1,4 @@
-/* What ranks tell each other of a measurement. `ranks` may be NULL everywhere. */
+/* Shares a measurement's samples, times and warnings between ranks. `ranks` may be NULL. */
 #pragma once
 
 #include "bench/ranks/lockstep.h"
@@ -11,7 +11,7 @@ typedef struct tkn_rank_samples {
     size_t slowest; /* how many of the slowest were this rank's */
 } tkn_rank_samples;
 
-/* The first meeting, which refuses ranks that would measure in different ways. */
+/* The first all-gather of a measurement. It fails if the ranks' options differ. */
 tkn_status tkn_ranks_compare_options(const tkn_workload *workload, const tkn_bench_opts *opts);
 
 /* Replaces the last `count` samples with the slowest rank's, and adds them to the series, which

@@ -1,9 +1,9 @@
-/* An event pair and the call, all queued behind a kernel that holds the stream until the host is
- * done. The host's launch time then falls outside the events. */
+/* Queues a pair of CUDA events and the call behind a blocking kernel, which the host releases once
+ * all is queued. This keeps the host's launch time out of the events' reading. */
 #include "base/clock.h"
 #include "bench/timers/events.h"
 
-/* A busy host can outlast the gate's patience by chance, but hardly so many times in a row. */
+/* A busy host can make the blocking kernel time out by chance, but rarely this often in a row. */
 enum { TRIES = 3 };
 
 tkn_status tkn_events_block_stream(tkn_timer *timer)
@@ -19,25 +19,25 @@ static tkn_status queue_call(tkn_timer *timer)
     return tkn_events_record(timer, 1);
 }
 
-/* `held` is false when the gate gave up before the call was queued. */
+/* `held` is false when the blocking kernel timed out before the call was queued. */
 static tkn_status run_once(tkn_timer *timer, bool *held)
 {
     tkn_device *device = timer->device;
-    const bool gated = timer->id == TKN_TIMER_BLOCKED_EVENTS;
+    const bool blocked = timer->id == TKN_TIMER_BLOCKED_EVENTS;
     TKN_TRY(tkn_workload_set_up(timer->workload));
     if (timer->cold)
         TKN_TRY(tkn_device_flush_cache(device));
     if (tkn_timer_isolates(timer))
         TKN_TRY(tkn_device_sync(device));
     TKN_TRY(tkn_timer_barrier(timer));
-    if (gated)
+    if (blocked)
         TKN_TRY(tkn_events_block_stream(timer));
     const tkn_status status = queue_call(timer);
     tkn_gpu_unblock_stream(device);
     TKN_TRY(status);
     TKN_TRY(tkn_device_sync(device));
-    *held = !gated || !tkn_gpu_block_timed_out(device);
-    return gated ? tkn_ranks_all(timer->workload->ranks, held) : TKN_OK;
+    *held = !blocked || !tkn_gpu_block_timed_out(device);
+    return blocked ? tkn_ranks_all(timer->workload->ranks, held) : TKN_OK;
 }
 
 static tkn_status run_until_held(tkn_timer *timer, bool *held)
@@ -48,7 +48,7 @@ static tkn_status run_until_held(tkn_timer *timer, bool *held)
     return TKN_OK;
 }
 
-static tkn_status open_gated(tkn_timer *timer)
+static tkn_status open_timer(tkn_timer *timer)
 {
     bool held;
     timer->id = TKN_TIMER_BLOCKED_EVENTS;
@@ -83,7 +83,7 @@ static tkn_status read_empty_pair(tkn_timer *timer, tkn_doubles *readings)
     return tkn_events_read(timer, 0, readings);
 }
 
-/* A call that reads no more than nothing does has put nothing on the stream, and takes 0. */
+/* A call that reads no more than an empty event pair put no work on the stream: its time is 0. */
 static tkn_status report(tkn_timer *timer, tkn_result *result)
 {
     enum { READINGS = 5, LEAST_WORK_NS = 200 };
@@ -101,7 +101,7 @@ static tkn_status report(tkn_timer *timer, tkn_result *result)
 const tkn_timer_ops tkn_timer_blocked_events = {
     .id = TKN_TIMER_BLOCKED_EVENTS,
     .state_bytes = sizeof(tkn_events),
-    .open = open_gated,
+    .open = open_timer,
     .take = take,
     .report = report,
     .close = tkn_events_close,

@@ -12,21 +12,21 @@
 #include "device/gpu.h"
 
 /* Something that happened between two readings of the host's clock. */
-typedef struct moment {
+typedef struct time_bounds {
     int64_t earliest_ns, latest_ns;
-} moment;
+} time_bounds;
 
-typedef struct traced {
+typedef struct cupti_timer {
     tkn_trace *trace;
     tkn_markers markers;
     tkn_calls calls;
-    moment latest_mark;
+    time_bounds latest_mark;
     tkn_doubles local_bytes; /* by name id */
-} traced;
+} cupti_timer;
 
 static tkn_status mark(tkn_timer *timer)
 {
-    traced *self = timer->state;
+    cupti_timer *self = timer->state;
     tkn_device *device = timer->device;
     self->latest_mark.earliest_ns = tkn_clock_now_ns();
     TKN_TRY(timer->cold ? tkn_device_flush_cache(device)
@@ -59,17 +59,16 @@ static tkn_status call_and_wait(tkn_timer *timer)
 
 static tkn_status mark_and_collect(tkn_timer *timer)
 {
-    traced *self = timer->state;
+    cupti_timer *self = timer->state;
     TKN_TRY(mark(timer));
     TKN_TRY(tkn_gpu_wait_for_others(timer->device));
     return tkn_capture_take(timer->capture, &self->trace);
 }
 
-/* CUPTI's records do not show spills, so one call is watched for handles to ask the driver about.
- */
-static tkn_status open_traced(tkn_timer *timer)
+/* CUPTI's records lack spills, so one call is traced for function handles to ask the driver. */
+static tkn_status open_timer(tkn_timer *timer)
 {
-    traced *self = timer->state;
+    cupti_timer *self = timer->state;
     TKN_TRY(set_up_and_mark(timer));
     TKN_TRY(call_and_wait(timer));
     TKN_TRY(mark_and_collect(timer));
@@ -83,8 +82,8 @@ static tkn_status open_traced(tkn_timer *timer)
                                    &self->markers.begin);
 }
 
-/* CUPTI's time from a batch's first marker to its last must be one that the host's clock allows. */
-static tkn_status check_clock(const traced *self, moment first)
+/* Checks a batch's duration by CUPTI's clock, from first marker to last, against the host's. */
+static tkn_status check_clock(const cupti_timer *self, time_bounds first)
 {
     const int64_t *marked_ns = self->calls.marked_ns.items;
     const int64_t ns = marked_ns[self->calls.marked_ns.count - 1] - marked_ns[0];
@@ -98,8 +97,8 @@ static tkn_status check_clock(const traced *self, moment first)
 
 static tkn_status take(tkn_timer *timer, size_t count, tkn_doubles *samples)
 {
-    traced *self = timer->state;
-    moment first_mark = {0};
+    cupti_timer *self = timer->state;
+    time_bounds first_mark = {0};
     for (size_t i = 0; i < count; i++) {
         TKN_TRY(set_up_and_mark(timer));
         first_mark = i == 0 ? self->latest_mark : first_mark;
@@ -116,7 +115,7 @@ static tkn_status take(tkn_timer *timer, size_t count, tkn_doubles *samples)
 
 static void restart(tkn_timer *timer)
 {
-    traced *self = timer->state;
+    cupti_timer *self = timer->state;
     tkn_calls_free(&self->calls);
 }
 
@@ -127,8 +126,7 @@ static json_t *sides(const uint32_t side[3])
 
 static json_t *describe(const tkn_timer *timer, const tkn_activity_total *total)
 {
-
-    const traced *self = timer->state;
+    const cupti_timer *self = timer->state;
     const tkn_shape *shape = tkn_trace_shape(self->trace, total->shape);
     const bool kernel = total->kind == TKN_ACTIVITY_KERNEL;
     const tkn_occupancy occupancy = tkn_occupancy_of(shape, &timer->device->gpu->sm);
@@ -161,30 +159,30 @@ static json_t *describe(const tkn_timer *timer, const tkn_activity_total *total)
 
 static tkn_status report(tkn_timer *timer, tkn_result *result)
 {
-    traced *self = timer->state;
+    cupti_timer *self = timer->state;
     result->kernels = json_array();
     TKN_EACH (total, &self->calls.totals)
         if (json_array_append_new(result->kernels, describe(timer, total)) != 0)
             return TKN_NO_MEMORY();
     result->span_ns = tkn_median(self->calls.span_ns.items, self->calls.span_ns.count);
-    *timer->varies |= self->calls.showing[TKN_SYMPTOM_VARIES] > 0;
+    *timer->varies |= self->calls.calls_with[TKN_SYMPTOM_VARIES] > 0;
     result->peak_bytes += (double)self->calls.peak_bytes;
     return TKN_OK;
 }
 
-static void close_traced(tkn_timer *timer)
+static void close_timer(tkn_timer *timer)
 {
-    traced *self = timer->state;
+    cupti_timer *self = timer->state;
     tkn_calls_free(&self->calls);
     TKN_VEC_FREE(&self->local_bytes);
 }
 
 const tkn_timer_ops tkn_timer_cupti = {
     .id = TKN_TIMER_CUPTI,
-    .state_bytes = sizeof(traced),
-    .open = open_traced,
+    .state_bytes = sizeof(cupti_timer),
+    .open = open_timer,
     .take = take,
     .restart = restart,
     .report = report,
-    .close = close_traced,
+    .close = close_timer,
 };

@@ -1,4 +1,4 @@
-/* `continuous-events`: an event pair round each call of a loop that never waits. */
+/* `continuous-events`: a pair of CUDA events around each call of a loop with no sync. */
 #include "bench/timers/events.h"
 
 #include <math.h>

@@ -14,7 +14,7 @@ tkn_status tkn_events_reserve(tkn_timer *timer, size_t count);
 tkn_status tkn_events_record(tkn_timer *timer, size_t event);
 tkn_status tkn_events_submit(tkn_timer *timer);
 
-/* Holds the stream for as long as the host should need to queue a call. */
+/* Blocks the stream, with a timeout that is ample for the host to queue one call. */
 tkn_status tkn_events_block_stream(tkn_timer *timer);
 
 /* Appends the time from `event` to the next one, for each of the timer's loop_calls. */

@@ -1,5 +1,5 @@
-/* `graph`: events round replays of a captured graph. Warm, the graph holds many calls and replays
- * follow one another. Cold or with a setup, it holds one, and each replay is gated. */
+/* `graph`: CUDA events around replays of a captured graph. With a warm cache the graph holds many
+ * calls. Cold or with a setup it holds one, and each replay is queued behind a blocking kernel. */
 #include "device/graph.h"
 #include "base/clock.h"
 #include "bench/timers/events.h"

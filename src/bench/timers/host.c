@@ -1,8 +1,8 @@
-/* The host's clock round calls and a wait: one call in `discrete`, a loop in `continuous`. */
+/* The host's clock around calls and a sync: one call in `discrete`, a loop in `continuous`. */
 #include "base/clock.h"
 #include "bench/timer.h"
 
-/* Long enough to bring the first launch and the last wait down to half a percent. */
+/* Long enough to make the first launch and the final sync only half a percent of the loop. */
 static const double loop_ns = 2 * TKN_MS;
 
 enum { MOST_LOOP_CALLS = 100000 };
@@ -14,9 +14,9 @@ static tkn_status take(tkn_timer *timer, size_t count, tkn_doubles *samples)
         if (timer->cold)
             TKN_TRY(tkn_device_flush_cache(timer->device));
         TKN_TRY(tkn_device_sync(timer->device));
-        tkn_loop_times pace;
-        TKN_TRY(tkn_time_local_loop(timer->workload, timer->loop_calls, &pace));
-        TKN_TRY(TKN_VEC_PUSH(samples, pace.wall_ns));
+        tkn_loop_times times;
+        TKN_TRY(tkn_time_local_loop(timer->workload, timer->loop_calls, &times));
+        TKN_TRY(TKN_VEC_PUSH(samples, times.wall_ns));
     }
     return TKN_OK;
 }

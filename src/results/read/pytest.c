@@ -23,7 +23,7 @@ static tkn_status add_case(tkn_readings *readings, const json_t *test, size_t in
     if (isnan(median))
         return TKN_FAIL(TKN_ERROR_INPUT, "%s: stats.median is not a number", node);
     const char *timer = tkn_json_get_string(json_object_get(test, "options"), "timer");
-    /* A bell's quartiles are 1.35 deviations apart, and its median errs 1.25 times its mean. */
+    /* A normal distribution's IQR is 1.35 sigma, and its median's error 1.25 times its mean's. */
     const double error = 1.25 * tkn_json_get_number(stats, "iqr") / 1.35 /
                          sqrt(tkn_json_get_number(stats, "rounds"));
     return tkn_readings_add(

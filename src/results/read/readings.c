@@ -112,12 +112,12 @@ static tkn_status name_apart(tkn_readings *readings, tkn_reading *reading, json_
                              json_t *taken)
 {
     tkn_text key = {0}, title = {0};
-    const json_int_t twins = tally(counts, reading->key, 0);
+    const json_int_t same_key = tally(counts, reading->key, 0);
     tkn_text_add(&key, reading->key);
     tkn_text_add(&title, reading->title);
-    if (reading->mode && tally(counts, reading->title, 0) > twins)
+    if (reading->mode && tally(counts, reading->title, 0) > same_key)
         tkn_text_addf(&title, " mode=%s", reading->mode);
-    if (reading->variant && twins > 1) {
+    if (reading->variant && same_key > 1) {
         tkn_text_join(&key, "\n", reading->variant);
         tkn_text_join(&title, " ", reading->variant);
     }

@@ -1,5 +1,5 @@
-/* No call of MPI is waited for without a limit. A gather cannot tell who is missing, so a rank that
- * runs out of patience calls the roll, and every rank that is waiting answers. */
+/* Every MPI call has a timeout. An all-gather cannot tell who is missing, so a rank that times out
+ * starts a roll call, which every waiting rank answers. */
 #include "bench/ranks/mpi/module.h"
 
 #include <mpi.h>
@@ -30,7 +30,7 @@ typedef struct world {
     MPI_Request request;
     bool copied, lost, started_here;
     int rank, count;
-    char *notes; /* every rank's, and then our own */
+    char *messages; /* every rank's, and then our own */
     uint8_t *absent;
     pthread_t starter;
     sem_t started, may_end;
@@ -115,20 +115,20 @@ static int gather(void *user, const void *own, void *all, uint64_t bytes, int64_
 {
     world *self = user;
     const size_t all_bytes = bytes * (size_t)self->count;
-    if (!self->notes && !(self->notes = malloc(all_bytes + bytes)))
+    if (!self->messages && !(self->messages = malloc(all_bytes + bytes)))
         return 1;
     if (!self->lost) {
-        memcpy(self->notes + all_bytes, own, bytes);
+        memcpy(self->messages + all_bytes, own, bytes);
         if (!has_own_comm(self, timeout_ns) ||
-            MPI_Iallgather(self->notes + all_bytes, (int)bytes, MPI_BYTE, self->notes, (int)bytes,
-                           MPI_BYTE, self->comm, &self->request) != MPI_SUCCESS ||
+            MPI_Iallgather(self->messages + all_bytes, (int)bytes, MPI_BYTE, self->messages,
+                           (int)bytes, MPI_BYTE, self->comm, &self->request) != MPI_SUCCESS ||
             !completes(self, timeout_ns))
             call_the_roll(self);
     }
     if (self->lost)
         memcpy(absent, self->absent, (size_t)self->count);
     else
-        memcpy(all, self->notes, all_bytes);
+        memcpy(all, self->messages, all_bytes);
     return self->lost;
 }
 
@@ -208,7 +208,7 @@ static void release(void *user, bool lost)
         sem_post(&self->may_end);
         pthread_join(self->starter, NULL);
     }
-    free(self->notes);
+    free(self->messages);
     free(self->absent);
     free(self);
 }

@@ -9,7 +9,7 @@
 
 #include "compare/comparison.h"
 #include "device/values.h"
-#include "stats/chance.h"
+#include "stats/significance.h"
 
 enum { ITERATIONS = 30 };
 static const double between_processes = 0.015, within_a_process = 0.01;
@@ -112,7 +112,7 @@ static void score(simulation *self, const tkn_comparison *comparison)
 {
     bool alarmed[RULES] = {false}, either_way = false;
     for (size_t b = 0; b < self->benchmarks; b++) {
-        const tkn_trend trend = comparison->cases.items[b].questions[TKN_GATE_TIME].found.trend;
+        const tkn_trend trend = comparison->cases.items[b].gates[TKN_GATE_TIME].found.trend;
         const bool planted = b == 0 && self->slowdown > 0;
         for (rule r = 0; r < RULES; r++) {
             const bool objects =
@@ -131,20 +131,20 @@ static void score(simulation *self, const tkn_comparison *comparison)
 
 static tkn_status run_suite(simulation *self)
 {
-    tkn_policy policy = tkn_policy_usual();
+    tkn_policy policy = tkn_policy_default();
     policy.seed = tkn_random(self->seed, self->draws++);
     tkn_comparison comparison = {&policy};
     tkn_status status = TKN_OK;
     bool caught = false;
     self->level = 0;
-    while (status == TKN_OK && comparison.ending == TKN_ENDING_NONE) {
-        const tkn_side first = tkn_comparison_toss(&comparison);
+    while (status == TKN_OK && comparison.ending == TKN_STOPPED_NONE) {
+        const tkn_side first = tkn_comparison_draw_first(&comparison);
         run_process(self, first, comparison.pairs == 0);
         run_process(self, first == TKN_BASE ? TKN_NEW : TKN_BASE, comparison.pairs == 0);
         status = tkn_comparison_add(&comparison, self->readings, (bool[]){false, false});
         if (status == TKN_OK && !caught) {
             self->pairs_to_catch++;
-            caught = comparison.cases.items[0].questions[TKN_GATE_TIME].found.trend == TKN_TREND_UP;
+            caught = comparison.cases.items[0].gates[TKN_GATE_TIME].found.trend == TKN_TREND_UP;
         }
     }
     if (status == TKN_OK)
@@ -173,7 +173,7 @@ static tkn_status simulate(simulation *self, size_t suites)
            (double)self->alarms[0] / count, (double)self->alarms[1] / count,
            (double)self->alarms[2] / count, (double)self->caught[0] / count,
            (double)self->caught[1] / count, (double)self->caught[2] / count,
-           (double)self->either_way / count, tkn_chance_at_most(self->alarms[GATE], suites),
+           (double)self->either_way / count, tkn_binomial_upper_bound(self->alarms[GATE], suites),
            (double)self->same / count / fmax(1, unchanged), (double)self->pairs / count,
            (double)self->pairs_to_catch / count);
     return TKN_OK;

@@ -67,7 +67,7 @@ static tkn_status read_policy(const settings *self, tkn_policy *policy)
         TKN_EACH (limit, &self->limits[gate])
             TKN_TRY(tkn_policy_add_limit(policy, gate, *limit));
     TKN_EACH (path, &self->accept)
-        TKN_TRY(tkn_policy_read_excuses(policy, *path));
+        TKN_TRY(tkn_policy_read_accept_list(policy, *path));
     return TKN_OK;
 }
 
@@ -141,7 +141,8 @@ static tkn_status check_commands(settings *self)
     if (self->repeats.given && !self->aa)
         return TKN_FAIL(TKN_ERROR_INPUT, "--repeat is for --aa");
     if (self->noise)
-        return TKN_FAIL(TKN_ERROR_INPUT, "--noise is for stored files; commands have it measured");
+        return TKN_FAIL(TKN_ERROR_INPUT,
+                        "--noise is for stored files; with commands it is measured");
     return TKN_OK;
 }
 
@@ -190,7 +191,7 @@ static tkn_status run_commands(const settings *self, const tkn_policy *policy, j
         .timeout_ns = self->timeout_ns ? self->timeout_ns : policy->budget_ns,
         .verbose = self->verbose,
         .stop = &stop_signal,
-        .on_news = self->quiet ? NULL : show_news,
+        .on_progress = self->quiet ? NULL : show_news,
         .on_pair = self->quiet ? NULL : show_pair,
     };
     /* Two builds of one revision differ by what building alone changes. */
@@ -222,7 +223,7 @@ static tkn_status compare(settings *self, const tkn_words *words, tkn_policy *po
 static int run(void *chosen, const tkn_words *words)
 {
     settings *self = chosen;
-    tkn_policy policy = tkn_policy_usual();
+    tkn_policy policy = tkn_policy_default();
     json_t *document = NULL;
     tkn_status status = compare(self, words, &policy, &document);
     tkn_cli_clear_status();
@@ -243,40 +244,40 @@ static int run(void *chosen, const tkn_words *words)
 
 /* clang-format off */
 static const tkn_option options[] = {
-    {"base", TKN_OPTION_TEXT, AT(commands[TKN_BASE]), "CMD", "the shell command of the old code, or of a peer"},
+    {"base", TKN_OPTION_TEXT, AT(commands[TKN_BASE]), "CMD", "the shell command of the old code, or of a competitor"},
     {"new", TKN_OPTION_TEXT, AT(commands[TKN_NEW]), "CMD", "the shell command of the new code"},
     {"gpu-time", TKN_OPTION_FLAG, AT(measure.gpu_time), NULL, "without {out}: profile the command, and take the time that GPUs were busy"},
     {"range", TKN_OPTION_TEXT, AT(measure.range), "NAME", "without {out}: take the time in NVTX ranges of this NAME or NAME@DOMAIN; with --gpu-time, that of the work they launch"},
-    {"base-rev", TKN_OPTION_TEXT, AT(revisions[TKN_BASE]), "REV", "run each side in a checkout of its own, the base of this git revision"},
-    {"new-rev", TKN_OPTION_TEXT, AT(revisions[TKN_NEW]), "REV", "the new side's (default: a copy of the work tree, with its edits)"},
+    {"base-rev", TKN_OPTION_TEXT, AT(revisions[TKN_BASE]), "REV", "the git revision of the base; each side then runs in its own checkout"},
+    {"new-rev", TKN_OPTION_TEXT, AT(revisions[TKN_NEW]), "REV", "the git revision of the new side (default: a copy of the work tree, with its edits)"},
     {"build", TKN_OPTION_TEXT, AT(build), "CMD", "run this first in each checkout"},
     {"run", TKN_OPTION_TEXT, AT(both), "CMD", "the command of both sides, for --base-rev or --aa"},
-    {"least-effect", TKN_OPTION_PERCENT, AT(least_effect), "P%", "the least change that matters (default 2%)"},
-    {"least-memory-effect", TKN_OPTION_PERCENT, AT(least_memory_effect), "P%", "the least change of memory that matters (default: --least-effect)"},
-    {"no-memory", TKN_OPTION_FLAG, AT(no_memory), NULL, "do not hold memory against the base's"},
-    {"min-speedup", TKN_OPTION_LIST, AT(limits[TKN_GATE_MIN_SPEEDUP]), "[NAME=]X", "the base is a peer, and new must be at least X times as fast"},
+    {"least-effect", TKN_OPTION_PERCENT, AT(least_effect), "P%", "the smallest change that matters (default 2%)"},
+    {"least-memory-effect", TKN_OPTION_PERCENT, AT(least_memory_effect), "P%", "the smallest change of memory that matters (default: --least-effect)"},
+    {"no-memory", TKN_OPTION_FLAG, AT(no_memory), NULL, "do not compare memory use"},
+    {"min-speedup", TKN_OPTION_LIST, AT(limits[TKN_GATE_MIN_SPEEDUP]), "[NAME=]X", "require new to be at least X times as fast as base"},
     {"max-time", TKN_OPTION_LIST, AT(limits[TKN_GATE_MAX_TIME]), "[NAME=]TIME", "a limit on the new side, such as 129ms; it needs no base"},
     {"max-memory", TKN_OPTION_LIST, AT(limits[TKN_GATE_MAX_MEMORY]), "[NAME=]BYTES", "a limit on the new side's memory, such as 2GiB"},
-    {"accept", TKN_OPTION_LIST, AT(accept), "FILE", "a list of lines such as: slower 10% NAME, larger NAME, removed NAME"},
-    {"on-undecided", TKN_OPTION_CHOICE, AT(on_undecided), "WHAT", "for a gate that had enough pairs to fail, but no clear answer", "pass", undecided_words},
-    {"false-alarms", TKN_OPTION_PERCENT, AT(false_alarms), "P%", "how often a whole suite of equal sides may fail (default 1%)"},
+    {"accept", TKN_OPTION_LIST, AT(accept), "FILE", "a file of intended changes, with lines such as: slower 10% NAME, larger NAME, removed NAME"},
+    {"on-undecided", TKN_OPTION_CHOICE, AT(on_undecided), "WHAT", "what to do when enough pairs ran, but the answer is still unclear", "pass", undecided_words},
+    {"false-alarms", TKN_OPTION_PERCENT, AT(false_alarms), "P%", "how often unchanged code may fail the whole suite (default 1%)"},
     {"max-pairs", TKN_OPTION_COUNT, AT(max_pairs), "N", "stop after this many pairs of runs (default 30)", .least = 1},
-    {"min-pairs", TKN_OPTION_COUNT, AT(min_pairs), "N", "go on until this many, however clear the answer", .least = 1},
+    {"min-pairs", TKN_OPTION_COUNT, AT(min_pairs), "N", "run at least this many pairs", .least = 1},
     {"budget", TKN_OPTION_DURATION, AT(budget_ns), "TIME", "start no pair that would end after this (default 1h)"},
     {"timeout", TKN_OPTION_DURATION, AT(timeout_ns), "TIME", "fail if one run takes longer (default: the budget)"},
     {"warmup", TKN_OPTION_COUNT, AT(warmups), "N", "untimed runs of each side first (default 1, or 0 with {out})", .letter = 'w'},
-    {"seed", TKN_OPTION_COUNT, AT(seed), "N", "of the order (default: a new one, which the JSON gives)"},
+    {"seed", TKN_OPTION_COUNT, AT(seed), "N", "seed of the run order (default: random, which the JSON gives)"},
     {"aa", TKN_OPTION_FLAG, AT(aa), NULL, "compare a command with itself many times, and count the false alarms"},
     {"repeat", TKN_OPTION_COUNT, AT(repeats), "N", "how many times --aa compares (default 20)", .least = 1},
     {"noise", TKN_OPTION_PERCENT, AT(noise), "P%", "for stored files: how much processes differ, as --aa measures it (default: 5% for kernel times, else 20%)"},
     {"no-explain", TKN_OPTION_FLAG, AT(no_explain), NULL, "do not explain a regression, which may profile both sides"},
     {"base-trace", TKN_OPTION_TEXT, AT(traces[TKN_BASE]), "TRACE", "explain a regression from this trace of the base"},
-    {"new-trace", TKN_OPTION_TEXT, AT(traces[TKN_NEW]), "TRACE", "and from this one of the new side"},
+    {"new-trace", TKN_OPTION_TEXT, AT(traces[TKN_NEW]), "TRACE", "the new side's trace, for --base-trace"},
     TKN_JSON_OPTION(settings),
     {"markdown", TKN_OPTION_OUTPUT, AT(markdown), "FILE", "write a comment for a pull request"},
     {"junit", TKN_OPTION_OUTPUT, AT(junit), "FILE", "write JUnit XML"},
     {"verbose", TKN_OPTION_FLAG, AT(verbose), NULL, "show each command and its output", .letter = 'v'},
-    {"quiet", TKN_OPTION_FLAG, AT(quiet), NULL, "no progress", .letter = 'q'},
+    {"quiet", TKN_OPTION_FLAG, AT(quiet), NULL, "do not show progress", .letter = 'q'},
     {0},
 };
 /* clang-format on */
@@ -290,7 +291,7 @@ static void add_help(tkn_help_page *page)
         "nvbench, pytest-benchmark or PARAM. Without it the whole command is timed.");
     tkn_help_page_term(
         page, "{filter}",
-        "the cases that are still open, as a regular expression: ^(a|b)$, or .* at first. After -k "
+        "the undecided cases, as a regular expression: ^(a|b)$, or .* at first. After -k "
         "it is pytest's 'a or b', and -b and --case are repeated for each.");
     tkn_help_page_paragraph(
         page,

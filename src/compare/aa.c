@@ -5,9 +5,9 @@
 
 #include "base/units.h"
 #include "compare/document.h"
-#include "stats/chance.h"
+#include "stats/significance.h"
 
-/* One more comparison is given every pair of the others, and its rows are the account's. */
+/* One extra comparison pools every pair of the others, and gives the summary's rows. */
 typedef struct account {
     const tkn_comparison *model;
     tkn_comparison pool;
@@ -18,7 +18,7 @@ typedef struct account {
 static tkn_status pool_pair(void *user, const tkn_readings readings[TKN_SIDES])
 {
     account *self = user;
-    /* Which cases must be there is each comparison's own affair. */
+    /* Each comparison checks for missing cases by itself, so the pooled one does not. */
     TKN_EACH (one, &self->pool.cases)
         one->open = false;
     return tkn_comparison_add(&self->pool, readings, (bool[]){true, true});
@@ -37,7 +37,7 @@ static tkn_status tally(account *self, const tkn_comparison *comparison)
         return TKN_NO_MEMORY();
     bool gain = false, broken = false;
     TKN_EACH (one, &comparison->cases)
-        broken |= one->standing >= TKN_STANDING_VANISHED;
+        broken |= one->status >= TKN_CASE_VANISHED;
     size_t i;
     json_array_foreach (json_object_get(document, "results"), i, row) {
         const char *name = tkn_json_get_text(row, "name");
@@ -59,10 +59,10 @@ static tkn_status tally(account *self, const tkn_comparison *comparison)
     return TKN_OK;
 }
 
-/* Of one process: the spread of a pair's ratio, over the root of two. */
+/* One process's noise is the standard deviation of a pair's ratio, divided by sqrt(2). */
 static double noise_of(const tkn_case *one)
 {
-    const tkn_doubles *logs = one->questions[TKN_GATE_TIME].logs;
+    const tkn_doubles *logs = one->gates[TKN_GATE_TIME].logs;
     double squares = 0;
     for (size_t i = 0; i < logs[TKN_NEW].count; i++)
         squares += pow(logs[TKN_NEW].items[i] - logs[TKN_BASE].items[i], 2);
@@ -82,28 +82,27 @@ static void write_account(const account *self, size_t repeats, json_t *document)
                             json_boolean(!(tkn_json_get_number(counts, "failures") > 0)));
     }
     /* One alarm in twenty is no proof that there are more than one in a hundred. */
-    const bool too_many =
-        tkn_chance_of_at_least(self->alarms, self->done, policy->false_alarms) < 0.05;
+    const bool too_many = tkn_binomial_tail(self->alarms, self->done, policy->false_alarms) < 0.05;
     json_object_set_new(document, "passed",
                         json_boolean(!too_many && !self->broken && self->done > 0 &&
-                                     self->pool.ending < TKN_ENDING_ERROR));
+                                     self->pool.ending < TKN_STOPPED_ERROR));
     json_object_set_new(
         document, "aa",
-        json_pack(
-            "{sI sI sI so}", "comparisons", (json_int_t)self->done, "false_alarms",
-            (json_int_t)self->alarms, "false_gains", (json_int_t)self->gains, "rate_at_most",
-            tkn_json_number(self->done ? tkn_chance_at_most(self->alarms, self->done) : NAN)));
+        json_pack("{sI sI sI so}", "comparisons", (json_int_t)self->done, "false_alarms",
+                  (json_int_t)self->alarms, "false_gains", (json_int_t)self->gains, "rate_at_most",
+                  tkn_json_number(self->done ? tkn_binomial_upper_bound(self->alarms, self->done)
+                                             : NAN)));
     if (self->broken)
         tkn_document_warn(document,
                           "a benchmark failed or vanished in %zu of %zu comparisons, which is no "
                           "chance of timing",
                           self->broken, self->done);
-    if (self->done < repeats && self->pool.ending == TKN_ENDING_BUDGET)
+    if (self->done < repeats && self->pool.ending == TKN_STOPPED_BUDGET)
         tkn_document_warn(document, "the budget of %s ended after %zu of %zu comparisons",
                           tkn_label_time((double)policy->budget_ns).text, self->done, repeats);
 }
 
-static tkn_status compare_once(account *self, size_t index, tkn_ending *ending)
+static tkn_status compare_once(account *self, size_t index, tkn_stop_reason *ending)
 {
     tkn_policy policy = *self->model->policy;
     policy.seed += index;
@@ -115,8 +114,8 @@ static tkn_status compare_once(account *self, size_t index, tkn_ending *ending)
     tkn_status status = tkn_comparison_run(&comparison);
     self->pool.elapsed_ns += comparison.elapsed_ns;
     *ending = comparison.ending;
-    /* One that was cut short had less of a chance to go wrong. */
-    if (status == TKN_OK && comparison.ending != TKN_ENDING_BUDGET)
+    /* A comparison that was cut short had less chance of a false alarm, so it is not counted. */
+    if (status == TKN_OK && comparison.ending != TKN_STOPPED_BUDGET)
         status = tally(self, &comparison);
     tkn_comparison_free(&comparison);
     return status;
@@ -131,10 +130,10 @@ tkn_status tkn_compare_with_itself(const tkn_comparison *model, size_t repeats,
     pooled.min_pairs = SIZE_MAX;
     account self = {model, {&pooled}, json_object()};
     tkn_status status = TKN_OK;
-    tkn_ending ending = TKN_ENDING_NONE;
-    for (size_t i = 0; i < repeats && status == TKN_OK && ending != TKN_ENDING_BUDGET; i++) {
+    tkn_stop_reason ending = TKN_STOPPED_NONE;
+    for (size_t i = 0; i < repeats && status == TKN_OK && ending != TKN_STOPPED_BUDGET; i++) {
         status = compare_once(&self, i, &ending);
-        if (status == TKN_OK && ending != TKN_ENDING_BUDGET)
+        if (status == TKN_OK && ending != TKN_STOPPED_BUDGET)
             each(model->user, self.done, self.alarms);
     }
     self.pool.ending = ending;

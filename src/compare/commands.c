@@ -10,23 +10,24 @@
 #include <unistd.h>
 
 #include "compare/template.h"
-#include "compare/watch.h"
+#include "compare/tree_watch.h"
 #include "process/scratch.h"
 
 #define RESULTS "results.json"
 
-void tkn_commands_tell(const tkn_commands *self, const char *format, ...)
+void tkn_commands_progress(const tkn_commands *self, const char *format, ...)
 {
     char sentence[TKN_ERROR_BYTES];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(sentence, sizeof sentence, format, arguments);
     va_end(arguments);
-    if (self->on_news)
-        self->on_news(sentence);
+    if (self->on_progress)
+        self->on_progress(sentence);
 }
 
-static tkn_status blame(tkn_commands *self, tkn_status status, const char *who, const char *command)
+static tkn_status fail_with_log(tkn_commands *self, tkn_status status, const char *who,
+                                const char *command)
 {
     json_decref(self->failed_log);
     self->failed_log = tkn_job_log_tail(self->verbose ? NULL : tkn_text_get(&self->log), command);
@@ -40,7 +41,7 @@ tkn_status tkn_commands_run(tkn_commands *self, tkn_job job, const char *who, js
     json_t *unwanted = NULL;
     const tkn_status status = tkn_job_run(&job, report ? report : &unwanted);
     json_decref(unwanted);
-    return status == TKN_OK ? TKN_OK : blame(self, status, who, job.command);
+    return status == TKN_OK ? TKN_OK : fail_with_log(self, status, who, job.command);
 }
 
 tkn_status tkn_commands_run_in(tkn_commands *self, tkn_side side, const tkn_text *command,
@@ -79,7 +80,7 @@ static tkn_status run_side(tkn_commands *self, tkn_side side, const json_t *case
     command.failed |= moved.failed;
     job.timeout_ns = self->timeout_ns;
     if (self->verbose)
-        tkn_commands_tell(self, "%s: %s", tkn_side_names[side], tkn_text_get(&command));
+        tkn_commands_progress(self, "%s: %s", tkn_side_names[side], tkn_text_get(&command));
     const tkn_status status = tkn_commands_run_in(self, side, &command, job, owners[side], report);
     tkn_text_free(&moved);
     tkn_text_free(&command);
@@ -181,7 +182,7 @@ static tkn_status read_reports(const tkn_commands *self, const json_t *timed, co
     const char *key = of_gpu ? "gpu_ns" : self->measure.range ? "host_ns" : "wall_ns";
     TKN_TRY(add_reading(self, of_gpu, tkn_json_get_number(timed, key),
                         tkn_json_get_number(traced, "peak_bytes"), readings));
-    if (tkn_commands_outrun_gpu(self))
+    if (tkn_commands_range_is_unsynced(self))
         TKN_TRY(add_reading(self, true, tkn_json_get_number(traced, "gpu_ns"), NAN, readings));
     tkn_readings_note(readings, "GPU", json_object_get(traced, "gpu"));
     return tkn_readings_finish(readings);
@@ -200,20 +201,20 @@ static tkn_status run_traced(tkn_commands *self, tkn_side side, json_t **report)
 
 tkn_status tkn_commands_warm_up(tkn_commands *self)
 {
-    const bool probes = times_range_on_host(self);
-    for (size_t i = 0; i < self->warmups || (i == 0 && probes); i++)
+    const bool first_traces = times_range_on_host(self);
+    for (size_t i = 0; i < self->warmups || (i == 0 && first_traces); i++)
         for (tkn_side side = self->commands[TKN_BASE] ? TKN_BASE : TKN_NEW; side < TKN_SIDES;
              side++)
-            TKN_TRY(i == 0 && probes ? run_traced(self, side, &self->probes[side])
-                                     : tkn_commands_run_side(self, side, NULL, (tkn_job){0},
-                                                             &(bool){false}, NULL));
+            TKN_TRY(i == 0 && first_traces ? run_traced(self, side, &self->first_traces[side])
+                                           : tkn_commands_run_side(self, side, NULL, (tkn_job){0},
+                                                                   &(bool){false}, NULL));
     return TKN_OK;
 }
 
-bool tkn_commands_outrun_gpu(const tkn_commands *self)
+bool tkn_commands_range_is_unsynced(const tkn_commands *self)
 {
     for (tkn_side side = 0; side < TKN_SIDES; side++)
-        if (json_is_true(json_object_get(self->probes[side], "unsynced")))
+        if (json_is_true(json_object_get(self->first_traces[side], "unsynced")))
             return true;
     return false;
 }
@@ -221,12 +222,12 @@ bool tkn_commands_outrun_gpu(const tkn_commands *self)
 /* One traced run can show that memory is the same, but an alarm needs a run for each pair. */
 static bool needs_traces(const tkn_commands *self, const tkn_policy *policy)
 {
-    const json_t *base = json_object_get(self->probes[TKN_BASE], "peak_bytes");
+    const json_t *base = json_object_get(self->first_traces[TKN_BASE], "peak_bytes");
     bool needed = base && !policy->ignores_memory &&
-                  !json_equal(base, json_object_get(self->probes[TKN_NEW], "peak_bytes"));
+                  !json_equal(base, json_object_get(self->first_traces[TKN_NEW], "peak_bytes"));
     TKN_EACH (limit, &policy->limits)
         needed |= limit->kind == TKN_GATE_MAX_MEMORY;
-    return needed || tkn_commands_outrun_gpu(self);
+    return needed || tkn_commands_range_is_unsynced(self);
 }
 
 /* NULL when that is all of them. */
@@ -260,11 +261,11 @@ tkn_status tkn_commands_take(void *user, const tkn_comparison *comparison, tkn_s
     if (status == TKN_OK && on_host && needs_traces(self, comparison->policy))
         status = run_traced(self, side, &traced);
     else
-        traced = json_incref(on_host ? self->probes[side] : report);
+        traced = json_incref(on_host ? self->first_traces[side] : report);
     if (status == TKN_OK && !tkn_commands_write_results(self))
         status = read_reports(self, report, traced, readings);
     else if (status == TKN_OK && (status = read_results(self, side, *partial, readings)) != TKN_OK)
-        status = blame(self, status, owners[side], self->commands[side]);
+        status = fail_with_log(self, status, owners[side], self->commands[side]);
     json_decref(cases);
     json_decref(report);
     json_decref(traced);

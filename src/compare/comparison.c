@@ -18,26 +18,27 @@ static tkn_status find_case(tkn_comparison *self, const tkn_reading *reading, tk
     if (id < self->cases.count)
         return TKN_OK;
     self->cases.count++;
-    *one = (tkn_case){.standing = TKN_STANDING_SKIPPED, .base_ns = NAN};
+    *one = (tkn_case){.status = TKN_CASE_SKIPPED, .base_ns = NAN};
     one->identity =
         json_pack("{so so sO? so so}", "name", tkn_json_string(reading->title), "benchmark",
                   tkn_json_string(reading->name), "params", reading->params, "mode",
                   tkn_json_string(reading->mode), "timer", tkn_json_string(reading->timer));
     for (tkn_gate gate = 0; gate < TKN_GATES; gate++) {
-        tkn_question *question = &one->questions[gate];
-        question->limit = tkn_clauses_find(&self->policy->limits, (int)gate, one->identity);
-        TKN_TRY(tkn_pairs_judge(NULL, NULL, 0, (tkn_standard){0}, &question->found));
+        tkn_gate_state *state = &one->gates[gate];
+        state->limit = tkn_clauses_find(&self->policy->limits, (int)gate, one->identity);
+        TKN_TRY(tkn_pairs_judge(NULL, NULL, 0, (tkn_criteria){0}, &state->found));
     }
     return one->identity ? TKN_OK : TKN_NO_MEMORY();
 }
 
-TKN_PRINTF(3, 4) static void stand(tkn_case *one, tkn_standing standing, const char *format, ...)
+TKN_PRINTF(3, 4)
+static void set_status(tkn_case *one, tkn_case_status status, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
     json_decref(one->cause);
     one->cause = tkn_json_stringv(format, arguments);
-    one->standing = standing;
+    one->status = status;
     va_end(arguments);
 }
 
@@ -59,14 +60,14 @@ static bool differ(const char *a, const char *b)
 static bool check_alike(tkn_case *one, const tkn_reading *base, const tkn_reading *next)
 {
     if (differ(base->timer, next->timer))
-        stand(one, TKN_STANDING_INCOMPARABLE, "the base's timer is %s, and the new side's %s",
-              base->timer, next->timer);
+        set_status(one, TKN_CASE_INCOMPARABLE, "the base's timer is %s, and the new side's %s",
+                   base->timer, next->timer);
     else if (differ(base->setup, next->setup) && *base->setup == '{')
-        stand(one, TKN_STANDING_INCOMPARABLE, "its id stands for other arguments on each side");
+        set_status(one, TKN_CASE_INCOMPARABLE, "its id stands for other arguments on each side");
     else if (differ(base->setup, next->setup))
-        stand(one, TKN_STANDING_INCOMPARABLE, "the base ran with %s, and the new side with %s",
-              base->setup, next->setup);
-    return one->standing != TKN_STANDING_INCOMPARABLE;
+        set_status(one, TKN_CASE_INCOMPARABLE, "the base ran with %s, and the new side with %s",
+                   base->setup, next->setup);
+    return one->status != TKN_CASE_INCOMPARABLE;
 }
 
 /* These come and go from run to run, and the pairs take them into account. */
@@ -104,20 +105,20 @@ static void place_first(tkn_case *one)
         one->cause = NULL;
     }
     if (has_time(base) && has_time(next)) {
-        one->standing = TKN_STANDING_COMPARED;
+        one->status = TKN_CASE_COMPARED;
         keep_new_warnings(one, base, next);
     } else if (has_time(next) && base) {
-        stand(one, TKN_STANDING_ADDED, "the base has no time for it: %s",
-              or_else(base->failure, base->skip));
+        set_status(one, TKN_CASE_ADDED, "the base has no time for it: %s",
+                   or_else(base->failure, base->skip));
         one->base_failed = base->failure;
     } else if (has_time(next)) {
-        one->standing = TKN_STANDING_ADDED;
+        one->status = TKN_CASE_ADDED;
     } else if (next && !has_time(base) && !(base && base->failure)) {
-        stand(one, TKN_STANDING_SKIPPED, "%s", next->skip);
+        set_status(one, TKN_CASE_SKIPPED, "%s", next->skip);
     } else if (has_time(base) || (base && base->failure)) {
-        one->standing = TKN_STANDING_COMPARED;
+        one->status = TKN_CASE_COMPARED;
     } else if (base) {
-        stand(one, TKN_STANDING_SKIPPED, "%s", base->skip);
+        set_status(one, TKN_CASE_SKIPPED, "%s", base->skip);
     }
 }
 
@@ -126,35 +127,35 @@ static void note_absence(const tkn_comparison *self, tkn_case *one, tkn_side sid
     const tkn_reading *reading = one->latest[side];
     const char *who = side == TKN_BASE ? "the base" : "the new side";
     if (reading && reading->failure)
-        stand(one, TKN_STANDING_FAILED, "it failed on %s: %s", who, reading->failure);
+        set_status(one, TKN_CASE_FAILED, "it failed on %s: %s", who, reading->failure);
     else if (reading)
-        stand(one, TKN_STANDING_VANISHED, "%s skips it: %s", who, reading->skip);
+        set_status(one, TKN_CASE_VANISHED, "%s skips it: %s", who, reading->skip);
     else if (self->pairs == 0)
-        stand(one, TKN_STANDING_VANISHED, "the base has it, and the new side does not");
+        set_status(one, TKN_CASE_VANISHED, "the base has it, and the new side does not");
     else
-        stand(one, TKN_STANDING_VANISHED, "%s left it out of pair %zu%s", who, self->pairs + 1,
-              partial ? ", though {filter} asked for it" : "");
+        set_status(one, TKN_CASE_VANISHED, "%s left it out of pair %zu%s", who, self->pairs + 1,
+                   partial ? ", though {filter} asked for it" : "");
 }
 
 static tkn_status ask(tkn_case *one, tkn_gate gate, double first, double second)
 {
-    tkn_question *question = &one->questions[gate];
+    tkn_gate_state *state = &one->gates[gate];
     if (isnan(first) || isnan(second))
         return TKN_OK;
-    TKN_TRY(TKN_VEC_PUSH(&question->logs[TKN_BASE], log(first)));
-    return TKN_VEC_PUSH(&question->logs[TKN_NEW], log(second));
+    TKN_TRY(TKN_VEC_PUSH(&state->logs[TKN_BASE], log(first)));
+    return TKN_VEC_PUSH(&state->logs[TKN_NEW], log(second));
 }
 
 static double limit_of(const tkn_case *one, tkn_gate gate)
 {
-    return one->questions[gate].limit ? one->questions[gate].limit->amount : NAN;
+    return one->gates[gate].limit ? one->gates[gate].limit->amount : NAN;
 }
 
 static tkn_status record(const tkn_comparison *self, tkn_case *one)
 {
     double ns[TKN_SIDES] = {NAN, NAN}, bytes[TKN_SIDES] = {NAN, NAN}, squares = 0;
-    for (tkn_side side = one->standing == TKN_STANDING_COMPARED ? TKN_BASE : TKN_NEW;
-         side < TKN_SIDES; side++) {
+    for (tkn_side side = one->status == TKN_CASE_COMPARED ? TKN_BASE : TKN_NEW; side < TKN_SIDES;
+         side++) {
         const tkn_reading *reading = one->latest[side];
         TKN_TRY(TKN_VEC_PUSH(&one->runs_ns[side], ns[side] = reading->time_ns));
         one->kernels[side] = one->kernels[side] ? one->kernels[side] : json_array();
@@ -163,11 +164,11 @@ static tkn_status record(const tkn_comparison *self, tkn_case *one)
         if (isnan(reading->bytes))
             continue;
         TKN_TRY(TKN_VEC_PUSH(&one->runs_bytes[side], reading->bytes));
-        /* Nothing has no logarithm. */
+        /* Zero has no logarithm. */
         bytes[side] = fmax(reading->bytes, 1);
     }
     one->error = sqrt(squares);
-    one->ran_first[tkn_comparison_toss(self)] = true;
+    one->ran_first[tkn_comparison_draw_first(self)] = true;
     TKN_TRY(ask(one, TKN_GATE_TIME, ns[TKN_BASE], ns[TKN_NEW]));
     if (!self->policy->ignores_memory)
         TKN_TRY(ask(one, TKN_GATE_MEMORY, bytes[TKN_BASE], bytes[TKN_NEW]));
@@ -179,13 +180,13 @@ static tkn_status record(const tkn_comparison *self, tkn_case *one)
 
 static bool is_running(const tkn_case *one)
 {
-    return one->standing == TKN_STANDING_COMPARED || one->standing == TKN_STANDING_ADDED ||
-           one->standing == TKN_STANDING_INCOMPARABLE;
+    return one->status == TKN_CASE_COMPARED || one->status == TKN_CASE_ADDED ||
+           one->status == TKN_CASE_INCOMPARABLE;
 }
 
 bool tkn_case_is_wanted(const tkn_case *one, tkn_side side)
 {
-    return one->open && (side == TKN_NEW || one->standing == TKN_STANDING_COMPARED);
+    return one->open && (side == TKN_NEW || one->status == TKN_CASE_COMPARED);
 }
 
 static tkn_status advance(const tkn_comparison *self, tkn_case *one, const bool partial[TKN_SIDES])
@@ -193,13 +194,13 @@ static tkn_status advance(const tkn_comparison *self, tkn_case *one, const bool 
     const tkn_reading *base = one->latest[TKN_BASE], *next = one->latest[TKN_NEW];
     if (has_time(base) && one->runs_ns[TKN_BASE].count == 0)
         one->base_ns = base->time_ns;
-    if (next && next->failure && one->standing != TKN_STANDING_FAILED)
+    if (next && next->failure && one->status != TKN_CASE_FAILED)
         note_absence(self, one, TKN_NEW, false);
-    if (one->standing == TKN_STANDING_SKIPPED)
+    if (one->status == TKN_CASE_SKIPPED)
         place_first(one);
     if (!is_running(one))
         return TKN_OK;
-    for (int side = TKN_NEW; side >= (one->standing == TKN_STANDING_COMPARED ? TKN_BASE : TKN_NEW);
+    for (int side = TKN_NEW; side >= (one->status == TKN_CASE_COMPARED ? TKN_BASE : TKN_NEW);
          side--) {
         if (has_time(one->latest[side]))
             continue;
@@ -207,11 +208,11 @@ static tkn_status advance(const tkn_comparison *self, tkn_case *one, const bool 
             note_absence(self, one, (tkn_side)side, partial[side]);
         return TKN_OK;
     }
-    if (one->standing == TKN_STANDING_COMPARED && !check_alike(one, base, next)) {
+    if (one->status == TKN_CASE_COMPARED && !check_alike(one, base, next)) {
         for (tkn_gate gate = TKN_GATE_TIME; gate <= TKN_GATE_MIN_SPEEDUP; gate++) {
-            tkn_question *question = &one->questions[gate];
-            question->logs[TKN_BASE].count = question->logs[TKN_NEW].count = 0;
-            TKN_TRY(tkn_pairs_judge(NULL, NULL, 0, (tkn_standard){0}, &question->found));
+            tkn_gate_state *state = &one->gates[gate];
+            state->logs[TKN_BASE].count = state->logs[TKN_NEW].count = 0;
+            TKN_TRY(tkn_pairs_judge(NULL, NULL, 0, (tkn_criteria){0}, &state->found));
         }
     }
     return record(self, one);
@@ -222,7 +223,7 @@ static bool is_of_memory(tkn_gate gate)
     return gate == TKN_GATE_MEMORY || gate == TKN_GATE_MAX_MEMORY;
 }
 
-/* Of the false alarms that are allowed. Memory hardly varies, so it needs less of them. */
+/* A gate's share of the allowed false alarms. Memory hardly varies, so it needs less. */
 static double share_of(tkn_gate gate)
 {
     return is_of_memory(gate) ? 0.125 : 1;
@@ -234,25 +235,25 @@ static double odds_of(const tkn_comparison *self)
     double asked = 0;
     TKN_EACH (one, &self->cases)
         for (tkn_gate gate = 0; gate < TKN_GATES; gate++)
-            asked += one->questions[gate].logs[TKN_NEW].count > 0 ? share_of(gate) : 0;
+            asked += one->gates[gate].logs[TKN_NEW].count > 0 ? share_of(gate) : 0;
     return fmax(1, asked) / self->policy->false_alarms;
 }
 
-static tkn_standard standard_of(const tkn_policy *policy, const tkn_case *one, tkn_gate gate,
+static tkn_criteria standard_of(const tkn_policy *policy, const tkn_case *one, tkn_gate gate,
                                 double odds)
 {
-    tkn_standard standard = {policy->least_effect, odds, odds,
+    tkn_criteria criteria = {policy->least_effect, odds, odds,
                              .of_limit = gate >= TKN_GATE_MAX_TIME,
                              .one_order = !one->ran_first[TKN_BASE] || !one->ran_first[TKN_NEW]};
     if (gate == TKN_GATE_MEMORY) {
-        const double share = policy->least_bytes / exp(one->questions[gate].logs[0].items[0]);
-        standard.least_effect = fmax(policy->least_memory_effect, share);
+        const double share = policy->least_bytes / exp(one->gates[gate].logs[0].items[0]);
+        criteria.least_effect = fmax(policy->least_memory_effect, share);
     } else if (gate != TKN_GATE_TIME) {
-        /* To meet a limit is no alarm, and to meet it exactly survives rounding. */
-        standard.least_effect = 1e-9;
-        standard.odds_down = 1;
+        /* Meeting a limit is no alarm, and meeting it exactly must not fail by rounding. */
+        criteria.least_effect = 1e-9;
+        criteria.odds_down = 1;
     }
-    return standard;
+    return criteria;
 }
 
 static bool contradicts(const tkn_judgement *later, tkn_trend trend, double least_effect)
@@ -273,38 +274,37 @@ static double noise_of(const tkn_policy *policy, const tkn_case *one)
 }
 
 static tkn_judgement judge_single(const tkn_policy *policy, const tkn_case *one, tkn_gate gate,
-                                  tkn_standard standard)
+                                  tkn_criteria criteria)
 {
-    const tkn_doubles *logs = one->questions[gate].logs;
+    const tkn_doubles *logs = one->gates[gate].logs;
     const double runs = gate == TKN_GATE_MAX_TIME ? 1 : 2;
     const double error =
         is_of_memory(gate) ? 0 : hypot(one->error, sqrt(runs) * noise_of(policy, one));
-    return tkn_estimate_judge(logs[TKN_NEW].items[0] - logs[TKN_BASE].items[0], error, standard);
+    return tkn_estimate_judge(logs[TKN_NEW].items[0] - logs[TKN_BASE].items[0], error, criteria);
 }
 
-/* A clear answer stands while other cases go on, unless the pairs that come with them speak
- * against it. */
+/* A decided case stays decided, unless later runs that happen to include it contradict that. */
 static tkn_status judge(const tkn_comparison *self, tkn_case *one, double odds)
 {
     const tkn_policy *policy = self->policy;
     one->open = false;
     for (tkn_gate gate = 0; gate < TKN_GATES && is_running(one); gate++) {
-        tkn_question *question = &one->questions[gate];
-        const size_t count = question->logs[TKN_NEW].count;
+        tkn_gate_state *state = &one->gates[gate];
+        const size_t count = state->logs[TKN_NEW].count;
         if (count == 0)
             continue;
-        const tkn_standard standard = standard_of(policy, one, gate, odds / share_of(gate));
-        question->standard = standard;
-        tkn_judgement now = question->found;
+        const tkn_criteria criteria = standard_of(policy, one, gate, odds / share_of(gate));
+        state->criteria = criteria;
+        tkn_judgement now = state->found;
         if (self->single_runs)
-            now = judge_single(policy, one, gate, standard);
+            now = judge_single(policy, one, gate, criteria);
         else if (one->latest[TKN_NEW])
-            TKN_TRY(tkn_pairs_judge(question->logs[TKN_BASE].items, question->logs[TKN_NEW].items,
-                                    count, standard, &now));
-        if (now.clear || !question->found.clear || question->found.pairs < policy->min_pairs ||
-            contradicts(&now, question->found.trend, standard.least_effect))
-            question->found = now;
-        one->open |= !question->found.clear || count < policy->min_pairs;
+            TKN_TRY(tkn_pairs_judge(state->logs[TKN_BASE].items, state->logs[TKN_NEW].items, count,
+                                    criteria, &now));
+        if (now.clear || !state->found.clear || state->found.pairs < policy->min_pairs ||
+            contradicts(&now, state->found.trend, criteria.least_effect))
+            state->found = now;
+        one->open |= !state->found.clear || count < policy->min_pairs;
     }
     return TKN_OK;
 }
@@ -315,7 +315,7 @@ static bool was_run(const tkn_case *one)
     return has_time(base) || has_time(next) || (base && base->failure) || (next && next->failure);
 }
 
-/* A gate that holds nothing would pass for ever. */
+/* A gate that checks nothing would always pass. */
 static tkn_status check_first_pair(const tkn_comparison *self)
 {
     bool any = false;
@@ -326,7 +326,7 @@ static tkn_status check_first_pair(const tkn_comparison *self)
     TKN_EACH (limit, &self->policy->limits) {
         bool used = false;
         TKN_EACH (one, &self->cases)
-            used = used || (tkn_clause_fits(limit, one->identity) && was_run(one));
+            used = used || (tkn_clause_matches(limit, one->identity) && was_run(one));
         if (!used)
             return TKN_FAIL(TKN_ERROR_INPUT, "%s matches no benchmark that runs; the first is '%s'",
                             limit->source,
@@ -362,14 +362,14 @@ tkn_status tkn_comparison_add(tkn_comparison *self, const tkn_readings readings[
         TKN_TRY(judge(self, one, odds));
         self->open += one->open;
     }
-    self->ending = self->open == 0                          ? TKN_ENDING_CLEAR
-                   : self->pairs >= self->policy->max_pairs ? TKN_ENDING_PAIRS
-                                                            : TKN_ENDING_NONE;
+    self->ending = self->open == 0                          ? TKN_STOPPED_CLEAR
+                   : self->pairs >= self->policy->max_pairs ? TKN_STOPPED_PAIRS
+                                                            : TKN_STOPPED_NONE;
     return TKN_OK;
 }
 
-/* Each toss is free, and none evens out the count: the bound on false alarms rests on that. */
-tkn_side tkn_comparison_toss(const tkn_comparison *self)
+/* Each pair's order is drawn independently, never balanced: the false alarm bound needs that. */
+tkn_side tkn_comparison_draw_first(const tkn_comparison *self)
 {
     return tkn_random(tkn_random(self->policy->seed, 0), self->pairs) >> 63 ? TKN_NEW : TKN_BASE;
 }
@@ -387,7 +387,7 @@ static tkn_status take_pair(tkn_comparison *self)
     tkn_readings readings[TKN_SIDES] = {0};
     bool partial[TKN_SIDES] = {false, false};
     tkn_status status = TKN_OK;
-    tkn_side side = tkn_comparison_toss(self);
+    tkn_side side = tkn_comparison_draw_first(self);
     for (int turn = 0; status == TKN_OK && turn < TKN_SIDES; turn++) {
         if (is_needed(self, side))
             status = self->take(self->user, self, side, &readings[side], &partial[side]);
@@ -407,7 +407,7 @@ static tkn_status take_pair(tkn_comparison *self)
 tkn_status tkn_comparison_run(tkn_comparison *self)
 {
     const int64_t start_ns = tkn_clock_now_ns();
-    while (self->ending == TKN_ENDING_NONE) {
+    while (self->ending == TKN_STOPPED_NONE) {
         const int64_t before_ns = self->elapsed_ns;
         tkn_status status = take_pair(self);
         double elapsed_ns = (double)(tkn_clock_now_ns() - start_ns);
@@ -415,13 +415,13 @@ tkn_status tkn_comparison_run(tkn_comparison *self)
             status = tkn_ranks_max(self->ranks, &elapsed_ns, 1);
         self->elapsed_ns = (int64_t)elapsed_ns;
         if (status != TKN_OK) {
-            self->ending = TKN_ENDING_ERROR;
+            self->ending = TKN_STOPPED_ERROR;
             return status;
         }
         /* The next pair would take as long as this one. */
-        if (self->ending == TKN_ENDING_NONE &&
+        if (self->ending == TKN_STOPPED_NONE &&
             2 * self->elapsed_ns - before_ns > self->policy->budget_ns)
-            self->ending = TKN_ENDING_BUDGET;
+            self->ending = TKN_STOPPED_BUDGET;
         if (self->progress)
             self->progress(self->user, self);
     }
@@ -439,7 +439,7 @@ void tkn_comparison_free(tkn_comparison *self)
             TKN_VEC_FREE(&one->runs_ns[side]);
             TKN_VEC_FREE(&one->runs_bytes[side]);
             for (tkn_gate gate = 0; gate < TKN_GATES; gate++)
-                TKN_VEC_FREE(&one->questions[gate].logs[side]);
+                TKN_VEC_FREE(&one->gates[gate].logs[side]);
         }
     }
     TKN_VEC_FREE(&self->cases);

@@ -9,29 +9,29 @@ typedef enum tkn_side { TKN_BASE, TKN_NEW, TKN_SIDES } tkn_side;
 
 extern const char *const tkn_side_names[TKN_SIDES];
 
-typedef enum tkn_standing {
-    TKN_STANDING_COMPARED,
-    TKN_STANDING_ADDED,        /* the base has no time for it */
-    TKN_STANDING_SKIPPED,      /* neither has */
-    TKN_STANDING_INCOMPARABLE, /* they were timed in different ways */
-    TKN_STANDING_VANISHED,
-    TKN_STANDING_FAILED,
-} tkn_standing;
+typedef enum tkn_case_status {
+    TKN_CASE_COMPARED,
+    TKN_CASE_ADDED,        /* the base has no time for it */
+    TKN_CASE_SKIPPED,      /* neither has */
+    TKN_CASE_INCOMPARABLE, /* they were timed in different ways */
+    TKN_CASE_VANISHED,
+    TKN_CASE_FAILED,
+} tkn_case_status;
 
 /* One gate of one case. */
-typedef struct tkn_question {
+typedef struct tkn_gate_state {
     const tkn_clause *limit;
-    tkn_doubles logs[TKN_SIDES]; /* a limit's stand in for the base's */
+    tkn_doubles logs[TKN_SIDES]; /* with a limit, it takes the base's place */
     tkn_judgement found;
-    tkn_standard standard; /* by which it was last judged */
-} tkn_question;
+    tkn_criteria criteria; /* by which it was last judged */
+} tkn_gate_state;
 
 typedef struct tkn_case {
     json_t *identity; /* name, benchmark, params, mode and timer */
-    json_t *cause;    /* of its standing */
+    json_t *cause;    /* of its status */
     json_t *warnings; /* those of the new side's first run on topics that the base's lacks */
-    tkn_standing standing;
-    tkn_question questions[TKN_GATES];
+    tkn_case_status status;
+    tkn_gate_state gates[TKN_GATES];
     tkn_doubles runs_ns[TKN_SIDES], runs_bytes[TKN_SIDES];
     json_t *kernels[TKN_SIDES]; /* for each run, its list of them or null */
     double base_ns;             /* for a case that is not compared */
@@ -43,22 +43,22 @@ typedef struct tkn_case {
     const tkn_reading *latest[TKN_SIDES];
 } tkn_case;
 
-typedef enum tkn_ending {
-    TKN_ENDING_NONE,
-    TKN_ENDING_CLEAR,
-    TKN_ENDING_PAIRS,
-    TKN_ENDING_BUDGET,
-    TKN_ENDING_ERROR,
-    TKN_ENDING_INTERRUPTED,
-} tkn_ending;
+typedef enum tkn_stop_reason {
+    TKN_STOPPED_NONE,
+    TKN_STOPPED_CLEAR,
+    TKN_STOPPED_PAIRS,
+    TKN_STOPPED_BUDGET,
+    TKN_STOPPED_ERROR,
+    TKN_STOPPED_INTERRUPTED,
+} tkn_stop_reason;
 
 typedef struct tkn_comparison tkn_comparison;
 
 /* Set the fields down to `listener`, and leave the rest zero. */
 struct tkn_comparison {
     const tkn_policy *policy;
-    bool no_base;            /* there are only limits to hold */
-    bool single_runs;        /* one pair is all that there will be */
+    bool no_base;            /* there are only limits to check */
+    bool single_runs;        /* stored results: there is only one pair */
     struct tkn_ranks *ranks; /* optional: they compare together, and so must stop together */
     /* Runs a side once. The readings are empty, and then ours. It sets `partial` if it left out
      * cases that are closed. */
@@ -73,7 +73,7 @@ struct tkn_comparison {
     TKN_VEC(tkn_case) cases;
     tkn_interner keys; /* an id is a place in `cases` */
     size_t pairs, open;
-    tkn_ending ending;
+    tkn_stop_reason ending;
     int64_t elapsed_ns;
     json_t *environments[TKN_SIDES]; /* of the first runs */
     const char *formats[TKN_SIDES];
@@ -84,7 +84,7 @@ struct tkn_comparison {
 tkn_status tkn_comparison_run(tkn_comparison *self);
 
 /* The steps of that, for a caller that holds the readings. `partial` is for each side. */
-tkn_side tkn_comparison_toss(const tkn_comparison *self);
+tkn_side tkn_comparison_draw_first(const tkn_comparison *self);
 tkn_status tkn_comparison_add(tkn_comparison *self, const tkn_readings readings[TKN_SIDES],
                               const bool partial[TKN_SIDES]);
 

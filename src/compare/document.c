@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/secrets.h"
-#include "compare/calls.h"
+#include "compare/kernel_diff.h"
 #include "compare/row.h"
 
 static const char *const ending_names[] = {NULL,     "clear", "pairs",
@@ -59,7 +59,7 @@ static void warn_of_environments(const tkn_comparison *self, json_t *document)
 static void warn_of_few_pairs(const tkn_comparison *self, json_t *document)
 {
     if (self->single_runs || self->policy->undecided_fails ||
-        (self->ending != TKN_ENDING_PAIRS && self->ending != TKN_ENDING_BUDGET))
+        (self->ending != TKN_STOPPED_PAIRS && self->ending != TKN_STOPPED_BUDGET))
         return;
     bool starved = false;
     json_t *row;
@@ -70,17 +70,17 @@ static void warn_of_few_pairs(const tkn_comparison *self, json_t *document)
     if (starved)
         tkn_document_warn(document,
                           "a gate that had too few runs to fail does not pass; allow it more %s",
-                          self->ending == TKN_ENDING_PAIRS ? "pairs" : "time");
+                          self->ending == TKN_STOPPED_PAIRS ? "pairs" : "time");
 }
 
-/* Cases that are only added pass, but not where nothing else was held to anything. */
+/* Added cases pass, but a comparison in which nothing at all was checked does not. */
 static void require_a_gate(const tkn_comparison *self, json_t *document)
 {
     json_t *row;
     size_t gates = 0, i;
     json_array_foreach (json_object_get(document, "results"), i, row)
         gates += json_array_size(json_object_get(row, "gates"));
-    if (gates == 0 && self->pairs > 0 && self->ending < TKN_ENDING_ERROR) {
+    if (gates == 0 && self->pairs > 0 && self->ending < TKN_STOPPED_ERROR) {
         json_object_set_new(document, "passed", json_false());
         json_object_set_new(
             document, "error",
@@ -90,28 +90,28 @@ static void require_a_gate(const tkn_comparison *self, json_t *document)
 
 static void warn_of_matches(const tkn_comparison *self, json_t *document)
 {
-    size_t counts[TKN_STANDING_FAILED + 1] = {0};
+    size_t counts[TKN_CASE_FAILED + 1] = {0};
     TKN_EACH (one, &self->cases)
-        counts[one->base_failed ? TKN_STANDING_COMPARED : one->standing]++;
-    if (counts[TKN_STANDING_COMPARED] == 0 && counts[TKN_STANDING_ADDED] > 0 && !self->no_base)
+        counts[one->base_failed ? TKN_CASE_COMPARED : one->status]++;
+    if (counts[TKN_CASE_COMPARED] == 0 && counts[TKN_CASE_ADDED] > 0 && !self->no_base)
         tkn_document_warn(document, "the sides have no benchmark in common; cases match on their "
                                     "name, parameters and mode");
 }
 
 static bool add_rows(const tkn_comparison *self, json_t *document)
 {
-    const tkn_clauses *excuses = &self->policy->excuses;
-    bool *used = calloc(excuses->count + 1, sizeof *used), whole = used, passed = true;
+    const tkn_clauses *accept_list = &self->policy->accept_list;
+    bool *used = calloc(accept_list->count + 1, sizeof *used), whole = used, passed = true;
     for (size_t i = 0; whole && i < self->cases.count; i++) {
         json_t *row = tkn_case_to_json(self, &self->cases.items[i], used);
         passed &= json_is_true(json_object_get(row, "passed"));
         whole = json_array_append_new(json_object_get(document, "results"), row) == 0;
     }
-    const bool ended_well = self->ending < TKN_ENDING_ERROR;
-    for (size_t i = 0; whole && ended_well && i < excuses->count; i++)
+    const bool ended_well = self->ending < TKN_STOPPED_ERROR;
+    for (size_t i = 0; whole && ended_well && i < accept_list->count; i++)
         if (!used[i])
             tkn_document_warn(document, "%s accepted nothing; remove it once its change is merged",
-                              excuses->items[i].source);
+                              accept_list->items[i].source);
     free(used);
     json_object_set_new(document, "passed", json_boolean(passed && ended_well));
     return whole;

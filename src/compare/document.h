@@ -20,8 +20,8 @@ json_t *tkn_hardware_of(const json_t *environment);
 /* Whether a gate on this row's time failed. */
 bool tkn_row_regressed(const json_t *row);
 
-/* Attaches diff's document, which it takes, to the rows that regressed: to all, or if `like` is not
- * NULL to those of its benchmark and parameters. */
+/* Takes ownership of diff's document, and attaches it to the rows that regressed: to all, or if
+ * `like` is not NULL to those with its benchmark and parameters. */
 void tkn_document_attach(json_t *document, const json_t *like, json_t *difference);
 
 /* Two stored files. The caller releases the document. */

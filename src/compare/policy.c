@@ -14,7 +14,7 @@
 const char *const tkn_gate_names[TKN_GATES] = {"time", "memory", "min-speedup", "max-time",
                                                "max-memory"};
 
-tkn_policy tkn_policy_usual(void)
+tkn_policy tkn_policy_default(void)
 {
     const uint64_t now_ns = (uint64_t)tkn_clock_read_ns(CLOCK_REALTIME);
     return (tkn_policy){.least_effect = 0.02,
@@ -134,16 +134,16 @@ static tkn_status read_line(tkn_policy *policy, char *line, const char *path, si
     for (char *at = word; *at; at++)
         *at = (char)tolower((unsigned char)*at);
     TKN_TRY(tkn_string_choose(word, words, "first word", &clause.kind));
-    if (clause.kind != TKN_EXCUSE_REMOVED)
+    if (clause.kind != TKN_ACCEPT_REMOVED)
         TKN_TRY(read_amount(&line, &clause.amount));
     if (!*line)
         return TKN_FAIL(TKN_ERROR_INPUT, "name a benchmark, as in: %s gemm m=64 *", word);
     tkn_text source = {0};
     tkn_text_addf(&source, "%s:%zu", path, number);
-    return add_clause(&policy->excuses, clause, line, strlen(line), &source);
+    return add_clause(&policy->accept_list, clause, line, strlen(line), &source);
 }
 
-tkn_status tkn_policy_read_excuses(tkn_policy *policy, const char *path)
+tkn_status tkn_policy_read_accept_list(tkn_policy *policy, const char *path)
 {
     tkn_text content = {0};
     tkn_status status = tkn_file_read(path, (size_t)1 << 24, &content);
@@ -164,7 +164,7 @@ tkn_status tkn_policy_read_excuses(tkn_policy *policy, const char *path)
     return status;
 }
 
-bool tkn_clause_fits(const tkn_clause *clause, const json_t *identity)
+bool tkn_clause_matches(const tkn_clause *clause, const json_t *identity)
 {
     return fnmatch(clause->pattern, tkn_json_get_text(identity, "name"), 0) == 0 ||
            fnmatch(clause->pattern, tkn_json_get_text(identity, "benchmark"), 0) == 0;
@@ -173,7 +173,7 @@ bool tkn_clause_fits(const tkn_clause *clause, const json_t *identity)
 const tkn_clause *tkn_clauses_find(const tkn_clauses *clauses, int kind, const json_t *identity)
 {
     for (size_t i = clauses->count; i-- > 0;)
-        if (clauses->items[i].kind == kind && tkn_clause_fits(&clauses->items[i], identity))
+        if (clauses->items[i].kind == kind && tkn_clause_matches(&clauses->items[i], identity))
             return &clauses->items[i];
     return NULL;
 }
@@ -190,5 +190,5 @@ static void free_clauses(tkn_clauses *clauses)
 void tkn_policy_free(tkn_policy *policy)
 {
     free_clauses(&policy->limits);
-    free_clauses(&policy->excuses);
+    free_clauses(&policy->accept_list);
 }

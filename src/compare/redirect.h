@@ -1,9 +1,9 @@
-/* Points what names the user's work tree at a side's checkout instead. */
+/* Redirects paths into the user's work tree to a side's checkout. */
 #pragma once
 
 #include "compare/comparison.h"
 
-/* The paths have no links in them. */
+/* The paths contain no symbolic links. */
 typedef struct tkn_trees {
     tkn_text work;
     tkn_text checkouts[TKN_SIDES];

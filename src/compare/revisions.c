@@ -7,7 +7,7 @@
 
 TKN_EMBED(tkn_checkout_script, "compare/checkout.sh");
 
-/* Of one length, since paths end up in programs and move their code. */
+/* The names have equal length, since paths end up in programs and shift their code. */
 static const char *const folder_names[TKN_SIDES] = {"old", "new"};
 
 static tkn_status run_script(tkn_commands *self, tkn_side side, const char *tree, const char *note)
@@ -37,7 +37,7 @@ static tkn_status run_script(tkn_commands *self, tkn_side side, const char *tree
                       last ? last : tkn_error_message());
     else
         json_array_foreach (lines, i, line)
-            tkn_commands_tell(self, "%s", json_string_value(line));
+            tkn_commands_progress(self, "%s", json_string_value(line));
     json_decref(lines);
     return status == TKN_OK ? TKN_OK : TKN_ERROR_INPUT;
 }
@@ -72,12 +72,12 @@ static tkn_status check_out(tkn_commands *self, tkn_side side)
 tkn_status tkn_revisions_prepare(tkn_commands *self)
 {
     static const char *const builds[TKN_SIDES] = {"the base's build", "the new side's build"};
-    /* A wrong name is to be found before a long build. */
+    /* Both sides are checked out first, so that a wrong revision fails before a long build. */
     for (tkn_side side = 0; side < TKN_SIDES; side++)
         TKN_TRY(check_out(self, side));
     TKN_TRY(tkn_redirect_prepare(&self->trees, self->scratch));
     for (tkn_side side = 0; self->build && side < TKN_SIDES; side++) {
-        tkn_commands_tell(self, "building the %s side", tkn_side_names[side]);
+        tkn_commands_progress(self, "building the %s side", tkn_side_names[side]);
         tkn_text command = {0};
         tkn_redirect_command(&self->trees, side, self->build, &command);
         const tkn_status status =

@@ -5,14 +5,13 @@
 
 #include "base/units.h"
 
-/* The later, the worse. An unjudged gate is undecided and could not have failed, so never passes.
- */
+/* From best to worst. UNJUDGED is undecided with too few runs to fail, and never passes. */
 typedef enum outcome { PASS, ACCEPTED, UNDECIDED, UNJUDGED, FAIL } outcome;
 
 static const char *const outcome_names[] = {"pass", "accepted", "undecided", "undecided", "fail"};
 
-static const char *const standing_names[] = {"compared",     "added",    "skipped",
-                                             "incomparable", "vanished", "failed"};
+static const char *const status_names[] = {"compared",     "added",    "skipped",
+                                           "incomparable", "vanished", "failed"};
 
 typedef struct writer {
     const tkn_case *one;
@@ -45,13 +44,14 @@ static void add_gate(writer *self, const char *name, outcome result, double limi
     tkn_text_free(detail);
 }
 
-static outcome excuse(writer *self, tkn_excuse kind, double ratio, outcome result, tkn_text *detail)
+static outcome apply_accept_list(writer *self, tkn_accept_kind kind, double ratio, outcome result,
+                                 tkn_text *detail)
 {
-    const tkn_clauses *excuses = &self->policy->excuses;
-    const tkn_clause *clause = tkn_clauses_find(excuses, (int)kind, self->one->identity);
+    const tkn_clauses *accept_list = &self->policy->accept_list;
+    const tkn_clause *clause = tkn_clauses_find(accept_list, (int)kind, self->one->identity);
     if (!clause || result == PASS)
         return result;
-    self->used[clause - excuses->items] = true;
+    self->used[clause - accept_list->items] = true;
     if (ratio > clause->amount * (1 + 1e-9)) {
         tkn_text_addf(detail, ", and %s accepts only %.4g%%", clause->source,
                       100 * (clause->amount - 1));
@@ -62,20 +62,20 @@ static outcome excuse(writer *self, tkn_excuse kind, double ratio, outcome resul
 }
 
 /* It adds the cause of any doubt to `detail`. */
-static outcome weigh(const writer *self, const tkn_question *question, tkn_text *detail)
+static outcome outcome_of(const writer *self, const tkn_gate_state *state, tkn_text *detail)
 {
-    const tkn_judgement *found = &question->found;
+    const tkn_judgement *found = &state->found;
     if (found->trend != TKN_TREND_UNDECIDED)
         return found->trend == TKN_TREND_UP ? FAIL : PASS;
-    const size_t fewest = self->single_runs ? 0 : tkn_pairs_fewest(question->standard);
-    const double most = 1 + question->standard.least_effect;
+    const size_t fewest = self->single_runs ? 0 : tkn_pairs_fewest(state->criteria);
+    const double most = 1 + state->criteria.least_effect;
     if (found->pairs < fewest && !(found->high <= most)) {
         tkn_text_addf(detail, ", but the gate needs %zu runs to judge that, and had %zu", fewest,
                       found->pairs);
         return UNJUDGED;
     }
-    /* Noise that is only allowed for must not loosen a limit. */
-    if (self->single_runs && self->policy->noise == 0 && question->limit && found->ratio > most) {
+    /* Noise that is assumed, not measured, must not loosen a limit. */
+    if (self->single_runs && self->policy->noise == 0 && state->limit && found->ratio > most) {
         tkn_text_add(detail, ", and only measured noise (--noise) could excuse that");
         return UNJUDGED;
     }
@@ -86,7 +86,7 @@ static outcome weigh(const writer *self, const tkn_question *question, tkn_text 
 
 static void add_change(writer *self, tkn_gate gate)
 {
-    const tkn_judgement *found = &self->one->questions[gate].found;
+    const tkn_judgement *found = &self->one->gates[gate].found;
     const bool of_time = gate == TKN_GATE_TIME, up = found->ratio >= 1;
     tkn_text detail = {0};
     if (found->ratio >= 2)
@@ -95,15 +95,15 @@ static void add_change(writer *self, tkn_gate gate)
         tkn_text_addf(&detail, "%.1f%% %s %s", 100 * fabs(found->ratio - 1), up ? "more" : "less",
                       tkn_gate_names[gate]);
     const outcome result =
-        excuse(self, of_time ? TKN_EXCUSE_SLOWER : TKN_EXCUSE_LARGER, found->ratio,
-               weigh(self, &self->one->questions[gate], &detail), &detail);
+        apply_accept_list(self, of_time ? TKN_ACCEPT_SLOWER : TKN_ACCEPT_LARGER, found->ratio,
+                          outcome_of(self, &self->one->gates[gate], &detail), &detail);
     add_gate(self, tkn_gate_names[gate], result, NAN, &detail);
 }
 
 static void add_limit(writer *self, tkn_gate gate)
 {
-    const tkn_question *question = &self->one->questions[gate];
-    const double limit = question->limit->amount, ratio = question->found.ratio;
+    const tkn_gate_state *state = &self->one->gates[gate];
+    const double limit = state->limit->amount, ratio = state->found.ratio;
     tkn_label (*const label)(double) = gate == TKN_GATE_MAX_TIME ? tkn_label_time : tkn_label_bytes;
     outcome result = FAIL;
     tkn_text detail = {0};
@@ -111,7 +111,7 @@ static void add_limit(writer *self, tkn_gate gate)
         tkn_text_addf(&detail, "its results give no memory to hold to %s", label(limit).text);
     } else if (isnan(ratio)) {
         tkn_text_addf(&detail, "there is no base to be %g times as fast as", limit);
-        result = excuse(self, TKN_EXCUSE_SLOWER, 0, UNJUDGED, &detail);
+        result = apply_accept_list(self, TKN_ACCEPT_SLOWER, 0, UNJUDGED, &detail);
     } else {
         if (gate == TKN_GATE_MIN_SPEEDUP)
             tkn_text_addf(&detail, "%.3f times the base's speed, against at least %g",
@@ -119,9 +119,10 @@ static void add_limit(writer *self, tkn_gate gate)
         else
             tkn_text_addf(&detail, "%s, against a limit of %s", label(limit * ratio).text,
                           label(limit).text);
-        result = weigh(self, question, &detail);
-        result = excuse(self, gate == TKN_GATE_MAX_MEMORY ? TKN_EXCUSE_LARGER : TKN_EXCUSE_SLOWER,
-                        ratio, result, &detail);
+        result = outcome_of(self, state, &detail);
+        result = apply_accept_list(
+            self, gate == TKN_GATE_MAX_MEMORY ? TKN_ACCEPT_LARGER : TKN_ACCEPT_SLOWER, ratio,
+            result, &detail);
     }
     add_gate(self, tkn_gate_names[gate], result, limit, &detail);
 }
@@ -131,24 +132,24 @@ static void add_gates(writer *self)
     const tkn_case *one = self->one;
     tkn_text cause = {0};
     tkn_json_add_plain(&cause, one->cause);
-    if (one->standing >= TKN_STANDING_VANISHED) {
+    if (one->status >= TKN_CASE_VANISHED) {
         /* A benchmark that crashes has not been removed. */
-        const outcome result = one->standing == TKN_STANDING_FAILED
+        const outcome result = one->status == TKN_CASE_FAILED
                                    ? FAIL
-                                   : excuse(self, TKN_EXCUSE_REMOVED, 0, FAIL, &cause);
+                                   : apply_accept_list(self, TKN_ACCEPT_REMOVED, 0, FAIL, &cause);
         add_gate(self, "present", result, NAN, &cause);
         return;
     }
-    if (one->standing == TKN_STANDING_INCOMPARABLE || one->base_failed)
+    if (one->status == TKN_CASE_INCOMPARABLE || one->base_failed)
         add_gate(self, tkn_gate_names[TKN_GATE_TIME],
-                 excuse(self, TKN_EXCUSE_SLOWER, 0, UNJUDGED, &cause), NAN, &cause);
+                 apply_accept_list(self, TKN_ACCEPT_SLOWER, 0, UNJUDGED, &cause), NAN, &cause);
     tkn_text_free(&cause);
-    /* Against a peer, to be slower or larger is not a regression. */
-    const bool has_peer = one->questions[TKN_GATE_MIN_SPEEDUP].limit;
+    /* --min-speedup replaces the usual gates on time and memory. */
+    const bool has_peer = one->gates[TKN_GATE_MIN_SPEEDUP].limit;
     for (tkn_gate gate = 0; gate < TKN_GATES; gate++) {
-        if (one->questions[gate].limit && one->standing != TKN_STANDING_SKIPPED)
+        if (one->gates[gate].limit && one->status != TKN_CASE_SKIPPED)
             add_limit(self, gate);
-        else if (one->questions[gate].found.pairs > 0 && !has_peer)
+        else if (one->gates[gate].found.pairs > 0 && !has_peer)
             add_change(self, gate);
     }
 }
@@ -161,8 +162,8 @@ static json_t *numbers(const tkn_doubles *values)
     return list;
 }
 
-/* Each side's median, moved equally so that the two are the ratio apart: where runs land in two
- * modes, the medians themselves may lie in different ones. */
+/* Each side's median, shifted equally so that their quotient is the ratio. Where runs land in two
+ * modes, the plain medians may lie in different ones. */
 static void add_levels(const tkn_doubles runs[TKN_SIDES], const tkn_judgement *found,
                        const char *const keys[TKN_SIDES], json_t *row)
 {
@@ -192,7 +193,7 @@ static json_t *notes_of(const tkn_case *one, const tkn_judgement *time)
 {
     json_t *notes = json_array(), *warning;
     if (one->cause && !one->base_failed &&
-        (one->standing == TKN_STANDING_ADDED || one->standing == TKN_STANDING_SKIPPED))
+        (one->status == TKN_CASE_ADDED || one->status == TKN_CASE_SKIPPED))
         json_array_append(notes, one->cause);
     if (isfinite(time->mode_gap))
         json_array_append_new(notes, tkn_json_stringf("its runs land in two modes, %s apart",
@@ -209,20 +210,20 @@ json_t *tkn_case_to_json(const tkn_comparison *comparison, const tkn_case *one, 
 {
     const tkn_policy *policy = comparison->policy;
     static const tkn_judgement nothing = {NAN, NAN, NAN, .mode_gap = NAN};
-    const bool compared = one->standing == TKN_STANDING_COMPARED;
-    const tkn_judgement *time = compared ? &one->questions[TKN_GATE_TIME].found : &nothing;
-    const tkn_judgement *memory = compared ? &one->questions[TKN_GATE_MEMORY].found : &nothing;
+    const bool compared = one->status == TKN_CASE_COMPARED;
+    const tkn_judgement *time = compared ? &one->gates[TKN_GATE_TIME].found : &nothing;
+    const tkn_judgement *memory = compared ? &one->gates[TKN_GATE_MEMORY].found : &nothing;
     writer self = {one, policy, comparison->single_runs, used, json_array()};
     add_gates(&self);
 
     json_t *row = json_copy(one->identity);
-    json_object_set_new(row, "status", json_string(standing_names[one->standing]));
+    json_object_set_new(row, "status", json_string(status_names[one->status]));
     tkn_judgement_to_json(time, TKN_GATE_TIME, row);
     add_levels(one->runs_ns, time, (const char *[]){"base_ns", "new_ns"}, row);
     if (!compared)
         json_object_set_new(row, "base_ns", tkn_json_number(one->base_ns));
-    const tkn_question *limited = &one->questions[TKN_GATE_MAX_TIME];
-    if (one->standing == TKN_STANDING_ADDED && limited->found.pairs > 0)
+    const tkn_gate_state *limited = &one->gates[TKN_GATE_MAX_TIME];
+    if (one->status == TKN_CASE_ADDED && limited->found.pairs > 0)
         json_object_set_new(row, "new_ns",
                             tkn_json_number(limited->limit->amount * limited->found.ratio));
     const bool passed = self.worst < (policy->undecided_fails ? UNDECIDED : UNJUDGED);

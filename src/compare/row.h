@@ -1,4 +1,4 @@
-/* What became of one case: its figures, and whether each of its gates holds. */
+/* One case's row in the report: its figures, and whether each of its gates passed. */
 #pragma once
 
 #include "compare/comparison.h"

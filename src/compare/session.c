@@ -28,7 +28,7 @@ static tkn_status prepare(tkn_commands *self)
 static tkn_status describe_machine(const void *user, const tkn_words *words, json_t **report)
 {
     tkn_readings readings = {0};
-    /* A description has GPUs only once the driver has been asked for. */
+    /* The environment lists GPUs only once the driver is loaded. */
     tkn_driver_load();
     json_t *environment = tkn_environment_describe(false);
     tkn_readings_note_machine(&readings, environment, NULL);
@@ -145,7 +145,7 @@ static json_t *worst_unexplained(const json_t *document)
     return worst;
 }
 
-/* With a filter each of the worst gets traces of its own; without, one pair serves all. */
+/* With {filter}, each of the worst cases is profiled alone; without, one pair serves all. */
 static void explain(tkn_commands *self, json_t *document)
 {
     /* Our own results have been explained from the kernels that they list. */
@@ -158,8 +158,8 @@ static void explain(tkn_commands *self, json_t *document)
                        tkn_template_has(self->commands[TKN_NEW], TKN_FILTER);
     json_t *row;
     for (int i = 0; i < TKN_MOST_EXPLAINED && (row = worst_unexplained(document)); i++) {
-        tkn_commands_tell(self, "profiling both sides, to explain %s",
-                          tkn_json_get_text(row, "name"));
+        tkn_commands_progress(self, "profiling both sides, to explain %s",
+                              tkn_json_get_text(row, "name"));
         json_t *cases = apart ? json_pack("[O]", row) : NULL, *difference = NULL;
         if (profile_both(self, cases, says_slower(row), &difference) != TKN_OK)
             tkn_document_warn(document, "there is no explanation, since under the profiler %s",
@@ -171,11 +171,11 @@ static void explain(tkn_commands *self, json_t *document)
     }
 }
 
-static void tell_of_repeat(void *user, size_t done, size_t alarms)
+static void report_repeat(void *user, size_t done, size_t alarms)
 {
     const tkn_commands *self = user;
-    tkn_commands_tell(self, "comparison %zu of %zu; false alarms so far: %zu", done, self->repeats,
-                      alarms);
+    tkn_commands_progress(self, "comparison %zu of %zu; false alarms so far: %zu", done,
+                          self->repeats, alarms);
 }
 
 static tkn_status compare(tkn_commands *self, const tkn_policy *policy, json_t **document)
@@ -186,12 +186,11 @@ static tkn_status compare(tkn_commands *self, const tkn_policy *policy, json_t *
     tkn_status status = prepare(self);
     const char *const labels[TKN_SIDES] = {self->labels[TKN_BASE].data, self->labels[TKN_NEW].data};
     if (status == TKN_OK && self->repeats)
-        return tkn_compare_with_itself(&comparison, self->repeats, labels, tell_of_repeat,
-                                       document);
+        return tkn_compare_with_itself(&comparison, self->repeats, labels, report_repeat, document);
     if (status == TKN_OK)
         status = tkn_comparison_run(&comparison);
     else
-        comparison.ending = TKN_ENDING_ERROR;
+        comparison.ending = TKN_STOPPED_ERROR;
     *document = tkn_comparison_to_json(&comparison, "commands", labels);
     tkn_comparison_free(&comparison);
     return *document ? status : TKN_NO_MEMORY();
@@ -208,7 +207,7 @@ static void conclude(tkn_commands *self, const tkn_policy *policy, tkn_status st
         json_object_set_new(document, "stop", json_string("interrupted"));
     else if (status != TKN_OK && self->failed_log)
         json_object_set(document, "log", self->failed_log);
-    if (tkn_commands_outrun_gpu(self))
+    if (tkn_commands_range_is_unsynced(self))
         tkn_document_warn(document,
                           "the range is shorter than the GPU work that it launches, so its time "
                           "is the time to launch that, and the work is a case of its own");
@@ -237,7 +236,7 @@ tkn_status tkn_compare_commands(tkn_commands *self, const tkn_policy *policy, js
     for (tkn_side side = 0; side < TKN_SIDES; side++) {
         tkn_text_free(&self->folders[side]);
         tkn_text_free(&self->labels[side]);
-        json_decref(self->probes[side]);
+        json_decref(self->first_traces[side]);
     }
     tkn_trees_free(&self->trees);
     tkn_text_free(&self->log);

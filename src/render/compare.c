@@ -169,7 +169,7 @@ void tkn_render_comparison(const json_t *document, tkn_text *out)
              json_is_true(json_object_get(document, "passed")) ? "PASSED" : "FAILED", &summary);
 }
 
-/* The lower, the sooner that a reader of a long table wants to see it. */
+/* A row's sort key in a long table: lower comes first. */
 static int rank_of(const json_t *row)
 {
     if (!json_is_true(json_object_get(row, "passed")))
@@ -204,7 +204,7 @@ static void add_tables(const json_t *document, size_t most, tkn_text *out)
     json_decref(folded);
 }
 
-/* It leaves out a failed command's output, which is not for all who can read a pull request. */
+/* It leaves out a failed command's output, which may be private. */
 static void add_comment(const json_t *document, size_t most_rows, tkn_text *out)
 {
     tkn_text title = {0};

@@ -4,20 +4,21 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "stats/chance.h"
+#include "stats/significance.h"
 
 static const double miss = 0.05;
 
 /* A change is gross when every run of one side is this many times every run of the other. */
 static const double gross_factor = 1.5;
 
-/* Of a logarithm. The reach is to each end of the interval. */
+/* An estimate of a log ratio. The reach is the half-width of its interval. */
 typedef struct estimate {
     double middle, reach;
 } estimate;
 
-/* What stands in for Student's t when every count is looked at: where the Bayes factor of the t
- * test, with a unit normal prior on the effect size, reaches 1 / miss. It is a martingale. */
+/* The critical value that replaces Student's t when the test is repeated after every pair: where
+ * the t test's Bayes factor, with a unit normal prior on the effect size, reaches 1 / miss. That
+ * factor is a martingale. */
 static double critical_t(size_t count)
 {
     const double n = (double)count, prior = 1 / (n + 1);
@@ -84,8 +85,8 @@ static modes split(const double *values, size_t count, double *sorted)
     return best;
 }
 
-/* The gap between two modes that both sides share, if it is that many spreads, else NaN. Cutting
- * one bell in two gives 2.7, and an even drift 3.5. */
+/* The gap between two modes that both sides share, if it is that many standard deviations, else
+ * NaN. Cutting a normal distribution in two gives 2.7, and a steady drift 3.5. */
 static double shared_gap(const modes *a, const modes *b, size_t count, double spreads)
 {
     const double spread = sqrt((a->squares + b->squares) / (double)(2 * count - 4));
@@ -123,8 +124,8 @@ static void hold_back(tkn_judgement *found)
     found->held_back = true;
 }
 
-/* Like is compared with like where that shows a change which the whole allows for. It never
- * shows sameness, since one side may land in the slow mode more often. */
+/* Compares runs within the same mode, if that shows a change which the overall interval allows. It
+ * never shows `same`, since one side may land in the slow mode more often. */
 static void look_within_modes(const double *first, const double *second, size_t count,
                               double least_effect, double *spare, tkn_judgement *found)
 {
@@ -142,8 +143,8 @@ static void look_within_modes(const double *first, const double *second, size_t 
     found->mode_gap = expm1(serves ? gap : shared_gap(&a, &b, count, 7));
 }
 
-/* Alike runs fall with all of one side above all of the other once in (2n choose n) times, whatever
- * their distribution. This is the first such number to reach `odds`, and `pairs` is its n. */
+/* If the sides are equal, all n runs of one lie above all n of the other once in (2n choose n)
+ * times, for any distribution. This is the first such number to reach `odds`; `pairs` is its n. */
 static double odds_of_parting(double odds, size_t *pairs)
 {
     double ways = 1;
@@ -158,7 +159,7 @@ static double odds_of_gross(double odds)
     return 2 * fmax(odds, 1 / miss);
 }
 
-/* The bets get the rest. */
+/* The betting test gets the rest. */
 static double odds_of_bets(double odds, bool of_limit)
 {
     const double gross = odds_of_gross(odds);
@@ -166,29 +167,30 @@ static double odds_of_bets(double odds, bool of_limit)
     return odds <= 1 ? odds : 1 / (1 / odds - spent);
 }
 
-size_t tkn_pairs_fewest(tkn_standard standard)
+size_t tkn_pairs_fewest(tkn_criteria criteria)
 {
-    const size_t pairs = tkn_chance_fewest_pairs(odds_of_bets(standard.odds_up, standard.of_limit));
+    const size_t pairs =
+        tkn_betting_test_fewest_pairs(odds_of_bets(criteria.odds_up, criteria.of_limit));
     return pairs > TKN_FEWEST_FOR_INTERVAL ? pairs : TKN_FEWEST_FOR_INTERVAL;
 }
 
-/* Runs whose mean is within a limit are k times over it n times running at most once in k^n, by
- * Markov's inequality. Two sides must have run in both orders, or a machine that is slow in every
- * other run would part them. */
-static bool is_gross(double gap, size_t count, double odds, tkn_standard standard)
+/* By Markov's inequality, runs whose mean meets a limit exceed it k-fold n times in a row at most
+ * once in k^n. Two sides must have run in both orders, or a machine that is slow in every other run
+ * would separate them. */
+static bool is_gross(double gap, size_t count, double odds, tkn_criteria criteria)
 {
     enum { FEWEST_FOR_LIMIT = 3 };
     size_t fewest;
     odds_of_parting(odds_of_gross(odds), &fewest);
     return gap >= log(gross_factor) &&
-           (standard.of_limit
+           (criteria.of_limit
                 ? count >= FEWEST_FOR_LIMIT && gap * (double)count >= log(odds_of_gross(odds))
-                : count >= fewest && !standard.one_order);
+                : count >= fewest && !criteria.one_order);
 }
 
 /* With too few pairs for the usual interval, it reaches from the nearest runs to the furthest. */
 static bool find_gross_change(const double *first, const double *second, size_t count,
-                              tkn_standard standard, tkn_judgement *found)
+                              tkn_criteria criteria, tkn_judgement *found)
 {
     double least[] = {INFINITY, INFINITY}, most[] = {-INFINITY, -INFINITY};
     for (size_t i = 0; i < 2 * count; i++) {
@@ -198,9 +200,9 @@ static bool find_gross_change(const double *first, const double *second, size_t 
     }
     const double low = least[1] - most[0], high = most[1] - least[0];
     const bool up =
-        exp(low) > 1 + standard.least_effect && is_gross(low, count, standard.odds_up, standard);
-    const bool down = exp(high) < 1 - standard.least_effect &&
-                      is_gross(-high, count, standard.odds_down, standard);
+        exp(low) > 1 + criteria.least_effect && is_gross(low, count, criteria.odds_up, criteria);
+    const bool down = exp(high) < 1 - criteria.least_effect &&
+                      is_gross(-high, count, criteria.odds_down, criteria);
     if (!up && !down)
         return false;
     if (!found->clear) {
@@ -213,7 +215,7 @@ static bool find_gross_change(const double *first, const double *second, size_t 
 }
 
 tkn_status tkn_pairs_judge(const double *first, const double *second, size_t count,
-                           tkn_standard standard, tkn_judgement *judgement)
+                           tkn_criteria criteria, tkn_judgement *judgement)
 {
     enum { FEWEST_FOR_MODES = 10 };
     *judgement = conclude((estimate){NAN, NAN}, 0);
@@ -224,28 +226,28 @@ tkn_status tkn_pairs_judge(const double *first, const double *second, size_t cou
         return TKN_NO_MEMORY();
     for (size_t i = 0; i < count; i++)
         spare[i] = second[i] - first[i];
-    *judgement = conclude(estimate_mean(spare, count, spare + count), standard.least_effect);
+    *judgement = conclude(estimate_mean(spare, count, spare + count), criteria.least_effect);
     if (count >= FEWEST_FOR_MODES)
-        look_within_modes(first, second, count, standard.least_effect, spare, judgement);
+        look_within_modes(first, second, count, criteria.least_effect, spare, judgement);
     free(spare);
     judgement->pairs = count;
-    if (find_gross_change(first, second, count, standard, judgement))
+    if (find_gross_change(first, second, count, criteria, judgement))
         return TKN_OK;
     const bool up = judgement->trend == TKN_TREND_UP;
-    const double odds = up ? standard.odds_up : standard.odds_down;
+    const double odds = up ? criteria.odds_up : criteria.odds_down;
     if (shows_change(judgement) &&
-        !tkn_chance_is_beaten(up ? first : second, up ? second : first, count,
-                              odds_of_bets(odds, standard.of_limit)))
+        !tkn_betting_test_rejects(up ? first : second, up ? second : first, count,
+                                  odds_of_bets(odds, criteria.of_limit)))
         hold_back(judgement);
     return TKN_OK;
 }
 
-tkn_judgement tkn_estimate_judge(double change, double error, tkn_standard standard)
+tkn_judgement tkn_estimate_judge(double change, double error, tkn_criteria criteria)
 {
     tkn_judgement found =
-        conclude((estimate){change, tkn_chance_to_z(miss / 2) * error}, standard.least_effect);
-    const double odds = change > 0 ? standard.odds_up : standard.odds_down;
-    if (shows_change(&found) && fabs(change) < tkn_chance_to_z(fmin(0.5, 1 / odds)) * error)
+        conclude((estimate){change, tkn_normal_tail_to_z(miss / 2) * error}, criteria.least_effect);
+    const double odds = change > 0 ? criteria.odds_up : criteria.odds_down;
+    if (shows_change(&found) && fabs(change) < tkn_normal_tail_to_z(fmin(0.5, 1 / odds)) * error)
         hold_back(&found);
     found.pairs = 1;
     return found;

@@ -9,8 +9,9 @@
 /* Fewer elements than this say nothing of their own scatter. */
 enum { FEWEST = 16, MANY = 256, PHRASE_BYTES = 160 };
 
-/* In units of roundoff. A factor that all elements share may be rounded twice the same way. One
- * that a row shares, such as its norm, has many more chances to be unlucky. */
+/* Limits on the errors' common factor, common offset and RMS, in units of roundoff, after each
+ * error is divided by its element's size plus a typical one. A factor that all elements share may
+ * be rounded twice the same way. One that a row shares, such as its norm, has more chances. */
 static const double whole_limits[TKN_ERROR_KINDS] = {2, 2, 1};
 /* Correct kernels reach 0.6 in a 16- or 8-bit type, and 32 steps of accumulation in that type about
  * 1. Telling them apart takes many elements, and probes to allow for noisier computations. */

@@ -78,7 +78,7 @@ void fuzz_results(const char *bytes, size_t length)
 {
     const char *paths[FUZZ_FILES];
     const size_t count = fuzz_files(bytes, length, paths);
-    tkn_policy policy = tkn_policy_usual();
+    tkn_policy policy = tkn_policy_default();
     policy.seed = 1;
     for (tkn_gate gate = TKN_GATE_MIN_SPEEDUP; length % 2 && gate < TKN_GATES; gate++)
         FUZZ_HOLDS(tkn_policy_limit_all(&policy, gate, 2) == TKN_OK);
@@ -95,9 +95,9 @@ void fuzz_accept(const char *bytes, size_t length)
     "\"median_ns\": " #ns ", \"peak_bytes\": " #ns "}, {\"name\": \"" other        \
     "\", \"median_ns\": 5}]}"
     static const char base[] = RESULTS(1e8, "a[1] #2"), new[] = RESULTS(2e8, "b");
-    tkn_policy policy = tkn_policy_usual();
+    tkn_policy policy = tkn_policy_default();
     policy.seed = 1;
-    fuzz_accepts(tkn_policy_read_excuses(&policy, fuzz_file(0, bytes, length)));
+    fuzz_accepts(tkn_policy_read_accept_list(&policy, fuzz_file(0, bytes, length)));
     char *copy = strdup(bytes);
     for (char *rest = copy, *line; (line = strsep(&rest, "\n"));)
         for (tkn_gate gate = TKN_GATE_MIN_SPEEDUP; gate < TKN_GATES; gate++)

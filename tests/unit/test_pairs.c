@@ -1,8 +1,8 @@
 #include "unit.h"
 
 #include "device/values.h"
-#include "stats/chance.h"
 #include "stats/pairs.h"
+#include "stats/significance.h"
 
 static uint64_t draws;
 
@@ -34,7 +34,7 @@ static void the_odds_hold_exactly_whatever_the_values(void **state)
                 lower[i] = values[i][coins >> i & 1];
                 upper[i] = values[i][!(coins >> i & 1)];
             }
-            beaten += tkn_chance_is_beaten(lower, upper, PAIRS, ODDS);
+            beaten += tkn_betting_test_rejects(lower, upper, PAIRS, ODDS);
         }
         assert_in_range(beaten, 1, (1 << PAIRS) / ODDS);
     }
@@ -51,7 +51,7 @@ static void the_interval_holds_at_every_look(void **state)
             tkn_judgement found;
             first[i] = 0.015 * normal();
             second[i] = 0.015 * normal() + log(1.01);
-            assert_ok(tkn_pairs_judge(first, second, i + 1, (tkn_standard){0.02, 1, 1}, &found));
+            assert_ok(tkn_pairs_judge(first, second, i + 1, (tkn_criteria){0.02, 1, 1}, &found));
             assert_int_equal(isnan(found.low) != 0, i < 5);
             ever |= found.low > 1.01 || found.high < 1.01;
         }
@@ -68,7 +68,7 @@ static void one_stalled_run_hides_no_slowdown(void **state)
         second[i] = 0.002 * normal() + log(1.05);
     }
     tkn_judgement found;
-    assert_ok(tkn_pairs_judge(first, second, 16, (tkn_standard){0.02, 100, 100}, &found));
+    assert_ok(tkn_pairs_judge(first, second, 16, (tkn_criteria){0.02, 100, 100}, &found));
     assert_int_equal(found.trend, TKN_TREND_UP);
     assert_near(found.ratio, 1.05, 0.003);
 }
@@ -81,7 +81,7 @@ static void landing_more_often_in_a_slow_mode_is_not_the_same(void **state)
         second[i] = 0.001 * normal() + 0.2 * (i % 6 != 1);
     }
     tkn_judgement found;
-    assert_ok(tkn_pairs_judge(first, second, 30, (tkn_standard){0.02, 100, 100}, &found));
+    assert_ok(tkn_pairs_judge(first, second, 30, (tkn_criteria){0.02, 100, 100}, &found));
     assert_int_equal(found.trend, TKN_TREND_UP);
     assert_near(found.mode_gap, expm1(0.2), 0.002);
 }
@@ -100,7 +100,7 @@ static void a_gross_change_is_as_rare_as_allowed(void **state)
             for (int i = 0; i < 2 * PAIRS; i++)
                 runs[deal >> i & 1][counts[deal >> i & 1]++] = i;
             tkn_judgement found;
-            tkn_standard standard = {0.02, odds - 1e-9, odds};
+            tkn_criteria standard = {0.02, odds - 1e-9, odds};
             assert_ok(tkn_pairs_judge(runs[0], runs[1], PAIRS, standard, &found));
             alarms += found.trend == TKN_TREND_UP;
             standard.one_order = true;
@@ -113,10 +113,10 @@ static void a_gross_change_is_as_rare_as_allowed(void **state)
 
 static void the_textbook_values(void **state)
 {
-    assert_near(tkn_chance_to_z(0.025), 1.959964, 1e-6);
-    assert_near(tkn_chance_of_at_least(9, 10, 0.5), 11.0 / 1024, 1e-12);
-    assert_near(tkn_chance_at_most(0, 20), 1 - pow(0.05, 1.0 / 20), 1e-9);
-    assert_near(tkn_chance_at_most(3, 3), 1, 1e-9);
+    assert_near(tkn_normal_tail_to_z(0.025), 1.959964, 1e-6);
+    assert_near(tkn_binomial_tail(9, 10, 0.5), 11.0 / 1024, 1e-12);
+    assert_near(tkn_binomial_upper_bound(0, 20), 1 - pow(0.05, 1.0 / 20), 1e-9);
+    assert_near(tkn_binomial_upper_bound(3, 3), 1, 1e-9);
 }
 
 int main(void)

@@ -1,4 +1,5 @@
-/* A command under the profiler. These are for a job's `instead`, so no trace outlives its child. */
+/* Runs a command under the profiler. These serve as a job's `instead`, so traces stay in the
+ * child. */
 #pragma once
 
 #include "base/json.h"

@@ -30,7 +30,7 @@ static tkn_status check(const tkn_compare_opts *opts)
 static tkn_status read_opts(const tkn_compare_opts *given, tkn_compare_opts *opts,
                             tkn_policy *policy)
 {
-    *policy = tkn_policy_usual();
+    *policy = tkn_policy_default();
     TKN_TRY(TKN_OPTS_READ(tkn_compare_opts, given, opts));
     TKN_TRY(check(opts));
     if (opts->least_effect > 0)
@@ -106,7 +106,8 @@ static tkn_status compare_sides(sides *self, const tkn_compare_opts *given, char
     tkn_comparison comparison = {&policy, .take = take, .user = self};
     tkn_status status = read_opts(given, &opts, &policy);
     if (status == TKN_OK && opts.noise > 0)
-        status = TKN_FAIL(TKN_ERROR_INPUT, "noise is for stored results; turns have it measured");
+        status =
+            TKN_FAIL(TKN_ERROR_INPUT, "noise is for stored results; a live comparison measures it");
     if (status == TKN_OK)
         status = share_order(&comparison, &policy, opts.ranks);
     if (status == TKN_OK)

@@ -1,4 +1,4 @@
-#include "compare/calls.h"
+#include "compare/kernel_diff.h"
 
 #include <math.h>
 #include <string.h>
@@ -7,7 +7,7 @@
 #include "analyze/family.h"
 #include "compare/document.h"
 
-/* Those of the run whose time is nearest to the one that the report shows. */
+/* The kernels of the run whose time is nearest to the reported one. */
 static const json_t *typical_kernels(const tkn_case *one, tkn_side side, double time_ns)
 {
     const tkn_doubles *runs = &one->runs_ns[side];
@@ -63,7 +63,7 @@ static void explain_case(const tkn_comparison *self, const tkn_case *one, const 
     json_t *difference;
     json_object_set_new(after, "proved", json_true());
     if (before && after && tkn_diff_sides(before, after, &difference) == TKN_OK) {
-        /* These doubt that the work is the same and the change real, which the gate has settled. */
+        /* diff warns that the change may not be real, but the gate has already shown that it is. */
         json_array_clear(json_object_get(difference, "warnings"));
         json_object_set_new(difference, "work_in_doubt", json_false());
         json_array_append_new(
@@ -76,27 +76,20 @@ static void explain_case(const tkn_comparison *self, const tkn_case *one, const 
 
 void tkn_comparison_explain(const tkn_comparison *self, json_t *document)
 {
-    const json_t *rows = json_object_get(document, "results");
-    json_t *open = json_array(), *row;
-    size_t i;
-    json_array_foreach (rows, i, row)
-        if (tkn_row_regressed(row))
-            json_array_append_new(open, json_integer((json_int_t)i));
-    while (json_array_size(open) > 0 &&
-           json_array_size(json_object_get(document, "explanations")) < TKN_MOST_EXPLAINED) {
-        size_t worst = 0, place = 0;
-        double most = 0;
-        json_array_foreach (open, i, row) {
-            const size_t own = (size_t)json_integer_value(row);
-            const double ratio = tkn_json_get_number(json_array_get(rows, own), "ratio");
-            if (i == 0 || ratio > most) {
-                worst = own;
-                place = i;
-                most = ratio;
-            }
-        }
-        json_array_remove(open, place);
+    json_t *rows = json_object_get(document, "results");
+    json_t *left = json_copy(rows), *row;
+    while (json_array_size(json_object_get(document, "explanations")) < TKN_MOST_EXPLAINED) {
+        size_t worst = SIZE_MAX, i;
+        json_array_foreach (left, i, row)
+            if (tkn_row_regressed(row) &&
+                (worst == SIZE_MAX ||
+                 tkn_json_get_number(row, "ratio") >
+                     tkn_json_get_number(json_array_get(rows, worst), "ratio")))
+                worst = i;
+        if (worst == SIZE_MAX)
+            break;
+        json_array_set(left, worst, json_null());
         explain_case(self, &self->cases.items[worst], json_array_get(rows, worst), document);
     }
-    json_decref(open);
+    json_decref(left);
 }

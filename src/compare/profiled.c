@@ -1,4 +1,4 @@
-#include "compare/traced.h"
+#include "compare/profiled.h"
 
 #include <math.h>
 #include <string.h>

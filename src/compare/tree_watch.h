@@ -13,7 +13,7 @@ typedef struct tkn_tree_watch {
 /* Stop it either way. */
 tkn_status tkn_tree_watch_start(tkn_tree_watch *self, const tkn_trees *trees);
 
-/* Fails unless what was opened since the start is the side's own. The message reads on from the
- * name of the command. */
+/* Fails unless the files opened since the start are the side's own. The message is meant to follow
+ * the command's name. */
 tkn_status tkn_tree_watch_check(const tkn_tree_watch *self, tkn_side side);
 void tkn_tree_watch_stop(tkn_tree_watch *self);

@@ -1,4 +1,4 @@
-#include "compare/watch.h"
+#include "compare/tree_watch.h"
 
 #include <dirent.h>
 #include <errno.h>

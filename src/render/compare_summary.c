@@ -1,4 +1,4 @@
-/* The sentences that every form of a comparison has. */
+/* The summary sentences that every format of a comparison shares. */
 #include <string.h>
 
 #include "base/units.h"

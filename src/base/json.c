@@ -69,6 +69,11 @@ const char *tkn_json_get_text(const json_t *object, const char *key)
     return string ? string : "";
 }
 
+bool tkn_json_text_is(const json_t *object, const char *key, const char *text)
+{
+    return strcmp(tkn_json_get_text(object, key), text) == 0;
+}
+
 void tkn_json_add_plain(tkn_text *text, const json_t *value)
 {
     add_scalar(text, value);

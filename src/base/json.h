@@ -22,6 +22,7 @@ const char *tkn_json_get_string(const json_t *object, const char *key);
 
 /* Likewise, but empty and never NULL. */
 const char *tkn_json_get_text(const json_t *object, const char *key);
+bool tkn_json_text_is(const json_t *object, const char *key, const char *text);
 
 /* A string's own text, a number's digits, an array's items between commas; nothing for null. */
 void tkn_json_add_plain(tkn_text *text, const json_t *value);

@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "cli/bench_ranks.h"
 #include "cli/cases.h"
 #include "render/render.h"
 

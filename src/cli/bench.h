@@ -47,3 +47,10 @@ int tkn_cli_sweep(const tkn_bench_settings *settings, const tkn_sweep *plan, tkn
 /* All of `bench --config`, likewise. */
 int tkn_cli_bench_config(tkn_bench_settings *settings);
 int tkn_cli_list_cases(const tkn_config *config, const tkn_indices *chosen, const char *json_path);
+
+/* Replaces a device that has no number with this rank's own, and keeps the name in `device`. */
+tkn_status tkn_cli_choose_device(tkn_bench_settings *settings, tkn_text *device);
+
+/* `ranks` becomes NULL when there are no others, or the settings want none. */
+tkn_status tkn_cli_join_ranks(const tkn_bench_settings *settings, const volatile sig_atomic_t *stop,
+                              tkn_ranks **ranks);

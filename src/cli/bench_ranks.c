@@ -1,4 +1,5 @@
-#include "cli/bench_ranks.h"
+/* `truekern bench` as one of a launcher's ranks. */
+#include "cli/bench.h"
 
 #include <stdio.h>
 #include <string.h>

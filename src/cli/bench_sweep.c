@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "cli/bench_ranks.h"
+#include "cli/bench.h"
 #include "render/render.h"
 
 static volatile sig_atomic_t stop_signal;

@@ -1,7 +1,6 @@
 #include "compare/aa.h"
 
 #include <math.h>
-#include <string.h>
 
 #include "base/units.h"
 #include "compare/document.h"
@@ -49,7 +48,7 @@ static tkn_status tally(account *self, const tkn_comparison *comparison)
         count(counts, tkn_json_get_text(row, "verdict"));
         if (!json_is_true(json_object_get(row, "passed")))
             count(counts, "failures");
-        gain |= strcmp(tkn_json_get_text(row, "verdict"), "faster") == 0;
+        gain |= tkn_json_text_is(row, "verdict", "faster");
     }
     self->done++;
     self->gains += gain;

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "base/secrets.h"
-#include "compare/kernel_diff.h"
 #include "compare/row.h"
 
 static const char *const ending_names[] = {NULL,     "clear", "pairs",
@@ -66,7 +65,7 @@ static void warn_of_few_pairs(const tkn_comparison *self, json_t *document)
     size_t i;
     json_array_foreach (json_object_get(document, "results"), i, row)
         starved |= self->cases.items[i].open && !json_is_true(json_object_get(row, "passed")) &&
-                   strcmp(tkn_json_get_text(row, "outcome"), "undecided") == 0;
+                   tkn_json_text_is(row, "outcome", "undecided");
     if (starved)
         tkn_document_warn(document,
                           "a gate that had too few runs to fail does not pass; allow it more %s",
@@ -166,11 +165,11 @@ bool tkn_row_regressed(const json_t *row)
     size_t i;
     json_array_foreach (json_object_get(row, "gates"), i, gate) {
         const char *name = tkn_json_get_text(gate, "gate");
-        if (strcmp(tkn_json_get_text(gate, "outcome"), "fail") == 0 &&
+        if (tkn_json_text_is(gate, "outcome", "fail") &&
             (strcmp(name, tkn_gate_names[TKN_GATE_TIME]) == 0 ||
              strcmp(name, tkn_gate_names[TKN_GATE_MIN_SPEEDUP]) == 0 ||
              strcmp(name, tkn_gate_names[TKN_GATE_MAX_TIME]) == 0))
-            return strcmp(tkn_json_get_text(row, "status"), "compared") == 0;
+            return tkn_json_text_is(row, "status", "compared");
     }
     return false;
 }

@@ -24,6 +24,9 @@ bool tkn_row_regressed(const json_t *row);
  * `like` is not NULL to those with its benchmark and parameters. */
 void tkn_document_attach(json_t *document, const json_t *like, json_t *difference);
 
+/* Attaches a diff of the measured calls to the document, for the worst cases that list kernels. */
+void tkn_comparison_explain(const tkn_comparison *self, json_t *document);
+
 /* Two stored files. The caller releases the document. */
 tkn_status tkn_compare_files(const char *const paths[TKN_SIDES], const tkn_policy *policy,
                              json_t **document);

@@ -1,5 +1,5 @@
-#include "compare/kernel_diff.h"
-
+/* Explains a slowdown from the kernels that truekern's own results list for each case. A trace of
+ * the program that wrote them would mostly show the warm-up, the cache flushes and the checks. */
 #include <math.h>
 #include <string.h>
 
@@ -42,7 +42,7 @@ static json_t *describe_call(const tkn_comparison *self, const tkn_case *one, tk
     }
     /* The parts add up to the call's time. Kernels may overlap, and kernel mode counts no gaps. */
     const double busy_ns = compute_ns + collectives_ns + copies_ns;
-    const bool gapless = strcmp(tkn_json_get_text(one->identity, "mode"), "kernel") == 0;
+    const bool gapless = tkn_json_text_is(one->identity, "mode", "kernel");
     const double idle_ns = gapless ? 0 : fmax(0, time_ns - busy_ns);
     const double scale = (time_ns - idle_ns) / busy_ns;
     return json_pack(

@@ -1,6 +1,4 @@
 /* A comparison of commands from start to end: checkouts, warm-up, pairs, and the explanation. */
-#include <string.h>
-
 #include "analyze/diff.h"
 #include "base/clock.h"
 #include "compare/aa.h"
@@ -50,7 +48,7 @@ static const json_t *machine(tkn_commands *self)
 
 static bool is_ours(const json_t *document, const char *side)
 {
-    return strcmp(tkn_json_get_text(json_object_get(document, side), "format"), "truekern") == 0;
+    return tkn_json_text_is(json_object_get(document, side), "format", "truekern");
 }
 
 /* Other tools' files name no GPU, even where they used one. */
@@ -68,14 +66,9 @@ static bool shows_our_harness(const json_t *side)
     json_t *activity;
     size_t i;
     json_array_foreach (json_object_get(side, "activities"), i, activity)
-        if (strcmp(tkn_json_get_text(activity, "name"), TKN_FLUSH_KERNEL) == 0)
+        if (tkn_json_text_is(activity, "name", TKN_FLUSH_KERNEL))
             return true;
     return false;
-}
-
-static bool says_slower(const json_t *object)
-{
-    return strcmp(tkn_json_get_text(object, "verdict"), "slower") == 0;
 }
 
 /* Where the command was timed as a whole, it may be slower by taking more steps. */
@@ -109,9 +102,10 @@ static tkn_status profile_both(tkn_commands *self, const json_t *cases, bool slo
     json_object_set_new(sides[TKN_NEW], "proved", json_true());
     if (status == TKN_OK && works)
         status = tkn_diff_sides(sides[TKN_BASE], sides[TKN_NEW], difference);
-    if (*difference && slower && !says_slower(*difference) && !tkn_commands_write_results(self))
+    if (*difference && slower && !tkn_json_text_is(*difference, "verdict", "slower") &&
+        !tkn_commands_write_results(self))
         status = diff_as_one_step(sides, difference);
-    if (*difference && slower && strcmp(tkn_json_get_text(*difference, "verdict"), "faster") == 0) {
+    if (*difference && slower && tkn_json_text_is(*difference, "verdict", "faster")) {
         json_decref(*difference);
         *difference = NULL;
         status = TKN_FAIL(TKN_ERROR_FAILED, "the slowdown does not show");
@@ -161,7 +155,8 @@ static void explain(tkn_commands *self, json_t *document)
         tkn_commands_progress(self, "profiling both sides, to explain %s",
                               tkn_json_get_text(row, "name"));
         json_t *cases = apart ? json_pack("[O]", row) : NULL, *difference = NULL;
-        if (profile_both(self, cases, says_slower(row), &difference) != TKN_OK)
+        if (profile_both(self, cases, tkn_json_text_is(row, "verdict", "slower"), &difference) !=
+            TKN_OK)
             tkn_document_warn(document, "there is no explanation, since under the profiler %s",
                               tkn_error_message());
         json_decref(cases);

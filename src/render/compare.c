@@ -5,23 +5,9 @@
 
 #include "base/units.h"
 #include "compare/document.h"
-#include "render/compare_table.h"
 
 /* GitHub refuses a comment of more than 65,536 characters. */
 enum { MOST_COMMENT_BYTES = 65000, MOST_UNFOLDED = 25, MOST_FAILURES = 20, MOST_REMARKS = 5 };
-
-static bool is(const json_t *row, const char *key, const char *word)
-{
-    return strcmp(tkn_json_get_text(row, key), word) == 0;
-}
-
-static void add_item(tkn_text *out, tkn_style style, const char *label, tkn_text *text)
-{
-    if (text->length > 0)
-        tkn_render_item(out, style, label, text->data);
-    out->failed |= text->failed;
-    tkn_text_free(text);
-}
 
 static void add_method(const json_t *document, tkn_text *text)
 {
@@ -32,17 +18,18 @@ static void add_method(const json_t *document, tkn_text *text)
     };
     const double pairs = tkn_json_get_number(document, "pairs");
     const bool paired = json_is_object(json_object_get(document, "base"));
-    if (is(document, "method", "files")) {
+    if (tkn_json_text_is(document, "method", "files")) {
         tkn_text_add(text, "one stored run of each");
     } else if (pairs > 0) {
-        tkn_text_addf(text, "%.0f %s%s%s in %s", pairs, paired ? "pair" : "run",
-                      pairs == 1 ? "" : "s",
-                      is(document, "method", "in-process") ? " of turns within one process"
-                      : paired                             ? " of processes"
-                                                           : "",
-                      tkn_label_time(tkn_json_get_number(document, "elapsed_ns")).text);
-        for (size_t i = 0; i < TKN_COUNT(endings) && !is(document, "method", "aa"); i++)
-            if (is(document, "stop", endings[i][0]))
+        tkn_text_addf(
+            text, "%.0f %s%s%s in %s", pairs, paired ? "pair" : "run", pairs == 1 ? "" : "s",
+            tkn_json_text_is(document, "method", "in-process") ? " of turns within one process"
+            : paired                                           ? " of processes"
+                                                               : "",
+            tkn_label_time(tkn_json_get_number(document, "elapsed_ns")).text);
+        for (size_t i = 0; i < TKN_COUNT(endings) && !tkn_json_text_is(document, "method", "aa");
+             i++)
+            if (tkn_json_text_is(document, "stop", endings[i][0]))
                 tkn_text_join(text, ", ", endings[i][1]);
     }
     if (paired && text->length > 0)
@@ -54,7 +41,8 @@ static void add_opening(const json_t *document, tkn_style style, tkn_text *out)
 {
     const char *base = tkn_json_get_string(json_object_get(document, "base"), "label");
     const char *next = tkn_json_get_text(json_object_get(document, "new"), "label");
-    const bool one = !base || (is(document, "method", "aa") && strcmp(base, next) == 0);
+    const bool one =
+        !base || (tkn_json_text_is(document, "method", "aa") && strcmp(base, next) == 0);
     tkn_text method = {0};
     if (tkn_json_get_string(document, "hardware"))
         tkn_render_item(out, style, "On", tkn_json_get_string(document, "hardware"));
@@ -62,7 +50,7 @@ static void add_opening(const json_t *document, tkn_style style, tkn_text *out)
         tkn_render_item(out, style, "Base", base);
     tkn_render_item(out, style, one ? "Command" : "New", next);
     add_method(document, &method);
-    add_item(out, style, "Runs", &method);
+    tkn_render_item_take(out, style, "Runs", &method);
 }
 
 static void add_remark(const json_t *row, const char *outcome, tkn_text *text)
@@ -71,7 +59,7 @@ static void add_remark(const json_t *row, const char *outcome, tkn_text *text)
     size_t i;
     if (outcome)
         tkn_comparison_add_details(row, outcome, text);
-    else if (!is(row, "status", "skipped"))
+    else if (!tkn_json_text_is(row, "status", "skipped"))
         json_array_foreach (json_object_get(row, "notes"), i, note)
             tkn_text_join(text, "; ", json_is_string(note) ? json_string_value(note) : "");
 }
@@ -89,12 +77,12 @@ static void add_remarks(const json_t *document, const char *label, const char *o
         if (remark.length > 0 && count++ < most)
             tkn_text_addf(&text, "%.300s: %.600s", tkn_json_get_text(row, "name"), remark.data);
         tkn_text_free(&remark);
-        add_item(out, style, label, &text);
+        tkn_render_item_take(out, style, label, &text);
     }
     tkn_text more = {0};
     if (count > most)
         tkn_text_addf(&more, "%zu more, which the JSON lists", count - most);
-    add_item(out, style, label, &more);
+    tkn_render_item_take(out, style, label, &more);
 }
 
 static void add_closing(const json_t *document, tkn_style style, tkn_text *out)
@@ -102,7 +90,7 @@ static void add_closing(const json_t *document, tkn_style style, tkn_text *out)
     tkn_text items = {0};
     const json_t *warning;
     size_t i;
-    if (!is(document, "method", "aa") && !tkn_json_get_string(document, "error")) {
+    if (!tkn_json_text_is(document, "method", "aa") && !tkn_json_get_string(document, "error")) {
         add_remarks(document, "Failed", "fail", style, &items);
         add_remarks(document, "Undecided", "undecided", style, &items);
         add_remarks(document, "Accepted", "accepted", style, &items);
@@ -165,8 +153,9 @@ void tkn_render_comparison(const json_t *document, tkn_text *out)
     tkn_text summary = {0};
     tkn_comparison_add_summary(document, &summary);
     tkn_text_add(out, "\n");
-    add_item(out, TKN_STYLE_TEXT,
-             json_is_true(json_object_get(document, "passed")) ? "PASSED" : "FAILED", &summary);
+    tkn_render_item_take(out, TKN_STYLE_TEXT,
+                         json_is_true(json_object_get(document, "passed")) ? "PASSED" : "FAILED",
+                         &summary);
 }
 
 /* A row's sort key in a long table: lower comes first. */
@@ -174,9 +163,10 @@ static int rank_of(const json_t *row)
 {
     if (!json_is_true(json_object_get(row, "passed")))
         return 0;
-    const bool plain = is(row, "outcome", "pass") && !is(row, "verdict", "faster") &&
-                       !is(row, "verdict", "slower");
-    return plain ? 3 : is(row, "outcome", "undecided") ? 2 : 1;
+    const bool plain = tkn_json_text_is(row, "outcome", "pass") &&
+                       !tkn_json_text_is(row, "verdict", "faster") &&
+                       !tkn_json_text_is(row, "verdict", "slower");
+    return plain ? 3 : tkn_json_text_is(row, "outcome", "undecided") ? 2 : 1;
 }
 
 /* A long table shows what changed, and folds the rest away. */

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/json.h"
+#include "render/table.h"
 
 void tkn_render_comparison(const json_t *document, tkn_text *out);
 void tkn_render_comparison_markdown(const json_t *document, tkn_text *out);
@@ -17,3 +18,7 @@ void tkn_comparison_add_details(const json_t *row, const char *outcome, tkn_text
 
 /* Diff's text for an entry of `explanations`. */
 void tkn_comparison_add_diff(const json_t *explanation, tkn_text *out);
+
+/* `rows` are some of the document's. */
+void tkn_comparison_add_table(const json_t *document, const json_t *rows, tkn_style style,
+                              tkn_text *out);

@@ -95,7 +95,7 @@ static void describe(const json_t *document, const json_t *row, tkn_text *body)
 static void add_row(suite *self, const json_t *document, const json_t *row)
 {
     const char *status = tkn_json_get_text(row, "status");
-    const bool undecided = strcmp(tkn_json_get_text(row, "outcome"), "undecided") == 0;
+    const bool undecided = tkn_json_text_is(row, "outcome", "undecided");
     mark kind = undecided || strcmp(status, "skipped") == 0 ? MARK_SKIPPED : MARK_NONE;
     if (!json_is_true(json_object_get(row, "passed")))
         kind = strcmp(status, "failed") == 0 ? MARK_ERROR : MARK_FAILURE;

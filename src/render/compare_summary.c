@@ -10,9 +10,8 @@ static size_t count_rows(const json_t *document, const char *key, const char *wo
     size_t count = 0, i;
     json_t *row;
     json_array_foreach (json_object_get(document, "results"), i, row) {
-        const bool compared = strcmp(tkn_json_get_text(row, "status"), "compared") == 0;
-        count += strcmp(tkn_json_get_text(row, key), word) == 0 &&
-                 compared == (strcmp(key, "verdict") == 0);
+        const bool compared = tkn_json_text_is(row, "status", "compared");
+        count += tkn_json_text_is(row, key, word) && compared == (strcmp(key, "verdict") == 0);
     }
     return count;
 }
@@ -34,7 +33,7 @@ static void add_counts(const json_t *document, tkn_text *out)
     size_t larger = 0, i;
     json_t *row;
     json_array_foreach (json_object_get(document, "results"), i, row)
-        larger += !strcmp(tkn_json_get_text(json_object_get(row, "memory"), "verdict"), "larger");
+        larger += tkn_json_text_is(json_object_get(row, "memory"), "verdict", "larger");
     if (larger > 0)
         tkn_text_addf(out, "; %zu with more memory", larger);
     tkn_text_add(out, *between == ',' ? ")" : "");
@@ -46,9 +45,9 @@ static void add_open_gates(const json_t *document, tkn_text *out)
     size_t count = 0, i;
     json_t *row;
     json_array_foreach (json_object_get(document, "results"), i, row)
-        count += strcmp(tkn_json_get_text(row, "outcome"), "undecided") == 0 &&
-                 (strcmp(tkn_json_get_text(row, "verdict"), "undecided") != 0 ||
-                  strcmp(tkn_json_get_text(row, "status"), "added") == 0);
+        count += tkn_json_text_is(row, "outcome", "undecided") &&
+                 (!tkn_json_text_is(row, "verdict", "undecided") ||
+                  tkn_json_text_is(row, "status", "added"));
     if (count > 0)
         tkn_text_addf(out, "; %zu with a gate that is undecided", count);
 }
@@ -98,7 +97,7 @@ void tkn_comparison_add_details(const json_t *row, const char *outcome, tkn_text
     const json_t *gate;
     size_t i;
     json_array_foreach (json_object_get(row, "gates"), i, gate)
-        if (strcmp(tkn_json_get_text(gate, "outcome"), outcome) == 0)
+        if (tkn_json_text_is(gate, "outcome", outcome))
             tkn_text_join(out, "; ", tkn_json_get_text(gate, "detail"));
 }
 

@@ -1,4 +1,4 @@
-#include "render/compare_table.h"
+#include "render/compare.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -9,11 +9,6 @@
 static double number(const json_t *row, const char *key)
 {
     return tkn_json_get_number(row, key);
-}
-
-static bool is(const json_t *row, const char *key, const char *word)
-{
-    return strcmp(tkn_json_get_text(row, key), word) == 0;
 }
 
 static tkn_label label_ratio(double ratio)
@@ -41,12 +36,14 @@ static void add_ratio(tkn_table *table, const json_t *row, bool as_speed)
 
 static void add_verdict(tkn_table *table, const json_t *document, const json_t *row)
 {
-    if (!json_is_object(json_object_get(document, "base")) && is(row, "status", "added"))
+    if (!json_is_object(json_object_get(document, "base")) &&
+        tkn_json_text_is(row, "status", "added"))
         tkn_table_cell(table, "-");
     else
         tkn_table_cell(table, "%s%s",
-                       tkn_json_get_text(row, is(row, "status", "compared") ? "verdict" : "status"),
-                       is(row, "outcome", "accepted") ? ", accepted" : "");
+                       tkn_json_get_text(
+                           row, tkn_json_text_is(row, "status", "compared") ? "verdict" : "status"),
+                       tkn_json_text_is(row, "outcome", "accepted") ? ", accepted" : "");
 }
 
 static void add_memory(tkn_table *table, const json_t *memory)
@@ -55,7 +52,7 @@ static void add_memory(tkn_table *table, const json_t *memory)
     const tkn_label next = tkn_label_bytes(number(memory, "new_bytes"));
     if (number(memory, "new_bytes") == 0 && !(number(memory, "base_bytes") > 0))
         tkn_table_cell(table, "-");
-    else if (isnan(number(memory, "ratio")) || is(memory, "verdict", "same") ||
+    else if (isnan(number(memory, "ratio")) || tkn_json_text_is(memory, "verdict", "same") ||
              strcmp(base.text, next.text) == 0)
         tkn_table_cell(table, "%s", next.text);
     else
@@ -73,12 +70,13 @@ static void add_limits(tkn_table *table, const json_t *row)
         if (isnan(limit))
             continue;
         tkn_text_add(&cell, cell.length ? ", " : "");
-        if (is(gate, "gate", "min-speedup"))
+        if (tkn_json_text_is(gate, "gate", "min-speedup"))
             tkn_text_addf(&cell, "speed ≥ %g×", limit);
         else
-            tkn_text_addf(
-                &cell, "≤ %s",
-                (is(gate, "gate", "max-time") ? tkn_label_time : tkn_label_bytes)(limit).text);
+            tkn_text_addf(&cell, "≤ %s",
+                          (tkn_json_text_is(gate, "gate", "max-time") ? tkn_label_time
+                                                                      : tkn_label_bytes)(limit)
+                              .text);
     }
     tkn_table_cell(table, "%s", cell.length ? cell.data : "-");
     tkn_text_free(&cell);
@@ -117,7 +115,8 @@ static void add_row(tkn_table *table, const json_t *document, const json_t *row,
         json_is_true(json_object_get(row, "passed")) && !tkn_json_get_string(document, "error");
     tkn_table_cell(table, "%s", marks[markdown][passed]);
     /* A column of dashes is left out. */
-    tkn_table_cell(table, is(row, "name", "-") ? "'%s'" : "%s", tkn_json_get_text(row, "name"));
+    tkn_table_cell(table, tkn_json_text_is(row, "name", "-") ? "'%s'" : "%s",
+                   tkn_json_get_text(row, "name"));
     if (json_object_get(document, "aa")) {
         tkn_table_cell(table, "%s", tkn_label_time(number(row, "new_ns")).text);
         tkn_table_cell(table, "%s", tkn_label_percent(number(row, "noise")).text);
@@ -133,7 +132,7 @@ static void add_row(tkn_table *table, const json_t *document, const json_t *row,
         add_limits(table, row);
         add_memory(table, json_object_get(row, "memory"));
     }
-    const bool counted = !is(document, "method", "files") && number(row, "pairs") > 0;
+    const bool counted = !tkn_json_text_is(document, "method", "files") && number(row, "pairs") > 0;
     tkn_table_cell(table, "%s", tkn_label_whole(counted ? number(row, "pairs") : NAN, "").text);
 }
 

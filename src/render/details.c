@@ -10,15 +10,6 @@
 
 enum { MOST_KERNELS = 12, NAME_BYTES = 56 };
 
-/* Writes the line under its label, if it has anything in it, and empties it. */
-static void put(tkn_text *out, tkn_style style, const char *label, tkn_text *line)
-{
-    if (line->length > 0)
-        tkn_render_item(out, style, label, line->data);
-    out->failed |= line->failed;
-    tkn_text_clear(line);
-}
-
 static void add_known(tkn_text *line, double value, const char *before, tkn_label label,
                       const char *after)
 {
@@ -130,30 +121,29 @@ void tkn_render_details(const tkn_result *result, tkn_style style, tkn_text *out
     tkn_text line = {0};
     add_kernels(result->kernels, style, out);
     add_samples(result, &line);
-    put(out, style, "Samples", &line);
+    tkn_render_item_take(out, style, "Samples", &line);
     tkn_render_rank_times(result, &line);
-    put(out, style, "Ranks", &line);
+    tkn_render_item_take(out, style, "Ranks", &line);
     add_known(&line, result->first_ns, "", tkn_label_time(result->first_ns), "");
-    put(out, style, "First call", &line);
+    tkn_render_item_take(out, style, "First call", &line);
     add_known(&line, result->peak_bytes, "", tkn_label_bytes(result->peak_bytes), " at the peak");
     add_known(&line, result->framework_peak_bytes, "",
               tkn_label_bytes(result->framework_peak_bytes), " by PyTorch's count");
     add_known(&line, result->framework_call_bytes, "of which the call took ",
               tkn_label_bytes(result->framework_call_bytes), "");
-    put(out, style, "Memory", &line);
+    tkn_render_item_take(out, style, "Memory", &line);
     add_known(&line, result->ceiling_flops_per_s, "",
               tkn_label_rate(result->ceiling_flops_per_s, "FLOP/s"), "");
     add_known(&line, result->ceiling_bytes_per_s, "",
               tkn_label_rate(result->ceiling_bytes_per_s, "B/s"), "");
     tkn_text_add(&line,
                  line.length ? ", measured on this device; the percentages are of these" : "");
-    put(out, style, "Ceilings", &line);
+    tkn_render_item_take(out, style, "Ceilings", &line);
     add_card(result, &line);
-    put(out, style, "Card", &line);
+    tkn_render_item_take(out, style, "Card", &line);
     add_sustained(result, &line);
-    put(out, style, "Sustained", &line);
+    tkn_render_item_take(out, style, "Sustained", &line);
     if (result->check != TKN_CHECK_FAIL)
         tkn_json_add_plain(&line, result->check_detail);
-    put(out, style, "Check", &line);
-    tkn_text_free(&line);
+    tkn_render_item_take(out, style, "Check", &line);
 }

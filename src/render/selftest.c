@@ -37,20 +37,17 @@ void tkn_render_selftest(const json_t *report, tkn_text *out)
     add_biases(json_object_get(report, "timers"), out);
     tkn_text_add(out, "\n");
 
-    tkn_text_clear(&line);
-    tkn_text_addf(&line,
-                  "the default mode reads %s for work that ends at once. Every time includes "
-                  "this; it is never subtracted.",
-                  tkn_label_time(tkn_json_get_number(report, "floor_ns")).text);
-    tkn_render_item(out, TKN_STYLE_TEXT, "Floor", tkn_text_get(&line));
+    tkn_render_itemf(out, "Floor",
+                     "the default mode reads %s for work that ends at once. Every time includes "
+                     "this; it is never subtracted.",
+                     tkn_label_time(tkn_json_get_number(report, "floor_ns")).text);
     const json_t *cache = json_object_get(report, "cache");
     if (json_is_object(cache)) {
-        tkn_text_clear(&line);
-        tkn_text_addf(&line, "a load takes %s from a warm L2, %s after a flush and %s from memory",
-                      tkn_label_time(tkn_json_get_number(cache, "warm_load_ns")).text,
-                      tkn_label_time(tkn_json_get_number(cache, "flushed_load_ns")).text,
-                      tkn_label_time(tkn_json_get_number(cache, "memory_load_ns")).text);
-        tkn_render_item(out, TKN_STYLE_TEXT, "Cache", tkn_text_get(&line));
+        tkn_render_itemf(out, "Cache",
+                         "a load takes %s from a warm L2, %s after a flush and %s from memory",
+                         tkn_label_time(tkn_json_get_number(cache, "warm_load_ns")).text,
+                         tkn_label_time(tkn_json_get_number(cache, "flushed_load_ns")).text,
+                         tkn_label_time(tkn_json_get_number(cache, "memory_load_ns")).text);
     }
     if (tkn_json_get_string(report, "no_cupti"))
         tkn_render_item(out, TKN_STYLE_TEXT, "Warning", tkn_json_get_string(report, "no_cupti"));

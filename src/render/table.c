@@ -173,6 +173,14 @@ void tkn_render_heading(tkn_text *out, tkn_style style, const char *text)
     free(safe);
 }
 
+void tkn_render_item_take(tkn_text *out, tkn_style style, const char *label, tkn_text *text)
+{
+    if (text->length > 0)
+        tkn_render_item(out, style, label, text->data);
+    out->failed |= text->failed;
+    tkn_text_free(text);
+}
+
 void tkn_render_itemf(tkn_text *out, const char *label, const char *format, ...)
 {
     tkn_text line = {0};

@@ -25,6 +25,9 @@ void tkn_render_wrapped(tkn_text *out, const char *text, size_t indent, size_t p
 /* A paragraph under a label, or a Markdown list item. */
 void tkn_render_item(tkn_text *out, tkn_style style, const char *label, const char *text);
 
+/* The same for a text, which it frees. An empty one adds nothing. */
+void tkn_render_item_take(tkn_text *out, tkn_style style, const char *label, tkn_text *text);
+
 /* The same as plain text, from a format. */
 void tkn_render_itemf(tkn_text *out, const char *label, const char *format, ...) TKN_PRINTF(3, 4);
 

@@ -20,7 +20,7 @@ static const struct measurement {
 static const json_t *find(const json_t *list, const char *key, const char *wanted)
 {
     for (size_t i = 0; i < json_array_size(list); i++)
-        if (*wanted && strcmp(tkn_json_get_text(json_array_get(list, i), key), wanted) == 0)
+        if (*wanted && tkn_json_text_is(json_array_get(list, i), key, wanted))
             return json_array_get(list, i);
     return NULL;
 }

@@ -61,7 +61,7 @@ static tkn_status read_file(json_t *values, tkn_readings *readings)
     };
     const json_t *options = json_object_get(json_array_get(values, 0), "run_options");
     const json_t *system = json_object_get(json_array_get(values, 0), "sys_info");
-    const bool on_cpu = strcmp(tkn_json_get_text(options, "device"), "cpu") == 0;
+    const bool on_cpu = tkn_json_text_is(options, "device", "cpu");
     for (size_t i = 0; i < TKN_COUNT(notes); i++)
         if (!on_cpu || strcmp(notes[i][0], "GPU") != 0)
             tkn_readings_note(readings, notes[i][0], json_object_get(system, notes[i][1]));

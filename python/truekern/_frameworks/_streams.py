@@ -11,8 +11,8 @@ from typing import Any
 
 from .._native import InputError
 from . import _arrays
-from ._aside import new_stream
 from ._call import Call
+from ._capture import new_stream
 
 _LEGACY = 1  # CU_STREAM_LEGACY, which frameworks call 0
 _GPU_MODULES = ("torch", "cupy", "jax", "numba.cuda", "cuda.bindings", "pycuda", "tensorflow")

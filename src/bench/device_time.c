@@ -180,9 +180,9 @@ tkn_status tkn_measure_device_time(tkn_measurement *self)
     if (status == TKN_ERROR_FAULT && !self->attached.for_samples && self->workload->callbacks.call)
         return TKN_FAIL(
             status,
-            "%s. The call ran well until CUPTI was attached, and CUPTI 13.0 faults graphs "
-            "that were made before that and launch from the device. If the call has one, "
-            "measure anything once before you make it, or turn CUPTI off",
+            "%s. The call ran well until CUPTI was attached. CUPTI 13.0 faults on a CUDA graph "
+            "that launches from the device and was created before then. If the call has one, "
+            "measure anything once before you create it, or turn CUPTI off",
             tkn_error_message());
     TKN_TRY(status);
     TKN_TRY(retime_if_work_is_missing(self));

@@ -43,7 +43,7 @@ static void explain_launch(tkn_result *first, const tkn_result *loop)
     tkn_result_explain(
         first,
         "launch cost: the host spends %s in a call, which is all that a clock with no "
-        "sync would show; the GPU spends %s. A loop goes at the pace of the slower, "
+        "sync would show; the GPU spends %s. A loop runs at the speed of the slower, "
         "here the %s, so continuous reads %s.",
         TIME(loop->submit_ns), TIME(loop->device_ns), host_limits ? "host" : "GPU",
         TIME(loop->time.median));

@@ -1,4 +1,4 @@
-/* A blocking kernel (the gate) holds the streams while the host queues every round, so that neither
+/* A blocking kernel holds the streams while the host queues every round, so that neither
  * launch cost nor any sync is timed. */
 #include "overlap/runner.h"
 
@@ -12,7 +12,7 @@
 static const double run_ns = 10 * TKN_MS;
 
 /* The driver's queue takes about a thousand launches before it makes the host wait. */
-enum { MOST_QUEUED = 500, NODES_FOR_A_LAUNCH = 4, MOST_ROUNDS = 200, GATE_TRIES = 3 };
+enum { MOST_QUEUED = 500, NODES_FOR_A_LAUNCH = 4, MOST_ROUNDS = 200, BLOCK_TRIES = 3 };
 
 static tkn_workload *workload_of(const tkn_runner *self, size_t member)
 {
@@ -187,21 +187,21 @@ static tkn_status queue_run(tkn_runner *self, size_t rounds)
     return mark_ends(self);
 }
 
-static tkn_status run_gated(tkn_runner *self, size_t rounds, bool gated, bool *queued_ahead)
+static tkn_status run_once(tkn_runner *self, size_t rounds, bool blocked, bool *queued_ahead)
 {
     tkn_device *device = self->mix->device;
     double submit_ns = 0;
     for (size_t member = 0; member < self->mix->count; member++)
         submit_ns += self->mix->members[member]->bench->submit_ns * (double)self->repeats[member];
     TKN_TRY(use_stream(self, in_order(self, 0)));
-    if (gated)
+    if (blocked)
         TKN_TRY(
             tkn_gpu_block_stream(device, 30 * TKN_MS + (int64_t)(4 * submit_ns * (double)rounds)));
     const tkn_status status = queue_run(self, rounds);
     tkn_gpu_unblock_stream(device);
     TKN_TRY(status);
     TKN_TRY(tkn_device_sync(device));
-    *queued_ahead = gated && !tkn_gpu_block_timed_out(device);
+    *queued_ahead = blocked && !tkn_gpu_block_timed_out(device);
     return TKN_OK;
 }
 
@@ -210,9 +210,9 @@ tkn_status tkn_runner_run(tkn_runner *self, size_t rounds, tkn_round_times *time
     *times = (tkn_round_times){0};
     if (!self->mix->device->gpu || tkn_mix_has_own_stream(self->mix))
         return run_by_host(self, rounds, times);
-    const bool gated = !tkn_mix_first_waiting(self->mix);
-    for (int tries = gated ? GATE_TRIES : 1; tries > 0 && !times->queued_ahead; tries--)
-        TKN_TRY(run_gated(self, rounds, gated, &times->queued_ahead));
+    const bool blocked = !tkn_mix_first_waiting(self->mix);
+    for (int tries = blocked ? BLOCK_TRIES : 1; tries > 0 && !times->queued_ahead; tries--)
+        TKN_TRY(run_once(self, rounds, blocked, &times->queued_ahead));
     for (size_t member = 0; member < self->mix->count; member++) {
         float ms;
         TKN_TRY(TKN_CUDA(cuEventElapsedTime, &ms, self->start, self->ends[member]));

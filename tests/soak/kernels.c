@@ -60,7 +60,7 @@ static tkn_status run_helpers(const json_t *job)
     TKN_TRY(take(bytes, &data));
     TKN_TRY(device->ops->set(device, data, 0, bytes));
     TKN_TRY(tkn_gpu_launch(device, gpu->chase, 1, 1, (void *[]){&data, &loads, &stride}));
-    /* One gate gives up, and the next is opened. */
+    /* One blocking kernel times out, and the next is released. */
     TKN_TRY(tkn_gpu_block_stream(device, TKN_MS));
     TKN_TRY(tkn_device_sync(device));
     TKN_TRY(tkn_gpu_block_stream(device, 100 * TKN_MS));

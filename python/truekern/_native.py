@@ -9,6 +9,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from ._structs import ReportOpts
+
 
 class Error(RuntimeError):
     """The library, or something under it, failed."""
@@ -95,15 +97,6 @@ def call_for_text(name: str, *arguments: Any) -> str:
         function("tkn_string_free", None, ctypes.c_char_p)(text)
 
 
-class _ReportOpts(ctypes.Structure):
-    _fields_ = [
-        ("size", ctypes.c_size_t),
-        ("tables", ctypes.c_char_p),
-        ("top", ctypes.c_uint64),
-        ("width", ctypes.c_uint64),
-    ]
-
-
 def encode_path(path: str | os.PathLike[str]) -> bytes:
     """Absolute, since the folder may change before it is used."""
     if "\0" in os.fspath(path):
@@ -125,13 +118,13 @@ def _count(name: str, value: int | None) -> int:
 
 def report_opts(
     tables: bytes | None = None, top: int | None = None, width: int | None = None
-) -> _ReportOpts:
+) -> ReportOpts:
     """As wide as the terminal, unless told."""
     import shutil
 
     columns = min(max(shutil.get_terminal_size((100, 0)).columns, 60), 10_000)
     chosen = _count("top", top), _count("width", width) or columns
-    return _ReportOpts(ctypes.sizeof(_ReportOpts), tables, *chosen)
+    return ReportOpts(tables, *chosen)
 
 
 def version() -> str:

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import json
 import os
 import warnings
 from collections.abc import Callable
-from ctypes import byref, c_char_p, c_double, c_int, c_int64, c_size_t, c_uint64, c_void_p
+from ctypes import byref, c_int, c_void_p
 from pathlib import Path
 from typing import Any
 
 from .. import _native
 from .._distributed._ranks import Ranks
 from .._native import InputError, MeasurementWarning, UnavailableError
+from .._structs import CompareOpts, SideFn
 from .._trace._diff import diff
 from .._trace._explain import Document, StrPath
 from .._trace._profile import Profile, profile
@@ -25,26 +25,6 @@ from ._results import Results
 _FAIL_UNDECIDED, _NO_MEMORY, _SEED, _NO_EXPLAIN = 1, 2, 4, 8
 _TEXT, _MARKDOWN, _JUNIT = range(3)
 _TRACED_CALLS = 20
-_Side = ctypes.CFUNCTYPE(c_int, c_void_p, c_int, c_void_p)
-
-
-class _Opts(ctypes.Structure):
-    _fields_ = [
-        ("size", c_size_t),
-        ("flags", c_uint64),
-        ("least_effect", c_double),
-        ("false_alarms", c_double),
-        ("max_pairs", c_uint64),
-        ("budget_ns", c_int64),
-        ("seed", c_uint64),
-        ("min_speedup", c_double),
-        ("max_time_ns", c_double),
-        ("max_bytes", c_double),
-        ("base_label", c_char_p),
-        ("new_label", c_char_p),
-        ("ranks", c_void_p),
-        ("noise", c_double),
-    ]
 
 
 class Comparison(Document):
@@ -97,7 +77,7 @@ def _quietly(side: Callable[[], Results]) -> Results:
         return side()
 
 
-def _take_turns(sides: list[Callable[[], Results]], opts: _Opts) -> str:
+def _take_turns(sides: list[Callable[[], Results]], opts: CompareOpts) -> str:
     def turn(is_new: int, place: int) -> None:
         text = json.dumps(_quietly(sides[is_new]).to_dict())
         _native.call("tkn_results_parse", text.encode(), c_void_p(place))
@@ -105,7 +85,7 @@ def _take_turns(sides: list[Callable[[], Results]], opts: _Opts) -> str:
     # What follows the user's pointer is the side here, and a stream in the engine's callbacks.
     callbacks = Callbacks(with_stream=True)
     with callbacks.relaying():
-        measure = callbacks.wrap(_Side, turn)
+        measure = callbacks.wrap(SideFn, turn)
         return _native.call_for_text("tkn_sides_compare", measure, None, byref(opts))
 
 
@@ -130,7 +110,7 @@ def _explained(text: str, calls: list[Callable[[], object]], device: str) -> str
 def _compare_callables(
     functions: list[Function],
     args: tuple[Any, ...],
-    opts: _Opts,
+    opts: CompareOpts,
     explain: bool,
     options: dict[str, Any],
 ) -> Comparison:
@@ -203,8 +183,7 @@ def compare(
     """
     flags = _FAIL_UNDECIDED * (_choice("on_undecided", on_undecided, ["pass", "fail"]) == 2)
     flags |= _NO_EXPLAIN * (not explain)
-    opts = _Opts(
-        ctypes.sizeof(_Opts),
+    opts = CompareOpts(
         flags | _NO_MEMORY * (not memory) | _SEED * (seed is not None),
         positive("least_effect", least_effect),
         positive("false_alarms", false_alarms),

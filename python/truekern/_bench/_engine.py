@@ -10,11 +10,12 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from ctypes import byref, c_char_p, c_double, c_int, c_int64, c_size_t, c_uint64, c_void_p
+from ctypes import byref, c_char_p, c_void_p
 from typing import Any
 
 from .. import _native
 from .._distributed._ranks import Ranks, describe
+from .._structs import BenchOpts, CallFn, CallsFn, WorkloadOpts
 from .._trace import _other_profilers
 from .._trace._profile import detach_cupti
 from ._results import Document, native_results, read_document
@@ -22,46 +23,6 @@ from ._results import Document, native_results, read_document
 MODES = ["kernel", "discrete", "continuous", "continuous-events", "graph", "all"]
 _L2 = ["cold", "warm"]
 _NO_CUPTI, _NO_CEILINGS, _FIXED_WARMUP, _SHARE_CUPTI, _NO_DETACH = 1, 2, 4, 8, 16
-
-_Call = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p)
-_Calls = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_uint64)
-
-
-class _WorkloadOpts(ctypes.Structure):
-    _fields_ = [
-        ("size", c_size_t),
-        ("name", c_char_p),
-        ("call", _Call),
-        ("user", c_void_p),
-        ("poison", _Call),
-        ("check", _Call),
-        ("flops", c_double),
-        ("bytes", c_double),
-        ("dtype", c_char_p),
-        ("held_bytes", c_uint64),
-        ("setup", _Call),
-        ("stream", c_void_p),
-        ("loop", _Calls),
-        ("capture", _Calls),
-        ("replay", _Call),
-        ("detail", c_void_p),
-    ]
-
-
-class BenchOpts(ctypes.Structure):
-    _fields_ = [
-        ("size", c_size_t),
-        ("mode", c_int),
-        ("l2", c_int),
-        ("flags", c_uint64),
-        ("precision", c_double),
-        ("budget_ns", c_int64),
-        ("samples", c_uint64),
-        ("warmup_calls", c_uint64),
-        ("loop_calls", c_uint64),
-        ("sustain_ns", c_int64),
-        ("ranks", c_void_p),
-    ]
 
 
 def _choice(name: str, value: str | None, choices: list[str]) -> int:
@@ -102,7 +63,6 @@ def bench_opts(
     """ctypes would wrap a negative number round, so those are refused here."""
     flags = _NO_CUPTI * (not cupti) | _NO_CEILINGS * (not ceilings) | _NO_DETACH * (not detach)
     return BenchOpts(
-        ctypes.sizeof(BenchOpts),
         _choice("mode", mode, MODES),
         _choice("l2", l2, _L2),
         flags | _FIXED_WARMUP * (warmup is not None),
@@ -250,12 +210,10 @@ def device_name(device: object) -> str | None:
 
 def create_workload(device: Device, callbacks: Callbacks, **fields: Any) -> c_void_p:
     """`fields` are those of tkn_workload_opts, with Python functions for its callbacks."""
-    for name, kind, *_ in _WorkloadOpts._fields_:
-        if kind in (_Call, _Calls):
+    for name, kind, *_ in WorkloadOpts._fields_:
+        if kind in (CallFn, CallsFn):
             fields[name] = callbacks.wrap(kind, fields.get(name), name in ("check", "capture"))
-    what = _WorkloadOpts(
-        size=ctypes.sizeof(_WorkloadOpts), detail=ctypes.addressof(callbacks.detail), **fields
-    )
+    what = WorkloadOpts(detail=ctypes.addressof(callbacks.detail), **fields)
     callbacks.kept.append(what)
     workload = c_void_p()
     _native.call("tkn_workload_create", device.handle, byref(what), byref(workload))

@@ -8,28 +8,14 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from ctypes import byref, c_char_p, c_int, c_int32, c_int64, c_size_t, c_uint8, c_uint64, c_void_p
+from ctypes import byref, c_char_p, c_int32, c_int64, c_void_p
 from typing import Any
 
 from .. import _native
+from .._structs import GatherFn, RanksOpts
 
 # What torch.distributed raises when a peer has gone.
 _SYMPTOMS = "RuntimeError", "DistBackendError", "DistNetworkError"
-
-_Gather = ctypes.CFUNCTYPE(
-    c_int, c_void_p, c_void_p, c_void_p, c_uint64, c_int64, ctypes.POINTER(c_uint8)
-)
-
-
-class _Opts(ctypes.Structure):
-    _fields_ = [
-        ("size", c_size_t),
-        ("timeout_ns", c_int64),
-        ("gather", _Gather),
-        ("user", c_void_p),
-        ("rank", c_int32),
-        ("count", c_int32),
-    ]
 
 
 def describe(error: BaseException) -> str:
@@ -56,7 +42,7 @@ class Ranks:
         self.handle = c_void_p()
         self.error: BaseException | None = None  # that a gather met, such as Ctrl-C
         self.told = False  # of the latest failure
-        self._opts = _Opts(ctypes.sizeof(_Opts), timeout_ns)
+        self._opts = RanksOpts(timeout_ns)
         if "TRUEKERN_RELAY" not in os.environ and _torch_has_ranks():
             self._use_torch()
         _native.call("tkn_ranks_open", byref(self._opts), byref(self.handle))
@@ -70,7 +56,7 @@ class Ranks:
             self._link = Gloo()
         except (ImportError, AttributeError) as error:
             raise _native.UnavailableError(f"there is no torch.distributed ({error})") from None
-        self._opts.gather = self.callback = _Gather(self._gather)
+        self._opts.gather = self.callback = GatherFn(self._gather)
         self._opts.rank, self._opts.count = self._link.rank, self._link.count
 
     def _gather(self, user: int, own: int, to: int, size: int, timeout_ns: int, absent: Any) -> int:

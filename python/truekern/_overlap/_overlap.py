@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, nullcontext, suppress
-from ctypes import byref, c_char_p, c_double, c_int64, c_size_t, c_uint64, c_void_p
+from ctypes import byref, c_size_t, c_uint64, c_void_p
 from typing import Any
 
 from .. import _native
@@ -16,26 +15,12 @@ from .._frameworks._call import Call, wants_arguments
 from .._native import InputError
 from .._state._reachable import Reach
 from .._state._snapshot import Snapshot
-from .._trace._explain import Document, StrPath, listed
+from .._structs import OverlapOpts, strings
+from .._trace._explain import Document, StrPath
 from .._verify import _closeness
 from ._placement import Placement, Stream, ordinal_of
 
 Workload = Callable[..., Any] | str
-
-
-class _Opts(ctypes.Structure):
-    _fields_ = [
-        ("size", c_size_t),
-        ("flags", c_uint64),
-        ("bench_flags", c_uint64),
-        ("placements", ctypes.POINTER(c_char_p)),
-        ("budget_ns", c_int64),
-        ("protect", c_uint64),
-        ("most_slowdown", c_double),
-        ("load", c_double),
-        ("requests", c_uint64),
-        ("seed", c_uint64),
-    ]
 
 
 class Overlap(Document):
@@ -257,11 +242,10 @@ def overlap(
     names = [placements] if isinstance(placements, str) else list(placements)
     if protect is None and (slowdown, load, requests) != (None, None, None):
         raise InputError("slowdown=, load= and requests= need protect=")
-    opts = _Opts(
-        ctypes.sizeof(_Opts),
+    opts = OverlapOpts(
         bool(graph),
         0,
-        listed([name.encode() for name in names]),
+        strings([name.encode() for name in names]),
         _engine.nanoseconds("budget", budget),
         _place_of(protect, [name for name, _ in named]),
         _engine.positive("slowdown", slowdown),

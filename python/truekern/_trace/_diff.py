@@ -8,12 +8,9 @@ from typing import Any
 
 from .. import _native
 from .._native import InputError
+from .._structs import DiffInput
 from ._explain import Document, StrPath, options
 from ._profile import Profile
-
-
-class _Input(ctypes.Structure):
-    _fields_ = [("path", ctypes.c_char_p), ("profile", ctypes.c_void_p)]
 
 
 class Difference(Document):
@@ -32,12 +29,12 @@ class Difference(Document):
         return _native.call_for_text("tkn_difference_format", *arguments).rstrip("\n")
 
 
-def _input(side: StrPath | Profile) -> _Input:
+def _input(side: StrPath | Profile) -> DiffInput:
     if isinstance(side, Profile):
-        return _Input(None, side._recorded())
+        return DiffInput(None, side._recorded())
     if not isinstance(side, str | os.PathLike):
         raise InputError(f"a side of a diff is a path or a profile, not a {type(side).__name__}")
-    return _Input(_native.encode_path(side), None)
+    return DiffInput(_native.encode_path(side), None)
 
 
 def diff(

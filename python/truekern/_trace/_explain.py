@@ -10,25 +10,11 @@ from typing import Any
 
 from .. import _native
 from .._native import InputError
+from .._structs import ExplanationOpts, strings
 
 _WHOLE, _SERVER, _NO_SERVER, _RANK, _DEVICE = 1, 2, 4, 8, 16
 
 StrPath = str | os.PathLike[str]
-
-
-class _Opts(ctypes.Structure):
-    _fields_ = [
-        ("size", ctypes.c_size_t),
-        ("flags", ctypes.c_uint64),
-        ("rank", ctypes.c_int64),
-        ("device", ctypes.c_int64),
-        ("what_ifs", ctypes.POINTER(ctypes.c_char_p)),
-        ("html", ctypes.c_char_p),
-    ]
-
-
-def listed(items: list[bytes]) -> ctypes.Array[ctypes.c_char_p]:
-    return (ctypes.c_char_p * (len(items) + 1))(*items)
 
 
 class Document(ABC):
@@ -87,7 +73,7 @@ def options(
     server: bool | None,
     rank: int | None,
     device: int | None,
-) -> ctypes.Structure:
+) -> ExplanationOpts:
     questions = [what_if] if isinstance(what_if, str) else list(what_if)
     if not all(isinstance(question, str) and "\0" not in question for question in questions):
         raise InputError(f'what_if takes text such as "no-syncs", not {what_if!r}')
@@ -103,17 +89,16 @@ def options(
         _RANK: rank is not None,
         _DEVICE: device is not None,
     }
-    return _Opts(
-        ctypes.sizeof(_Opts),
+    return ExplanationOpts(
         sum(flag for flag, on in chosen.items() if on),
         rank or 0,
         device or 0,
-        listed([question.encode(errors="replace") for question in questions]),
+        strings([question.encode(errors="replace") for question in questions]),
         None if html is None else _native.encode_path(html),
     )
 
 
-def ask(function: str, subject: Any, opts: ctypes.Structure) -> Explanation:
+def ask(function: str, subject: Any, opts: ExplanationOpts) -> Explanation:
     return Explanation(_native.call_for_text(function, subject, ctypes.byref(opts)))
 
 
@@ -134,5 +119,5 @@ def explain(
     server: whether long waits between steps are for requests; None guesses.
     rank, device: which GPU to explain, of several.
     """
-    paths = listed([_native.encode_path(trace) for trace in traces])
+    paths = strings([_native.encode_path(trace) for trace in traces])
     return ask("tkn_traces_explain", paths, options(what_if, html, whole, server, rank, device))

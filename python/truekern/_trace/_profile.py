@@ -14,6 +14,7 @@ from typing import Any
 
 from .. import _native
 from .._native import InputError, MeasurementWarning, UnavailableError
+from .._structs import ProfileOpts
 from . import _other_profilers
 from ._explain import Explanation, StrPath, ask, options
 
@@ -21,10 +22,6 @@ _NO_STACKS, _ALL_CALLS, _TORCH, _SHARE_CUPTI = 1, 2, 4, 8
 _TEXT, _JSON = 0, 1
 _by_default = iter([True, True])  # whether the next region detaches CUPTI
 _NVTX_TOOL = "NVTX_INJECTION64_PATH"
-
-
-class _ProfileOpts(ctypes.Structure):
-    _fields_ = [("size", ctypes.c_size_t), ("flags", ctypes.c_uint64), ("output", ctypes.c_char_p)]
 
 
 def _started_torch() -> Any:
@@ -92,7 +89,7 @@ class Profile:
         self._check_process()
         _warn_of_unheard_ranges()
         flags = self._flags | (_SHARE_CUPTI if _other_profilers.may_share() else 0)
-        opts = _ProfileOpts(ctypes.sizeof(_ProfileOpts), flags, self._output)
+        opts = ProfileOpts(flags, self._output)
         free = _native.function("tkn_profile_free", None, ctypes.c_void_p)
         release = weakref.finalize(self, free, self._handle)
         with ExitStack() as cleanup, ExitStack() as on_failure:

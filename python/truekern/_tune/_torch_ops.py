@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import threading
-from ctypes import byref, c_int, c_int64, c_size_t, c_uint32, c_void_p
+from ctypes import byref, c_void_p
 from typing import Any, NamedTuple
 
 import torch
@@ -13,6 +12,7 @@ from torch.utils._device import DeviceContext
 
 from .._frameworks._capture import aside
 from .._native import InputError
+from .._structs import Conv2dProblem, GemmProblem, Operands
 from . import _tuner
 from ._tuner import Tuner
 
@@ -23,31 +23,6 @@ _FORMATS = torch.contiguous_format, torch.channels_last
 
 Pair = tuple[int, int]
 Shape = tuple[int, ...]
-
-
-class _Operands(ctypes.Structure):
-    _fields_ = [(name, c_void_p) for name in ("a", "b", "out", "bias", "residual")]
-
-
-class _Conv2dProblem(ctypes.Structure):
-    _fields_ = [
-        ("size", c_size_t),
-        *((name, c_int64) for name in "nchwkrs"),
-        *((name, c_int64 * 2) for name in ("stride", "pad", "dilation")),
-        ("groups", c_int64),
-        *((name, c_int) for name in ("precision", "layout", "which_pass")),
-        ("epilogue", c_uint32),
-    ]
-
-
-class _GemmProblem(ctypes.Structure):
-    _fields_ = [
-        ("size", c_size_t),
-        *((name, c_int64) for name in ("m", "n", "k", "batch")),
-        *((name, c_uint32) for name in ("transpose_a", "transpose_b")),
-        ("precision", c_int),
-        ("epilogue", c_uint32),
-    ]
 
 
 def _is_observed() -> bool:
@@ -98,7 +73,7 @@ def _launch(tuner: Tuner, name: str, problem: Any, *tensors: Any) -> None:
     device = tensors[0].device
     on_gpu = device.type == "cuda"
     repeats = torch.backends.cudnn.deterministic or torch.are_deterministic_algorithms_enabled()
-    operands = _Operands(*(None if tensor is None else tensor.data_ptr() for tensor in tensors))
+    operands = Operands(*(None if tensor is None else tensor.data_ptr() for tensor in tensors))
     stream = c_void_p(torch.cuda.current_stream(device).cuda_stream if on_gpu else None)
     handle = tuner._handle(f"cuda:{device.index}" if on_gpu else "cpu", repeats)
     _tuner.call(name, handle, byref(problem), byref(operands), stream)
@@ -151,8 +126,7 @@ class _Convolution(NamedTuple):
 @functools.lru_cache(4096)
 def _describe(conv: _Convolution, which: int, epilogue: int) -> tuple[Any, Shape]:
     """The problem, and the shape of its output."""
-    problem = _Conv2dProblem(
-        ctypes.sizeof(_Conv2dProblem),
+    problem = Conv2dProblem(
         *(*conv.x, conv.weight[0], *conv.weight[2:]),
         *(conv.stride, conv.pad, conv.dilation, conv.groups),
         *(conv.precision, conv.channels_last, which, epilogue),
@@ -281,7 +255,10 @@ def conv2d(
     return y.relu() if relu else y
 
 
-class _Product(torch.autograd.Function):  # type: ignore[misc]
+_gemm_problem = functools.lru_cache(4096)(GemmProblem)
+
+
+class _Matmul(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, a: Any, b: Any, tuner: Tuner) -> Any:
         ctx.save_for_backward(a, b)
@@ -290,16 +267,9 @@ class _Product(torch.autograd.Function):  # type: ignore[misc]
         flipped = [not t.is_contiguous() and t.mT.is_contiguous() for t in (a, b)]
         a, b = (t if flip else t.contiguous() for t, flip in zip((a, b), flipped, strict=True))
         precision = _precision(a, torch.backends.cuda.matmul, torch.backends.cuda.matmul)
-        size = ctypes.sizeof(_GemmProblem)
         out = a.new_empty((*batch, m, n))
-        _launch(
-            tuner,
-            "tkn_gemm",
-            _GemmProblem(size, m, n, k, batch.numel(), *flipped, precision),
-            a,
-            b,
-            out,
-        )
+        problem = _gemm_problem(m, n, k, batch.numel(), *flipped, precision)
+        _launch(tuner, "tkn_gemm", problem, a, b, out)
         return out
 
     @staticmethod
@@ -307,7 +277,7 @@ class _Product(torch.autograd.Function):  # type: ignore[misc]
         a, b = ctx.saved_tensors
         plain = is_plain(gradient)
         found = [
-            (_Product.apply(*pair, ctx.tuner) if plain else torch.matmul(*pair)) if wanted else None
+            (_Matmul.apply(*pair, ctx.tuner) if plain else torch.matmul(*pair)) if wanted else None
             for wanted, pair in zip(
                 ctx.needs_input_grad, [(gradient, b.mT), (a.mT, gradient)], strict=False
             )
@@ -322,7 +292,7 @@ def matmul(tuner: Tuner, a: Any, b: Any) -> Any:
             f"{tuple(b.shape)}"
         )
     cast = _cast(a, b)
-    return _Product.apply(*cast, tuner) if cast else a @ b
+    return _Matmul.apply(*cast, tuner) if cast else a @ b
 
 
 _prepared = threading.local()

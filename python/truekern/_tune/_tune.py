@@ -13,10 +13,11 @@ import sys
 import warnings
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from contextlib import ExitStack, nullcontext, suppress
-from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
+from ctypes import byref, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any, TypeVar
 
+from .. import _structs
 from .._bench import _engine
 from .._bench._bench import name_of
 from .._bench._results import Document
@@ -26,31 +27,14 @@ from .._frameworks._capture import own_stream, relaxed
 from .._native import InputError
 from .._state._reachable import SCALARS, Reach, is_unborn
 from .._state._snapshot import Snapshot
+from .._structs import CallFn, OptionFn
 from . import _tuner
 from ._trial import Function, Trial, address_of, overlaps, strides_of
 from ._tuner import Tuner, TuningWarning
 
 Model = TypeVar("Model")
-_Begin = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p)
-_Option = ctypes.CFUNCTYPE(c_int, c_void_p, c_uint64, c_void_p)
 _USUAL_BUDGET = 60
 _MOST_CONFIRMED, _LARGE = 256, 32
-
-
-class _Choice(ctypes.Structure):
-    _fields_ = [
-        ("size", c_size_t),
-        ("problem", c_char_p),
-        ("version", c_char_p),
-        ("names", ctypes.POINTER(c_char_p)),
-        ("count", c_uint64),
-        ("begin", _Begin),
-        ("check", _Option),
-        ("launch", _Option),
-        ("user", c_void_p),
-        ("detail", c_void_p),
-        ("unreferenced", c_uint64),
-    ]
 
 
 class Choice:
@@ -263,11 +247,11 @@ class _Search:
 
     def run(self, problem: str, version: bytes | None, retune: bool) -> Choice:
         tuned, winner = self.tuned, c_uint64()
-        names = (c_char_p * len(tuned.names))(*(n.encode(errors="replace") for n in tuned.names))
-        choice = _Choice(
-            *(ctypes.sizeof(_Choice), problem.encode(errors="replace"), version, names, len(names)),
-            _Begin(self._guarded(self._begin, False)),
-            *(_Option(self._guarded(step, True)) for step in (self._check, self._launch)),
+        names = _structs.strings([name.encode(errors="replace") for name in tuned.names])
+        choice = _structs.Choice(
+            *(problem.encode(errors="replace"), version, names, len(tuned.names)),
+            CallFn(self._guarded(self._begin, False)),
+            *(OptionFn(self._guarded(step, True)) for step in (self._check, self._launch)),
             *(None, ctypes.addressof(self.callbacks.detail), not tuned.reference),
         )
         handle = tuned.tuner._handle(self.where.device, retune=retune)

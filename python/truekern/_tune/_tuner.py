@@ -9,37 +9,19 @@ import os
 import threading
 import warnings
 from collections.abc import Iterable
-from ctypes import byref, c_char_p, c_int, c_int64, c_size_t, c_uint64, c_void_p
+from ctypes import byref, c_char_p, c_void_p
 from typing import Any
 
 from .. import _native
 from .._bench import _engine
 from .._bench._results import Document
+from .._structs import LogFn, TunerOpts
 
 _DETERMINISTIC, _READ_ONLY, _RETUNE, _NO_TRIALS = 1, 2, 4, 8
-_Warn = ctypes.CFUNCTYPE(None, c_void_p, c_char_p)
 
 
 class TuningWarning(UserWarning):
     """A configuration was rejected or not checked, or the store is in trouble."""
-
-
-class _TunerOpts(ctypes.Structure):
-    _fields_ = [
-        ("size", c_size_t),
-        ("store", c_char_p),
-        ("flags", c_uint64),
-        ("mode", c_int),
-        ("l2", c_int),
-        ("budget_ns", c_int64),
-        ("workspace_bytes", c_uint64),
-        ("providers", c_char_p),
-        ("sm_count", c_uint64),
-        ("trial_stream", c_void_p),
-        ("warn", _Warn),
-        ("user", c_void_p),
-        ("rejected", _Warn),
-    ]
 
 
 @functools.cache
@@ -126,8 +108,8 @@ class Tuner:
         self._lock = threading.Lock()
         self._told: list[tuple[bytes, bool]] = []  # each warning, and whether it is a rejection
         self._callbacks = {
-            "warn": _Warn(lambda _, text: self._told.append((text, False))),
-            "rejected": _Warn(lambda _, text: self._told.append((text, True))),
+            "warn": LogFn(lambda _, text: self._told.append((text, False))),
+            "rejected": LogFn(lambda _, text: self._told.append((text, True))),
         }
 
     def __getstate__(self) -> dict[str, Any]:
@@ -145,9 +127,7 @@ class Tuner:
         with self._lock:
             if key not in self._handles:
                 flags, handle = self._flags | _DETERMINISTIC * key[1] | _RETUNE * retune, c_void_p()
-                opts = _TunerOpts(
-                    ctypes.sizeof(_TunerOpts), flags=flags, **self._callbacks, **self._options
-                )
+                opts = TunerOpts(flags=flags, **self._callbacks, **self._options)
                 call("tkn_tuner_open", device.encode(), byref(opts), byref(handle))
                 self._handles[key] = handle
             return self._handles[key]

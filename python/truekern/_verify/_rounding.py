@@ -3,7 +3,6 @@ the library judges the sums."""
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import math
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 
 from .. import _native
 from .._frameworks._arrays import kind, to_host
+from .._structs import Rounding
 
 # Rows are judged too. They must be long enough to average, and few enough to fetch quickly.
 _SHORTEST_ROW, _MOST_ROWS, _ROW_OF_A_VECTOR = 16, 1 << 16, 128
@@ -19,13 +19,9 @@ _SHORTEST_ROW, _MOST_ROWS, _ROW_OF_A_VECTOR = 16, 1 << 16, 128
 _OVER_PROBES = 10
 
 
-class Precision(ctypes.Structure):
-    _fields_ = [(name, c_double) for name in ("tolerance", "unit", "jitter", "smallest")]
-
-
 @functools.cache
-def precision(name: str) -> Precision:
-    found = Precision()
+def precision(name: str) -> Rounding:
+    found = Rounding()
     _native.call("tkn_rounding_find", name.encode(), byref(found))
     return found
 

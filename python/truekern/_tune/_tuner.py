@@ -9,7 +9,7 @@ import os
 import threading
 import warnings
 from collections.abc import Iterable
-from ctypes import byref, c_char_p, c_void_p
+from ctypes import byref, c_char_p, c_int64, c_size_t, c_uint64, c_void_p
 from typing import Any
 
 from .. import _native

@@ -174,6 +174,12 @@ TKN_API double tkn_result_quantile(const tkn_result *result, double share);
 /** NULL past the last warning. */
 TKN_API const char *tkn_result_warning(const tkn_result *result, size_t index);
 
+/** That warning's code, such as "hidden-sync", which never changes as its text may. */
+TKN_API const char *tkn_result_warning_code(const tkn_result *result, size_t index);
+
+/** Whether a warning with this code puts a result's time in doubt. */
+TKN_API int tkn_warning_voids_time(const char *code);
+
 /** Fields of one entry of `kernels`. Past the last entry they give NULL and NaN. */
 TKN_API const char *tkn_result_kernel_text(const tkn_result *result, size_t index,
                                            const char *field);

@@ -103,11 +103,6 @@ tkn_status tkn_profile_start(const tkn_profile_opts *opts, tkn_profile **profile
     return status;
 }
 
-static void encode_warning(tkn_encoder *events, const char *sentence)
-{
-    TKN_ENCODE(events, WARNING, tkn_encode_string(events, sentence));
-}
-
 static void close_region(tkn_profile *profile, tkn_encoder *events)
 {
     tkn_recorder_region_close();
@@ -115,7 +110,7 @@ static void close_region(tkn_profile *profile, tkn_encoder *events)
     tkn_recorder_region_take(events);
     if (!idle) {
         tkn_error_set("the region's last work may be missing: %s", tkn_error_message());
-        encode_warning(events, tkn_error_message());
+        tkn_encode_warning(events, TKN_WARN_NOT_RECORDED, tkn_error_message());
     }
     profile->state = BROKEN;
     recording = 0;
@@ -140,10 +135,11 @@ static tkn_status decode(const tkn_text *chunks, tkn_trace *trace)
 }
 
 /* For both the trace and the file. */
-static tkn_status warn(tkn_profile *profile, tkn_encoder *events, const char *sentence)
+static tkn_status warn(tkn_profile *profile, tkn_encoder *events, tkn_warning code,
+                       const char *sentence)
 {
-    encode_warning(events, sentence);
-    return tkn_trace_warn(&profile->trace, "%s", sentence);
+    tkn_encode_warning(events, code, sentence);
+    return tkn_trace_warn(&profile->trace, code, "%s", sentence);
 }
 
 /* Each node of a graph must lead back to a launch of a graph. */
@@ -162,7 +158,7 @@ static tkn_status check_graphs(tkn_profile *profile, tkn_encoder *events)
     tkn_links_free(&links);
     if (status != TKN_OK || !astray)
         return status;
-    return warn(profile, events,
+    return warn(profile, events, TKN_WARN_UNLINKED_GRAPHS,
                 "some graphs' work does not lead back to their launches, so the GPU time of ranges "
                 "and operators may be wrong. CUPTI before 13.1 update 1 can do that after its "
                 "first use in a process; `truekern profile` does not meet it");
@@ -186,7 +182,7 @@ static tkn_status check_stalls(tkn_profile *profile, tkn_encoder *events)
         "attached, nor into a graph launched from the device; `truekern profile` records "
         "both",
         tkn_label_time((double)total_ns).text);
-    return warn(profile, events, tkn_error_message());
+    return warn(profile, events, TKN_WARN_NOT_RECORDED, tkn_error_message());
 }
 
 static tkn_status complete(tkn_profile *profile, tkn_encoder *events)
@@ -200,7 +196,8 @@ static tkn_status complete(tkn_profile *profile, tkn_encoder *events)
     TKN_TRY(check_graphs(profile, events));
     TKN_TRY(check_stalls(profile, events));
     if (trace->activities.count == 0 && trace->lost_events == 0)
-        TKN_TRY(warn(profile, events, "no kernel, copy or memset was recorded in the region"));
+        TKN_TRY(warn(profile, events, TKN_WARN_NO_GPU_WORK,
+                     "no kernel, copy or memset was recorded in the region"));
     tkn_text rest = {0};
     tkn_encoder_take(events, &rest);
     tkn_text_add_bytes(&profile->chunks, tkn_text_get(&rest), rest.length);
@@ -220,7 +217,7 @@ static tkn_status save_at_stop(tkn_profile *profile, bool failed)
     snprintf(beside, sizeof beside, "%s", output);
     tkn_run_name_beside(beside, profile->pid);
     TKN_TRY(tkn_profile_save(profile, beside));
-    return tkn_trace_warn(&profile->trace,
+    return tkn_trace_warn(&profile->trace, TKN_WARN_EARLIER_RUN_KEPT,
                           "%s still holds an earlier run, since the region %s; this run is in %s",
                           output, empty ? "had no GPU work" : "failed", beside);
 }

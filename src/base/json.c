@@ -40,6 +40,49 @@ json_t *tkn_json_string(const char *string)
     return string ? tkn_json_stringf("%s", string) : json_null();
 }
 
+bool tkn_json_insert_warning(json_t *document, size_t index, tkn_warning code, json_t *text)
+{
+    json_t *texts = json_object_get(document, "warnings");
+    index = index < json_array_size(texts) ? index : json_array_size(texts);
+    return json_array_insert_new(texts, index, text) == 0 &&
+           json_array_insert_new(json_object_get(document, "warning_codes"), index,
+                                 json_string(tkn_warning_names[code])) == 0;
+}
+
+bool tkn_json_warn(json_t *document, tkn_warning code, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    json_t *text = tkn_json_stringv(format, arguments);
+    va_end(arguments);
+    return tkn_json_insert_warning(document, SIZE_MAX, code, text);
+}
+
+tkn_warning tkn_json_warning_code(const json_t *document, size_t index)
+{
+    return tkn_warning_named(
+        json_string_value(json_array_get(json_object_get(document, "warning_codes"), index)));
+}
+
+json_t *tkn_json_coded_stringv(tkn_warning code, const char *format, va_list arguments)
+{
+    json_t *text = tkn_json_stringv(format, arguments);
+    json_t *whole =
+        text ? json_sprintf("%s: %s", tkn_warning_names[code], json_string_value(text)) : NULL;
+    json_decref(text);
+    return whole;
+}
+
+json_t *tkn_json_codes_of(const json_t *warnings)
+{
+    json_t *codes = json_array();
+    for (size_t i = 0; i < json_array_size(warnings); i++) {
+        const tkn_warning code = tkn_warning_named(json_string_value(json_array_get(warnings, i)));
+        json_array_append_new(codes, json_string(tkn_warning_names[code]));
+    }
+    return codes;
+}
+
 double tkn_json_get_number(const json_t *object, const char *key)
 {
     const json_t *value = json_object_get(object, key);

@@ -4,6 +4,7 @@
 #include <jansson.h>
 
 #include "base/text.h"
+#include "base/warning.h"
 
 /* The version of every JSON document that we write. */
 enum { TKN_SCHEMA = 1 };
@@ -15,6 +16,17 @@ json_t *tkn_json_number(double value);
 json_t *tkn_json_string(const char *string);
 json_t *tkn_json_stringf(const char *format, ...) TKN_PRINTF(1, 2);
 json_t *tkn_json_stringv(const char *format, va_list arguments) TKN_PRINTF(1, 0);
+
+/* A document's `warnings` are strings, and its `warning_codes` has the code of each. This adds one
+ * to both, and is false without memory. tkn_json_insert_warning takes `text`. */
+bool tkn_json_warn(json_t *document, tkn_warning code, const char *format, ...) TKN_PRINTF(3, 4);
+bool tkn_json_insert_warning(json_t *document, size_t index, tkn_warning code, json_t *text);
+tkn_warning tkn_json_warning_code(const json_t *document, size_t index);
+
+/* A warning of the form "code: text", and the `warning_codes` of a list of them. */
+json_t *tkn_json_coded_stringv(tkn_warning code, const char *format, va_list arguments)
+    TKN_PRINTF(2, 0);
+json_t *tkn_json_codes_of(const json_t *warnings);
 
 /* NaN and NULL when the member is absent or of another type. */
 double tkn_json_get_number(const json_t *object, const char *key);

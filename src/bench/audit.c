@@ -13,50 +13,60 @@
 static void audit_timer(tkn_result *result, const char *no_cupti)
 {
     if (no_cupti && !result->kernels)
-        tkn_result_warn(result,
-                        "no-cupti: %s. Device time is from events on one stream, which add "
+        tkn_result_warn(result, TKN_WARN_NO_CUPTI,
+                        "%s. Device time is from events on one stream, which add "
                         "about 3 µs and count gaps, and the kernels are unknown.",
                         no_cupti);
     if (result->mode == TKN_MODE_KERNEL && result->timer == TKN_TIMER_EVENTS)
         tkn_result_warn(
-            result,
-            "no-gate: the call waits for the GPU, or queues more than the driver "
+            result, TKN_WARN_NO_GATE,
+            "the call waits for the GPU, or queues more than the driver "
             "holds, so the stream could not be blocked and the events include launch time.");
     const char *blocking = getenv("CUDA_LAUNCH_BLOCKING");
     if (blocking && *blocking && strcmp(blocking, "0") != 0)
-        tkn_result_warn(result,
-                        "blocking-launches: CUDA_LAUNCH_BLOCKING makes each launch wait for "
+        tkn_result_warn(result, TKN_WARN_BLOCKING_LAUNCHES,
+                        "CUDA_LAUNCH_BLOCKING makes each launch wait for "
                         "its kernel, which inflates submit and wall time. Unset it.");
 }
 
 /* Each takes the culprit's name as its %s. */
-static const char *const symptom_warnings[TKN_SYMPTOMS] = {
-    [TKN_SYMPTOM_VARIES] =
-        "varying-kernels: the calls do not all run the same kernels, so no single time "
-        "describes them. The call caches, batches or depends on its data. "
-        "Make every call do the same work, or time each kind apart.%s",
+static const struct {
+    tkn_warning code;
+    const char *format;
+} symptom_warnings[TKN_SYMPTOMS] = {
+    [TKN_SYMPTOM_VARIES] = {TKN_WARN_VARYING_KERNELS,
+                            "the calls do not all run the same kernels, so no single time "
+                            "describes them. The call caches, batches or depends on its data. "
+                            "Make every call do the same work, or time each kind apart.%s"},
     [TKN_SYMPTOM_UNORDERED] =
-        "other-stream: %s runs on a stream that is not synchronized with the caller's. Kernel mode "
-        "counts it, but events miss it and the output may be read too early. Make that stream wait "
-        "for the caller's before the work, and the caller's wait for it after.",
+        {TKN_WARN_OTHER_STREAM,
+         "%s runs on a stream that is not synchronized with the caller's. Kernel mode "
+         "counts it, but events miss it and the output may be read too early. Make that stream "
+         "wait "
+         "for the caller's before the work, and the caller's wait for it after."},
     [TKN_SYMPTOM_OTHER_DEVICE] =
-        "other-device: %s runs on another GPU than the one being timed, whose cache is not flushed "
-        "and which only kernel mode waits for. Time that device, or move the work.",
+        {TKN_WARN_OTHER_DEVICE,
+         "%s runs on another GPU than the one being timed, whose cache is not flushed "
+         "and which only kernel mode waits for. Time that device, or move the work."},
     [TKN_SYMPTOM_LATE] =
-        "late-work: %s was launched after the call had returned, so the time can "
-        "miss it or charge it to another call. Another thread launches it. Launch all "
-        "work before returning, and stop other users of CUDA in the process.",
-    [TKN_SYMPTOM_SYNC] = "hidden-sync: the call waits for the GPU (%s), so the host cannot run "
-                         "ahead, and every mode but kernel counts the wait. Keep results on the "
-                         "device: look for .item(), .cpu(), a print, or a test of a tensor.",
+        {TKN_WARN_LATE_WORK,
+         "%s was launched after the call had returned, so the time can "
+         "miss it or charge it to another call. Another thread launches it. Launch all "
+         "work before returning, and stop other users of CUDA in the process."},
+    [TKN_SYMPTOM_SYNC] = {TKN_WARN_HIDDEN_SYNC,
+                          "the call waits for the GPU (%s), so the host cannot run "
+                          "ahead, and every mode but kernel counts the wait. Keep results on the "
+                          "device: look for .item(), .cpu(), a print, or a test of a tensor."},
     [TKN_SYMPTOM_ALLOCATION] =
-        "hidden-allocation: the call allocates or frees memory through the driver (%s), which is "
-        "slow "
-        "and can stall the GPU; kernel mode leaves that out. Allocate beforehand, or from a pool.",
-    [TKN_SYMPTOM_COMPILATION] =
-        "hidden-compilation: the call compiles or loads code (%s) even when "
-        "warm; kernel mode leaves that out. Compile once, and look for a "
-        "changing value that the compiler takes as a constant.",
+        {TKN_WARN_HIDDEN_ALLOCATION,
+         "the call allocates or frees memory through the driver (%s), which is "
+         "slow "
+         "and can stall the GPU; kernel mode leaves that out. Allocate beforehand, or from a "
+         "pool."},
+    [TKN_SYMPTOM_COMPILATION] = {TKN_WARN_HIDDEN_COMPILATION,
+                                 "the call compiles or loads code (%s) even when "
+                                 "warm; kernel mode leaves that out. Compile once, and look for a "
+                                 "changing value that the compiler takes as a constant."},
 };
 
 /* True when the inspection account for the host's being slow. */
@@ -68,15 +78,19 @@ static bool audit_symptoms(tkn_result *result, const tkn_workload *workload,
     /* Late work lands in any call, and a copy to the host is what was asked for. */
     has[TKN_SYMPTOM_VARIES] &= !has[TKN_SYMPTOM_LATE];
     has[TKN_SYMPTOM_SYNC] &= workload->path == TKN_PATH_MEMORY;
+    if (has[TKN_SYMPTOM_SYNC])
+        snprintf(result->sync_call, sizeof result->sync_call, "%s",
+                 tkn_text_get(&inspection->culprit[TKN_SYMPTOM_SYNC]));
     for (tkn_symptom symptom = 0; symptom < TKN_SYMPTOMS; symptom++)
-        if (has[symptom] && symptom_warnings[symptom])
-            tkn_result_warn(result, symptom_warnings[symptom],
+        if (has[symptom] && symptom_warnings[symptom].format)
+            tkn_result_warn(result, symptom_warnings[symptom].code,
+                            symptom_warnings[symptom].format,
                             tkn_text_get(&inspection->culprit[symptom]));
     if (result->mode == TKN_MODE_GRAPH && inspection->graph_differs.length &&
         result->samples_ns.count && !has[TKN_SYMPTOM_VARIES])
         tkn_result_warn(
-            result,
-            "graph-differs: a replay does not run %s as often as an eager call does, so this is "
+            result, TKN_WARN_GRAPH_DIFFERS,
+            "a replay does not run %s as often as an eager call does, so this is "
             "the time of other work. A launch went to a stream outside the capture, or the call "
             "acts otherwise under capture. Launch on the current stream, or use kernel mode.",
             inspection->graph_differs.data);
@@ -94,22 +108,23 @@ static bool is_launch_bound(const tkn_result *result)
 static void audit_work(tkn_result *result, bool host_explained, bool out_of_step)
 {
     if (result->kernels && isnan(result->device_ns)) {
-        tkn_result_warn(result,
-                        "no-gpu-work: %s, so there is no device time. Check that the work "
+        tkn_result_warn(result, TKN_WARN_NO_GPU_WORK,
+                        "%s, so there is no device time. Check that the work "
                         "is launched before the call returns, or time it with --device cpu.",
                         json_array_size(result->kernels) ? "most calls ran nothing on a GPU"
                                                          : "the call ran nothing on a GPU");
         return;
     }
     if (isnan(result->device_ns)) {
-        tkn_result_warn(result, "unseen-work: the events saw nothing on the given stream, so there "
-                                "is no device time. If the work is on another stream, make the "
-                                "given one wait for it, or use kernel mode with CUPTI.");
+        tkn_result_warn(result, TKN_WARN_UNSEEN_WORK,
+                        "the events saw nothing on the given stream, so there "
+                        "is no device time. If the work is on another stream, make the "
+                        "given one wait for it, or use kernel mode with CUPTI.");
         return;
     }
     if (is_launch_bound(result) && !host_explained)
-        tkn_result_warn(result,
-                        "launch-bound: the host needs longer for a call than the GPU does, so "
+        tkn_result_warn(result, TKN_WARN_LAUNCH_BOUND,
+                        "the host needs longer for a call than the GPU does, so "
                         "a loop runs at the wall time, and a faster kernel would not help. "
                         "Batch the work, remove waits from the call, or use a CUDA graph.");
     /* Events see one stream, while the wait at the end of a loop sees them all. */
@@ -122,9 +137,10 @@ static void audit_work(tkn_result *result, bool host_explained, bool out_of_step
     /* Events that miss the work can still read long, when they wait for a slow host. */
     if (gpu_ns > 1.3 * seen_ns + TKN_US ||
         (out_of_step && result->mode == TKN_MODE_CONTINUOUS_EVENTS))
-        tkn_result_warn(result, "unseen-work: the events miss some of the GPU's work, so this is "
-                                "not its time. Work has gone to another stream: make the given "
-                                "stream wait for it, or use kernel mode with CUPTI.");
+        tkn_result_warn(result, TKN_WARN_UNSEEN_WORK,
+                        "the events miss some of the GPU's work, so this is "
+                        "not its time. Work has gone to another stream: make the given "
+                        "stream wait for it, or use kernel mode with CUPTI.");
 }
 
 /* Only CUPTI's samples are free enough of the host's noise for this. */
@@ -135,16 +151,16 @@ static void audit_evenness(tkn_result *result)
         return;
     if (result->samples_ns.items[0] > 10 * time->p75 + 20 * TKN_US)
         tkn_result_warn(
-            result,
-            "uneven: the call after the outputs were poisoned took far longer than the rest, as "
+            result, TKN_WARN_UNEVEN,
+            "the call after the outputs were poisoned took far longer than the rest, as "
             "when later calls reuse its result. Make every call do the whole work.");
     else if (time->mean > 1.25 * time->median + TKN_US)
-        tkn_result_warn(result,
-                        "uneven: some calls take far longer than the median, so it understates "
+        tkn_result_warn(result, TKN_WARN_UNEVEN,
+                        "some calls take far longer than the median, so it understates "
                         "what many calls cost. Use the mean, or time the slow kind of call apart.");
     else if (tkn_has_two_modes(result->samples_ns.items, result->samples_ns.count, TKN_GPU_TICK_NS))
-        tkn_result_warn(result,
-                        "two-modes: the samples fall in two groups, and the median stands for one "
+        tkn_result_warn(result, TKN_WARN_TWO_MODES,
+                        "the samples fall in two groups, and the median stands for one "
                         "of them or neither. The work, its data or the clock alternates. Look at "
                         "the samples, and time each kind of call apart.");
 }
@@ -153,8 +169,8 @@ static void audit_evenness(tkn_result *result)
 static void refuse_rate(tkn_result *result, const char *unit, const char *cause, double *rate,
                         double *share)
 {
-    tkn_result_warn(result,
-                    "impossible-rate: the %s would be past what this card can do, so the call does "
+    tkn_result_warn(result, TKN_WARN_IMPOSSIBLE_RATE,
+                    "the %s would be past what this card can do, so the call does "
                     "less than is counted%s. Check that the grid covers the data, and the count "
                     "itself.",
                     unit, cause);
@@ -194,15 +210,16 @@ static void audit_card(tkn_result *result)
     if (json_array_size(result->throttle) > 0) {
         tkn_text reasons = {0};
         tkn_json_add_plain(&reasons, result->throttle);
-        tkn_result_warn(result,
-                        "throttled: the GPU lowered its clock (%s) during the samples. "
+        tkn_result_warn(result, TKN_WARN_THROTTLED,
+                        "the GPU lowered its clock (%s) during the samples. "
                         "Use --sustain to see burst and sustained speed apart.",
                         tkn_text_get(&reasons));
         tkn_text_free(&reasons);
     }
     if (result->other_processes > 0)
-        tkn_result_warn(result, "shared-card: other processes have this card open, and their work "
-                                "can inflate the times. `truekern env` lists them.");
+        tkn_result_warn(result, TKN_WARN_SHARED_CARD,
+                        "other processes have this card open, and their work "
+                        "can inflate the times. `truekern env` lists them.");
 }
 
 void tkn_audit(tkn_result *result, const tkn_workload *workload, const tkn_inspection *inspection,
@@ -210,19 +227,18 @@ void tkn_audit(tkn_result *result, const tkn_workload *workload, const tkn_inspe
 {
     const tkn_device *device = workload->device;
     if (result->check == TKN_CHECK_FAIL)
-        tkn_result_warn(result,
-                        "wrong-output: %s. The time is of work that does not give the right "
+        tkn_result_warn(result, TKN_WARN_WRONG_OUTPUT,
+                        "%s. The time is of work that does not give the right "
                         "answer.",
                         json_string_value(result->check_detail));
     if (device->gpu) {
         audit_timer(result, no_cupti);
         result->audit = inspection->done ? TKN_AUDIT_DONE : TKN_AUDIT_NONE;
         if (!inspection->done)
-            tkn_result_warn(
-                result,
-                "unaudited: what the call ran was not checked, since that needs CUPTI%s%s. Other "
-                "streams, late work and hidden waits would go unnoticed.",
-                result->kernels ? ", and " : "", result->kernels ? no_cupti : "");
+            tkn_result_warn(result, TKN_WARN_UNAUDITED,
+                            "what the call ran was not checked, since that needs CUPTI%s%s. Other "
+                            "streams, late work and hidden waits would go unnoticed.",
+                            result->kernels ? ", and " : "", result->kernels ? no_cupti : "");
         audit_work(result, audit_symptoms(result, workload, inspection),
                    inspection->has[TKN_SYMPTOM_UNORDERED]);
         audit_evenness(result);

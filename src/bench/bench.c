@@ -80,7 +80,7 @@ static tkn_status time_untraced(tkn_measurement *self, tkn_result *result)
         return status;
     if (self->opts.mode != TKN_MODE_ALL)
         return TKN_ERROR_FAILED;
-    tkn_result_warn(result, "no-graph: %s.", tkn_error_message());
+    tkn_result_warn(result, TKN_WARN_NO_GRAPH, "%s.", tkn_error_message());
     return tkn_device_sync(self->device);
 }
 

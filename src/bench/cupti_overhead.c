@@ -46,10 +46,10 @@ static void correct(tkn_result *result, const tkn_inspection *inspection,
     const tkn_idle_cost *idle = tkn_idle_cost_get();
     if (!idle || !inspection->done) {
         if (attached.for_samples && is_host_bound(result->submit_ns, result->wall_ns))
-            tkn_result_warn(
-                result, "cupti-attached: CUPTI has traced this process before, and adds about a "
-                        "microsecond to each launch. That could not be measured here, so the "
-                        "host's times include it. Measure in a fresh process.");
+            tkn_result_warn(result, TKN_WARN_CUPTI_ATTACHED,
+                            "CUPTI has traced this process before, and adds about a "
+                            "microsecond to each launch. That could not be measured here, so the "
+                            "host's times include it. Measure in a fresh process.");
         return;
     }
     const double nodes_ns = inspection->graph_nodes * idle->node_ns;

@@ -71,8 +71,9 @@ static tkn_status inspect(tkn_measurement *self)
         give_up_cupti(self);
     if (self->inspection.graph_is_empty) {
         forget_samples(last);
-        tkn_result_warn(last, "no-graph: the graph is empty, since the call puts no work on the "
-                              "stream that was captured.");
+        tkn_result_warn(last, TKN_WARN_NO_GRAPH,
+                        "the graph is empty, since the call puts no work on the "
+                        "stream that was captured.");
     }
     return status == TKN_ERROR_UNAVAILABLE ? TKN_OK : status;
 }

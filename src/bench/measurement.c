@@ -15,7 +15,7 @@ tkn_status tkn_measurement_check(tkn_measurement *self, bool called_once, tkn_re
     const tkn_status status =
         tkn_workload_check(self->workload, called_once, &result->check, &detail, &doubt);
     if (doubt.length > 0 && !called_once)
-        tkn_result_warn(result, "%s", doubt.data);
+        tkn_result_warn(result, tkn_warning_named(doubt.data), "%s", tkn_warning_text(doubt.data));
     tkn_text_free(&doubt);
     if (detail.length > 0) {
         json_decref(result->check_detail);

@@ -72,7 +72,7 @@ static tkn_status find_floor(selftest *self, tkn_results *results)
     const tkn_result *result = results->list.items[0];
     self->floor_ns = result->time.median;
     for (size_t i = 0; tkn_result_warning(result, i); i++)
-        if (strncmp(tkn_result_warning(result, i), "no-cupti", 8) == 0)
+        if (tkn_warning_named(tkn_result_warning(result, i)) == TKN_WARN_NO_CUPTI)
             self->no_cupti = json_string(tkn_result_warning(result, i));
     return TKN_OK;
 }

@@ -68,8 +68,9 @@ static tkn_status read_config(command *self)
         (settings->csv || settings->markdown || settings->gbench || settings->html))
         return TKN_FAIL(TKN_ERROR_INPUT, "--list writes only text and --json");
     TKN_TRY(tkn_config_load(path, &self->config));
-    for (size_t i = 0; i < json_array_size(self->config.warnings); i++)
-        tkn_cli_say("warning: ", json_string_value(json_array_get(self->config.warnings, i)));
+    const json_t *warnings = json_object_get(self->config.warnings, "warnings");
+    for (size_t i = 0; i < json_array_size(warnings); i++)
+        tkn_cli_say("warning: ", json_string_value(json_array_get(warnings, i)));
     return tkn_config_choose(&self->config, &settings->config.choice, &self->chosen);
 }
 

@@ -12,7 +12,9 @@ static tkn_status fill_json(const void *context, FILE *file)
 {
     const listing *self = context;
     fprintf(file, "{\n \"schema\": %d,\n \"warnings\": ", TKN_SCHEMA);
-    bool whole = tkn_json_print(self->config->warnings, file);
+    bool whole = tkn_json_print(json_object_get(self->config->warnings, "warnings"), file);
+    fputs(",\n \"warning_codes\": ", file);
+    whole &= tkn_json_print(json_object_get(self->config->warnings, "warning_codes"), file);
     fputs(",\n \"cases\": [", file);
     TKN_EACH (index, self->chosen) {
         json_t *one_case = tkn_config_case(self->config, *index);

@@ -100,7 +100,7 @@ static int conclude(const tkn_results *results, const tkn_sweep_outcome *outcome
         wrong += (*result)->check == TKN_CHECK_FAIL;
         error = error ? error : json_string_value((*result)->error);
         const char *warning = tkn_result_warning(*result, 0);
-        if (warning && strncmp(warning, "skipped:", 8) == 0 && skipped++ == 0)
+        if (tkn_warning_named(warning) == TKN_WARN_SKIPPED && skipped++ == 0)
             reason = warning;
     }
     char counts[96];

@@ -233,6 +233,11 @@ static tkn_status read_file(settings *self, const tkn_words *words, tkn_cases *c
     return read_reference(self, words, reference);
 }
 
+static void show_warning(void *user, tkn_warning code, const char *text)
+{
+    tkn_cli_notice(user, text);
+}
+
 static int tune_file(settings *self, const tkn_words *words)
 {
     tkn_cases cases = {0}, reference = {0};
@@ -264,7 +269,7 @@ static int tune_file(settings *self, const tkn_words *words)
 
 static tkn_status list(const settings *self)
 {
-    tkn_store store = {.read_only = self->read_only, .warn = tkn_cli_notice};
+    tkn_store store = {.read_only = self->read_only, .warn = show_warning};
     json_t *results = json_array(), *result;
     size_t index;
     tkn_status status = tkn_store_locate(&store, self->store);

@@ -92,13 +92,14 @@ static void write_account(const account *self, size_t repeats, json_t *document)
                   tkn_json_number(self->done ? tkn_binomial_upper_bound(self->alarms, self->done)
                                              : NAN)));
     if (self->broken)
-        tkn_document_warn(document,
-                          "a benchmark failed or vanished in %zu of %zu comparisons, which is no "
-                          "chance of timing",
-                          self->broken, self->done);
+        tkn_json_warn(document, TKN_WARN_FAILED_RUNS,
+                      "a benchmark failed or vanished in %zu of %zu comparisons, which is no "
+                      "chance of timing",
+                      self->broken, self->done);
     if (self->done < repeats && self->pool.ending == TKN_STOPPED_BUDGET)
-        tkn_document_warn(document, "the budget of %s ended after %zu of %zu comparisons",
-                          tkn_label_time((double)policy->budget_ns).text, self->done, repeats);
+        tkn_json_warn(document, TKN_WARN_FEW_RUNS,
+                      "the budget of %s ended after %zu of %zu comparisons",
+                      tkn_label_time((double)policy->budget_ns).text, self->done, repeats);
 }
 
 static tkn_status compare_once(account *self, size_t index, tkn_stop_reason *ending)

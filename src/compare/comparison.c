@@ -70,27 +70,17 @@ static bool check_alike(tkn_case *one, const tkn_reading *base, const tkn_readin
     return one->status != TKN_CASE_INCOMPARABLE;
 }
 
-/* These come and go from run to run, and the pairs take them into account. */
-static bool is_of_noise(const char *warning)
-{
-    static const char *const topics[] = {"drift:",       "two-modes:", "uneven:",     "imprecise:",
-                                         "few-samples:", "throttled:", "shared-card:"};
-    for (size_t i = 0; i < TKN_COUNT(topics); i++)
-        if (strncmp(warning, topics[i], strlen(topics[i])) == 0)
-            return true;
-    return false;
-}
-
+/* The pairs already account for noise. */
 static void keep_new_warnings(tkn_case *one, const tkn_reading *base, const tkn_reading *next)
 {
     one->warnings = one->warnings ? one->warnings : json_array();
     for (size_t i = 0; i < json_array_size(next->warnings); i++) {
         json_t *warning = json_array_get(next->warnings, i);
         const char *text = json_string_value(warning);
-        bool known = !text || is_of_noise(text);
+        const tkn_warning code = tkn_warning_named(text);
+        bool known = !text || tkn_warning_is_noise(code);
         for (size_t j = 0; !known && j < json_array_size(base->warnings); j++)
-            known = strncmp(text, or_else(json_string_value(json_array_get(base->warnings, j)), ""),
-                            strcspn(text, ":") + 1) == 0;
+            known = code == tkn_warning_named(json_string_value(json_array_get(base->warnings, j)));
         if (!known)
             json_array_append(one->warnings, warning);
     }

@@ -8,15 +8,6 @@
 static const char *const ending_names[] = {NULL,     "clear", "pairs",
                                            "budget", "error", "interrupted"};
 
-void tkn_document_warn(json_t *document, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    json_array_append_new(json_object_get(document, "warnings"),
-                          tkn_json_stringv(format, arguments));
-    va_end(arguments);
-}
-
 tkn_status tkn_document_parse(const char *text, json_t **document)
 {
     *document = text ? json_loads(text, 0, NULL) : NULL;
@@ -50,8 +41,9 @@ static void warn_of_environments(const tkn_comparison *self, json_t *document)
         tkn_text_addf(&changes, "%stool %s → %s", changes.length ? "; " : "", formats[TKN_BASE],
                       formats[TKN_NEW]);
     if (changes.length > 0)
-        tkn_document_warn(document, "the environments differ, which may change times by itself: %s",
-                          changes.data);
+        tkn_json_warn(document, TKN_WARN_ENVIRONMENTS_DIFFER,
+                      "the environments differ, which may change times by itself: %s",
+                      changes.data);
     tkn_text_free(&changes);
 }
 
@@ -67,9 +59,9 @@ static void warn_of_few_pairs(const tkn_comparison *self, json_t *document)
         starved |= self->cases.items[i].open && !json_is_true(json_object_get(row, "passed")) &&
                    tkn_json_text_is(row, "outcome", "undecided");
     if (starved)
-        tkn_document_warn(document,
-                          "a gate that had too few runs to fail does not pass; allow it more %s",
-                          self->ending == TKN_STOPPED_PAIRS ? "pairs" : "time");
+        tkn_json_warn(document, TKN_WARN_FEW_RUNS,
+                      "a gate that had too few runs to fail does not pass; allow it more %s",
+                      self->ending == TKN_STOPPED_PAIRS ? "pairs" : "time");
 }
 
 /* Added cases pass, but a comparison in which nothing at all was checked does not. */
@@ -93,8 +85,9 @@ static void warn_of_matches(const tkn_comparison *self, json_t *document)
     TKN_EACH (one, &self->cases)
         counts[one->base_failed ? TKN_CASE_COMPARED : one->status]++;
     if (counts[TKN_CASE_COMPARED] == 0 && counts[TKN_CASE_ADDED] > 0 && !self->no_base)
-        tkn_document_warn(document, "the sides have no benchmark in common; cases match on their "
-                                    "name, parameters and mode");
+        tkn_json_warn(document, TKN_WARN_NO_COMMON_CASES,
+                      "the sides have no benchmark in common; cases match on their "
+                      "name, parameters and mode");
 }
 
 static bool add_rows(const tkn_comparison *self, json_t *document)
@@ -109,8 +102,9 @@ static bool add_rows(const tkn_comparison *self, json_t *document)
     const bool ended_well = self->ending < TKN_STOPPED_ERROR;
     for (size_t i = 0; whole && ended_well && i < accept_list->count; i++)
         if (!used[i])
-            tkn_document_warn(document, "%s accepted nothing; remove it once its change is merged",
-                              accept_list->items[i].source);
+            tkn_json_warn(document, TKN_WARN_UNUSED_ACCEPT,
+                          "%s accepted nothing; remove it once its change is merged",
+                          accept_list->items[i].source);
     free(used);
     json_object_set_new(document, "passed", json_boolean(passed && ended_well));
     return whole;
@@ -135,7 +129,7 @@ json_t *tkn_comparison_to_json(const tkn_comparison *self, const char *method,
     const tkn_policy *policy = self->policy;
     const bool live = !self->single_runs;
     json_t *document = json_pack(
-        "{si sb ss so so so sf sf sf ss sI ss? so so sn s[] s[] s[] s[]}", "schema", TKN_SCHEMA,
+        "{si sb ss so so so sf sf sf ss sI ss? so so sn s[] s[] s[] s[] s[]}", "schema", TKN_SCHEMA,
         "passed", false, "method", method, "base", side_of(self, TKN_BASE, labels[TKN_BASE]), "new",
         side_of(self, TKN_NEW, labels[TKN_NEW]), "hardware",
         tkn_hardware_of(self->environments[TKN_NEW]), "least_effect", policy->least_effect,
@@ -143,8 +137,8 @@ json_t *tkn_comparison_to_json(const tkn_comparison *self, const char *method,
         "on_undecided", policy->undecided_fails ? "fail" : "pass", "pairs", (json_int_t)self->pairs,
         "stop", live ? ending_names[self->ending] : NULL, "seed",
         live ? json_integer((json_int_t)policy->seed) : json_null(), "elapsed_ns",
-        live ? json_integer(self->elapsed_ns) : json_null(), "error", "log", "warnings", "results",
-        "explanations");
+        live ? json_integer(self->elapsed_ns) : json_null(), "error", "log", "warnings",
+        "warning_codes", "results", "explanations");
     if (!document || !add_rows(self, document)) {
         json_decref(document);
         return NULL;

@@ -12,8 +12,6 @@ json_t *tkn_comparison_to_json(const tkn_comparison *self, const char *method,
 /* From text, which may be NULL. The document is NULL after a failure. */
 tkn_status tkn_document_parse(const char *text, json_t **document);
 
-void tkn_document_warn(json_t *document, const char *format, ...) TKN_PRINTF(2, 3);
-
 /* The GPU that a flat environment names, else its CPU, else null. */
 json_t *tkn_hardware_of(const json_t *environment);
 

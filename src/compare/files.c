@@ -17,14 +17,15 @@ static tkn_status compare(const tkn_readings readings[TKN_SIDES],
     tkn_comparison_free(&comparison);
     TKN_TRY(status);
     if (policy->noise == 0)
-        tkn_document_warn(*document,
-                          "single runs cannot show how much processes differ, so the intervals "
-                          "allow for %g%% in kernel times and %g%% in others. To tell smaller "
-                          "changes, give --noise what --aa measures, or compare commands",
-                          100 * TKN_GPU_NOISE, 100 * TKN_HOST_NOISE);
+        tkn_json_warn(*document, TKN_WARN_SINGLE_RUNS,
+                      "single runs cannot show how much processes differ, so the intervals "
+                      "allow for %g%% in kernel times and %g%% in others. To tell smaller "
+                      "changes, give --noise what --aa measures, or compare commands",
+                      100 * TKN_GPU_NOISE, 100 * TKN_HOST_NOISE);
     for (tkn_side side = 0; side < TKN_SIDES; side++)
         if (readings[side].cut)
-            tkn_document_warn(*document, "the run that wrote %s did not finish", paths[side]);
+            tkn_json_warn(*document, TKN_WARN_FAILED_RUNS, "the run that wrote %s did not finish",
+                          paths[side]);
     return TKN_OK;
 }
 

@@ -65,6 +65,7 @@ static void explain_case(const tkn_comparison *self, const tkn_case *one, const 
     if (before && after && tkn_diff_sides(before, after, &difference) == TKN_OK) {
         /* diff warns that the change may not be real, but the gate has already shown that it is. */
         json_array_clear(json_object_get(difference, "warnings"));
+        json_array_clear(json_object_get(difference, "warning_codes"));
         json_object_set_new(difference, "work_in_doubt", json_false());
         json_array_append_new(
             json_object_get(document, "explanations"),

@@ -157,8 +157,9 @@ static void explain(tkn_commands *self, json_t *document)
         json_t *cases = apart ? json_pack("[O]", row) : NULL, *difference = NULL;
         if (profile_both(self, cases, tkn_json_text_is(row, "verdict", "slower"), &difference) !=
             TKN_OK)
-            tkn_document_warn(document, "there is no explanation, since under the profiler %s",
-                              tkn_error_message());
+            tkn_json_warn(document, TKN_WARN_NO_EXPLANATION,
+                          "there is no explanation, since under the profiler %s",
+                          tkn_error_message());
         json_decref(cases);
         if (!difference)
             return;
@@ -203,9 +204,9 @@ static void conclude(tkn_commands *self, const tkn_policy *policy, tkn_status st
     else if (status != TKN_OK && self->failed_log)
         json_object_set(document, "log", self->failed_log);
     if (tkn_commands_range_is_unsynced(self))
-        tkn_document_warn(document,
-                          "the range is shorter than the GPU work that it launches, so its time "
-                          "is the time to launch that, and the work is a case of its own");
+        tkn_json_warn(document, TKN_WARN_SHORT_RANGE,
+                      "the range is shorter than the GPU work that it launches, so its time "
+                      "is the time to launch that, and the work is a case of its own");
     if (!stopped)
         name_hardware(self, document);
     if (status == TKN_OK && policy->explains)

@@ -33,17 +33,20 @@ static tkn_status rename_in_trace(tkn_trace *trace, const char *from, const char
 static tkn_status keep_earlier(const tkn_member *member, const char *why, tkn_trace *trace)
 {
     if (tkn_trace_event_count(trace) > 0 && member->whole_bytes > 0)
-        return tkn_trace_warn(trace, "%s still holds an earlier run, since %s; this run is in %s",
+        return tkn_trace_warn(trace, TKN_WARN_EARLIER_RUN_KEPT,
+                              "%s still holds an earlier run, since %s; this run is in %s",
                               member->earlier, why, member->path);
     unlink(member->path);
     TKN_TRY(rename_in_trace(trace, member->path, ""));
-    return tkn_trace_warn(trace, "%s still holds an earlier run, since %s", member->earlier, why);
+    return tkn_trace_warn(trace, TKN_WARN_EARLIER_RUN_KEPT,
+                          "%s still holds an earlier run, since %s", member->earlier, why);
 }
 
 static tkn_status replace(tkn_member *member, tkn_trace *trace)
 {
     if (tkn_file_move(member->path, member->earlier) != TKN_OK)
-        return tkn_trace_warn(trace, "this run is in %s: %s", member->path, tkn_error_message());
+        return tkn_trace_warn(trace, TKN_WARN_EARLIER_RUN_KEPT, "this run is in %s: %s",
+                              member->path, tkn_error_message());
     TKN_TRY(rename_in_trace(trace, member->path, member->earlier));
     memcpy(member->path, member->earlier, sizeof member->path);
     return TKN_OK;

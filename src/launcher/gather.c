@@ -86,7 +86,7 @@ static void stand_in(tkn_run *run, const tkn_program *program, const char *why)
     const int64_t end_ns = tkn_clock_now_ns();
     tkn_encode_run(&encoder, run->start_ns);
     tkn_encode_process(&encoder, program->pid, run->start_ns, tkn_text_get(&command));
-    TKN_ENCODE(&encoder, WARNING, tkn_encode_string(&encoder, why));
+    tkn_encode_warning(&encoder, TKN_WARN_NO_GPU_WORK, why);
     TKN_ENCODE(&encoder, STATE, TKN_STATE_ENDED, (uint64_t)end_ns, (uint64_t)program->cpu_ns + 1);
     tkn_text_free(&command);
     if (!append(member, &encoder))
@@ -97,22 +97,24 @@ static void stand_in(tkn_run *run, const tkn_program *program, const char *why)
 static tkn_status load_member(tkn_member *member, tkn_trace *trace, loaded_list *files)
 {
     if (*member->problem)
-        TKN_TRY(tkn_trace_warn(trace, "process %d: %s", member->pid, member->problem));
+        TKN_TRY(tkn_trace_warn(trace, TKN_WARN_NOT_RECORDED, "process %d: %s", member->pid,
+                               member->problem));
     if (member->file_error)
-        TKN_TRY(tkn_trace_warn(trace, "process %d could not write all of %s: %s", member->pid,
+        TKN_TRY(tkn_trace_warn(trace, TKN_WARN_WRITE_FAILED,
+                               "process %d could not write all of %s: %s", member->pid,
                                member->path, strerror(member->file_error)));
     /* What is there then is an earlier run's. */
     if (member->whole_bytes == 0)
         return member->file_error
                    ? TKN_OK
-                   : tkn_trace_warn(trace, "process %d ended before it had written anything",
-                                    member->pid);
+                   : tkn_trace_warn(trace, TKN_WARN_NOT_RECORDED,
+                                    "process %d ended before it had written anything", member->pid);
 
     const size_t first_frame = trace->frames.count;
     const tkn_status status = tkn_trace_read_file(trace, member->path);
     if (status == TKN_ERROR_INPUT)
-        return tkn_trace_warn(trace, "process %d is left out: %s", member->pid,
-                              tkn_error_message());
+        return tkn_trace_warn(trace, TKN_WARN_FILE_SKIPPED, "process %d is left out: %s",
+                              member->pid, tkn_error_message());
     TKN_TRY(status);
     return TKN_VEC_PUSH(files, (loaded){member, first_frame, trace->frames.count});
 }
@@ -128,7 +130,7 @@ static void complete(const loaded *file, const tkn_trace *trace, const char *why
     tkn_encoder_forget(&encoder);
     tkn_symbols_encode(trace, file->first_frame, file->end_frame, &encoder);
     if (*why)
-        TKN_ENCODE(&encoder, WARNING, tkn_encode_string(&encoder, why));
+        tkn_encode_warning(&encoder, TKN_WARN_NO_GPU_WORK, why);
     append(file->member, &encoder);
 }
 
@@ -143,12 +145,13 @@ static tkn_status gather(tkn_run *run, const tkn_program *program, tkn_trace *tr
         if (run->members[i].state != TKN_MEMBER_JOINING)
             TKN_TRY(load_member(&run->members[i], trace, files));
     if (run->member_count > run->capacity)
-        TKN_TRY(tkn_trace_warn(trace, "only the first %u of %u processes were recorded",
-                               run->capacity, (unsigned)run->member_count));
+        TKN_TRY(tkn_trace_warn(trace, TKN_WARN_NOT_RECORDED,
+                               "only the first %u of %u processes were recorded", run->capacity,
+                               (unsigned)run->member_count));
     if (trace->activities.count == 0 && why->length == 0)
         explain_emptiness(run, trace, why);
     if (why->length > 0)
-        TKN_TRY(tkn_trace_warn(trace, "%s", tkn_text_get(why)));
+        TKN_TRY(tkn_trace_warn(trace, TKN_WARN_NO_GPU_WORK, "%s", tkn_text_get(why)));
     TKN_TRY(tkn_symbols_resolve(trace, true));
     TKN_EACH (file, files)
         complete(file, trace, tkn_text_get(why));

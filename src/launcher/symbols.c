@@ -167,7 +167,8 @@ static tkn_status ask_for_lines(module *self, FILE *questions, FILE *answers)
     };
     if (tkn_program_start(&helper) != TKN_OK)
         return tkn_trace_warn(
-            self->trace, "native code is shown without lines, which need addr2line from binutils");
+            self->trace, TKN_WARN_NO_LINES,
+            "native code is shown without lines, which need addr2line from binutils");
     tkn_program_wait(&helper, 0);
     return fseek(answers, 0, SEEK_SET) == 0 ? read_lines(self, answers) : TKN_OK;
 }

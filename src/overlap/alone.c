@@ -11,15 +11,6 @@ static const double near_ceiling = 0.6;
 
 enum { MOST_PROBES = 50000 };
 
-static const char *warning_about(const tkn_result *result, const char *topic)
-{
-    const char *warning;
-    for (size_t i = 0; (warning = tkn_result_warning(result, i)); i++)
-        if (strncmp(warning, topic, strlen(topic)) == 0)
-            return warning;
-    return NULL;
-}
-
 static tkn_status run_bench(tkn_overlap *self, tkn_mix_member *member, uint64_t flags)
 {
     const tkn_bench_opts opts = {.size = sizeof opts,
@@ -33,9 +24,10 @@ static tkn_status run_bench(tkn_overlap *self, tkn_mix_member *member, uint64_t 
     member->launches = json_array_size(bench->kernels) ? 0 : fmax(1, bench->submit_ns / 3000);
     for (size_t i = 0; i < json_array_size(bench->kernels); i++)
         member->launches += tkn_result_kernel_number(bench, i, "launches");
-    member->waits = warning_about(bench, "hidden-sync") || warning_about(bench, "no-gate");
-    member->own_stream =
-        warning_about(bench, "other-stream") || warning_about(bench, "unseen-work");
+    member->waits = tkn_result_find_warning(bench, TKN_WARN_HIDDEN_SYNC) ||
+                    tkn_result_find_warning(bench, TKN_WARN_NO_GATE);
+    member->own_stream = tkn_result_find_warning(bench, TKN_WARN_OTHER_STREAM) ||
+                         tkn_result_find_warning(bench, TKN_WARN_UNSEEN_WORK);
     member->half_slowdown = member->probe_slowdown = NAN;
     return TKN_OK;
 }
@@ -59,19 +51,19 @@ static tkn_status time_alone(const tkn_overlap *self, tkn_mix_member *member)
 tkn_status tkn_overlap_measure_alone(tkn_overlap *self, tkn_workload *workload,
                                      tkn_mix_member *member)
 {
-    static const char *const passed_on[] = {
-        "wrong-output", "late-work",         "other-device",    "throttled",
-        "shared-card",  "blocking-launches", "varying-kernels", "hidden-allocation"};
+    static const tkn_warning passed_on[] = {TKN_WARN_WRONG_OUTPUT,    TKN_WARN_LATE_WORK,
+                                            TKN_WARN_OTHER_DEVICE,    TKN_WARN_THROTTLED,
+                                            TKN_WARN_SHARED_CARD,     TKN_WARN_BLOCKING_LAUNCHES,
+                                            TKN_WARN_VARYING_KERNELS, TKN_WARN_HIDDEN_ALLOCATION};
     member->workload = workload;
     TKN_TRY(run_bench(self, member, 0));
-    if (warning_about(member->bench, "no-gpu-work"))
+    if (tkn_result_find_warning(member->bench, TKN_WARN_NO_GPU_WORK))
         return TKN_FAIL(TKN_ERROR_INPUT, "%s runs nothing on %s, so it has nothing to share",
                         member->label, workload->device->name);
     for (size_t i = 0; i < TKN_COUNT(passed_on); i++) {
-        const char *warning = warning_about(member->bench, passed_on[i]);
+        const char *warning = tkn_result_find_warning(member->bench, passed_on[i]);
         if (warning)
-            tkn_overlap_warn(self, "%s: for %s,%s", passed_on[i], member->label,
-                             warning + strlen(passed_on[i]) + 1);
+            tkn_overlap_warn(self, passed_on[i], "for %s, %s", member->label, warning);
     }
     return time_alone(self, member);
 }

@@ -67,7 +67,7 @@ json_t *tkn_overlap_describe(const tkn_overlap *self)
     TKN_EACH (outcome, &self->outcomes)
         if (!outcome->failed)
             json_array_append_new(placements, describe_outcome(self, outcome));
-    return json_pack("{si so ss sb so so so sI so so sO? sO? sO? sO? sO sO sO}", "schema",
+    return json_pack("{si so ss sb so so so sI so so sO? sO? sO? sO? sO sO sO so}", "schema",
                      TKN_SCHEMA, "environment", tkn_environment_recall(mix->device), "device",
                      mix->device->name, "graphs", mix->graphs, "workloads", workloads, "serial_ns",
                      tkn_json_number(round(self->serial.round_ns)), "ceiling",
@@ -76,5 +76,6 @@ json_t *tkn_overlap_describe(const tkn_overlap *self)
                      tkn_json_string(best ? tkn_placement_name_of(&best->spec).text : NULL),
                      "afresh", self->afresh, "pairings", self->pairings, "protection",
                      self->protection, "serial_lanes", self->serial.lanes, "kernels", self->kernels,
-                     "unavailable", self->unavailable, "warnings", self->warnings);
+                     "unavailable", self->unavailable, "warnings", self->warnings, "warning_codes",
+                     tkn_json_codes_of(self->warnings));
 }

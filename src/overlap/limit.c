@@ -148,15 +148,12 @@ static const char *explain_streams_and_syncs(const tkn_overlap *self, const tkn_
     const tkn_mix_member *waiter = tkn_mix_first_waiting(&self->mix);
     if (!waiter || is_at_ceiling(self, outcome))
         return NULL;
-    const char *call = NULL, *warning;
-    for (size_t i = 0; !call && (warning = tkn_result_warning(waiter->bench, i)); i++)
-        call = strncmp(warning, "hidden-sync", strlen("hidden-sync")) == 0 ? strchr(warning, '(')
-                                                                           : NULL;
+    const char *call = waiter->bench->sync_call;
     tkn_text_addf(why,
-                  "%s waits for the GPU in every call%s%.*s, so the next workload is not launched "
+                  "%s waits for the GPU in every call%s%s%s, so the next workload is not launched "
                   "until it has finished. Leave out the sync, .item() or .cpu().",
-                  waiter->label, call ? " " : ", or launches more than the driver can queue",
-                  call ? (int)strcspn(call, ")") + 1 : 0, call ? call : "");
+                  waiter->label, *call ? " (" : ", or launches more than the driver can queue",
+                  call, *call ? ")" : "");
     return "sync";
 }
 

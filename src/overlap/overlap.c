@@ -13,11 +13,11 @@
 
 enum { FEWEST_REQUESTS = 100, MOST_REQUESTS = 10000000, LONGEST_LABEL = 48 };
 
-void tkn_overlap_warn(tkn_overlap *self, const char *format, ...)
+void tkn_overlap_warn(tkn_overlap *self, tkn_warning code, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    json_array_append_new(self->warnings, tkn_json_stringv(format, arguments));
+    json_array_append_new(self->warnings, tkn_json_coded_stringv(code, format, arguments));
     va_end(arguments);
 }
 
@@ -112,13 +112,13 @@ static void warn_of_members(tkn_overlap *self)
     for (const tkn_mix_member *member = self->members; member < self->members + self->mix.count;
          member++) {
         if (member->own_stream)
-            tkn_overlap_warn(self,
-                             "own-stream: %s does not launch on the stream that it is given, so "
+            tkn_overlap_warn(self, TKN_WARN_OWN_STREAM,
+                             "%s does not launch on the stream that it is given, so "
                              "placements do not affect it, and the times include launch cost.",
                              member->label);
         if (member->holds_graph && self->grain.groups)
-            tkn_overlap_warn(self,
-                             "own-graph: %s launches a CUDA graph, which keeps the SMs that it was "
+            tkn_overlap_warn(self, TKN_WARN_OWN_GRAPH,
+                             "%s launches a CUDA graph, which keeps the SMs that it was "
                              "captured on, whatever its partition. Give overlap the plain "
                              "calls, with its graph option.",
                              member->label);
@@ -129,8 +129,8 @@ static void warn_of_serial(tkn_overlap *self)
 {
     const double sum_ns = tkn_mix_sum_ns(&self->mix);
     if (fabs(self->serial.round_ns / sum_ns - 1) > 0.15)
-        tkn_overlap_warn(self,
-                         "loose-ceiling: the times alone add up to %s, far from the time in "
+        tkn_overlap_warn(self, TKN_WARN_LOOSE_CEILING,
+                         "the times alone add up to %s, far from the time in "
                          "sequence, so the ceiling is only a guide. They may evict each other from "
                          "the L2 cache, or the clock may vary.",
                          tkn_label_time(sum_ns).text);
@@ -146,19 +146,19 @@ static tkn_status settle_outcomes(tkn_overlap *self)
         if (outcome->failed)
             tkn_overlap_skip(self, name.text, outcome->cause.text);
         else if (outcome->check == TKN_CHECK_FAIL)
-            tkn_overlap_warn(self, "wrong-output: under %s, %s. Do the workloads share a buffer?",
-                             name.text, outcome->cause.text);
+            tkn_overlap_warn(self, TKN_WARN_WRONG_OUTPUT,
+                             "under %s, %s. Do the workloads share a buffer?", name.text,
+                             outcome->cause.text);
         if (outcome->speedup.ci_low > 1.15 * tkn_mix_ceiling(&self->mix))
-            tkn_overlap_warn(self,
-                             "past-ceiling: %s beats perfect overlap, so the workloads do not cost "
+            tkn_overlap_warn(self, TKN_WARN_PAST_CEILING,
+                             "%s beats perfect overlap, so the workloads do not cost "
                              "in sequence what they do alone, or its calls do less.",
                              name.text);
         if (!outcome->failed && can_queue_ahead && !outcome->queued_ahead)
-            tkn_overlap_warn(
-                self,
-                "not-queued: the launches for %s could not all be queued ahead, so its "
-                "time may include launch cost.",
-                name.text);
+            tkn_overlap_warn(self, TKN_WARN_NOT_QUEUED,
+                             "the launches for %s could not all be queued ahead, so its "
+                             "time may include launch cost.",
+                             name.text);
     }
     return TKN_OK;
 }
@@ -172,8 +172,9 @@ static tkn_status confirm(tkn_overlap *self)
     tkn_outcome again = tkn_outcome_of(best->spec), serial;
     TKN_TRY(tkn_outcomes_measure(&self->mix, &again, 1, &serial));
     if (fabs(again.speedup.median / best->speedup.median - 1) > 0.03)
-        tkn_overlap_warn(self, "unsteady: the best placement moved by over 3%% when measured "
-                               "again, so small differences between placements mean nothing.");
+        tkn_overlap_warn(self, TKN_WARN_UNSTEADY,
+                         "the best placement moved by over 3%% when measured "
+                         "again, so small differences between placements mean nothing.");
     self->afresh = json_pack("{so so so}", "speedup", tkn_json_number(again.speedup.median),
                              "ci_low", tkn_json_number(again.speedup.ci_low), "ci_high",
                              tkn_json_number(again.speedup.ci_high));

@@ -214,8 +214,8 @@ static void warn_of_host(tkn_overlap *self)
     for (const tkn_mix_member *member = self->members;
          member < self->members + self->mix.count && !self->mix.graphs; member++)
         if (member->bench->submit_ns > prioritized->alone_ns / 4)
-            tkn_overlap_warn(self,
-                             "slow-launch: %s takes the host %s to launch, which the requests' "
+            tkn_overlap_warn(self, TKN_WARN_SLOW_LAUNCH,
+                             "%s takes the host %s to launch, which the requests' "
                              "latency includes. Graphs would take that out.",
                              member->label, tkn_label_time(member->bench->submit_ns).text);
 }
@@ -236,8 +236,8 @@ tkn_status tkn_overlap_protect(tkn_overlap *self)
     }
     if (all.lacks_rates)
         tkn_overlap_warn(
-            self,
-            "few-calls: the requests were over before the other workloads had made enough calls to "
+            self, TKN_WARN_FEW_CALLS,
+            "the requests were over before the other workloads had made enough calls to "
             "measure their speed, so the choice may not be the fastest. Ask for more requests.");
     TKN_VEC_FREE(&all.traffic.arrivals_ns);
     self->protection =

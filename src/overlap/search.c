@@ -142,7 +142,8 @@ static tkn_status add_partitions(tkn_overlap *self)
     TKN_TRY(add_winner(self, split, &cut_short));
     TKN_TRY(add_winner(self, confine, &cut_short));
     if (cut_short)
-        tkn_overlap_warn(self, "short-search: the budget ended before every partition was tried.");
+        tkn_overlap_warn(self, TKN_WARN_SHORT_SEARCH,
+                         "the budget ended before every partition was tried.");
     return TKN_OK;
 }
 

@@ -32,7 +32,8 @@ typedef struct tkn_overlap {
     json_t *warnings, *unavailable, *afresh, *pairings, *protection;
 } tkn_overlap;
 
-void tkn_overlap_warn(tkn_overlap *self, const char *format, ...) TKN_PRINTF(2, 3);
+void tkn_overlap_warn(tkn_overlap *self, tkn_warning code, const char *format, ...)
+    TKN_PRINTF(3, 4);
 void tkn_overlap_skip(tkn_overlap *self, const char *what, const char *why);
 
 /* alone.c */

@@ -120,11 +120,8 @@ static void add_notes(tkn_table *table, const tkn_result *row)
 {
     tkn_text topics = {0};
     tkn_text_add(&topics, row->error ? "FAILED" : "");
-    for (size_t i = 0; tkn_result_warning(row, i); i++) {
-        const char *warning = tkn_result_warning(row, i);
-        tkn_text_addf(&topics, "%s%.*s", topics.length ? ", " : "", (int)strcspn(warning, ":"),
-                      warning);
-    }
+    for (size_t i = 0; tkn_result_warning(row, i); i++)
+        tkn_text_addf(&topics, "%s%s", topics.length ? ", " : "", tkn_result_warning_code(row, i));
     add_word(table, true, tkn_text_get(&topics));
     tkn_text_free(&topics);
 }

@@ -17,6 +17,7 @@ static json_t *result_to_json(const tkn_result *result)
             return NULL;
         }
     }
+    json_object_set_new(object, "warning_codes", tkn_json_codes_of(result->warnings));
     return object;
 }
 

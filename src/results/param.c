@@ -104,9 +104,10 @@ tkn_status tkn_param_file_add_case(tkn_param_file *file, const json_t *one_case,
                                 metric_of(result, provider && strcmp(provider, "torch") == 0));
     }
     return tkn_param_file_add_line(
-        file, json_pack("{sO sO so sO so sO*}", "op_name", json_object_get(one_case, "op_name"),
+        file, json_pack("{sO sO so sO so so sO*}", "op_name", json_object_get(one_case, "op_name"),
                         "id", json_object_get(one_case, "id"), "metric", metric, "config",
-                        json_object_get(one_case, "config"), "warnings", warnings, "error", error));
+                        json_object_get(one_case, "config"), "warnings", warnings, "warning_codes",
+                        tkn_json_codes_of(warnings), "error", error));
 }
 
 tkn_status tkn_param_file_close(tkn_param_file *file)

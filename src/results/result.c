@@ -181,12 +181,21 @@ static void append(json_t **list, json_t *line)
     *list = longer;
 }
 
-void tkn_result_warn(tkn_result *result, const char *format, ...)
+void tkn_result_warn(tkn_result *result, tkn_warning code, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    append(&result->warnings, tkn_json_stringv(format, arguments));
+    append(&result->warnings, tkn_json_coded_stringv(code, format, arguments));
     va_end(arguments);
+}
+
+const char *tkn_result_find_warning(const tkn_result *result, tkn_warning code)
+{
+    const char *warning;
+    for (size_t i = 0; (warning = tkn_result_warning(result, i)); i++)
+        if (tkn_warning_named(warning) == code)
+            return tkn_warning_text(warning);
+    return NULL;
 }
 
 void tkn_result_explain(tkn_result *result, const char *format, ...)
@@ -245,6 +254,17 @@ double tkn_result_quantile(const tkn_result *result, double share)
 const char *tkn_result_warning(const tkn_result *result, size_t index)
 {
     return result ? json_string_value(json_array_get(result->warnings, index)) : NULL;
+}
+
+const char *tkn_result_warning_code(const tkn_result *result, size_t index)
+{
+    const char *warning = tkn_result_warning(result, index);
+    return warning ? tkn_warning_names[tkn_warning_named(warning)] : NULL;
+}
+
+int tkn_warning_voids_time(const char *code)
+{
+    return tkn_warning_is_grave(tkn_warning_named(code));
 }
 
 const char *tkn_result_kernel_text(const tkn_result *result, size_t index, const char *field)

@@ -73,6 +73,7 @@ struct tkn_result {
     json_t *check_detail;
     tkn_audited audit;
     json_t *warnings, *explanation;
+    char sync_call[64]; /* the API call behind a hidden-sync warning; it is not stored */
 };
 
 struct tkn_results {
@@ -108,8 +109,13 @@ void tkn_result_free(tkn_result *result);
 json_t *tkn_result_get(const tkn_result *result, const tkn_field *field);
 tkn_status tkn_result_set(tkn_result *result, const tkn_field *field, json_t *value);
 
-/* Both take "topic: sentences". */
-void tkn_result_warn(tkn_result *result, const char *format, ...) TKN_PRINTF(2, 3);
+/* The warning is stored as "code: sentences". */
+void tkn_result_warn(tkn_result *result, tkn_warning code, const char *format, ...)
+    TKN_PRINTF(3, 4);
+/* The sentences of the first warning with this code, or NULL. */
+const char *tkn_result_find_warning(const tkn_result *result, tkn_warning code);
+
+/* Takes "topic: sentences". */
 void tkn_result_explain(tkn_result *result, const char *format, ...) TKN_PRINTF(2, 3);
 
 /* Adds "gemm m=64 n=64". */

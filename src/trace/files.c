@@ -119,10 +119,11 @@ typedef struct visit {
 static tkn_status read_one(const tkn_trace_file *file, tkn_trace *trace)
 {
     if (file->unfit)
-        return tkn_trace_warn(trace, "%s was passed over", file->path);
+        return tkn_trace_warn(trace, TKN_WARN_FILE_SKIPPED, "%s was passed over", file->path);
     const tkn_status status = tkn_trace_read_file(trace, file->path);
     if (status == TKN_ERROR_INPUT && file->folder && trace->processes.count == 0)
-        return tkn_trace_warn(trace, "a file was passed over: %s", tkn_error_message());
+        return tkn_trace_warn(trace, TKN_WARN_FILE_SKIPPED, "a file was passed over: %s",
+                              tkn_error_message());
     return status;
 }
 

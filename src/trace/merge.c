@@ -27,7 +27,7 @@ tkn_status tkn_trace_add_outline(tkn_trace *into, const tkn_trace *from)
         into->processes.items[place] = copy;
     }
     TKN_EACH (warning, &from->warnings)
-        TKN_TRY(tkn_trace_warn_as(into, warning->code, "%s", tkn_trace_name(from, warning->text)));
+        TKN_TRY(tkn_trace_warn(into, warning->code, "%s", tkn_trace_name(from, warning->text)));
     if (from->unread)
         TKN_TRY(
             tkn_trace_note_unread(into, from->unread_ns, "%s", tkn_trace_name(from, from->unread)));

@@ -51,11 +51,11 @@ void tkn_rank_coverage_free(tkn_rank_coverage *self)
 }
 
 /* Frees the text. */
-static tkn_status warn_first(tkn_trace *trace, tkn_text *text)
+static tkn_status warn_first(tkn_trace *trace, tkn_warning code, tkn_text *text)
 {
     const size_t before = trace->warnings.count;
     const tkn_status status = text->failed       ? TKN_NO_MEMORY()
-                              : text->length > 0 ? tkn_trace_warn(trace, "%s", text->data)
+                              : text->length > 0 ? tkn_trace_warn(trace, code, "%s", text->data)
                                                  : TKN_OK;
     tkn_text_free(text);
     if (trace->warnings.count > before) {
@@ -76,7 +76,7 @@ static tkn_status warn(tkn_trace *trace, const tkn_rank_coverage *ranks)
                                 ? " may have died: its trace is cut short"
                                 : " may have died or been ended: their traces are cut short");
     }
-    TKN_TRY(warn_first(trace, &text));
+    TKN_TRY(warn_first(trace, TKN_WARN_RANK_DIED, &text));
     if (ranks->missing.count > 0) {
         tkn_text_add_ranks(&text, &ranks->missing);
         if (ranks->expected > 0)
@@ -86,7 +86,7 @@ static tkn_status warn(tkn_trace *trace, const tkn_rank_coverage *ranks)
                       ranks->missing.count == 1 ? "its trace" : "their traces",
                       ranks->missing.count == 1 ? "it" : "them");
     }
-    return warn_first(trace, &text);
+    return warn_first(trace, TKN_WARN_RANK_MISSING, &text);
 }
 
 tkn_status tkn_trace_check_ranks(tkn_trace *trace, bool whole)

@@ -195,12 +195,12 @@ tkn_status tkn_run_marks_check(const tkn_run_marks *marks, tkn_trace *trace)
     if (status != TKN_OK || !found.why)
         return status;
     if (may_be_children(marks->items, marks->count))
-        return tkn_trace_warn(trace,
+        return tkn_trace_warn(trace, TKN_WARN_SEVERAL_RUNS,
                               "the figures may add up more than one run: %s and %s do not say "
                               "which run made them, and %s. If they are of two, name the files of "
                               "the run that you mean",
                               found.first->file->path, found.second->file->path, found.why);
-    return tkn_trace_warn(trace,
+    return tkn_trace_warn(trace, TKN_WARN_SEVERAL_RUNS,
                           "the figures add up more than one run, such as %s and %s: %s. `truekern "
                           "diff` compares two runs",
                           found.first->file->path, found.second->file->path, found.why);

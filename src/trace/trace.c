@@ -155,7 +155,7 @@ tkn_status tkn_trace_note_unread(tkn_trace *trace, int64_t ns, const char *forma
     return status;
 }
 
-tkn_status tkn_trace_warn_as(tkn_trace *trace, tkn_trace_warning_code code, const char *format, ...)
+tkn_status tkn_trace_warn(tkn_trace *trace, tkn_warning code, const char *format, ...)
 {
     uint32_t name = 0;
     va_list arguments;

@@ -10,6 +10,7 @@
 
 #include "base/intern.h"
 #include "base/secrets.h"
+#include "base/warning.h"
 #include "trace/event.h"
 
 /* Room for times since 1970, such that the sum or difference of two cannot overflow. */
@@ -119,17 +120,12 @@ typedef struct tkn_frame {
 
 TKN_TABLES(TKN_DECLARE_TABLE)
 
-/* All zeros is an empty trace. */
-typedef enum tkn_trace_warning_code {
-    TKN_TRACE_WARNING_OTHER,
-    TKN_TRACE_WARNING_PEAK_MEMORY
-} tkn_trace_warning_code;
-
 typedef struct tkn_trace_warning {
     uint32_t text; /* a name */
-    tkn_trace_warning_code code;
+    tkn_warning code;
 } tkn_trace_warning;
 
+/* All zeros is an empty trace. */
 typedef struct tkn_trace {
     tkn_interner names, shapes, stacks, thread_places;
     tkn_secrets secrets; /* which no name holds */
@@ -183,9 +179,8 @@ const tkn_traced_card *tkn_trace_find_card(const tkn_trace *trace, uint16_t proc
                                            uint8_t device);
 
 /* Adds a warning, unless the trace has the very same. */
-tkn_status tkn_trace_warn_as(tkn_trace *trace, tkn_trace_warning_code code, const char *format, ...)
+tkn_status tkn_trace_warn(tkn_trace *trace, tkn_warning code, const char *format, ...)
     TKN_PRINTF(3, 4);
-#define tkn_trace_warn(trace, ...) tkn_trace_warn_as(trace, TKN_TRACE_WARNING_OTHER, __VA_ARGS__)
 
 /* Notes GPU work that is not among the activities, with a clause that says what the file holds. The
  * trace keeps the first such clause, or the first that comes with a time. */

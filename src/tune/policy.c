@@ -8,17 +8,17 @@
 #include "bench/options.h"
 
 /* Without this, a broken store would give the same warning for each problem. */
-static void warn_once(void *user, const char *text)
+static void warn_once(void *user, tkn_warning code, const char *text)
 {
     tkn_tune_policy *policy = user;
     json_t *warning = tkn_json_string(text), *earlier;
     size_t index;
     bool known = false;
     pthread_mutex_lock(&policy->lock);
-    json_array_foreach (policy->warnings, index, earlier)
+    json_array_foreach (json_object_get(policy->warnings, "warnings"), index, earlier)
         known |= json_equal(earlier, warning);
     if (!known)
-        json_array_append(policy->warnings, warning);
+        tkn_json_insert_warning(policy->warnings, SIZE_MAX, code, json_incref(warning));
     json_decref(warning);
     pthread_mutex_unlock(&policy->lock);
     if (!known && policy->opts.warn)
@@ -48,7 +48,7 @@ tkn_status tkn_tune_policy_read(tkn_tune_policy *policy, const tkn_tuner_opts *g
         .store = {.warn = warn_once, .user = policy},
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .results = json_array(),
-        .warnings = json_array(),
+        .warnings = json_pack("{s[] s[]}", "warnings", "warning_codes"),
     };
     tkn_tuner_opts *opts = &policy->opts;
     TKN_TRY(TKN_OPTS_READ(tkn_tuner_opts, given, opts));
@@ -184,9 +184,10 @@ void tkn_tune_policy_record(tkn_tune_policy *policy, const json_t *result)
 json_t *tkn_tune_policy_report(tkn_tune_policy *policy)
 {
     pthread_mutex_lock(&policy->lock);
-    json_t *report = json_pack(
-        "{si so so so}", "schema", TKN_SCHEMA, "store", tkn_json_string(policy->store.path),
-        "results", json_deep_copy(policy->results), "warnings", json_deep_copy(policy->warnings));
+    json_t *report =
+        json_pack("{si so so}", "schema", TKN_SCHEMA, "store", tkn_json_string(policy->store.path),
+                  "results", json_deep_copy(policy->results));
+    json_object_update_new(report, json_deep_copy(policy->warnings));
     pthread_mutex_unlock(&policy->lock);
     return report;
 }

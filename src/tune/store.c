@@ -175,7 +175,9 @@ static void report(const connection *self)
 {
     if (self->damaged && !self->store->read_only)
         set_aside(self);
-    self->store->warn(self->store->user, tkn_error_message());
+    self->store->warn(self->store->user,
+                      self->damaged ? TKN_WARN_STORE_DAMAGED : TKN_WARN_STORE_UNUSABLE,
+                      tkn_error_message());
 }
 
 static void add_default_name(tkn_text *path)
@@ -265,7 +267,7 @@ static json_t *read_row(const connection *self)
     }
     json_decref(result);
     tkn_error_set("the store %s has a damaged entry, which is ignored", self->store->path);
-    self->store->warn(self->store->user, tkn_error_message());
+    self->store->warn(self->store->user, TKN_WARN_STORE_DAMAGED, tkn_error_message());
     return NULL;
 }
 

@@ -9,7 +9,7 @@ typedef struct tkn_store {
     char *path; /* NULL if there is no store; its owner frees it */
     bool read_only, is_default;
     /* Once a tuner is open, errors of the file are only reported here. */
-    void (*warn)(void *user, const char *text);
+    void (*warn)(void *user, tkn_warning code, const char *text);
     void *user;
 } tkn_store;
 

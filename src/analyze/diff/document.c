@@ -23,7 +23,7 @@ static json_t *append(writer *self, const char *table, json_t *row)
     return self->failed ? NULL : row;
 }
 
-#define WARN(self, ...) append(self, "warnings", tkn_json_stringf(__VA_ARGS__))
+#define WARN(self, ...) ((self)->failed |= !tkn_json_warn((self)->document, __VA_ARGS__))
 
 static void set_delta(writer *self, json_t *row, const tkn_delta *delta, bool with_calls)
 {
@@ -90,36 +90,39 @@ static void add_warnings(writer *self, double speedup)
     const tkn_side_input *before = &diff->sides[TKN_BEFORE], *after = &diff->sides[TKN_AFTER];
     const bool serves = after->breakdown[TKN_CAUSE_REQUESTS] > 0;
     if (diff->scale_warning.length > 0)
-        WARN(self, "%s", diff->scale_warning.data);
+        WARN(self, TKN_WARN_WORK_MATCHING, "%s", diff->scale_warning.data);
     /* Only means add up, but a few stalls can make or hide their whole change. */
     if (diff->basis == TKN_BASIS_STEPS &&
         fabs(log(before->median_step_ns / after->median_step_ns) - log(speedup)) >
             fmax(fabs(log(speedup)), tkn_usual_noise) / 2)
-        WARN(self, "a few slow steps skew these means: the median step goes from %s to %s",
+        WARN(self, TKN_WARN_SKEWED_MEANS,
+             "a few slow steps skew these means: the median step goes from %s to %s",
              tkn_label_time(before->median_step_ns).text,
              tkn_label_time(after->median_step_ns).text);
     if (diff->other_gpu)
-        WARN(self, "the GPUs differ, so the change may come from the hardware and not the program");
+        WARN(self, TKN_WARN_GPUS_DIFFER,
+             "the GPUs differ, so the change may come from the hardware and not the program");
     if (before->gpus > 0 && after->gpus > 0 && before->gpus != after->gpus)
-        WARN(self,
+        WARN(self, TKN_WARN_GPUS_DIFFER,
              "%.0f GPU%s did the work before and %.0f after, so each GPU's share of a step may "
              "differ",
              before->gpus, before->gpus == 1 ? "" : "s", after->gpus);
     if (before->format && after->format && strcmp(before->format, after->format) != 0 &&
         (waits_for_host(diff, TKN_BEFORE) || waits_for_host(diff, TKN_AFTER)))
-        WARN(self,
+        WARN(self, TKN_WARN_TOOLS_DIFFER,
              "the traces come from different tools (%s; %s), which slow the host's calls by "
              "different amounts that the traces do not fully show",
              before->format, after->format);
     if (serves != (before->breakdown[TKN_CAUSE_REQUESTS] > 0))
-        WARN(self,
+        WARN(self, TKN_WARN_REQUEST_WAITS,
              "waits for requests were found only %s, and are left out; --server yes or --server no "
              "treats both sides alike",
              tkn_side_words[serves]);
     if (fabs(diff->total.change_ns) / diff->total.ns[TKN_BEFORE] < tkn_usual_noise &&
         diff->verdict != TKN_DIFF_SAME)
-        WARN(self, "one run of each cannot tell so small a change from noise; to see the noise, "
-                   "record one side twice and diff those two");
+        WARN(self, TKN_WARN_SINGLE_RUNS,
+             "one run of each cannot tell so small a change from noise; to see the noise, "
+             "record one side twice and diff those two");
 }
 
 static void pass_warnings_on(writer *self, int side, const json_t *own, const json_t *other)
@@ -131,8 +134,8 @@ static void pass_warnings_on(writer *self, int side, const json_t *own, const js
         json_array_foreach (json_object_get(other, "warnings"), j, others)
             shared |= json_equal(warning, others) != 0;
         if (!shared || side == TKN_BEFORE)
-            WARN(self, "%s: %s", shared ? "both" : tkn_side_words[side],
-                 json_string_value(warning));
+            WARN(self, tkn_json_warning_code(own, i), "%s: %s",
+                 shared ? "both" : tkn_side_words[side], json_string_value(warning));
     }
 }
 
@@ -147,13 +150,14 @@ static tkn_status write_document(const tkn_diff *diff, const json_t *const sides
     tkn_text summary = {0};
     tkn_diff_add_summary(diff, &summary);
     writer self = {diff,
-                   json_pack("{si ss ss sn so sn sn sn ss? ss sb s{} s{} s{} s[] s[] s[] s[]}",
+                   json_pack("{si ss ss sn so sn sn sn ss? ss sb s{} s{} s{} s[] s[] s[] s[] s[]}",
                              "schema", TKN_SCHEMA, "verdict", verdicts[diff->verdict], "summary",
                              tkn_text_get(&summary), "finding", "speedup", tkn_json_number(speedup),
                              "before_ns", "after_ns", "change_ns", "basis", bases[diff->basis],
                              "unit", diff->per_step ? "step" : "span", "work_in_doubt",
                              diff->doubted || diff->basis == TKN_BASIS_NONE, "before", "after",
-                             "device_time", "parts", "set_apart", "activities", "warnings"),
+                             "device_time", "parts", "set_apart", "activities", "warnings",
+                             "warning_codes"),
                    summary.failed || diff->scale_warning.failed};
     tkn_text_free(&summary);
     if (diff->finding)

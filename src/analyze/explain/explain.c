@@ -15,7 +15,7 @@ typedef struct explaining {
     tkn_change change;
     double base_ns;  /* of a replay with no change; NaN when there are to be no predictions */
     double launched; /* the share of the steady tasks whose launch is in the trace */
-    json_t *document, *warnings;
+    json_t *document;
 } explaining;
 
 static tkn_status added(int failure)
@@ -23,8 +23,7 @@ static tkn_status added(int failure)
     return failure ? TKN_NO_MEMORY() : TKN_OK;
 }
 
-#define WARN(self, ...) \
-    added(json_array_append_new((self)->warnings, tkn_json_stringf(__VA_ARGS__)))
+#define WARN(self, ...) added(!tkn_json_warn((self)->document, __VA_ARGS__))
 
 /* Makes the survey if the caller has not, and the chosen GPU's timeline. */
 static tkn_status choose_gpu(explaining *self)
@@ -60,7 +59,7 @@ static tkn_status check_replay(explaining *self)
     TKN_TRY(tkn_change_make(gpu, &self->change));
     if (5 * gpu->breakdown[TKN_CAUSE_OTHER_GPUS] > tkn_timeline_program_ns(gpu))
         return WARN(
-            self,
+            self, TKN_WARN_NO_PREDICTIONS,
             "there are no predictions, since this GPU's time depends on the process's other GPUs");
     tkn_change_reset(&self->change, false);
     const double error =
@@ -69,13 +68,13 @@ static tkn_status check_replay(explaining *self)
                                       isfinite(error) ? json_real(round(error * 1e5) / 1e5 + 0.0)
                                                       : json_null())));
     if (self->launched < 0.5)
-        return WARN(self,
+        return WARN(self, TKN_WARN_NO_PREDICTIONS,
                     "%s of the GPU work has no launch call in the trace, so the cause of the idle "
                     "time is unknown and there are no predictions",
                     tkn_label_percent(1 - self->launched).text);
     if (fabs(error) > largest_replay_error)
         return WARN(
-            self,
+            self, TKN_WARN_NO_PREDICTIONS,
             "there are no predictions: a replay of the trace is %s off the recorded time, so the "
             "GPU waited for something that the trace does not show, such as another process",
             tkn_label_percent(fabs(error)).text);
@@ -134,30 +133,32 @@ static tkn_status add_warnings(explaining *self)
     const double all_ns = tkn_tasks_ns(gpu, 0, gpu->tasks.count);
     const double apart_ns = all_ns - tkn_tasks_ns(gpu, gpu->first, gpu->end);
     if (apart_ns > 0.6 * all_ns)
-        TKN_TRY(WARN(self,
+        TKN_TRY(WARN(self, TKN_WARN_OUTSIDE_STEPS,
                      "%s of the GPU's work lies outside the steady steps; add --whole to explain "
                      "the whole trace",
                      tkn_label_percent(apart_ns / all_ns).text));
     if (gpu->unseen_ns > TKN_HOST_GAP_NS && 5 * gpu->unseen_ns > gpu->to_ns - gpu->from_ns)
-        TKN_TRY(WARN(self,
+        TKN_TRY(WARN(self, TKN_WARN_OUTSIDE_STEPS,
                      "the only step began %s before its first GPU work, and that time is not "
                      "counted; record three steps or more to see whether it is lost in every step",
                      tkn_label_time((double)gpu->unseen_ns).text));
     if (gpu->analysis->opts.serving == TKN_SERVING_GUESS &&
         10 * gpu->breakdown[TKN_CAUSE_REQUESTS] > tkn_timeline_program_ns(gpu))
-        TKN_TRY(WARN(self, "the long gaps look like a server's waits for requests, and are not "
-                           "counted as a loss; add --server no to count them"));
+        TKN_TRY(WARN(self, TKN_WARN_REQUEST_WAITS,
+                     "the long gaps look like a server's waits for requests, and are not "
+                     "counted as a loss; add --server no to count them"));
     const double unknown =
         (double)gpu->breakdown[TKN_CAUSE_UNKNOWN] / (double)tkn_timeline_program_ns(gpu);
     if (unknown > 0.1 && self->launched >= 0.5)
-        TKN_TRY(WARN(self,
+        TKN_TRY(WARN(self, TKN_WARN_UNEXPLAINED_IDLE,
                      "for %s of the time, launched work did not start and the trace does not show "
                      "why; another process may be using the GPU",
                      tkn_label_percent(unknown).text));
     if (trace->operators.count + trace->functions.count > 0 &&
         10 * gpu->breakdown[TKN_CAUSE_LAUNCHES] > tkn_timeline_program_ns(gpu))
-        TKN_TRY(WARN(self, "tracing operators slows the host's launches, so in an untraced run the "
-                           "launch overhead and the predicted gains are smaller"));
+        TKN_TRY(WARN(self, TKN_WARN_TRACING_OVERHEAD,
+                     "tracing operators slows the host's launches, so in an untraced run the "
+                     "launch overhead and the predicted gains are smaller"));
     return TKN_OK;
 }
 
@@ -195,10 +196,11 @@ static tkn_status explain(explaining *self)
     const tkn_trace *trace = self->analysis.trace;
     /* An explanation does not report peak memory, so it leaves out warnings about that. */
     TKN_EACH (warning, &trace->warnings)
-        if (warning->code != TKN_TRACE_WARNING_PEAK_MEMORY)
-            TKN_TRY(WARN(self, "%s", tkn_trace_name(trace, warning->text)));
+        if (warning->code != TKN_WARN_PEAK_MEMORY)
+            TKN_TRY(WARN(self, warning->code, "%s", tkn_trace_name(trace, warning->text)));
     if (trace->lost_events > 0)
-        TKN_TRY(WARN(self, "%llu events were lost, so some gaps may not have been idle",
+        TKN_TRY(WARN(self, TKN_WARN_LOST_EVENTS,
+                     "%llu events were lost, so some gaps may not have been idle",
                      (unsigned long long)trace->lost_events));
     TKN_TRY(choose_gpu(self));
     TKN_TRY(tkn_describe_ranks(trace, &self->survey->roster, self->document));
@@ -219,19 +221,20 @@ static tkn_status explain(explaining *self)
 /* What a trace with no GPU work gets, which also sets the order of the members. */
 static json_t *make_blank(void)
 {
-    return json_pack(
-        "{si ss ss sn sn sn sn sn sn sn sn sn s{} s[] s[] s[] sn s[] sn s[] sn sn s[] s[] sn s[]}",
-        "schema", TKN_SCHEMA, "verdict", "no-gpu-work", "summary", "The trace has no GPU work.",
-        "process", "rank", "device", "device_name", "start_ns", "span_ns", "step_ns", "steps",
-        "steps_found_by", "breakdown", "findings", "hints", "what_if", "replay_error", "step_kinds",
-        "startup", "families", "ncu", "calls", "activities", "devices", "ranks", "warnings");
+    return json_pack("{si ss ss sn sn sn sn sn sn sn sn sn s{} s[] s[] s[] sn s[] sn s[] sn sn s[] "
+                     "s[] sn s[] s[]}",
+                     "schema", TKN_SCHEMA, "verdict", "no-gpu-work", "summary",
+                     "The trace has no GPU work.", "process", "rank", "device", "device_name",
+                     "start_ns", "span_ns", "step_ns", "steps", "steps_found_by", "breakdown",
+                     "findings", "hints", "what_if", "replay_error", "step_kinds", "startup",
+                     "families", "ncu", "calls", "activities", "devices", "ranks", "warnings",
+                     "warning_codes");
 }
 
 tkn_status tkn_survey_explain(const tkn_trace *trace, const tkn_explain_opts *opts,
                               tkn_survey *survey, json_t **document)
 {
     explaining self = {.survey = survey, .base_ns = NAN, .document = make_blank()};
-    self.warnings = json_object_get(self.document, "warnings");
     tkn_status status = tkn_analysis_make(trace, opts, &self.analysis);
     if (status == TKN_OK)
         status = self.document ? explain(&self) : TKN_NO_MEMORY();

@@ -179,7 +179,7 @@ static tkn_status explain_large_job(large_job *self, tkn_explained *made)
     if (want(self, late))
         TKN_TRY(hold(self, &made->account));
     TKN_TRY(tkn_survey_explain(self->trace, self->request->opts, &self->all, &made->document));
-    return tkn_trace_warn(self->trace,
+    return tkn_trace_warn(self->trace, TKN_WARN_SOME_FILES,
                           "the timeline and the tables show only %zu of the %zu files: those that "
                           "the explanation names, and the one that starts first",
                           self->held_count, self->files->count);

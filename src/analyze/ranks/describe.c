@@ -17,7 +17,7 @@ typedef struct job {
     tkn_alignment alignment;
     tkn_rank_list stopped;
     size_t count; /* of processes with collectives */
-    json_t *warnings;
+    json_t *document;
 } job;
 
 static json_t *list_to_json(const tkn_rank_list *ranks)
@@ -77,8 +77,8 @@ static tkn_status find_stopped(job *self)
     tkn_text_addf(&text, " may have died or hung: %s, with fewer than the others' %.0f collectives",
                   self->stopped.count == 1 ? "its trace is short" : "their traces are short",
                   usual);
-    const int failed =
-        json_array_insert_new(self->warnings, 0, tkn_json_string(tkn_text_get(&text)));
+    const bool failed = !tkn_json_insert_warning(self->document, 0, TKN_WARN_RANK_DIED,
+                                                 tkn_json_string(tkn_text_get(&text)));
     tkn_text_free(&text);
     return failed ? TKN_NO_MEMORY() : TKN_OK;
 }
@@ -155,9 +155,9 @@ static tkn_status describe(job *self, json_t *document)
     TKN_TRY(tkn_alignment_make(self->trace, self->roster, &self->alignment));
     if (!self->alignment.repeats)
         TKN_TRY(find_stopped(self));
-    else if (json_array_insert_new(self->warnings, 0,
-                                   json_string("some ranks have several traces, so no clock was "
-                                               "aligned; explain one run's files at a time")) != 0)
+    else if (!tkn_json_insert_warning(self->document, 0, TKN_WARN_SEVERAL_RUNS,
+                                      json_string("some ranks have several traces, so no clock was "
+                                                  "aligned; explain one run's files at a time")))
         return TKN_NO_MEMORY();
     const size_t count = present >= 2 ? present : self->count;
     json_t *ranks = json_pack(
@@ -173,7 +173,7 @@ static tkn_status describe(job *self, json_t *document)
 
 tkn_status tkn_describe_ranks(const tkn_trace *trace, const tkn_roster *roster, json_t *document)
 {
-    job self = {trace, roster, .warnings = json_object_get(document, "warnings")};
+    job self = {trace, roster, .document = document};
     const tkn_status status = describe(&self, document);
     tkn_rank_coverage_free(&self.attendance);
     TKN_VEC_FREE(&self.stopped);

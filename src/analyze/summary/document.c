@@ -61,15 +61,6 @@ void tkn_summing_sort(tkn_summing *self, json_t *table, const char *keys)
     self->failed |= !tkn_json_sort(table, keys);
 }
 
-void tkn_summing_warn(tkn_summing *self, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    self->failed |= json_array_append_new(json_object_get(self->document, "warnings"),
-                                          tkn_json_stringv(format, arguments)) != 0;
-    va_end(arguments);
-}
-
 enum { WORTH_THREADS = 10000 }; /* events */
 
 /* In the order of their tables. */
@@ -91,16 +82,12 @@ static tkn_status make_part(void *copies, size_t index)
 {
     const size_t part = (index + 3) % TKN_COUNT(parts);
     tkn_summing *own = (tkn_summing *)copies + part;
-    own->document = part > 0 ? json_pack("{s[]}", "warnings") : json_object();
+    own->document = json_object();
     return own->document ? parts[part](own) : TKN_NO_MEMORY();
 }
 
 static void merge(tkn_summing *self, const tkn_summing *part)
 {
-    json_t *warnings = json_object_get(self->document, "warnings");
-    if (warnings)
-        self->failed |=
-            json_array_extend(warnings, json_object_get(part->document, "warnings")) != 0;
     self->failed |= part->failed || json_object_update_missing(self->document, part->document) != 0;
     self->overflowed |= part->overflowed;
 }
@@ -120,8 +107,10 @@ static tkn_status add_parts(tkn_summing *self)
     }
     TKN_TRY(status);
     if (self->overflowed)
-        tkn_summing_warn(self, "some sums overflow 64 bits and are given as unknown; the trace's "
-                               "times or sizes are probably damaged");
+        self->failed |=
+            !tkn_json_warn(self->document, TKN_WARN_BAD_VALUES,
+                           "some sums overflow 64 bits and are given as unknown; the trace's "
+                           "times or sizes are probably damaged");
     return self->failed ? TKN_NO_MEMORY() : TKN_OK;
 }
 

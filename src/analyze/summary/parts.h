@@ -43,5 +43,3 @@ void tkn_summing_set_process(tkn_summing *self, json_t *row, uint16_t process);
 
 /* As tkn_json_sort. */
 void tkn_summing_sort(tkn_summing *self, json_t *table, const char *keys);
-
-void tkn_summing_warn(tkn_summing *self, const char *format, ...) TKN_PRINTF(2, 3);

@@ -99,8 +99,10 @@ static void add_threads(tkn_summing *self, json_t *processes)
 static void add_warnings(tkn_summing *self)
 {
     tkn_summing_table(self, "warnings");
+    tkn_summing_table(self, "warning_codes");
     TKN_EACH (warning, &self->trace->warnings)
-        tkn_summing_warn(self, "%s", tkn_trace_name(self->trace, warning->text));
+        self->failed |= !tkn_json_warn(self->document, warning->code, "%s",
+                                       tkn_trace_name(self->trace, warning->text));
 }
 
 tkn_status tkn_summing_add_run(tkn_summing *self)

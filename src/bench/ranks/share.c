@@ -169,19 +169,6 @@ static tkn_status share_check(tkn_ranks *ranks, tkn_result *result)
     return TKN_OK;
 }
 
-static size_t topic_length(const char *warning)
-{
-    return strcspn(warning, ":");
-}
-
-static bool has_topic(const tkn_result *result, const char *warning)
-{
-    for (size_t i = 0; tkn_result_warning(result, i); i++)
-        if (strncmp(tkn_result_warning(result, i), warning, topic_length(warning) + 1) == 0)
-            return true;
-    return false;
-}
-
 /* Ends a long warning at its last whole sentence. */
 static int shown_length(const char *text)
 {
@@ -196,12 +183,12 @@ static tkn_status share_warnings(tkn_ranks *ranks, tkn_result *result)
         TKN_TRY(gather_text(ranks, i < own ? tkn_result_warning(result, i) : ""));
         told = 0;
         for (int32_t rank = 0; rank < ranks->link.count; rank++) {
-            const char *warning = text_of(ranks, rank), *rest = strstr(warning, ": ");
+            const char *warning = text_of(ranks, rank), *rest = tkn_warning_text(warning);
+            const tkn_warning code = tkn_warning_named(warning);
             told += *warning != '\0';
-            if (rest && !has_topic(result, warning))
-                tkn_result_warn(result, "%.*s: on rank %d, %.*s", (int)topic_length(warning),
-                                warning, rank, shown_length(warning) - (int)(rest + 2 - warning),
-                                rest + 2);
+            if (*warning && !tkn_result_find_warning(result, code))
+                tkn_result_warn(result, code, "on rank %d, %.*s", rank,
+                                shown_length(warning) - (int)(rest - warning), rest);
         }
     }
     return TKN_OK;

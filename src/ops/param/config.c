@@ -67,7 +67,8 @@ static tkn_status read_entry(loader *self, json_t *source, tkn_config_entry *ent
     TKN_TRY(read_variants(reader, source, "build", &entry->builds));
     TKN_TRY(read_variants(reader, source, "input", &entry->inputs));
     if (entry->inputs.count == 0) {
-        tkn_param_reader_warn(reader, "the input is empty, so the entry has no cases");
+        tkn_param_reader_warn(reader, TKN_WARN_NO_CASES,
+                              "the input is empty, so the entry has no cases");
         return TKN_OK;
     }
     if (entry->inputs.iterator == TKN_ITERATOR_EMBEDDING &&
@@ -127,7 +128,8 @@ static tkn_status read_operator(loader *self, const char *name, json_t *spec)
         return TKN_REFUSE(reader,
                           "the operator needs a config, a list such as [{\"input\": [...]}]");
     if (json_array_size(entries) == 0)
-        tkn_param_reader_warn(reader, "the config is empty, so the operator has no cases");
+        tkn_param_reader_warn(reader, TKN_WARN_NO_CASES,
+                              "the config is empty, so the operator has no cases");
     size_t i;
     json_array_foreach (entries, i, source) {
         const size_t mark = tkn_param_reader_enter_item(reader, "config", i);
@@ -194,7 +196,7 @@ static tkn_status load(loader *self, tkn_text *content)
 
 tkn_status tkn_config_load(const char *path, tkn_config *config)
 {
-    *config = (tkn_config){.warnings = json_array()};
+    *config = (tkn_config){.warnings = json_pack("{s[] s[]}", "warnings", "warning_codes")};
     loader self = {{path, .warnings = config->warnings}, config};
     tkn_text content = {0};
     const tkn_status status = load(&self, &content);

@@ -21,7 +21,7 @@ typedef struct tkn_config_entry {
 
 typedef struct tkn_config {
     json_t *document;
-    json_t *warnings; /* strings, each with its place */
+    json_t *warnings; /* an object with `warnings`, each with its place, and `warning_codes` */
     TKN_VEC(tkn_config_entry) entries;
     size_t count;
 } tkn_config;

@@ -67,7 +67,7 @@ tkn_status tkn_operator_name_check(const tkn_param_reader *reader, const char *n
                           "torch.nn.functional.NAME, aten::NAME, pytorch.model.alex_net, "
                           "pytorch.model.resnet or " TKN_EMBEDDING,
                           name);
-    tkn_param_reader_warn(reader,
+    tkn_param_reader_warn(reader, TKN_WARN_UNKNOWN_OPERATOR,
                           "%.200s is no operator of PyTorch " NAMES_VERSION
                           ", so it will run only if your PyTorch has it",
                           name);

@@ -43,11 +43,13 @@ void tkn_param_reader_blame(const tkn_param_reader *reader, const char *format, 
     json_decref(message);
 }
 
-void tkn_param_reader_warn(const tkn_param_reader *reader, const char *format, ...)
+void tkn_param_reader_warn(const tkn_param_reader *reader, tkn_warning code, const char *format,
+                           ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    json_array_append_new(reader->warnings, with_place(reader, format, arguments));
+    tkn_json_insert_warning(reader->warnings, SIZE_MAX, code,
+                            with_place(reader, format, arguments));
     va_end(arguments);
 }
 
@@ -83,7 +85,7 @@ static tkn_status check_key(const tkn_param_reader *reader, const json_t *object
     /* An unknown macro was surely meant to do something. */
     if (strncmp(key, "__", 2) == 0)
         return TKN_REFUSE(reader, "%s", tkn_error_message());
-    tkn_param_reader_warn(reader, "ignoring the %s", tkn_error_message());
+    tkn_param_reader_warn(reader, TKN_WARN_NO_EFFECT, "ignoring the %s", tkn_error_message());
     return TKN_OK;
 }
 

@@ -16,8 +16,8 @@ void tkn_param_reader_leave(tkn_param_reader *reader, size_t mark);
 
 void tkn_param_reader_blame(const tkn_param_reader *reader, const char *format, ...)
     TKN_PRINTF(2, 3);
-void tkn_param_reader_warn(const tkn_param_reader *reader, const char *format, ...)
-    TKN_PRINTF(2, 3);
+void tkn_param_reader_warn(const tkn_param_reader *reader, tkn_warning code, const char *format,
+                           ...) TKN_PRINTF(3, 4);
 #define TKN_REFUSE(...) (tkn_param_reader_blame(__VA_ARGS__), TKN_ERROR_INPUT)
 
 /* Checks that `object` is one. A key that resembles a missing one of `known` is refused, a label

@@ -99,7 +99,7 @@ static tkn_status add_range(const walk *self, const json_t *range, tkn_axis axis
                           part[2]);
     const long double last = part[0] + (count - 1) * part[2];
     if (part[2] < 0 && last + part[2] >= part[1])
-        tkn_param_reader_warn(self->reader,
+        tkn_param_reader_warn(self->reader, TKN_WARN_RANGE_END,
                               "as in PARAM, the falling range [%lld, %lld, %lld] ends at %.0Lf",
                               part[0], part[1], part[2], last);
     axis.first = part[0];
@@ -211,7 +211,7 @@ static tkn_status read_scalar(const walk *self, json_t *arg, arg_type type)
         return add_range(self, value, (tkn_axis){arg, "value"});
     if (type > DOUBLE)
         return add_choices(self, arg, "value");
-    tkn_param_reader_warn(self->reader,
+    tkn_param_reader_warn(self->reader, TKN_WARN_NO_EFFECT,
                           "as in PARAM, __range__ does not expand a %s, so the value is "
                           "passed whole; write a variant for each",
                           type_names[type]);
@@ -265,15 +265,16 @@ static void warn_of_idle_macros(const walk *self, const json_t *arg, bool can_co
 {
     for (const char *const *macro = macros; self->idle && *macro; macro++)
         if (json_object_get(arg, *macro))
-            tkn_param_reader_warn(self->reader, "%s does nothing, since %s", *macro, self->idle);
+            tkn_param_reader_warn(self->reader, TKN_WARN_NO_EFFECT, "%s does nothing, since %s",
+                                  *macro, self->idle);
     if (!self->idle && self->iterator == TKN_ITERATOR_RANGE && json_object_get(arg, "__list__"))
-        tkn_param_reader_warn(self->reader,
+        tkn_param_reader_warn(self->reader, TKN_WARN_NO_EFFECT,
                               "as in PARAM, only the embedding operator's input iterator "
                               "expands __list__, so the value is passed whole; use __range__, or a "
                               "variant for each value");
     if (!self->idle && !can_copy && json_object_get(arg, "__copy__"))
         tkn_param_reader_warn(
-            self->reader,
+            self->reader, TKN_WARN_NO_EFFECT,
             "__copy__ does nothing, since it acts only on a tensor that is itself in args");
 }
 

@@ -61,7 +61,7 @@ static void apply(void)
     const unsigned kinds = wanted_kinds();
     if (now.joined && kinds != client.kinds &&
         !tkn_recorder_choose(&client, kinds, why, sizeof why))
-        tkn_journal_warn("%s could not be recorded: %s",
+        tkn_journal_warn(TKN_WARN_NOT_RECORDED, "%s could not be recorded: %s",
                          unified ? "unified memory traffic" : "some kinds of event", why);
     if (!member || is_open == (now.state == TKN_STATE_CAPTURING) || now.state == TKN_STATE_ENDED)
         return;
@@ -134,7 +134,8 @@ static void join(bool shares_cupti)
     now.joined = cupti && tkn_recorder_join(&client, cupti, why, sizeof why);
     member->refused = !now.joined;
     if (cupti && !now.joined)
-        tkn_journal_warn("process %d could not be recorded: %s", member->pid, why);
+        tkn_journal_warn(TKN_WARN_NOT_RECORDED, "process %d could not be recorded: %s", member->pid,
+                         why);
 }
 
 void tkn_window_prepare(void)
@@ -210,6 +211,7 @@ void tkn_window_yield(const char *tool)
         return;
     if (now.yields++ == 0 && now.state != TKN_STATE_ENDED) {
         tkn_journal_warn(
+            TKN_WARN_OTHER_PROFILER,
             "%s ran in this process, and CUPTI serves one tool at a time: what the GPU did "
             "meanwhile is in that tool's trace and not in this one",
             tool);
@@ -227,6 +229,7 @@ void tkn_window_resume(void)
         join(true);
         if (now.joined && !tkn_recorder_is_subscribed())
             tkn_journal_warn(
+                TKN_WARN_OTHER_PROFILER,
                 "the other profiler kept CUPTI's callbacks when it stopped, so from then on "
                 "call sites, cudaProfilerStart and cudaProfilerStop were not seen");
         apply();
@@ -295,6 +298,7 @@ void tkn_window_collect(void)
     tkn_recorder_flush();
     if (tkn_events_stopped_arriving())
         tkn_journal_warn(
+            TKN_WARN_OTHER_PROFILER,
             "the last launches of process %d have no GPU work in this trace: another tool in it "
             "took CUPTI's records, or they went into a graph that never ran",
             member->pid);

@@ -69,7 +69,7 @@ static void *tell(void *self, void *arguments)
     else if (strcmp(word, "resume") == 0)
         tkn_window_resume();
     else
-        tkn_journal_warn("%s", text);
+        tkn_journal_warn(tkn_warning_named(word), "%s", text);
     return Py_BuildValue("");
 }
 
@@ -92,7 +92,8 @@ static int run_hooks(void *unused)
     /* Python ends by SIGINT, and not by exit, after a KeyboardInterrupt. */
     Py_AtExit(tkn_writer_settle);
     if (tkn_events_last_submit_ns() > 0 && tkn_inject_thread() != asking_thread)
-        tkn_journal_warn("Python's main thread was waiting while another used the GPU; garbage "
+        tkn_journal_warn(TKN_WARN_NO_HOOKS,
+                         "Python's main thread was waiting while another used the GPU; garbage "
                          "collection is recorded only from when it ran again");
     static method tell_method = {"truekern", tell, METH_VARARGS};
     void *globals =
@@ -113,6 +114,7 @@ static int run_hooks(void *unused)
         return installed ? 0 : -1;
     PyErr_Clear();
     tkn_journal_warn(
+        TKN_WARN_NO_HOOKS,
         "this Python refused our hooks, so garbage collection and --torch were not recorded");
     return 0;
 }
@@ -124,5 +126,6 @@ void tkn_hooks_install(void)
     asking_thread = tkn_inject_thread();
     const bool asked = bound && Py_IsInitialized() && Py_AddPendingCall(run_hooks, NULL) == 0;
     if (!asked && tkn_inject_run->settings.torch)
-        tkn_journal_warn("--torch has no effect on a program that is not Python");
+        tkn_journal_warn(TKN_WARN_NO_EFFECT,
+                         "--torch has no effect on a program that is not Python");
 }

@@ -140,7 +140,7 @@ class Operators:
             core._autograd._enable_profiler(config, set())
             self.active = True
         except Exception as error:
-            self.tell("warn", f"PyTorch's operators were not recorded: {error!a}")
+            self.tell("no-hooks", f"PyTorch's operators were not recorded: {error!a}")
 
     def disable(self) -> None:
         if self.active and threading.current_thread() is threading.main_thread():
@@ -215,7 +215,7 @@ def install(tell: Function, wants_operators: int, cupti: bytes | None) -> None:
 
     def miss_torch() -> None:
         if "torch" not in sys.modules:
-            tell("warn", "--torch has no effect on a program that does not import torch")
+            tell("no-effect", "--torch has no effect on a program that does not import torch")
 
     @contextmanager
     def settling() -> Iterator[None]:

@@ -101,9 +101,10 @@ static void start(tkn_member *member)
     void *cupti = NULL;
     tkn_usage_note_process();
     if (open_cupti(&cupti) != TKN_OK)
-        tkn_journal_warn("process %d could not be recorded: %s", member->pid, tkn_error_message());
+        tkn_journal_warn(TKN_WARN_NOT_RECORDED, "process %d could not be recorded: %s", member->pid,
+                         tkn_error_message());
     if (tkn_usage_blocking_warning())
-        tkn_journal_warn("%s", tkn_usage_blocking_warning());
+        tkn_journal_warn(TKN_WARN_BLOCKING_LAUNCHES, "%s", tkn_usage_blocking_warning());
     tkn_sampler_start();
     tkn_window_start(member, cupti);
     tkn_writer_start(member);

@@ -79,7 +79,7 @@ void tkn_journal_add_lost(uint64_t count)
     tkn_journal_unlock();
 }
 
-void tkn_journal_warn(const char *format, ...)
+void tkn_journal_warn(tkn_warning code, const char *format, ...)
 {
     char sentence[TKN_ERROR_BYTES];
     va_list arguments;
@@ -88,7 +88,7 @@ void tkn_journal_warn(const char *format, ...)
     va_end(arguments);
     if (!tkn_journal_lock_always())
         return;
-    TKN_ENCODE(&encoder, WARNING, tkn_encode_string(&encoder, sentence));
+    tkn_encode_warning(&encoder, code, sentence);
     tkn_journal_unlock();
 }
 

@@ -17,7 +17,7 @@ void tkn_journal_add_overhead(const char *name, int64_t start_ns, int64_t end_ns
 void tkn_journal_add_sample(const tkn_sample_event *sample);
 void tkn_journal_add_state(tkn_file_state state);
 void tkn_journal_add_lost(uint64_t count);
-void tkn_journal_warn(const char *format, ...) TKN_PRINTF(1, 2);
+void tkn_journal_warn(tkn_warning code, const char *format, ...) TKN_PRINTF(2, 3);
 
 /* The id ends the span, and is 0 if it was not kept. */
 uint64_t tkn_journal_begin(const tkn_span_event *span);

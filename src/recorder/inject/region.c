@@ -180,11 +180,6 @@ static void take(void *user, const tkn_record *record)
     leave();
 }
 
-static void warn(const char *sentence)
-{
-    TKN_ENCODE(&region.encoder, WARNING, tkn_encode_string(&region.encoder, sentence));
-}
-
 /* A child cannot use the CUDA that its parent started, so it records nothing. */
 static void close_in_child(void)
 {
@@ -214,12 +209,14 @@ static void begin(const tkn_region_settings *settings, bool drained)
     region.kinds = client.kinds;
     tkn_usage_encode_process(&region.encoder, region.start_ns);
     if (trouble)
-        warn(trouble);
+        tkn_encode_warning(&region.encoder, TKN_WARN_NO_STACKS, trouble);
     if (blocking)
-        warn(blocking);
+        tkn_encode_warning(&region.encoder, TKN_WARN_BLOCKING_LAUNCHES, blocking);
     if (!subscribed)
-        warn("another profiler, such as torch.profiler, kept CUPTI's callbacks when it stopped: "
-             "there are no call sites, and recording costs more");
+        tkn_encode_warning(
+            &region.encoder, TKN_WARN_OTHER_PROFILER,
+            "another profiler, such as torch.profiler, kept CUPTI's callbacks when it stopped: "
+            "there are no call sites, and recording costs more");
     wants_operators = settings->torch;
     is_open = true;
     leave();
@@ -288,8 +285,10 @@ void tkn_recorder_region_take(tkn_encoder *events)
     if (region.lost > 0)
         TKN_ENCODE(&region.encoder, LOST, region.lost);
     else if (region.last_launch_ns > region.last_work_ns + clock_slack_ns)
-        warn("the region's last launches have no GPU work in this trace: another tool took "
-             "CUPTI's records, or they went into a graph that did not run here");
+        tkn_encode_warning(
+            &region.encoder, TKN_WARN_OTHER_PROFILER,
+            "the region's last launches have no GPU work in this trace: another tool took "
+            "CUPTI's records, or they went into a graph that did not run here");
     TKN_ENCODE(&region.encoder, STATE, TKN_STATE_ENDED, (uint64_t)end_ns, (uint64_t)cpu_ns + 1);
     *events = region.encoder;
     TKN_VEC_FREE(&threads);

@@ -285,6 +285,7 @@ static void sample_while_wanted(void)
         if (!tkn_ticks_settle() && serves_run && !warned) {
             warned = true;
             tkn_journal_warn(
+                TKN_WARN_NO_STACKS,
                 "the program handles SIGURG, so native code was not sampled while it ran");
         }
     }
@@ -342,7 +343,7 @@ void tkn_sampler_start(void)
         return;
     run_has_stacks = serve(&serves_run) && !settings->no_stacks;
     if (trouble && (!has_thread || run_has_stacks))
-        tkn_journal_warn("%s", trouble);
+        tkn_journal_warn(TKN_WARN_NO_STACKS, "%s", trouble);
 }
 
 const char *tkn_sampler_serve_region(bool on)

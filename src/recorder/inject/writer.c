@@ -55,6 +55,7 @@ static void *run_errands(void *unused)
             tkn_usage_note_threads();
         if (errand.warns_of_late_work)
             tkn_journal_warn(
+                TKN_WARN_NOT_RECORDED,
                 "process %d launched GPU work while it exited, too late to be recorded",
                 member->pid);
         errand.fine = tkn_journal_write(member, errand.lazily);

@@ -174,9 +174,8 @@ function drawResults(data) {
   for (const [name, own] of byName) {
     const traits = [...varyingTraits(own).filter((trait) => trait.isParam), ...settings];
     for (const result of own) {
-      const topics = (result.warnings ?? []).map((warning) => warning.split(":")[0]);
       result.label = `${name} ${describeBy(traits, result)}`.trim();
-      result.notes = [result.error && "FAILED", ...topics].filter(Boolean).join(", ");
+      result.notes = [result.error && "FAILED", ...result.warning_codes].filter(Boolean).join(", ");
       result.samples_ns ??= [];
     }
   }

@@ -74,7 +74,7 @@ tkn_status tkn_json_set_clock(tkn_json_reader *reader)
         all.end_ns = process->end_ns > all.end_ns ? process->end_ns : all.end_ns;
     }
     if (reader->base_ns < 0 || reader->base_ns > TKN_LATEST_NS - (all.end_ns < 0 ? 0 : all.end_ns))
-        return tkn_trace_warn(trace,
+        return tkn_trace_warn(trace, TKN_WARN_BAD_VALUES,
                               "%s: baseTimeNanoseconds is impossible, so its times cannot be set "
                               "beside those of other files",
                               reader->path);

@@ -118,10 +118,14 @@ static tkn_status take_notes(document *doc, tkn_token notes)
         TKN_TRY(tkn_trace_note_unread(
             trace, tkn_token_natural(member_of(doc, notes, "unread_ns"), TKN_LATEST_NS, 0), "%s",
             tkn_trace_name(trace, unread)));
+    tkn_token codes = member_of(doc, notes, "warning_codes");
     for (tkn_token list = member_of(doc, notes, "warnings"), item; tkn_scan_item(&list, &item);) {
-        uint32_t warning;
+        uint32_t warning, name = 0;
         TKN_TRY(tkn_json_intern(&doc->reader, item, &warning));
-        TKN_TRY(tkn_trace_warn(trace, "%s", tkn_trace_name(trace, warning)));
+        if (tkn_scan_item(&codes, &item))
+            TKN_TRY(tkn_json_intern(&doc->reader, item, &name));
+        const tkn_warning code = tkn_warning_named(tkn_trace_name(trace, name));
+        TKN_TRY(tkn_trace_warn(trace, code, "%s", tkn_trace_name(trace, warning)));
     }
     return TKN_OK;
 }
@@ -227,11 +231,12 @@ static tkn_status describe_processes(tkn_json_reader *reader)
     return status;
 }
 
-static tkn_status warn_of(tkn_json_reader *reader, uint64_t count, const char *what)
+static tkn_status warn_of(tkn_json_reader *reader, tkn_warning code, uint64_t count,
+                          const char *what)
 {
     return count == 0 ? TKN_OK
-                      : tkn_trace_warn(reader->trace, "%s: %" PRIu64 " event%s %s", reader->path,
-                                       count, count == 1 ? "" : "s", what);
+                      : tkn_trace_warn(reader->trace, code, "%s: %" PRIu64 " event%s %s",
+                                       reader->path, count, count == 1 ? "" : "s", what);
 }
 
 static const char *plural(uint64_t count)
@@ -251,7 +256,7 @@ static tkn_status note_unread(tkn_json_reader *reader)
             "%s is a trace of hardware counters for %" PRIu64 " kernel%s, which does not say how "
             "long they ran; record it again without profiler_metrics",
             reader->path, reader->counter_ranges, plural(reader->counter_ranges)));
-        TKN_TRY(warn_of(reader, reader->counter_ranges,
+        TKN_TRY(warn_of(reader, TKN_WARN_UNREAD_EVENTS, reader->counter_ranges,
                         "left out for holding a kernel's hardware counters, and not its time"));
     }
     if (unknown->count > 0 && (none_read || unknown->work_ns > 0))
@@ -281,21 +286,26 @@ static tkn_status warn(document *doc)
     tkn_json_reader *reader = &doc->reader;
     reader->trace->lost_events += reader->impossible + reader->unpaired + reader->far_devices;
     if (reader->cut)
-        TKN_TRY(tkn_trace_warn(
-            reader->trace, "%s is cut short at byte %" PRIu64 "; the events before that were read",
-            reader->path, tkn_stream_offset(doc->stream)));
-    TKN_TRY(warn_of(reader, reader->impossible, "left out for missing or impossible times"));
-    TKN_TRY(warn_of(reader, reader->unpaired, "left out for want of a beginning or an end"));
-    TKN_TRY(warn_of(reader, reader->far_devices, "left out for a GPU number outside 0 to 255"));
-    TKN_TRY(warn_of(reader, reader->plain,
+        TKN_TRY(tkn_trace_warn(reader->trace, TKN_WARN_FILE_CUT,
+                               "%s is cut short at byte %" PRIu64
+                               "; the events before that were read",
+                               reader->path, tkn_stream_offset(doc->stream)));
+    TKN_TRY(warn_of(reader, TKN_WARN_LOST_EVENTS, reader->impossible,
+                    "left out for missing or impossible times"));
+    TKN_TRY(warn_of(reader, TKN_WARN_LOST_EVENTS, reader->unpaired,
+                    "left out for want of a beginning or an end"));
+    TKN_TRY(warn_of(reader, TKN_WARN_LOST_EVENTS, reader->far_devices,
+                    "left out for a GPU number outside 0 to 255"));
+    TKN_TRY(warn_of(reader, TKN_WARN_UNREAD_EVENTS, reader->plain,
                     "read as ranges of the host, since the file is neither PyTorch's nor JAX's"));
     tkn_text_clear(&reader->text);
     tkn_text_addf(&reader->text, "left out for being of an unknown kind, such as \"%.80s\"",
                   tkn_trace_name(reader->trace, reader->stranger));
-    TKN_TRY(warn_of(reader, reader->strangers, tkn_text_get(&reader->text)));
+    TKN_TRY(
+        warn_of(reader, TKN_WARN_UNREAD_EVENTS, reader->strangers, tkn_text_get(&reader->text)));
     /* The limits of XLA's older and newer releases. */
     if (reader->xla && (reader->spans == 1000000 || reader->spans == 5000000))
-        TKN_TRY(warn_of(reader, reader->spans,
+        TKN_TRY(warn_of(reader, TKN_WARN_LOST_EVENTS, reader->spans,
                         "are all that XLA writes, so it probably dropped "
                         "later ones; profile fewer steps"));
     return TKN_OK;

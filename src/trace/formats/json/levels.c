@@ -78,11 +78,10 @@ static tkn_status find_baseline(tkn_json_reader *reader, const tkn_json_level *f
         }
     }
     *baseline = -least;
-    return tkn_trace_warn_as(
-        reader->trace, TKN_TRACE_WARNING_PEAK_MEMORY,
-        "%s does not say how much memory was in use when it began, so the true "
-        "peak of tensors may be higher",
-        reader->path);
+    return tkn_trace_warn(reader->trace, TKN_WARN_PEAK_MEMORY,
+                          "%s does not say how much memory was in use when it began, so the true "
+                          "peak of tensors may be higher",
+                          reader->path);
 }
 
 static tkn_status add_series(tkn_json_reader *reader, const tkn_json_level *first,

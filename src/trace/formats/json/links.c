@@ -204,7 +204,7 @@ tkn_status tkn_json_mend_links(tkn_json_reader *reader)
         return TKN_OK;
     const size_t processes = trace->processes.count - before->processes.count;
     if (processes > 1 && trace->activities.count > before->activities.count)
-        TKN_TRY(tkn_trace_warn(reader->trace,
+        TKN_TRY(tkn_trace_warn(reader->trace, TKN_WARN_PROCESS_GUESSED,
                                "%s holds %zu host processes; GPU work was given to them by "
                                "correlation ids, and by its place in the file where those repeat",
                                reader->path, processes));

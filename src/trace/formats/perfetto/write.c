@@ -381,6 +381,10 @@ static tkn_status write_all(writer *out)
             out->base_ns, TKN_SCHEMA, trace->lost_events);
     for (size_t i = 0; i < trace->warnings.count; i++)
         fprintf(out->file, "%s%s", i ? "," : "", quote(out, trace->warnings.items[i].text, false));
+    fputs("],\"warning_codes\":[", out->file);
+    for (size_t i = 0; i < trace->warnings.count; i++)
+        fprintf(out->file, "%s\"%s\"", i ? "," : "",
+                tkn_warning_names[trace->warnings.items[i].code]);
     fputc(']', out->file);
     if (trace->unread)
         fprintf(out->file, ",\"unread\":%s,\"unread_ns\":%" PRId64,

@@ -50,21 +50,21 @@ static tkn_status import_table(tkn_import *import, const tkn_import_table *table
     const unsigned long long rows = db->rows;
     import->trace->lost_events += impossible;
     if (impossible > 0)
-        TKN_TRY(tkn_trace_warn(import->trace,
+        TKN_TRY(tkn_trace_warn(import->trace, TKN_WARN_LOST_EVENTS,
                                "%s: %llu of %llu rows of %s are left out for impossible or missing "
                                "values; the first is row %llu",
                                db->path, impossible, rows, table->name, first));
     if (import->nameless_rows > 0)
-        TKN_TRY(tkn_trace_warn(import->trace, "%s: %llu of %llu rows of %s lack their names",
-                               db->path, (unsigned long long)import->nameless_rows, rows,
-                               table->name));
+        TKN_TRY(tkn_trace_warn(import->trace, TKN_WARN_BAD_VALUES,
+                               "%s: %llu of %llu rows of %s lack their names", db->path,
+                               (unsigned long long)import->nameless_rows, rows, table->name));
     if (table->is_work && rows > 0)
         TKN_TRY(tkn_trace_note_unread(import->trace, unread_ns,
                                       "%s holds %llu row%s of %s, which truekern does not read",
                                       db->path, rows, rows == 1 ? "" : "s", table->name));
     if (table->unread && rows > 0)
-        TKN_TRY(tkn_trace_warn(import->trace, "%s: %s has %llu row%s: %s", db->path, table->name,
-                               rows, rows == 1 ? "" : "s", table->unread));
+        TKN_TRY(tkn_trace_warn(import->trace, TKN_WARN_UNREAD_EVENTS, "%s: %s has %llu row%s: %s",
+                               db->path, table->name, rows, rows == 1 ? "" : "s", table->unread));
     return TKN_OK;
 }
 

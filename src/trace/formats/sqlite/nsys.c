@@ -284,8 +284,8 @@ static tkn_status take_diagnostic(tkn_import *import, const tkn_db_row *row)
         return TKN_OK;
     for (size_t i = 0; i < TKN_COUNT(signs); i++)
         if (strstr(text, signs[i]) && import->relayed++ < MOST_RELAYED)
-            return tkn_trace_warn(import->trace, "%s: Nsight Systems noted: %.300s",
-                                  import->db.path, text);
+            return tkn_trace_warn(import->trace, TKN_WARN_TOOL_NOTE,
+                                  "%s: Nsight Systems noted: %.300s", import->db.path, text);
     return TKN_OK;
 }
 
@@ -335,12 +335,13 @@ tkn_status tkn_import_nsys(tkn_import *import)
         TKN_TRY(tkn_trace_note_unread(
             trace, 0, "%s holds no CUDA calls or GPU work; nsys records them with --trace=cuda",
             import->db.path));
-        return tkn_trace_warn(trace, "%s", tkn_trace_name(trace, trace->unread));
+        return tkn_trace_warn(trace, TKN_WARN_NO_GPU_WORK, "%s",
+                              tkn_trace_name(trace, trace->unread));
     }
     if (import->whole_graphs == 0)
         return TKN_OK;
     return tkn_trace_warn(
-        trace,
+        trace, TKN_WARN_WHOLE_GRAPHS,
         "%s: %llu graph launch%s recorded whole, each as one kernel that includes the gaps between "
         "its nodes; nsys records the nodes with --cuda-graph-trace=node",
         import->db.path, (unsigned long long)import->whole_graphs,

@@ -266,7 +266,8 @@ tkn_status tkn_import_nvprof(tkn_import *import)
     if (import->unopened == 0)
         return TKN_OK;
     import->trace->lost_events += import->unopened;
-    return tkn_trace_warn(import->trace, "%s: %llu NVTX range%s left out for want of a start",
-                          import->db.path, (unsigned long long)import->unopened,
+    return tkn_trace_warn(import->trace, TKN_WARN_LOST_EVENTS,
+                          "%s: %llu NVTX range%s left out for want of a start", import->db.path,
+                          (unsigned long long)import->unopened,
                           import->unopened == 1 ? " is" : "s are");
 }

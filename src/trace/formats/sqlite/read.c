@@ -18,13 +18,13 @@ static tkn_status finish(tkn_import *import)
         if (trace->ranges.flags[i] & TKN_SPAN_OPEN)
             trace->ranges.end_ns[i] = import->latest_ns;
     if (import->strays > 0)
-        TKN_TRY(tkn_trace_warn(trace,
+        TKN_TRY(tkn_trace_warn(trace, TKN_WARN_PROCESS_GUESSED,
                                "%s: %llu events do not say whose they are, and are counted with "
                                "process %lld",
                                path, (unsigned long long)import->strays,
                                (long long)trace->processes.items[import->first_process].pid));
     if (import->db.has_journal)
-        TKN_TRY(tkn_trace_warn(trace,
+        TKN_TRY(tkn_trace_warn(trace, TKN_WARN_FILE_CUT,
                                "%s: the journal beside it was not read, so events may be missing; "
                                "its writer is still at work, or was killed",
                                path));

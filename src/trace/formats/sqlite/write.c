@@ -10,7 +10,7 @@
 /* A name can take kilobytes, so long tables hold ids, and a view of each puts names back. */
 static const char schema[] =
     "CREATE TABLE about(schema INTEGER, version TEXT, lost_events INTEGER);"
-    "CREATE TABLE warnings(text TEXT);"
+    "CREATE TABLE warnings(text TEXT, code TEXT);"
     "CREATE TABLE names(id INTEGER PRIMARY KEY, name TEXT, mangled TEXT);"
     "CREATE TABLE processes(id INTEGER PRIMARY KEY, pid INTEGER, rank INTEGER, command TEXT, "
     "host TEXT, file TEXT, format TEXT, start_ns INTEGER, end_ns INTEGER, cpu_ns INTEGER, "
@@ -152,9 +152,10 @@ static void write_run(writer *out)
     put_text(out, TKN_VERSION);
     put(out, (int64_t)trace->lost_events);
     end_row(out);
-    start_table(out, "warnings", 1);
+    start_table(out, "warnings", 2);
     TKN_EACH (warning, &trace->warnings) {
         put_name(out, warning->text);
+        put_text(out, tkn_warning_names[warning->code]);
         end_row(out);
     }
     start_table(out, "processes", 12);

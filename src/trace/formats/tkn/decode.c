@@ -362,7 +362,11 @@ static tkn_status on_WARNING(tkn_decoder *self, const uint64_t *n)
 {
     uint32_t name;
     TKN_TRY(get_string(self, n[0], &name));
-    return tkn_trace_warn(self->trace, "%s", tkn_trace_name(self->trace, name));
+    const size_t count = self->strings.count, length = strlen(TKN_WARNING_PREFIX);
+    const char *last = tkn_trace_name(self->trace, count ? self->strings.items[count - 1] : 0);
+    const tkn_warning code =
+        tkn_warning_named(strncmp(last, TKN_WARNING_PREFIX, length) == 0 ? last + length : NULL);
+    return tkn_trace_warn(self->trace, code, "%s", tkn_trace_name(self->trace, name));
 }
 
 static tkn_status on_PLACE(tkn_decoder *self, const uint64_t *n)

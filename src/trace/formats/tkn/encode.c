@@ -80,6 +80,19 @@ uint64_t tkn_encode_string(tkn_encoder *encoder, const char *string)
     return id + 1;
 }
 
+void tkn_encode_warning(tkn_encoder *encoder, tkn_warning code, const char *text)
+{
+    const uint64_t text_id = tkn_encode_string(encoder, text);
+    /* The code is defined anew each time, under a key that no other string can have. */
+    const uint64_t key[] = {0, encoder->strings.entries.count};
+    uint32_t id;
+    char label[64];
+    snprintf(label, sizeof label, TKN_WARNING_PREFIX "%s", tkn_warning_names[code]);
+    if (look_up(encoder, &encoder->strings, key, sizeof key, &id))
+        define_string(encoder, label, strlen(label));
+    TKN_ENCODE(encoder, WARNING, text_id);
+}
+
 static uint64_t define(tkn_encoder *encoder, tkn_interner *table, tkn_tag tag,
                        const uint64_t *numbers, size_t count)
 {

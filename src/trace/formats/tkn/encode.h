@@ -7,6 +7,7 @@
 #include "base/intern.h"
 #include "base/secrets.h"
 #include "base/text.h"
+#include "base/warning.h"
 #include "trace/event.h"
 #include "trace/formats/tkn/format.h"
 
@@ -73,6 +74,7 @@ void tkn_encode_counter(tkn_encoder *encoder, const char *name, uint32_t device,
                         int64_t change);
 void tkn_encode_sample(tkn_encoder *encoder, const tkn_sample_event *sample);
 void tkn_encode_place(tkn_encoder *encoder, const tkn_frame_location *place);
+void tkn_encode_warning(tkn_encoder *encoder, tkn_warning code, const char *text);
 
 /* For the rare records: their numbers as format.h lists them, with strings made into ids first. */
 uint64_t tkn_encode_string(tkn_encoder *encoder, const char *string);

@@ -11,6 +11,9 @@
  * share. No record refers to it, so a reader that does not know it loses nothing else. */
 #define TKN_RUN_PREFIX "truekern-run:"
 
+/* Likewise, the string just before a WARNING may be this and the warning's code. */
+#define TKN_WARNING_PREFIX "truekern-warning:"
+
 enum {
     TKN_FILE_VERSION = 2,
     TKN_FILE_MARK_BYTES = 8,

@@ -30,7 +30,7 @@ static tkn_status note_time_off(tkn_gaps *gaps, tkn_trace *trace, uint16_t proce
         if (span.start_ns < span.end_ns)
             TKN_TRY(tkn_span_append(&trace->overheads, &span));
     }
-    return tkn_trace_warn(trace,
+    return tkn_trace_warn(trace, TKN_WARN_CAPTURE_PAUSED,
                           "capture was off for part of the run, which does not count as idle");
 }
 

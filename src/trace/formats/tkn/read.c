@@ -72,16 +72,16 @@ static tkn_status conclude(const reader *self, tkn_trace *trace)
     TKN_TRY(tkn_decoder_finish(self->decoder, &whole));
     trace->processes.items[trace->processes.count - 1].cut = !whole || self->torn;
     if (self->damaged)
-        return tkn_trace_warn(trace, "%s is damaged after byte %llu, so it was cut there", path,
-                              self->at);
+        return tkn_trace_warn(trace, TKN_WARN_FILE_CUT,
+                              "%s is damaged after byte %llu, so it was cut there", path, self->at);
     if (self->torn)
         return tkn_trace_warn(
-            trace,
+            trace, TKN_WARN_FILE_CUT,
             "%s was cut in the middle of a write, after byte %llu; it holds what came before", path,
             self->at);
     return whole ? TKN_OK
                  : tkn_trace_warn(
-                       trace,
+                       trace, TKN_WARN_FILE_CUT,
                        "%s was cut: its process was killed, crashed, called _exit or exec, ran out "
                        "of disk, or is still "
                        "running. It holds all but about the last second of what was recorded",

@@ -38,6 +38,10 @@ typedef enum tkn_status {
 /** The cause of this thread's latest failure, as one line. */
 TKN_API const char *tkn_error_message(void);
 
+/** The code of that failure, given its status: "no-cuda", "rank-lost" or "rank-failed", else the
+ *  status's name, such as "input". Act on the code, since a message's words may change. */
+TKN_API const char *tkn_error_code(tkn_status status);
+
 /** Receives detail too long for an error message, such as a compiler's log. */
 typedef void (*tkn_log_fn)(void *user, const char *text);
 
@@ -211,6 +215,10 @@ enum {
     TKN_BENCH_SHARE_CUPTI = 1 << 3,
     TKN_BENCH_NO_DETACH = 1 << 4 /**< Leave CUPTI attached, though the device is exclusive. */
 };
+
+/** Names the profiler that is the reason for this thread's TKN_BENCH_NO_CUPTI, so that warnings can
+ *  say so. The name is copied, and NULL removes it. */
+TKN_API void tkn_other_profiler_set(const char *name);
 
 typedef struct tkn_bench_opts {
     size_t size;

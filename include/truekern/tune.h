@@ -15,6 +15,9 @@ extern "C" {
 /** The cause of this thread's latest failure in this library, as one line. */
 TKN_API const char *tkn_tune_error_message(void);
 
+/** Its code, as tkn_error_code gives it. */
+TKN_API const char *tkn_tune_error_code(tkn_status status);
+
 /* Tuners */
 
 typedef struct tkn_tuner tkn_tuner;

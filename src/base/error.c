@@ -8,8 +8,15 @@
 #include "base/secrets.h"
 
 static _Thread_local char message[TKN_ERROR_BYTES];
+static _Thread_local tkn_error_id own_code; /* 0 if the failure has none */
+static _Thread_local bool quoted;
 static tkn_log_fn log_callback;
 static void *log_user;
+
+/* By tkn_status, and then by tkn_error_id. */
+static const char *const code_names[] = {"ok",        "failed",     "input",    "unavailable",
+                                         "fault",     "memory",     "callback", "no-cuda",
+                                         "rank-lost", "rank-failed"};
 
 const char *tkn_version(void)
 {
@@ -31,8 +38,14 @@ static void keep_ending(char cut[TKN_ERROR_BYTES], const char *format, va_list a
     free(whole);
 }
 
-void tkn_error_set(const char *format, ...)
+void tkn_error_begin(void)
 {
+    quoted = false;
+}
+
+void tkn_error_write(const char *format, ...)
+{
+    own_code = quoted ? own_code : 0;
     char next[TKN_ERROR_BYTES];
     va_list arguments, again;
     va_start(arguments, format);
@@ -50,7 +63,34 @@ void tkn_error_set(const char *format, ...)
 
 const char *tkn_error_message(void)
 {
+    quoted = true;
     return message;
+}
+
+void tkn_error_set_code(tkn_error_id code)
+{
+    own_code = code;
+}
+
+bool tkn_error_is(tkn_status status, tkn_error_id code)
+{
+    return status != TKN_OK && own_code == code;
+}
+
+const char *tkn_error_code(tkn_status status)
+{
+    if (status != TKN_OK && own_code)
+        return code_names[own_code];
+    return code_names[(unsigned)status <= TKN_ERROR_CALLBACK ? status : TKN_ERROR_FAILED];
+}
+
+tkn_status tkn_error_adopt(tkn_status status, const char *code, const char *text)
+{
+    tkn_error_set("%s", text);
+    for (size_t i = TKN_CODE_NO_CUDA; code && i < TKN_COUNT(code_names); i++)
+        if (strcmp(code, code_names[i]) == 0)
+            own_code = (tkn_error_id)i;
+    return status;
 }
 
 void tkn_log_set(tkn_log_fn log, void *user)

@@ -1,6 +1,7 @@
 /* Failures travel as a status; their cause waits in a message that belongs to the thread. */
 #pragma once
 
+#include <stdbool.h>
 #include <truekern/truekern.h>
 
 #define TKN_PRINTF(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
@@ -20,7 +21,26 @@
 
 enum { TKN_ERROR_BYTES = 1024 };
 
-void tkn_error_set(const char *format, ...) TKN_PRINTF(1, 2);
+/* A failure that a caller may act on has a code of its own, and any other has its status's name. */
+typedef enum tkn_error_id {
+    TKN_CODE_NO_CUDA = TKN_ERROR_CALLBACK + 1,
+    TKN_CODE_RANK_LOST,
+    TKN_CODE_RANK_FAILED,
+} tkn_error_id;
+
+#define TKN_FAIL_AS(status, code, ...) \
+    (tkn_error_set(__VA_ARGS__), tkn_error_set_code(code), (tkn_status)(status))
+
+/* A message that quotes tkn_error_message() keeps the earlier cause's code. Any other drops it. */
+#define tkn_error_set(...) (tkn_error_begin(), tkn_error_write(__VA_ARGS__))
+void tkn_error_begin(void);
+void tkn_error_write(const char *format, ...) TKN_PRINTF(1, 2);
+void tkn_error_set_code(tkn_error_id code);
+bool tkn_error_is(tkn_status status, tkn_error_id code);
+
+/* Takes over the failure that another process reported. `code` may be NULL. */
+tkn_status tkn_error_adopt(tkn_status status, const char *code, const char *text);
+
 typedef struct tkn_error_cause {
     char text[TKN_ERROR_BYTES];
 } tkn_error_cause;

@@ -110,7 +110,7 @@ static void audit_work(tkn_result *result, bool host_explained, bool out_of_step
     if (result->kernels && isnan(result->device_ns)) {
         tkn_result_warn(result, TKN_WARN_NO_GPU_WORK,
                         "%s, so there is no device time. Check that the work "
-                        "is launched before the call returns, or time it with --device cpu.",
+                        "is launched before the call returns, or time it on the device `cpu`.",
                         json_array_size(result->kernels) ? "most calls ran nothing on a GPU"
                                                          : "the call ran nothing on a GPU");
         return;
@@ -212,7 +212,7 @@ static void audit_card(tkn_result *result)
         tkn_json_add_plain(&reasons, result->throttle);
         tkn_result_warn(result, TKN_WARN_THROTTLED,
                         "the GPU lowered its clock (%s) during the samples. "
-                        "Use --sustain to see burst and sustained speed apart.",
+                        "Use the `sustain` option to see burst and sustained speed apart.",
                         tkn_text_get(&reasons));
         tkn_text_free(&reasons);
     }

@@ -165,20 +165,22 @@ static tkn_status warn_of_shortfall(const sampler *self, tkn_result *result)
             result, TKN_WARN_DRIFT,
             "the later samples are %s than the earlier ones, so the median "
             "depends on when it is taken. Clocks, heat or the work itself are changing. "
-            "Try --sustain, or a longer --budget.",
+            "Try the `sustain` option, or a longer `budget`.",
             drift > 0 ? "slower" : "faster");
     const bool below_limit = self->samples->count < MOST_SAMPLES;
     if (self->samples->count < TKN_FEWEST_FOR_INTERVAL)
         tkn_result_warn(result, TKN_WARN_FEW_SAMPLES, "a 95%% interval needs %d samples. Raise %s.",
                         TKN_FEWEST_FOR_INTERVAL,
-                        result->stop == TKN_STOP_COUNT ? "--samples" : "--budget");
+                        result->stop == TKN_STOP_COUNT ? "the `samples` option"
+                                                       : "the `budget` option");
     else if (result->stop == TKN_STOP_BUDGET &&
              !tkn_summary_is_tight(&result->time, self->opts->precision, self->tick_ns))
         tkn_result_warn(result, TKN_WARN_IMPRECISE,
                         "%s before the median was known to ±%g%%. Raise %s, or find "
                         "what disturbs the machine.",
                         below_limit ? "the budget ended" : "the limit of samples was reached",
-                        100 * self->opts->precision, below_limit ? "--budget" : "--precision");
+                        100 * self->opts->precision,
+                        below_limit ? "the `budget` option" : "the `precision` option");
     return TKN_OK;
 }
 

@@ -53,11 +53,13 @@ static tkn_status run_item(const tkn_sweep *sweep, size_t item, tkn_device **dev
 static bool report(int reports, tkn_status status, tkn_results *results)
 {
     json_t *error = tkn_json_string(status == TKN_OK ? NULL : tkn_error_message());
+    const char *code = tkn_error_code(status);
     if (!results->environment)
         results->environment = tkn_environment_describe(false);
     json_t *document = tkn_results_to_json(results);
     json_object_set_new(document, "status", json_integer(status));
     json_object_set_new(document, "error", error);
+    json_object_set_new(document, "error_code", json_string(code));
     tkn_text line = {0};
     tkn_json_add_line(&line, document);
     const bool sent = !line.failed && tkn_file_write_all(reports, line.data, line.length);
@@ -104,7 +106,8 @@ static tkn_status read_report(const tkn_text *line, tkn_results *results)
         status = tkn_results_move(results, &arrived);
     const char *error = tkn_json_get_string(document, "error");
     if (status == TKN_OK && error)
-        status = TKN_FAIL((int)tkn_json_get_number(document, "status"), "%s", error);
+        status = tkn_error_adopt((int)tkn_json_get_number(document, "status"),
+                                 tkn_json_get_string(document, "error_code"), error);
     tkn_results_clear(&arrived);
     json_decref(document);
     return status;
@@ -178,7 +181,8 @@ static tkn_status provide_worker(tkn_worker *worker, job *given, const tkn_sweep
     return start_worker(given->sweep, worker, given, results);
 }
 
-static tkn_status add_failure(const tkn_sweep *sweep, size_t item, tkn_results *results)
+static tkn_status add_failure(const tkn_sweep *sweep, size_t item, tkn_status status,
+                              tkn_results *results)
 {
     const char *device = device_of(sweep, item);
     int ordinal;
@@ -186,6 +190,7 @@ static tkn_status add_failure(const tkn_sweep *sweep, size_t item, tkn_results *
     tkn_result *result = tkn_result_create(NULL);
     TKN_TRY(tkn_results_add(results, result));
     result->error = tkn_json_string(tkn_error_message());
+    result->error_code = json_string(tkn_error_code(status));
     const char *name;
     result->params = sweep->source->describe(sweep, item % sweep->count, &name);
     result->name = tkn_json_string(name);
@@ -254,7 +259,7 @@ static tkn_status run_items(const tkn_sweep *sweep, tkn_worker *worker, tkn_resu
             tkn_ranks_ended(sweep->opts.ranks))
             return status;
         if (status != TKN_OK) {
-            TKN_TRY(add_failure(sweep, outcome->done, results));
+            TKN_TRY(add_failure(sweep, outcome->done, status, results));
             const bool first = outcome->failed++ == 0;
             outcome->shared = first || outcome->shared == status ? status : TKN_ERROR_FAILED;
         }

@@ -76,8 +76,17 @@ static void free_capture(tkn_capture *capture)
     free(capture);
 }
 
+static _Thread_local char other_profiler[256];
+
+void tkn_other_profiler_set(const char *name)
+{
+    snprintf(other_profiler, sizeof other_profiler, "%s", name ? name : "");
+}
+
 tkn_status tkn_capture_start(uint64_t flags, tkn_capture **capture)
 {
+    if (flags & TKN_BENCH_NO_CUPTI && *other_profiler)
+        return TKN_FAIL(TKN_ERROR_UNAVAILABLE, "%s is using CUPTI", other_profiler);
     if (flags & TKN_BENCH_NO_CUPTI)
         return TKN_FAIL(TKN_ERROR_UNAVAILABLE, "CUPTI was turned off");
     tkn_capture *fresh = calloc(1, sizeof *fresh);

@@ -140,8 +140,7 @@ static int deliver(const tkn_bench_settings *self, bool writes, tkn_status statu
         outcome.shared != TKN_ERROR_FAULT)
         return tkn_cli_fail(
             TKN_FAIL(outcome.shared, "%s", json_string_value(results->list.items[0]->error)));
-    if (status == TKN_ERROR_UNAVAILABLE && strncmp(tkn_error_message(), "no CUDA", 7) == 0 &&
-        !self->kernel.path)
+    if (tkn_error_is(status, TKN_CODE_NO_CUDA) && !self->kernel.path)
         tkn_error_set("%s; --device cpu times the CPU", tkn_error_message());
     const int refusal = tkn_cli_exit(status);
     if (refusal && outcome.done == outcome.failed)

@@ -183,7 +183,7 @@ static int tune_operator(const settings *self, const tkn_op *op, const tkn_words
                             : tkn_cases_parse(&cases, op, words->items + 1, words->count - 1);
     if (status == TKN_OK)
         status = tkn_tuner_open(self->device, &opts, &tuner);
-    if (status == TKN_ERROR_UNAVAILABLE && strncmp(tkn_error_message(), "no CUDA", 7) == 0)
+    if (tkn_error_is(status, TKN_CODE_NO_CUDA))
         tkn_error_set("%s; --device cpu tunes for the CPU", tkn_error_message());
     const int exit_status = status == TKN_OK
                                 ? conclude(self, &tuner->policy, tune_cases(self, tuner, &cases))

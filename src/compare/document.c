@@ -73,6 +73,7 @@ static void require_a_gate(const tkn_comparison *self, json_t *document)
         gates += json_array_size(json_object_get(row, "gates"));
     if (gates == 0 && self->pairs > 0 && self->ending < TKN_STOPPED_ERROR) {
         json_object_set_new(document, "passed", json_false());
+        json_object_set_new(document, "error_code", json_string("nothing-compared"));
         json_object_set_new(
             document, "error",
             json_string("the base timed none of the benchmarks, so nothing was compared"));
@@ -129,16 +130,16 @@ json_t *tkn_comparison_to_json(const tkn_comparison *self, const char *method,
     const tkn_policy *policy = self->policy;
     const bool live = !self->single_runs;
     json_t *document = json_pack(
-        "{si sb ss so so so sf sf sf ss sI ss? so so sn s[] s[] s[] s[] s[]}", "schema", TKN_SCHEMA,
-        "passed", false, "method", method, "base", side_of(self, TKN_BASE, labels[TKN_BASE]), "new",
-        side_of(self, TKN_NEW, labels[TKN_NEW]), "hardware",
-        tkn_hardware_of(self->environments[TKN_NEW]), "least_effect", policy->least_effect,
-        "least_memory_effect", policy->least_memory_effect, "false_alarms", policy->false_alarms,
-        "on_undecided", policy->undecided_fails ? "fail" : "pass", "pairs", (json_int_t)self->pairs,
-        "stop", live ? ending_names[self->ending] : NULL, "seed",
+        "{si sb ss so so so sf sf sf ss sI ss? so so sn sn s[] s[] s[] s[] s[]}", "schema",
+        TKN_SCHEMA, "passed", false, "method", method, "base",
+        side_of(self, TKN_BASE, labels[TKN_BASE]), "new", side_of(self, TKN_NEW, labels[TKN_NEW]),
+        "hardware", tkn_hardware_of(self->environments[TKN_NEW]), "least_effect",
+        policy->least_effect, "least_memory_effect", policy->least_memory_effect, "false_alarms",
+        policy->false_alarms, "on_undecided", policy->undecided_fails ? "fail" : "pass", "pairs",
+        (json_int_t)self->pairs, "stop", live ? ending_names[self->ending] : NULL, "seed",
         live ? json_integer((json_int_t)policy->seed) : json_null(), "elapsed_ns",
-        live ? json_integer(self->elapsed_ns) : json_null(), "error", "log", "warnings",
-        "warning_codes", "results", "explanations");
+        live ? json_integer(self->elapsed_ns) : json_null(), "error", "error_code", "log",
+        "warnings", "warning_codes", "results", "explanations");
     if (!document || !add_rows(self, document)) {
         json_decref(document);
         return NULL;

@@ -196,9 +196,12 @@ static void conclude(tkn_commands *self, const tkn_policy *policy, tkn_status st
                      json_t *document)
 {
     const bool stopped = *self->stop;
-    if (status != TKN_OK)
+    if (status != TKN_OK) {
         json_object_set_new(document, "error",
                             tkn_json_string(stopped ? "it was interrupted" : tkn_error_message()));
+        json_object_set_new(document, "error_code",
+                            json_string(stopped ? "interrupted" : tkn_error_code(status)));
+    }
     if (status != TKN_OK && stopped)
         json_object_set_new(document, "stop", json_string("interrupted"));
     else if (status != TKN_OK && self->failed_log)

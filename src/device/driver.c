@@ -65,7 +65,8 @@ static bool has_only_cards_of_cuda_12(void)
 tkn_status tkn_driver_load(void)
 {
     if (tkn_library_bind(TKN_LIBRARY_DRIVER, symbols, TKN_COUNT(symbols)) != TKN_OK)
-        return TKN_FAIL(TKN_ERROR_UNAVAILABLE, "no CUDA driver: %s", tkn_error_message());
+        return TKN_FAIL_AS(TKN_ERROR_UNAVAILABLE, TKN_CODE_NO_CUDA, "no CUDA driver: %s",
+                           tkn_error_message());
     int found = 0;
     tkn_driver.cuDriverGetVersion(&found);
     version = found;
@@ -73,11 +74,11 @@ tkn_status tkn_driver_load(void)
     const CUresult result = tkn_driver.cuInit(0);
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
     if (result == CUDA_ERROR_NO_DEVICE && visible)
-        return TKN_FAIL(TKN_ERROR_UNAVAILABLE, "CUDA sees no GPU with CUDA_VISIBLE_DEVICES='%s'",
-                        visible);
+        return TKN_FAIL_AS(TKN_ERROR_UNAVAILABLE, TKN_CODE_NO_CUDA,
+                           "CUDA sees no GPU with CUDA_VISIBLE_DEVICES='%s'", visible);
     if (tkn_driver_status(result, "cuInit") != TKN_OK)
-        return TKN_FAIL(TKN_ERROR_UNAVAILABLE, "the CUDA driver cannot start: %s",
-                        tkn_error_message());
+        return TKN_FAIL_AS(TKN_ERROR_UNAVAILABLE, TKN_CODE_NO_CUDA,
+                           "the CUDA driver cannot start: %s", tkn_error_message());
     if (has_only_cards_of_cuda_12())
         tkn_library_set_driver_version(12000);
     return TKN_OK;

@@ -69,7 +69,8 @@ static void work(int reports, void *user)
         status =
             (job->instead ? job->instead : run_words)(job->user, &(tkn_words){words, 3}, &report);
     tkn_text line = {0};
-    tkn_json_add_line(&line, json_pack("{si so so?}", "status", status, "error",
+    tkn_json_add_line(&line, json_pack("{si ss so so?}", "status", status, "error_code",
+                                       tkn_error_code(status), "error",
                                        tkn_json_string(tkn_error_message()), "report", report));
     tkn_file_write_all(reports, tkn_text_get(&line), line.length);
     tkn_text_free(&line);
@@ -84,7 +85,8 @@ static tkn_status read_report(const tkn_text *line, json_t **report)
     if (status == TKN_OK)
         *report = json_incref(json_object_get(answer, "report"));
     else
-        tkn_error_set("%s", tkn_json_get_text(answer, "error"));
+        tkn_error_adopt(status, tkn_json_get_string(answer, "error_code"),
+                        tkn_json_get_text(answer, "error"));
     json_decref(answer);
     return status;
 }

@@ -50,6 +50,8 @@ static tkn_status add_result(const json_t *object, tkn_results *results)
         if (value && !json_is_null(value))
             TKN_TRY(tkn_result_set(result, &tkn_result_fields[i], value));
     }
+    if (result->error && !result->error_code)
+        result->error_code = json_string("failed");
     return TKN_OK;
 }
 

@@ -92,22 +92,24 @@ tkn_status tkn_param_file_add_case(tkn_param_file *file, const json_t *one_case,
 {
     if (!file->descriptor)
         TKN_TRY(begin(file, results->environment));
-    json_t *metric = json_object(), *error = NULL, *warnings = json_array();
+    json_t *metric = json_object(), *error = NULL, *error_code = NULL, *warnings = json_array();
     for (size_t i = first; i < results->list.count; i++) {
         const tkn_result *result = results->list.items[i];
         const char *pass = tkn_json_get_string(result->params, "pass");
         const char *provider = tkn_json_get_string(result->params, "provider");
         error = result->error;
+        error_code = result->error_code;
         json_array_extend(warnings, result->warnings);
         if (result->timer != TKN_TIMER_UNKNOWN)
             json_object_set_new(metric, pass ? pass : "forward",
                                 metric_of(result, provider && strcmp(provider, "torch") == 0));
     }
     return tkn_param_file_add_line(
-        file, json_pack("{sO sO so sO so so sO*}", "op_name", json_object_get(one_case, "op_name"),
-                        "id", json_object_get(one_case, "id"), "metric", metric, "config",
-                        json_object_get(one_case, "config"), "warnings", warnings, "warning_codes",
-                        tkn_json_codes_of(warnings), "error", error));
+        file,
+        json_pack("{sO sO so sO so so sO* sO*}", "op_name", json_object_get(one_case, "op_name"),
+                  "id", json_object_get(one_case, "id"), "metric", metric, "config",
+                  json_object_get(one_case, "config"), "warnings", warnings, "warning_codes",
+                  tkn_json_codes_of(warnings), "error", error, "error_code", error_code));
 }
 
 tkn_status tkn_param_file_close(tkn_param_file *file)

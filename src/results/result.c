@@ -41,7 +41,7 @@ const tkn_field tkn_result_fields[] = {
     FIELD(OBJECT, launch), FIELD(NUMBER, seed), FIELD(STRINGS, warnings), FIELD(STRINGS, explanation),
     FIELD(NUMBER, ranks), FIELD(NUMBER, slowest_rank), FIELD(NUMBER, fastest_rank),
     FIELD(NUMBER, spread_ns), FIELD(NUMBER, sample_spread_ns), FIELD(OBJECTS, by_rank),
-    FIELD(NUMBER, with_writeback_ns), FIELD(NUMBER, cupti_idle_ns),
+    FIELD(NUMBER, with_writeback_ns), FIELD(NUMBER, cupti_idle_ns), FIELD(STRING, error_code),
     FIELD(OBJECTS, kernels), FIELD(SAMPLES, samples_ns),
 };
 /* clang-format on */

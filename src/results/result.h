@@ -45,7 +45,7 @@ struct tkn_result {
     tkn_mode mode;
     tkn_timer_id timer;
     tkn_l2 l2;
-    json_t *error;
+    json_t *error, *error_code;
 
     tkn_summary time;
     tkn_doubles samples_ns;

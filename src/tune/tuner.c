@@ -14,6 +14,11 @@ const char *tkn_tune_error_message(void)
     return tkn_error_message();
 }
 
+const char *tkn_tune_error_code(tkn_status status)
+{
+    return tkn_error_code(status);
+}
+
 static void free_candidate(tkn_candidate *candidate)
 {
     free((void *)candidate->name);

@@ -82,13 +82,12 @@ static void describe_loss(tkn_ranks *ranks)
         tkn_text_addf(text, "rank %d lost touch with the others", ranks->link.rank);
     else if (late)
         tkn_text_addf(text,
-                      " gave up waiting for rank %d to line up, after an error or the time limit "
-                      "(--rank-timeout)",
+                      " gave up waiting for rank %d to line up, after an error or the rank timeout",
                       ranks->link.rank);
     else
         tkn_text_addf(text,
                       " of %d did not come to line up: %s ended, or kept the others waiting for "
-                      "over %s (--rank-timeout)",
+                      "longer than the rank timeout of %s",
                       ranks->link.count, count == 1 ? "it has" : "they have",
                       tkn_label_time((double)ranks->link.timeout_ns).text);
 }
@@ -118,7 +117,8 @@ static tkn_status exchange(tkn_ranks *ranks, tkn_rank_message *own, int64_t time
             describe_leaving(ranks);
     }
     if (leaving ? ranks->lost : tkn_ranks_ended(ranks))
-        return TKN_FAIL(TKN_ERROR_FAILED, "%s", tkn_text_get(&ranks->ending));
+        return TKN_FAIL_AS(TKN_ERROR_FAILED, TKN_CODE_RANK_LOST, "%s",
+                           tkn_text_get(&ranks->ending));
     ranks->now_ns = 0;
     EACH_MESSAGE(message, ranks)
     ranks->now_ns = message->elapsed_ns > ranks->now_ns ? message->elapsed_ns : ranks->now_ns;
@@ -159,6 +159,11 @@ static tkn_status first_failure(const tkn_ranks *ranks, phase at)
     tkn_text_add_ranks(&names, &alike);
     if (alike.count < (size_t)ranks->link.count)
         tkn_error_set("%s: %.*s", tkn_text_get(&names), TKN_PAYLOAD_BYTES, first->body.text);
+    bool own = false;
+    TKN_EACH (rank, &alike)
+        own |= *rank == ranks->link.rank;
+    if (!own)
+        tkn_error_set_code(TKN_CODE_RANK_FAILED);
     TKN_VEC_FREE(&alike);
     tkn_text_free(&names);
     return (tkn_status)first->status;
@@ -260,7 +265,8 @@ tkn_status tkn_ranks_agree_on_status(tkn_ranks *ranks, tkn_status status)
     const tkn_status first = wait_for_all(ranks, FINISHING, status,
                                           hurries ? FAILED_TIMEOUT_NS : ranks->link.timeout_ns);
     if (own && tkn_ranks_ended(ranks) && !ranks->supervised)
-        return TKN_FAIL(status, "%s; and on this rank: %s", tkn_text_get(&ranks->ending), cause);
+        return TKN_FAIL_AS(status, TKN_CODE_RANK_LOST, "%s; and on this rank: %s",
+                           tkn_text_get(&ranks->ending), cause);
     /* A GPU fault or a failed callback is reported as such only on the rank that had it. */
     const bool shared = first == TKN_OK || first == TKN_ERROR_INPUT ||
                         first == TKN_ERROR_UNAVAILABLE || first == status;

@@ -24,7 +24,8 @@ static void report_identity(int reports, void *user)
     const tkn_status status = tkn_device_open(user, NULL, &device);
     json_t *identity = status == TKN_OK
                            ? tkn_device_identity(device)
-                           : json_pack("{si ss}", "status", status, "error", tkn_error_message());
+                           : json_pack("{si ss ss}", "status", status, "error_code",
+                                       tkn_error_code(status), "error", tkn_error_message());
     json_object_set_new(json_object_get(identity, "versions"), "nvrtc", tkn_nvrtc_version());
     tkn_text line = {0};
     tkn_json_add_line(&line, identity);
@@ -47,7 +48,9 @@ static tkn_status find_identity(const char *device, json_t **identity)
     if (!*identity)
         return TKN_FAIL(TKN_ERROR_FAILED, "the process that opens %s did not answer", device);
     const char *error = tkn_json_get_string(*identity, "error");
-    return error ? TKN_FAIL((int)tkn_json_get_number(*identity, "status"), "%s", error) : TKN_OK;
+    return error ? tkn_error_adopt((int)tkn_json_get_number(*identity, "status"),
+                                   tkn_json_get_string(*identity, "error_code"), error)
+                 : TKN_OK;
 }
 
 /* Adds the variables that a buffer's size or contents depend on, and those with a single value. */

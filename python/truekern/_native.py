@@ -7,25 +7,33 @@ import functools
 import os
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from ._structs import ReportOpts
 
 
 class Error(RuntimeError):
-    """The library, or something under it, failed."""
+    """The library, or something under it, failed. Act on its `code`, and not on its words."""
+
+    code = "failed"
 
 
 class InputError(Error, ValueError):
     """An argument or a file is wrong, or asks for too much."""
 
+    code = "input"
+
 
 class UnavailableError(Error):
     """A needed device or library is missing."""
 
+    code = "unavailable"
+
 
 class FaultError(Error):
     """The GPU faulted, and CUDA is over for this process."""
+
+    code = "fault"
 
 
 class MeasurementWarning(UserWarning):
@@ -70,8 +78,10 @@ def _library() -> ctypes.CDLL:
     return load("libtruekern.so.0")
 
 
-def error_of(status: int, message: bytes) -> Exception:
-    return _ERRORS.get(status, Error)(message.decode(errors="replace"))
+def error_of(status: int, message: bytes, code: bytes) -> Exception:
+    error: Any = _ERRORS.get(status, Error)(message.decode(errors="replace"))
+    error.code = code.decode()
+    return cast(Exception, error)
 
 
 @functools.cache
@@ -84,7 +94,8 @@ def call(name: str, *arguments: Any) -> None:
     """Calls a function that returns a status. Each argument is a ctypes value, bytes or None."""
     status = getattr(_library(), name)(*arguments)
     if status:
-        raise error_of(status, function("tkn_error_message", ctypes.c_char_p)())
+        code = function("tkn_error_code", ctypes.c_char_p, ctypes.c_int)(status)
+        raise error_of(status, function("tkn_error_message", ctypes.c_char_p)(), code)
 
 
 def call_for_text(name: str, *arguments: Any) -> str:

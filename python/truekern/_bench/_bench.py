@@ -19,19 +19,21 @@ from .._verify._verifier import Verifier
 from . import _engine
 from ._backward import JaxBackward, TorchBackward
 from ._case import Case
-from ._results import GRAVE, Results, in_python_terms, topic
+from ._results import Results, voids_time
 
 Function = Callable[..., Any]
 Amount = float | Callable[..., float] | None
 
 
 def raise_warnings(results: Results, muted: Collection[str] = (), depth: int = 3) -> None:
-    said = {(r.name, w): None for r in results for w in r.warnings if topic(w) in GRAVE}
-    for name, warning in said:
-        if topic(warning) not in muted:
-            warnings.warn(
-                f"{name}: {in_python_terms(warning)}", MeasurementWarning, stacklevel=depth
-            )
+    said = {
+        f"{result.name}: {text}": None
+        for result in results
+        for code, text in zip(result.warning_codes, result.warnings, strict=True)
+        if code not in muted and voids_time(code)
+    }
+    for warning in said:
+        warnings.warn(warning, MeasurementWarning, stacklevel=depth)
 
 
 def name_of(function: Any) -> str:

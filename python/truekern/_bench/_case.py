@@ -14,10 +14,10 @@ from .._frameworks._call import Call
 from .._verify._fresh_inputs import Fresh
 from .._verify._verifier import Verifier
 from . import _engine
-from ._results import Document, topic
+from ._results import Document, add_warning
 
 _ON_THE_CPU = (
-    "no-gpu-work: the call ran nothing on a GPU, so this is the CPU's time. Check that the data is "
+    "the call ran nothing on a GPU, so this is the CPU's time. Check that the data is "
     'on the GPU, or pass device="cpu" if this is meant.'
 )
 
@@ -179,27 +179,29 @@ class Case:
         first_ns = self._first_call(device)
         plain = {"name": name.encode(errors="replace"), **self._work(flops, bytes, dtype)}
         document = self._run(how, plain)
-        warnings = []
+        warnings = {}
         if (
             not device
             and how.get("mode") in (None, "discrete", "continuous", "all")
             and _ran_nothing(document)
         ):
             self.device = _engine.Device.get("cpu")
-            document, warnings = self._run(how, plain), [_ON_THE_CPU]
+            document, warnings = self._run(how, plain), {"no-gpu-work": _ON_THE_CPU}
         if not (self.fresh or self.user_setup):
             _unfinished.refuse_used_up(self.call.inputs)
         verifier = self.verifier
-        warnings += verifier.warnings if verifier else []
+        warnings |= verifier.warnings if verifier else {}
         unchecked = verifier and not verifier.reference
         del verifier
         memory = self._framework_memory()
         for result in document["results"]:
             # JAX keeps its own streams in order.
-            kept = [
-                w for w in result["warnings"] if not (self.is_jax and topic(w) == "other-stream")
-            ]
-            result.update(memory, first_ns=first_ns, warnings=kept + warnings)
+            if self.is_jax and "other-stream" in result["warning_codes"]:
+                at = result["warning_codes"].index("other-stream")
+                del result["warnings"][at], result["warning_codes"][at]
+            for code, text in warnings.items():
+                add_warning(result, code, text)
+            result.update(memory, first_ns=first_ns)
             if unchecked and result["check"] == "pass":
                 result.update(check="none", check_detail=None)
             if self.uncounted_flops and result["median_ns"]:
@@ -218,4 +220,4 @@ def _ran_nothing(document: Document) -> bool:
     # Ranks must agree, and have a device time in common if any of them did some work.
     shared = first["kernels"] is not None and first["device_ns"] is None
     idle = shared if first["ranks"] else first["kernels"] == []
-    return idle and "late-work" not in map(topic, first["warnings"])
+    return idle and "late-work" not in first["warning_codes"]

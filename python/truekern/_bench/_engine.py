@@ -191,7 +191,7 @@ class Callbacks:
             sys.unraisablehook = catch
             yield
         except (_native.Error, MemoryError) as failure:
-            if self.forgiven and self.detail.value.decode(errors="replace") in str(failure):
+            if self.forgiven and getattr(failure, "code", None) == "callback":
                 self.error = self.error or self.forgiven
             if not self.error:
                 raise
@@ -234,18 +234,17 @@ class Turn:
         )
         self.detaches = device.is_gpu and not self.flags & (_NO_CUPTI | _NO_DETACH)
 
-    def in_our_terms(self, text: str) -> str:
-        reason = f"{self.rival} is using CUPTI"
-        return text.replace("CUPTI was turned off", reason) if self.rival else text
-
 
 @contextmanager
 def measuring(device: Device, callbacks: Callbacks, flags: int) -> Iterator[Turn]:
     turn = Turn(device, flags)
+    name_rival = _native.function("tkn_other_profiler_set", None, c_char_p)
+    name_rival(os.fsencode(turn.rival or ""))
     try:
         with _alone(), callbacks.relaying():
             yield turn
     finally:
+        name_rival(None)
         if turn.detaches:
             detach_cupti()
 
@@ -281,7 +280,4 @@ def run(
                 _measure(workload, how, results, ranks, callbacks)
         finally:
             close_workload(workload)
-        document = read_document(results)
-    for result in document["results"]:
-        result["warnings"] = [turn.in_our_terms(warning) for warning in result["warnings"]]
-    return document
+        return read_document(results)

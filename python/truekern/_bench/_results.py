@@ -6,7 +6,6 @@ import copy
 import ctypes
 import json
 import os
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,28 +28,15 @@ def check_output(path: str | os.PathLike[str]) -> None:
     _native.call("tkn_file_check", _native.encode_path(path), _FORMATS[_format_of(path)])
 
 
-# Whoever reads only the number must hear of these.
-GRAVE = {
-    "wrong-output",
-    "no-gpu-work",
-    "unseen-work",
-    "late-work",
-    "other-device",
-    "varying-kernels",
-    "graph-differs",
-    "impossible-rate",
-    "unaudited",
-}
+def voids_time(code: str) -> bool:
+    return bool(
+        _native.function("tkn_warning_voids_time", ctypes.c_int, ctypes.c_char_p)(code.encode())
+    )
 
 
-def topic(warning: str) -> str:
-    return warning.partition(":")[0]
-
-
-def in_python_terms(warning: str) -> str:
-    """The library's cures name the command's flags."""
-    warning = warning.replace("--device cpu", 'device="cpu"')
-    return re.sub(r"--(budget|samples|precision|sustain)\b", r"\1=", warning)
+def add_warning(result: Document, code: str, text: str) -> None:
+    result["warnings"].append(f"{code}: {text}")
+    result["warning_codes"].append(code)
 
 
 @contextmanager
@@ -90,6 +76,7 @@ class _Fields:
     check: str
     audit: str | None
     warnings: list[str]
+    warning_codes: list[str]
     ranks: int | None
     slowest_rank: int | None
     spread_ns: float | None
@@ -109,12 +96,12 @@ class Result(_Fields):
     @property
     def topics(self) -> set[str]:
         """What its warnings are about, such as "hidden-sync"."""
-        return set(map(topic, self.warnings))
+        return set(self.warning_codes)
 
     @property
     def sound(self) -> bool:
         """It has a time, and no warning that puts that time in doubt."""
-        return self.median_ns is not None and not self.topics & GRAVE
+        return self.median_ns is not None and not any(map(voids_time, self.topics))
 
     def quantiles_ns(self, shares: Iterable[float]) -> list[float]:
         """The times that these shares of the samples, from 0 to 1, stay within."""
@@ -209,11 +196,8 @@ class Results(_Fields, Sequence[Result]):
             rows.append({"name": result.name, **columns, **fields})
         return pandas.DataFrame(rows)
 
-    def _parsed(self, for_people: bool = False) -> Any:
-        document = self.to_dict()
-        for result in document["results"] if for_people else []:
-            result["warnings"] = [in_python_terms(warning) for warning in result["warnings"]]
-        return native_results("tkn_results_parse", json.dumps(document).encode())
+    def _parsed(self) -> Any:
+        return native_results("tkn_results_parse", json.dumps(self.to_dict()).encode())
 
     def format(self, format: str = "text") -> str:
         """As "text", "json", "csv", "markdown", "gbench" or "html"."""
@@ -221,7 +205,7 @@ class Results(_Fields, Sequence[Result]):
             raise _native.InputError(
                 f"unknown format {format!r}; choose from {', '.join(_FORMATS)}"
             )
-        with self._parsed(for_people=format in ("text", "markdown", "html")) as handle:
+        with self._parsed() as handle:
             return _native.call_for_text("tkn_results_format", handle, _FORMATS[format])
 
     def save(self, path: str | os.PathLike[str], format: str | None = None) -> None:

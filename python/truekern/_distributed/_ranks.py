@@ -75,14 +75,12 @@ class Ranks:
         """What to raise for the library's failure. `own` is what a callback here raised, which is
         only a symptom when a collective in it met a rank that had died."""
         own, self.error = own or self.error, None
-        message = str(failure).replace("--rank-timeout", "rank_timeout=")
-        if own is None:
-            return type(failure)(message)
-        elsewhere = "line up" in message or describe(own)[:100] not in message
-        if elsewhere and type(own).__name__ in _SYMPTOMS:
-            symptom, own = own, _native.Error(message)
-            own.__cause__ = symptom
-        return own
+        code = getattr(failure, "code", None)
+        if code == "rank-lost":
+            failure.args = (f"{failure} (rank_timeout= sets how long ranks wait)",)
+        if own and code in ("rank-lost", "rank-failed") and type(own).__name__ in _SYMPTOMS:
+            failure.__cause__, own = own, None
+        return own or failure
 
     def _close(self) -> None:
         if self._pid == os.getpid():

@@ -285,4 +285,4 @@ def overlap(
     # What PyTorch cached for each stream is of no use once the streams have gone.
     if cuda := _streams.torch_cuda():
         cuda.empty_cache()
-    return Overlap(turn.in_our_terms(text))
+    return Overlap(text)

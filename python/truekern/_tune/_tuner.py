@@ -27,14 +27,15 @@ class TuningWarning(UserWarning):
 @functools.cache
 def _library() -> ctypes.CDLL:
     library = _native.load("libtruekern_tune.so.0")
-    library.tkn_tune_error_message.restype = c_char_p
+    library.tkn_tune_error_message.restype = library.tkn_tune_error_code.restype = c_char_p
     library.tkn_vote_winner.restype = c_int64
     return library
 
 
 def call(name: str, *arguments: Any) -> None:
     if status := getattr(_library(), name)(*arguments):
-        raise _native.error_of(status, _library().tkn_tune_error_message())
+        code = _library().tkn_tune_error_code(status)
+        raise _native.error_of(status, _library().tkn_tune_error_message(), code)
 
 
 def call_for_json(name: str, *arguments: Any) -> Document:

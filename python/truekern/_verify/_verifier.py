@@ -19,10 +19,10 @@ from ._rounding import Noise
 Key = int | str
 
 _ACCUMULATES = (
-    "changed-inputs: the call changes its arguments, so each call meets other values, and only the "
+    "the call changes its arguments, so each call meets other values, and only the "
     "first was checked. Give a setup= that restores them."
 )
-_UNVERIFIED = "unverified: with no reference=, strict=True checks only that inputs stay unchanged."
+_UNVERIFIED = "with no reference=, strict=True checks only that inputs stay unchanged."
 
 
 class Answer(NamedTuple):
@@ -77,7 +77,7 @@ class Verifier:
         self.fault: str | None = None
         self.verified = 0
         self.only_writes = False  # the written arguments are not read, so they can be spoilt
-        self.warnings = [] if reference else [_UNVERIFIED]
+        self.warnings = {} if reference else {"unverified": _UNVERIFIED}
 
     def remember(self) -> None:
         """The inputs as the next call will meet them."""
@@ -273,11 +273,11 @@ class Verifier:
         if not is_restored and not self.only_writes:
             again = self._ask(self.call.inputs)
             if again.written or not _closeness.same(again.returned, self.answer.returned):
-                self.warnings.append(_ACCUMULATES)
+                self.warnings["changed-inputs"] = _ACCUMULATES
 
     def verify(self) -> None:
         """The latest call, with the device idle. A fault stays, whatever later calls give."""
-        if not self.fault and _ACCUMULATES not in self.warnings:
+        if not self.fault and "changed-inputs" not in self.warnings:
             fault = self._find_fault()
             self.fault = fault and f"a later call than the first went wrong: {fault}"
             self.verified += 1

@@ -64,7 +64,12 @@ def _serve(reports: TextIO, options: dict[str, Any], lines: Iterator[dict[str, A
         except Exception as error:
             status, cause = _status_of(error), " ".join(str(error).split()) or repr(error)
             where = "" if status == _UNAVAILABLE else f"{cases.run_id(case)}: "
-            _report(reports, status, where + cause)
+            _report(
+                reports,
+                status,
+                where + cause,
+                error_code=error.code if isinstance(error, Error) else None,
+            )
             if status != _INPUT:
                 return
         else:

@@ -162,15 +162,6 @@ static void count_launches(const tkn_calls *calls, tkn_inspection *inspection)
     inspection->launches += inspection->graph_nodes > 0;
 }
 
-/* Sets `*has` if it is true on any rank. */
-static tkn_status any(const inspector *self, bool *has)
-{
-    bool lacks = !*has;
-    TKN_TRY(tkn_ranks_all(self->timer->workload->ranks, &lacks));
-    *has = !lacks;
-    return TKN_OK;
-}
-
 static tkn_status inspect_eager(inspector *self, tkn_inspection *inspection)
 {
     const size_t count = tkn_calls_within(BUDGET_NS, self->timer->per_call.wall_ns, MOST_CALLS);
@@ -191,7 +182,7 @@ static tkn_status inspect_eager(inspector *self, tkn_inspection *inspection)
     bool blocks = !has[TKN_SYMPTOM_UNORDERED] && !has[TKN_SYMPTOM_SYNC] &&
                   (has[TKN_SYMPTOM_OTHER_STREAM] || self->stalled_ns > allowed_ns ||
                    (graphs && busy_ns < SHORT_NS));
-    TKN_TRY(any(self, &blocks));
+    TKN_TRY(tkn_ranks_any(self->timer->workload->ranks, &blocks));
     if (blocks) {
         TKN_TRY(run_calls(self, FEWEST_CALLS, &self->blocked));
         report_symptom(self, &self->blocked, TKN_SYMPTOM_UNORDERED, inspection);
@@ -199,12 +190,12 @@ static tkn_status inspect_eager(inspector *self, tkn_inspection *inspection)
         allowed_ns += busy_ns;
     }
     bool stalls = self->stalled_ns > allowed_ns;
-    TKN_TRY(any(self, &stalls));
+    TKN_TRY(tkn_ranks_any(self->timer->workload->ranks, &stalls));
     if (!stalls)
         return TKN_OK;
     TKN_TRY(run_calls(self, CONFIRMING_CALLS, blocks ? &self->blocked : &self->eager));
     stalls = self->stalled_ns > allowed_ns;
-    TKN_TRY(any(self, &stalls));
+    TKN_TRY(tkn_ranks_any(self->timer->workload->ranks, &stalls));
     inspection->misses_work = stalls;
     return TKN_OK;
 }

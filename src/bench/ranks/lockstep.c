@@ -223,11 +223,11 @@ tkn_status tkn_ranks_max(tkn_ranks *ranks, double *numbers, size_t count)
     return TKN_OK;
 }
 
-tkn_status tkn_ranks_all(tkn_ranks *ranks, bool *holds)
+tkn_status tkn_ranks_any(tkn_ranks *ranks, bool *holds)
 {
-    double fails = !*holds;
-    TKN_TRY(tkn_ranks_max(ranks, &fails, 1));
-    *holds = fails == 0;
+    double most = *holds;
+    TKN_TRY(tkn_ranks_max(ranks, &most, 1));
+    *holds = most > 0;
     return TKN_OK;
 }
 

@@ -70,8 +70,8 @@ tkn_status tkn_ranks_barrier(tkn_ranks *ranks);
 /* Replaces each number with its maximum over the ranks, ignoring NaN. */
 tkn_status tkn_ranks_max(tkn_ranks *ranks, double *numbers, size_t count);
 
-/* Leaves `*holds` true only if it is on every rank. */
-tkn_status tkn_ranks_all(tkn_ranks *ranks, bool *holds);
+/* Sets `*holds` if it is true on any rank. */
+tkn_status tkn_ranks_any(tkn_ranks *ranks, bool *holds);
 
 /* Ends a step that has a fallback: if `status` is TKN_ERROR_UNAVAILABLE on any rank, all get that
  * and its cause. Any other failure passes through. */

@@ -19,8 +19,8 @@ static tkn_status queue_call(tkn_timer *timer)
     return tkn_events_record(timer, 1);
 }
 
-/* `held` is false when the blocking kernel timed out before the call was queued. */
-static tkn_status run_once(tkn_timer *timer, bool *held)
+/* `timed_out` is set when the blocking kernel ended before the call was queued. */
+static tkn_status run_once(tkn_timer *timer, bool *timed_out)
 {
     tkn_device *device = timer->device;
     const bool blocked = timer->id == TKN_TIMER_BLOCKED_EVENTS;
@@ -36,25 +36,25 @@ static tkn_status run_once(tkn_timer *timer, bool *held)
     tkn_gpu_unblock_stream(device);
     TKN_TRY(status);
     TKN_TRY(tkn_device_sync(device));
-    *held = !blocked || !tkn_gpu_block_timed_out(device);
-    return blocked ? tkn_ranks_all(timer->workload->ranks, held) : TKN_OK;
+    *timed_out = blocked && tkn_gpu_block_timed_out(device);
+    return blocked ? tkn_ranks_any(timer->workload->ranks, timed_out) : TKN_OK;
 }
 
-static tkn_status run_until_held(tkn_timer *timer, bool *held)
+static tkn_status run_with_retries(tkn_timer *timer, bool *timed_out)
 {
-    *held = false;
-    for (int try = 0; try < TRIES && !*held; try++)
-        TKN_TRY(run_once(timer, held));
+    *timed_out = true;
+    for (int try = 0; try < TRIES && *timed_out; try++)
+        TKN_TRY(run_once(timer, timed_out));
     return TKN_OK;
 }
 
 static tkn_status open_timer(tkn_timer *timer)
 {
-    bool held;
+    bool timed_out;
     timer->id = TKN_TIMER_BLOCKED_EVENTS;
     TKN_TRY(tkn_events_reserve(timer, 2));
-    TKN_TRY(run_until_held(timer, &held));
-    if (!held)
+    TKN_TRY(run_with_retries(timer, &timed_out));
+    if (timed_out)
         timer->id = TKN_TIMER_EVENTS;
     return TKN_OK;
 }
@@ -62,9 +62,9 @@ static tkn_status open_timer(tkn_timer *timer)
 static tkn_status take(tkn_timer *timer, size_t count, tkn_doubles *samples)
 {
     for (size_t i = 0; i < count; i++) {
-        bool held;
-        TKN_TRY(run_until_held(timer, &held));
-        if (!held)
+        bool timed_out;
+        TKN_TRY(run_with_retries(timer, &timed_out));
+        if (timed_out)
             timer->id = TKN_TIMER_EVENTS;
         TKN_TRY(tkn_events_read(timer, 0, samples));
     }

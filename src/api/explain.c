@@ -5,27 +5,24 @@
 #include "analyze/explain/paths.h"
 #include "analyze/summary.h"
 #include "api/profile.h"
-#include "api/report.h"
 #include "base/file.h"
 #include "base/opts.h"
 #include "base/units.h"
-#include "render/diff.h"
-#include "render/explain.h"
 #include "render/html.h"
 #include "trace/load.h"
 
-typedef struct asking {
+typedef struct request {
     tkn_explain_opts opts;
     const char *html;
     const tkn_trace *trace;
     json_t *document, *summary;
-} asking;
+} request;
 
-static tkn_status read_opts(const tkn_explanation_opts *opts, asking *self, char **explanation)
+static tkn_status read_opts(const tkn_explanation_opts *opts, request *self, char **explanation)
 {
     tkn_explanation_opts chosen;
     if (!explanation)
-        return TKN_FAIL(TKN_ERROR_INPUT, "there is no place for the explanation");
+        return TKN_FAIL(TKN_ERROR_INPUT, "the pointer for the explanation is NULL");
     *explanation = NULL;
     TKN_TRY(TKN_OPTS_READ(tkn_explanation_opts, opts, &chosen));
     const bool serves = chosen.flags & TKN_EXPLAIN_SERVER,
@@ -50,7 +47,7 @@ static tkn_status read_opts(const tkn_explanation_opts *opts, asking *self, char
     return self->html ? tkn_file_check_output(self->html, TKN_FILE_REPORT) : TKN_OK;
 }
 
-static tkn_status answer(asking *self, char **explanation)
+static tkn_status answer(request *self, char **explanation)
 {
     if (!self->document)
         TKN_TRY(tkn_trace_explain(self->trace, &self->opts, &self->document));
@@ -58,13 +55,11 @@ static tkn_status answer(asking *self, char **explanation)
         TKN_TRY(tkn_trace_summarize(self->trace, (tkn_summary_opts){0}, &self->summary));
         TKN_TRY(tkn_save_html(self->trace, self->summary, self->document, self->html));
     }
-    tkn_text out = {0};
-    tkn_json_add_document(&out, json_incref(self->document));
-    return tkn_text_hand_over(&out, explanation);
+    return tkn_json_hand_over(json_incref(self->document), explanation);
 }
 
-/* Answers, if all is well so far. */
-static tkn_status finish(asking *self, tkn_status status, char **explanation)
+/* Produces the explanation if `status` is TKN_OK, and frees the request either way. */
+static tkn_status finish(request *self, tkn_status status, char **explanation)
 {
     const locale_t previous = tkn_locale_use_plain();
     if (status == TKN_OK)
@@ -81,7 +76,7 @@ tkn_status tkn_traces_explain(const char *const *paths, const tkn_explanation_op
 {
     tkn_explained made = {0};
     tkn_words words = {(const char **)paths};
-    asking self = {.trace = &made.trace};
+    request self = {.trace = &made.trace};
     tkn_status status = read_opts(opts, &self, explanation);
     if (status == TKN_OK && (!paths || !*paths))
         status = TKN_FAIL(TKN_ERROR_INPUT, "name a trace to explain: a file, or a folder of them");
@@ -101,7 +96,7 @@ tkn_status tkn_traces_explain(const char *const *paths, const tkn_explanation_op
 tkn_status tkn_profile_explain(const tkn_profile *profile, const tkn_explanation_opts *opts,
                                char **explanation)
 {
-    asking self = {0};
+    request self = {0};
     const tkn_status status = read_opts(opts, &self, explanation);
     return finish(&self, status == TKN_OK ? tkn_profile_trace(profile, &self.trace) : status,
                   explanation);
@@ -125,7 +120,7 @@ static tkn_status read_side(const tkn_diff_input *input, const tkn_explain_opts 
 tkn_status tkn_traces_diff(const tkn_diff_input *before, const tkn_diff_input *after,
                            const tkn_explanation_opts *opts, char **difference)
 {
-    asking self = {0};
+    request self = {0};
     json_t *first = NULL, *second = NULL;
     tkn_status status = read_opts(opts, &self, difference);
     if (status == TKN_OK && (self.html || self.opts.what_ifs.count > 0))
@@ -137,50 +132,11 @@ tkn_status tkn_traces_diff(const tkn_diff_input *before, const tkn_diff_input *a
         status = read_side(after, &self.opts, first, &second);
     if (status == TKN_OK)
         status = tkn_diff_sides(first, second, &self.document);
-    if (status == TKN_OK) {
-        tkn_text out = {0};
-        tkn_json_add_document(&out, self.document);
-        status = tkn_text_hand_over(&out, difference);
-    }
+    if (status == TKN_OK)
+        status = tkn_json_hand_over(self.document, difference);
     uselocale(previous);
     TKN_VEC_FREE(&self.opts.what_ifs);
     json_decref(first);
     json_decref(second);
     return status;
-}
-
-static tkn_status format(const char *json, bool is_diff, const tkn_report_opts *opts, char **text)
-{
-    tkn_report_opts chosen;
-    if (!json || !text)
-        return TKN_FAIL(TKN_ERROR_INPUT, "an argument of tkn_%s_format is NULL",
-                        is_diff ? "difference" : "explanation");
-    *text = NULL;
-    TKN_TRY(tkn_report_opts_read(opts, &chosen));
-    json_t *document = json_loads(json, 0, NULL);
-    if (!tkn_json_get_string(document, "verdict") ||
-        json_is_array(json_object_get(document, "parts")) != is_diff) {
-        json_decref(document);
-        return TKN_FAIL(TKN_ERROR_INPUT, "this is not the JSON of %s",
-                        is_diff ? "a diff" : "an explanation");
-    }
-    tkn_text out = {0};
-    const locale_t previous = tkn_locale_use_plain();
-    if (is_diff)
-        tkn_render_diff(document, chosen.top, chosen.width, &out);
-    else
-        tkn_render_explanation(document, &(tkn_explain_view){chosen.width, chosen.top > 0}, &out);
-    uselocale(previous);
-    json_decref(document);
-    return tkn_text_hand_over(&out, text);
-}
-
-tkn_status tkn_explanation_format(const char *explanation, const tkn_report_opts *opts, char **text)
-{
-    return format(explanation, false, opts, text);
-}
-
-tkn_status tkn_difference_format(const char *difference, const tkn_report_opts *opts, char **text)
-{
-    return format(difference, true, opts, text);
 }

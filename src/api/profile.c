@@ -84,7 +84,7 @@ tkn_status tkn_profile_start(const tkn_profile_opts *opts, tkn_profile **profile
 {
     tkn_profile_opts chosen;
     if (!profile)
-        return TKN_FAIL(TKN_ERROR_INPUT, "tkn_profile_start needs a place for the profile");
+        return TKN_FAIL(TKN_ERROR_INPUT, "tkn_profile_start needs a pointer for the profile");
     *profile = NULL;
     TKN_TRY(TKN_OPTS_READ(tkn_profile_opts, opts, &chosen));
     if (chosen.flags & ~(uint64_t)KNOWN_FLAGS)
@@ -158,13 +158,14 @@ static tkn_status check_graphs(tkn_profile *profile, tkn_encoder *events)
     tkn_links_free(&links);
     if (status != TKN_OK || !astray)
         return status;
-    return warn(profile, events, TKN_WARN_UNLINKED_GRAPHS,
-                "some graphs' work does not lead back to their launches, so the GPU time of ranges "
-                "and operators may be wrong. CUPTI before 13.1 update 1 can do that after its "
-                "first use in a process; `truekern profile` does not meet it");
+    return warn(
+        profile, events, TKN_WARN_UNLINKED_GRAPHS,
+        "some CUDA graphs' kernels cannot be matched to their launches, so the GPU time of ranges "
+        "and operators may be wrong. CUPTI before 13.1 update 1 can do that after its "
+        "first use in a process; `truekern profile` is not affected");
 }
 
-/* A region cannot be timed again by another clock, as a benchmark can. */
+/* Warns of GPU time with no record. A benchmark would be timed again, but a region cannot be. */
 static tkn_status check_stalls(tkn_profile *profile, tkn_encoder *events)
 {
     tkn_stalls stalls = {0};
@@ -190,7 +191,7 @@ static tkn_status complete(tkn_profile *profile, tkn_encoder *events)
     tkn_trace *trace = &profile->trace;
     tkn_encoder_take(events, &profile->chunks);
     TKN_TRY(decode(&profile->chunks, trace));
-    /* Lines need a child process, whose signals would be the program's business. */
+    /* Source lines need addr2line, and its SIGCHLD would reach the program. */
     TKN_TRY(tkn_symbols_resolve(trace, false));
     tkn_symbols_encode(trace, 0, trace->frames.count, events);
     TKN_TRY(check_graphs(profile, events));

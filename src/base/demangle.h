@@ -15,9 +15,9 @@ void tkn_name_add_bare(tkn_text *text, const char *demangled);
 /* Adds only the function's own name, with no namespace or template arguments: "scale". */
 void tkn_name_add_function(tkn_text *text, const char *demangled);
 
-/* Libraries call many functions just "kernel", which says nothing without its namespace. Given a
- * function's own name within `demangled`, this is where the telling name starts. */
+/* Libraries name many functions just "kernel", which says nothing without its namespace. Given the
+ * function's own name within `demangled`, this returns where a useful name starts. */
 const char *tkn_name_with_scope(const char *demangled, const char *function, size_t length);
 
-/* The function's telling name, short enough for a sentence. */
+/* The function's name as tkn_name_with_scope gives it, shortened to fit a sentence. */
 tkn_label tkn_label_function(const char *demangled);

@@ -1,4 +1,4 @@
-/* Failures travel as a status; their cause waits in a message that belongs to the thread. */
+/* Functions return a status, and leave the cause of a failure in a thread-local message. */
 #pragma once
 
 #include <stdbool.h>

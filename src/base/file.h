@@ -1,4 +1,4 @@
-/* Whole files in. */
+/* Reads whole files. */
 #pragma once
 
 #include "base/output.h"

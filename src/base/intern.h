@@ -24,6 +24,6 @@ tkn_status tkn_intern_string(tkn_interner *interner, const char *string, uint32_
 bool tkn_interner_find(const tkn_interner *interner, const void *bytes, size_t length,
                        uint32_t *id);
 
-/* The bytes stay in place, aligned for any type and followed by a NUL, until the interner goes. */
+/* The bytes are aligned for any type, end with a NUL, and stay until the interner is freed. */
 const void *tkn_interner_get(const tkn_interner *interner, uint32_t id);
 void tkn_interner_free(tkn_interner *interner);

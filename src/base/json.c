@@ -247,3 +247,10 @@ bool tkn_json_sort(json_t *table, const char *keys)
     free(rows);
     return true;
 }
+
+tkn_status tkn_json_hand_over(json_t *document, char **text)
+{
+    tkn_text out = {0};
+    tkn_json_add_document(&out, document);
+    return tkn_text_hand_over(&out, text);
+}

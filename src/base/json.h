@@ -1,4 +1,4 @@
-/* Our habits on top of Jansson: NaN is null, and any bytes can become a string. */
+/* Helpers on top of Jansson: NaN becomes null, and any bytes can become a string. */
 #pragma once
 
 #include <jansson.h>
@@ -46,6 +46,9 @@ void tkn_json_add_value(tkn_text *text, const json_t *value);
 /* Add the document and a newline, and release it. NULL counts as a failed allocation. */
 void tkn_json_add_document(tkn_text *text, json_t *document);
 void tkn_json_add_line(tkn_text *text, json_t *document);
+
+/* The same, into a new string that the caller frees. */
+tkn_status tkn_json_hand_over(json_t *document, char **text);
 
 /* The same as tkn_json_add_value, to a stream. False without memory. */
 bool tkn_json_print(const json_t *value, FILE *file);

@@ -43,7 +43,7 @@ static void merge_sort(uint32_t *rows, size_t count, const int64_t *keys, uint32
         merge(rows, left, count, keys, spare);
 }
 
-void tkn_rows_reverse(tkn_rows rows)
+static void reverse(tkn_rows rows)
 {
     for (size_t i = 0; i < rows.count / 2; i++) {
         const uint32_t row = rows.items[i];
@@ -52,8 +52,7 @@ void tkn_rows_reverse(tkn_rows rows)
     }
 }
 
-/* True when there were none, so that the rows are in order. Equal keys end a run, and keep theirs.
- */
+/* Reverses each falling run, keeping equal keys in order. True if the rows were sorted. */
 static bool turn_falling_runs(tkn_rows rows, const int64_t *keys)
 {
     bool sorted = true;
@@ -61,7 +60,7 @@ static bool turn_falling_runs(tkn_rows rows, const int64_t *keys)
         for (end = first + 1;
              end < rows.count && keys[rows.items[end - 1]] > keys[rows.items[end]];)
             end++;
-        tkn_rows_reverse((tkn_rows){rows.items + first, end - first});
+        reverse((tkn_rows){rows.items + first, end - first});
         sorted &= end == first + 1;
     }
     return sorted;
@@ -85,9 +84,9 @@ tkn_status tkn_rows_sort(tkn_rows rows, const int64_t *keys)
 
 tkn_status tkn_rows_sort_falling(tkn_rows rows, const int64_t *keys)
 {
-    tkn_rows_reverse(rows);
+    reverse(rows);
     TKN_TRY(tkn_rows_sort(rows, keys));
-    tkn_rows_reverse(rows);
+    reverse(rows);
     return TKN_OK;
 }
 
@@ -152,7 +151,7 @@ void tkn_groups_free(tkn_groups *groups)
     *groups = (tkn_groups){0};
 }
 
-/* Neighbouring rows mostly share a group, so threads are looked up a run at a time. */
+/* Neighbouring rows mostly share a thread, so the group is looked up once for each run. */
 static size_t run_end(size_t row, size_t row_count, const uint16_t *process, const uint32_t *thread)
 {
     size_t end = row + 1;

@@ -1,4 +1,4 @@
-/* Rows of a table in some order. The table stays as it is, and an order costs four bytes a row. */
+/* Sorted and grouped views of a table's rows. They cost four bytes a row and move no data. */
 #pragma once
 
 #include "base/keys.h"
@@ -13,7 +13,6 @@ typedef struct tkn_rows {
 /* By `keys[row]`, keeping ties as they are. Events come nearly in order, which takes linear time.
  */
 tkn_status tkn_rows_sort(tkn_rows rows, const int64_t *keys);
-void tkn_rows_reverse(tkn_rows rows);
 
 /* Likewise, from the largest key down. */
 tkn_status tkn_rows_sort_falling(tkn_rows rows, const int64_t *keys);
@@ -39,7 +38,7 @@ static inline tkn_rows tkn_groups_get(const tkn_groups *groups, size_t group)
                       groups->firsts[group + 1] - groups->firsts[group]};
 }
 
-/* A group for each thread, or for each process, sorted. */
+/* A table's rows, grouped by thread or by process, and sorted within each group. */
 typedef struct tkn_thread_groups {
     tkn_keys ids; /* a group's key is the pair of its process and thread */
     tkn_groups groups;

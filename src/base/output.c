@@ -17,7 +17,7 @@
 
 enum { MOST_LINKS = 40, BLOCK_BYTES = 1 << 16, NAME_BYTES = PATH_MAX + 64 };
 
-/* Where a path leads. */
+/* An output path, resolved. */
 typedef struct place {
     char path[PATH_MAX], folder[PATH_MAX]; /* past every symbolic link */
     int descriptor;                        /* ours, which the path names; else -1 */
@@ -282,7 +282,7 @@ tkn_status tkn_output_open(const char *path, tkn_output **output, FILE **file)
 {
     tkn_output *self;
     TKN_TRY(create(path, false, &self));
-    /* A plain FILE would keep that a write failed, but not why. */
+    /* A plain FILE would remember that a write failed, but not the errno. */
     self->file = fopencookie(self, "w", (cookie_io_functions_t){.write = put});
     if (!self->file) {
         (void)tkn_output_close(self, TKN_ERROR_MEMORY);
@@ -305,8 +305,8 @@ static bool copy(tkn_output *self, int from, int to)
     }
 }
 
-/* For a file that may be written but not replaced: one that is mounted into a container, or lies in
- * another's folder. Room is reserved first, so that a full disk still leaves it whole. */
+/* For a file that can be written but not renamed over, such as one mounted into a container. Disk
+ * space is reserved first, so that a full disk still leaves the old content whole. */
 static int overwrite(tkn_output *self)
 {
     const off_t length = lseek(self->descriptor, 0, SEEK_END);
@@ -322,13 +322,13 @@ static int overwrite(tkn_output *self)
     return cause;
 }
 
-/* As far as we may: only root gives a file away, and some file systems have no permissions. */
+/* Copies the old file's owner and mode where possible; only root can change the owner. */
 static void inherit(const place *target, int descriptor)
 {
     const struct stat *old = &target->about;
     const bool keeps_group = fchown(descriptor, old->st_uid, old->st_gid) == 0 ||
                              fchown(descriptor, (uid_t)-1, old->st_gid) == 0;
-    /* What the old group was allowed is not for another. */
+    /* The old group's permissions must not pass to a different group. */
     (void)fchmod(descriptor, old->st_mode & (ACCESSPERMS & ~(keeps_group ? 0 : S_IWGRP)));
 }
 

@@ -1,5 +1,5 @@
-/* Whole files out. A regular file is replaced whole or not at all, and only if base/replace.h
- * allows it. "-" is standard output. */
+/* Writes whole files. A regular file is replaced atomically, and only if base/replace.h allows it.
+ * "-" is standard output. */
 #pragma once
 
 #include <stdio.h>

@@ -1,4 +1,4 @@
-/* Independent jobs on the machine's cores. */
+/* Runs independent jobs in parallel on the machine's cores. */
 #pragma once
 
 #include <stdbool.h>

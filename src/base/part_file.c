@@ -17,7 +17,7 @@ static void on_signal(int number)
     raise(number);
 }
 
-/* A signal that the program handles or ignores does not end it, and stays the program's. */
+/* A signal that the program handles or ignores will not kill it, so it is left alone. */
 static void swap_handlers(sighandler_t from, sighandler_t to)
 {
     static const int numbers[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGPIPE, SIGXFSZ, SIGXCPU};

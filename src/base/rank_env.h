@@ -1,4 +1,4 @@
-/* Where torchrun, mpirun or srun put this process, as their variables tell. */
+/* This process's rank, from the environment variables of torchrun, mpirun or srun. */
 #pragma once
 
 #include <stdbool.h>
@@ -9,7 +9,7 @@ typedef struct tkn_rank_env {
     int32_t rank, count;
     int32_t local_rank; /* among those on this machine */
     bool serves_pmix;   /* Open MPI's MPI_Init would connect these ranks */
-    bool serves_pmi;    /* that of MPICH and its kin would */
+    bool serves_pmi;    /* MPICH and its derivatives would */
     bool serves_torch;  /* torch.distributed would, through MASTER_ADDR and MASTER_PORT */
 } tkn_rank_env;
 

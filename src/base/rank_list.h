@@ -1,4 +1,4 @@
-/* Ranks by name, however many there are. */
+/* Formats a list of ranks briefly, however long it is. */
 #pragma once
 
 #include "base/text.h"

@@ -105,7 +105,7 @@ tkn_status tkn_file_check_replaceable(const char *path, tkn_file_kind kind)
                                                                              : "";
     return TKN_FAIL(TKN_ERROR_INPUT, "this would overwrite %s%s%s; name another file, or remove it",
                     what, path,
-                    kind == TKN_FILE_RECORDING ? ", which is not a recording of ours"
+                    kind == TKN_FILE_RECORDING ? ", which is not a truekern recording"
                     : old == TKN_FILE_FOREIGN  ? ", which is not an earlier output of truekern"
                                                : "");
 }

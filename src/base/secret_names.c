@@ -4,20 +4,20 @@
 
 #include "base/vec.h"
 
-/* These make a name secret wherever they stand in it, unless one of `pointers` ends it. */
+/* These words make a name secret anywhere in it, unless it ends with one of `pointers`. */
 static const char passwords[] = "password passwd passphrase pgpassword sshpass secret secrets "
                                 "credential credentials creds apikey apitoken authtoken accesskey "
                                 "accesstoken secretkey privatekey hftoken authorization";
 static const char pointers[] =
     "file path dir name id stdin env var type len length size dim bits count helper";
 
-/* What "key" or "pass" follows when it opens something. */
+/* After these words, "key" or "pass" means a credential. */
 static const char locks[] =
     "api access private auth license account subscription encryption signing master app client "
     "service admin root storage deploy ssh db database redis mysql pg postgres smtp mail ftp proxy "
     "aws azure gcp github gh gitlab hf hub wandb comet neptune openai anthropic ngc kaggle";
 
-/* What "token" or "key" follows in a model's or a table's settings. */
+/* After these words, "token" or "key" is an ordinary setting of a model or a table. */
 static const char ordinary[] =
     "eos bos pad padding unk unknown sep cls mask eot eod eol eoi boi start end begin stop special "
     "blank sentinel max min num n per by to of no first last next new prev one single multi each "
@@ -101,7 +101,7 @@ tkn_secrecy tkn_secrecy_of(tkn_substring name)
                : TKN_SECRET_IF_RANDOM;
 }
 
-/* Long, and with digits strewn among its letters, as no name that a person chose has them. */
+/* True for a long value with digits scattered among its letters, unlike a chosen name. */
 static bool looks_random(tkn_substring value)
 {
     size_t changes = 0, breaks = 0;

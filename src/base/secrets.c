@@ -202,7 +202,7 @@ static const char *search_word(search *self, tkn_substring word)
     const bool signs_address =
         word.start > self->text && strchr("?&", word.start[-1]) &&
         tkn_substring_is_among(word, "sig signature x-amz-signature x-goog-signature");
-    /* ODBC's name for a password is the shell's for the current folder. */
+    /* PWD is ODBC's password, but also the shell's working directory. */
     const bool of_database =
         next == '=' && word.end[1] != '/' && tkn_substring_is_among(word, "pwd");
     const tkn_secrecy secrecy =
@@ -232,7 +232,7 @@ static void search_text(search *self)
     }
 }
 
-/* A path says only where a secret is kept. */
+/* A path is not a secret; it only says where one is kept. */
 static void keep(tkn_secrets *secrets, tkn_substring value)
 {
     const size_t length = (size_t)(value.end - value.start);

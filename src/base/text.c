@@ -207,9 +207,9 @@ void tkn_guess_try(tkn_guess *guess, const char *known)
     const size_t length = strlen(known), typed = strlen(guess->word);
     const size_t shorter = length < typed ? length : typed;
     const int slips = tkn_word_distance(guess->word, known, length);
-    /* One slip turns any letter into any other, and so says nothing. */
+    /* Any single letter is one edit from any other, so such a match means nothing. */
     int likeness = slips < TKN_UNLIKE && (size_t)slips < shorter ? 2 * (TKN_UNLIKE - slips) : 0;
-    /* A word that is cut short or runs on is likelier than one with two slips. */
+    /* A prefix match is a likelier intent than a word two edits away. */
     if (likeness < 3 && shorter >= 3 && strncasecmp(guess->word, known, shorter) == 0)
         likeness = 3;
     if (likeness > guess->likeness)
@@ -238,4 +238,13 @@ tkn_status tkn_string_choose(const char *word, const char *const *choices, const
         tkn_error_set("unknown %s '%s'; choose from %s", what, word, tkn_text_get(&known));
     tkn_text_free(&known);
     return TKN_ERROR_INPUT;
+}
+
+tkn_status tkn_text_hand_over(tkn_text *out, char **text)
+{
+    const tkn_status status = tkn_text_status(out);
+    if (status != TKN_OK)
+        tkn_text_free(out);
+    *text = out->data;
+    return status;
 }

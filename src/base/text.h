@@ -1,4 +1,4 @@
-/* A growing string. A failed allocation sticks, so a writer checks once, at the end. */
+/* A growing string. A failed allocation is remembered, so check once, at the end. */
 #pragma once
 
 #include <stdarg.h>
@@ -27,6 +27,9 @@ void tkn_text_join(tkn_text *text, const char *separator, const char *string);
 /* Adds a word so that a shell reads it back unchanged. */
 void tkn_text_add_quoted(tkn_text *text, const char *word);
 
+/* Gives the caller the string, or frees it if an allocation failed. */
+tkn_status tkn_text_hand_over(tkn_text *out, char **text);
+
 /* Never NULL. */
 const char *tkn_text_get(const tkn_text *text);
 tkn_status tkn_text_status(const tkn_text *text);
@@ -45,8 +48,8 @@ void tkn_string_make_printable(char *string);
 /* Characters, not bytes. */
 size_t tkn_string_width(const char *string);
 
-/* The slips of the hand between a word and the first `length` bytes of `known`, whatever the case;
- * TKN_UNLIKE when there are too many for a misspelling. */
+/* The edit distance between a word and the first `length` bytes of `known`, ignoring case;
+ * TKN_UNLIKE when it is too large for a misspelling. */
 enum { TKN_UNLIKE = 3 };
 int tkn_word_distance(const char *word, const char *known, size_t length);
 

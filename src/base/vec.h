@@ -36,7 +36,7 @@ typedef TKN_VEC(const char *) tkn_words;
  * for one total end at one capacity. */
 tkn_status tkn_array_reserve(void *items, size_t *capacity, size_t total, size_t item_bytes);
 
-/* Zeros, with a place for each of perhaps millions of events. NULL only when memory has run out. */
+/* A zeroed array, for perhaps millions of events. NULL only when memory has run out. */
 void *tkn_array_make(size_t count, size_t item_bytes);
 
 /* How many of `count` rising keys are below `key`. They lie `stride` bytes apart, from `offset`. */

@@ -9,8 +9,8 @@
 
 typedef TKN_VEC(tkn_record) record_list;
 
-/* CUPTI's thread may deliver at any time, so records wait in `arrived` until they are asked for,
- * and the trace itself is touched by its owner alone. */
+/* CUPTI's thread may deliver records at any time. They wait in `arrived` until the owner asks for
+ * them, so only the owner's thread touches the trace. */
 struct tkn_capture {
     tkn_recorder_client activities, details;
     bool noting;

@@ -1,6 +1,6 @@
-/* What CUPTI adds to the host's time for a launch while it is attached and records nothing. It adds
- * that from the first tracing of GPU work until it is detached, so the cost can be measured only
- * across that first tracing. */
+/* The host time that an attached CUPTI adds to each launch even while it records nothing. The cost
+ * begins when GPU work is first traced, so it can be measured only by timing launches before and
+ * after that first tracing. */
 #pragma once
 
 #include "device/device.h"
@@ -11,10 +11,10 @@ typedef struct tkn_idle_cost {
     double least_ns;  /* the whole time of the cheapest launch without CUPTI */
 } tkn_idle_cost;
 
-/* Measures it, unless that is done or it is too late. The device is entered and idle. */
+/* Measures the cost once, if nothing has been traced yet. The device must be current and idle. */
 void tkn_idle_cost_measure(tkn_device *device);
 
-/* The same on any GPU that the process uses already. */
+/* The same, on any GPU for which the process already has a context. */
 void tkn_idle_cost_measure_anywhere(void);
 
 /* NULL when it has not been measured. */

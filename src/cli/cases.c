@@ -22,8 +22,8 @@ tkn_status tkn_cli_read_cases(const char *command, tkn_user_kernel *kernel, cons
     if (tkn_op_find(subject, &op) == TKN_OK) {
         if (tkn_cli_describes_kernel(kernel))
             return TKN_FAIL(TKN_ERROR_INPUT,
-                            "%s is built in, and the options from --kernel on are "
-                            "for a kernel in a file",
+                            "%s is built in, and options such as --kernel and --grid are for a "
+                            "kernel in a file",
                             subject);
         return tkn_cases_parse(cases, op, words->items + 1, words->count - 1);
     }

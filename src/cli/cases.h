@@ -1,4 +1,4 @@
-/* What a command is to run: a built-in operator, or a kernel in a file. */
+/* The cases that a command runs: those of a built-in operator, or of a kernel in a file. */
 #pragma once
 
 #include "cli/command.h"
@@ -14,7 +14,7 @@
     {"arg", TKN_OPTION_LIST, offsetof(settings, kernel.arguments), "ARG", "the next argument: TYPE=VALUE, or a buffer, TYPE[COUNT][=VALUE|=LOW..HIGH][:in|:out|:inout]. The types are f64, f32, f16, bf16, and i or u with 8, 16, 32 or 64"}, \
     {"flops", TKN_OPTION_TEXT, offsetof(settings, kernel.flops), "N", "floating-point operations in a launch"}, \
     {"bytes", TKN_OPTION_TEXT, offsetof(settings, kernel.bytes), "N", "bytes that a launch must move"}, \
-    {"define", TKN_OPTION_LIST, offsetof(settings, kernel.defines), "NAME[=V]", "define a macro; alone, a variable's name passes on its value", .letter = 'D'}, \
+    {"define", TKN_OPTION_LIST, offsetof(settings, kernel.defines), "NAME[=V]", "define a macro; without =V, it gets the value of the swept variable NAME", .letter = 'D'}, \
     {"include", TKN_OPTION_LIST, offsetof(settings, kernel.includes), "DIR", "search here for headers", .letter = 'I'}, \
     {"nvrtc", TKN_OPTION_LIST, offsetof(settings, kernel.options), "OPTION", "pass an option to the compiler"}
 /* clang-format on */

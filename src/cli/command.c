@@ -16,7 +16,7 @@ static tkn_status parse_percent(const char *text, double *fraction)
 {
     char number[64];
     const size_t length = strlen(text);
-    /* 0.5 could mean either, and the two differ a hundredfold. */
+    /* A bare 0.5 could mean 0.5% or 50%. */
     if (length == 0 || length > sizeof number || text[length - 1] != '%')
         return TKN_FAIL(TKN_ERROR_INPUT, "write it with a percent sign, as in 0.5%%");
     snprintf(number, sizeof number, "%.*s", (int)length - 1, text);
@@ -122,7 +122,7 @@ static tkn_status parse(const tkn_command *command, int argc, char **argv, void 
                         tkn_words *words, bool *wants_help)
 {
     struct option longs[MOST_OPTIONS + 2] = {{"help", no_argument, NULL, 'h'}};
-    /* The dash keeps words in place among the options; the colon keeps getopt quiet. */
+    /* The leading dash keeps arguments in order; the colon silences getopt's own errors. */
     char letters[2 * MOST_OPTIONS + 4] = "-:h";
     if (command->words == TKN_WORDS_PROGRAM)
         letters[0] = '+';

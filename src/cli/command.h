@@ -44,7 +44,7 @@ typedef struct tkn_option {
     const char *value; /* what the help calls it; NULL if it takes none */
     const char *help;
     const char *fallback;       /* parsed like a given value */
-    const char *const *choices; /* but for a choice, only what completion offers */
+    const char *const *choices; /* for other types than a choice, what completion offers */
     int64_t least;
     char letter;
     bool takes_zero;      /* a duration */
@@ -105,7 +105,8 @@ tkn_status tkn_command_parse(const tkn_command *command, const tkn_words *line, 
                              tkn_words *words);
 void tkn_command_free_lists(const tkn_command *command, void *settings);
 
-/* Round the whole program. They make a write that is lost an error, and a failing exit status. */
+/* Call these at the start and the end of main. They turn a lost write into a failing exit
+ * status. */
 void tkn_cli_guard_streams(void);
 int tkn_cli_finish(int exit_status);
 

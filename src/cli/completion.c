@@ -37,7 +37,7 @@ static int run(void *chosen, const tkn_words *words)
 
 static const tkn_option options[] = {
     {"line", TKN_OPTION_TEXT, offsetof(settings, line), "LINE",
-     "for those scripts: print what may come next on this command line"},
+     "print the completions of this command line; the scripts call it"},
     {0},
 };
 

@@ -38,7 +38,7 @@ static void offer_commands(offers *self)
         offer(self, 0, tkn_cli_commands[i]->name, "", tkn_cli_commands[i]->summary);
 }
 
-/* What the help calls a value also says what it is. */
+/* The value's name in the help, such as FILE, decides what is offered. */
 static void offer_value(offers *self, size_t kept, const tkn_option *option)
 {
     static const char *const kinds[][2] = {
@@ -102,7 +102,7 @@ static void offer_words(offers *self, const tkn_command *command, const tkn_word
         offer_commands(self);
     if (command->words == TKN_WORDS_PROGRAM && !command->inner)
         self->kind = words->count == 0 ? "programs" : "files";
-    /* A kernel's file would only bury the operators, until it is the one that can be meant. */
+    /* Files are offered only when no operator matches, or they would bury the operators. */
     if (command->words == TKN_WORDS_FILES ||
         (command->operators && words->count == 0 && self->lines.length == 0))
         self->kind = "files";

@@ -1,4 +1,4 @@
-/* What may come next on a command line. Each shell's script asks this, and only passes it on. */
+/* Finds the completions of a command line. Each shell's script only passes them on. */
 #pragma once
 
 #include "base/text.h"

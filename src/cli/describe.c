@@ -98,7 +98,7 @@ void tkn_describe_command(const tkn_command *command, tkn_help_page *page)
         if (!tkn_option_is_foreign(option))
             add_option(option, page);
     }
-    add_foreign(command, TKN_OPTION_IGNORED, "taken with a warning, since they have no effect",
+    add_foreign(command, TKN_OPTION_IGNORED, "accepted with a warning, since they have no effect",
                 page);
     add_foreign(command, TKN_OPTION_REFUSED, "refused, with the reason", page);
     if (command->operators)

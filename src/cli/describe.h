@@ -1,4 +1,4 @@
-/* All that the tables say of a command, for people and for programs. */
+/* Describes a command from its option table, as help text or as JSON. */
 #pragma once
 
 #include "cli/command.h"

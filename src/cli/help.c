@@ -28,7 +28,7 @@ static const char *const statuses[][2] = {
 
 static const char *const variables[][2] = {
     {"COLUMNS", "the width of help, summaries and explanations; by default the terminal's, and 100 in a pipe"},
-    {"NO_COLOR", "always kept to, since truekern prints no colour and no other escape sequence"},
+    {"NO_COLOR", "always honoured, since truekern prints no colour or other escape sequence"},
     {"TRUEKERN_STORE", "the tuner's store, or none"},
     {"TRUEKERN_PYTHON", "the Python that has PyTorch, for bench --config"},
     {"TRUEKERN_ALONE, TRUEKERN_RANK_TIMEOUT", "bench's --alone and --rank-timeout"},
@@ -67,7 +67,7 @@ void tkn_help_overview(tkn_help_page *page)
 static void add_manual(tkn_help_page *page)
 {
     page->roff = true;
-    /* A hyphen that roff added to an option would be typed. */
+    /* Hyphenation is off, since a reader would type a hyphen that roff added to an option. */
     tkn_text_addf(&page->text,
                   ".TH TRUEKERN 1 \"\" \"truekern %s\" \"User Commands\"\n"
                   ".nr HY 0\n.ds AD l\n.nh\n.ad l\n.SH NAME\ntruekern \\- " PURPOSE "\n",

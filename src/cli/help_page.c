@@ -5,7 +5,7 @@
 
 #include "render/table.h"
 
-/* roff would take these for its own, or set them as typographer's marks, which no shell takes. */
+/* Escapes characters that roff would interpret, or typeset in a form that no shell accepts. */
 static void add_roff(tkn_text *out, const char *before, const char *text, const char *line_break,
                      const char *after)
 {

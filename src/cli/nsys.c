@@ -86,7 +86,7 @@ static tkn_status choose_window(const settings *self, tkn_launcher_opts *launch)
         return TKN_FAIL(TKN_ERROR_INPUT, "--capture-range=nvtx needs --nvtx-capture=NAME");
     if (self->capture == NVTX)
         TKN_TRY(tkn_cli_choose_range(run, self->range));
-    /* nsys also ends the program with its range, which loses its results for no gain. */
+    /* nsys also kills the program when its range ends, which would lose the program's results. */
     const bool ends_program = self->duration_ns > 0 || strstr(word, "-shutdown");
     const char *fallback = self->duration_ns > 0 ? "sigterm" : "none";
     return choose_signal(self->kill && ends_program ? self->kill : fallback, &launch->kill_signal);
@@ -194,11 +194,11 @@ static int run_profile(void *chosen, const tkn_words *words)
 static const tkn_option options[] = {
     TEXT("output", output, "NAME", "the recording is NAME.tkn; it takes %p, %h, %q{VARIABLE} and %n", "report%n", .letter = 'o'),
     TRUTH("force-overwrite", force, "replace an earlier recording", .letter = 'f'),
-    TEXT("trace", trace, "LIST", "cuda and nvtx are recorded, and any other is named", "cuda,nvtx", .letter = 't'),
+    TEXT("trace", trace, "LIST", "cuda and nvtx are recorded; any other gets a warning", "cuda,nvtx", .letter = 't'),
     TRUTH("stats", stats, "print the summary", .fallback = "true"),
-    TEXT("sample", sample, "WORD", "any but none adds the CPU's time by module", .letter = 's'),
-    TEXT("cudabacktrace", backtrace, "WORD", "any but none keeps call sites in spite of -s none"),
-    TEXT("pytorch", torch, "LIST", "any but none adds operators and their shapes"),
+    TEXT("sample", sample, "WORD", "any value except none adds CPU time by module", .letter = 's'),
+    TEXT("cudabacktrace", backtrace, "WORD", "any value except none records call sites, even with -s none"),
+    TEXT("pytorch", torch, "LIST", "any value except none adds PyTorch's operators and their shapes"),
     {"capture-range", TKN_OPTION_CHOICE, AT(capture), "WORD", "what starts the capture", "none", captures, .letter = 'c'},
     TEXT("nvtx-capture", range, "NAME", "NAME or NAME@DOMAIN", .letter = 'p'),
     TEXT("capture-range-end", range_end, "WORD", "none, stop, stop-shutdown, repeat or repeat-shutdown", "stop-shutdown"),
@@ -206,7 +206,7 @@ static const tkn_option options[] = {
     {"delay", TKN_OPTION_DURATION, AT(delay_ns), "SECONDS", "before the capture", .letter = 'y', .takes_zero = true},
     {"duration", TKN_OPTION_DURATION, AT(duration_ns), "SECONDS", "of the capture", .letter = 'd', .takes_zero = true},
     TRUTH("start-later", later, "wait for `truekern capture start`", .letter = 'Y'),
-    TEXT("kill", kill, "SIGNAL", "for the program when the capture is over; by default sigterm with --duration, and else none"),
+    TEXT("kill", kill, "SIGNAL", "the signal for the program when the capture ends; by default sigterm with --duration, otherwise none"),
     {"env-var", TKN_OPTION_LIST, AT(variables), "A=B,...", "for the program", .letter = 'e'},
     TRUTH("inherit-environment", inherits, "the program always inherits it", .letter = 'n'),
     TRUTH("show-output", shows_output, "the program's output is always shown", .letter = 'w'),
@@ -256,8 +256,8 @@ static int run(void *unused, const tkn_words *words)
     if (words->count == 0 || strcmp(words->items[0], actions[0]) != 0)
         return tkn_cli_fail(
             TKN_FAIL(TKN_ERROR_INPUT,
-                     "of nsys's commands there is only `truekern nsys profile`; `truekern report` "
-                     "does for stats and export, and `truekern capture` for start and stop"));
+                     "the only nsys command is `truekern nsys profile`; use `truekern report` for "
+                     "stats and export, and `truekern capture` for start and stop"));
     optind = 0;
     return tkn_command_main(&profile, (int)words->count, (char **)words->items);
 }

@@ -13,7 +13,7 @@
 #include "render/table.h"
 #include "trace/load.h"
 
-/* A choice is its place plus one. */
+/* A choice's value is its index plus one. */
 enum { ON = 1, OFF };
 enum { API_NONE = 1, API_RUNTIME, API_DRIVER };
 enum { TRACE_GPU = 1, TRACE_API };
@@ -259,7 +259,7 @@ static const tkn_option options[] = {
     {"print-api-trace", TKN_OPTION_FLAG, AT(api_trace), NULL, "every API call and NVTX event"},
     {"csv", TKN_OPTION_FLAG, AT(csv), NULL, "comma-separated values"},
     {"normalized-time-unit", TKN_OPTION_CHOICE, AT(unit), "UNIT",
-     "col is a unit for each column", "auto", tkn_nvprof_units, .letter = 'u'},
+     "the unit of times; col chooses one for each column", "auto", tkn_nvprof_units, .letter = 'u'},
     {"demangling", TKN_OPTION_CHOICE, AT(demangling), "WORD", "of C++ names", "on", switches},
     {"log-file", TKN_OPTION_TEXT, AT(log), "FILE", "%p is the pid, %h the host and %q{NAME} a "
      "variable; %1 alone is standard output, and %2 standard error", "%2"},

@@ -7,7 +7,7 @@
 #include "base/intern.h"
 #include "base/output.h"
 
-/* A live log grows beside an earlier one, until the run has succeeded. */
+/* A live log is written under another name until the run has succeeded. */
 typedef struct tkn_pending_log {
     uint32_t earlier; /* in `paths` */
     char path[PATH_MAX];

@@ -12,7 +12,7 @@ static void on_file_too_large(int number)
 
 void tkn_cli_guard_streams(void)
 {
-    /* Or the next file that is opened would take a closed stream's number, and get its text. */
+    /* Otherwise the next file opened would take a closed stream's number, and get its text. */
     for (int number = 0; number <= 2; number++)
         if (fcntl(number, F_GETFD) < 0)
             open("/dev/null", (number == 0 ? O_WRONLY : O_RDONLY) | O_CLOEXEC);

@@ -19,7 +19,7 @@ typedef struct settings {
 enum { ALWAYS = 1, API, MANUAL };
 static const char *const captures[] = {"always", "api", "manual", NULL};
 
-/* For a command that prints no summary, which would hold these. */
+/* For a command that prints no summary, which would otherwise show these warnings. */
 static void print_outcome(const tkn_trace *trace)
 {
     TKN_EACH (warning, &trace->warnings)
@@ -63,7 +63,7 @@ static tkn_status summarize(const tkn_trace *trace, const char *json_path, bool 
     return TKN_OK;
 }
 
-/* Inside a launcher each rank has a `truekern profile` of its own, and they share one screen. */
+/* Under mpirun or srun, every rank runs its own `truekern profile` on one terminal. */
 static tkn_status show_as_rank(const tkn_trace *trace, const char *json_path, tkn_rank_env launcher,
                                bool failed)
 {
@@ -161,24 +161,21 @@ static int run(void *chosen, const tkn_words *words)
 /* clang-format off */
 #define AT(field) offsetof(settings, field)
 static const tkn_option options[] = {
-    {"output", TKN_OPTION_TEXT, AT(output), "PATH", "the recording, or a folder for one for each "
-     "process; %p is the pid, %h the host and %q{NAME} a variable; /dev/null keeps none",
+    {"output", TKN_OPTION_TEXT, AT(output), "PATH", "the recording, or a folder to hold each process's recording; %p is the pid, %h the host and %q{NAME} a variable; /dev/null keeps none",
      TKN_USUAL_OUTPUT, .letter = 'o'},
     TKN_JSON_OPTION(settings),
     {"torch", TKN_OPTION_FLAG, AT(run.torch), NULL, "add PyTorch's operators and their shapes"},
     {"cpu", TKN_OPTION_FLAG, AT(run.cpu), NULL, "add each module's share of the CPU time"},
     {"all-calls", TKN_OPTION_FLAG, AT(all_calls), NULL,
      "record every CUDA call, even those such as cudaGetDevice"},
-    {"unified-memory", TKN_OPTION_FLAG, AT(run.unified), NULL, "trace migrations even before a "
-     "managed allocation, as __managed__ variables need"},
+    {"unified-memory", TKN_OPTION_FLAG, AT(run.unified), NULL, "trace unified memory from the start, which __managed__ variables need"},
     {"no-stacks", TKN_OPTION_FLAG, AT(run.no_stacks), NULL, "do not sample call sites or threads"},
-    {"capture", TKN_OPTION_CHOICE, AT(capture), "WHEN", "api is from cudaProfilerStart to "
-     "cudaProfilerStop, and manual waits for `truekern capture start`", "always", captures},
+    {"capture", TKN_OPTION_CHOICE, AT(capture), "WHEN", "api captures from cudaProfilerStart to cudaProfilerStop; manual waits for `truekern capture start`", "always", captures},
     {"range", TKN_OPTION_TEXT, AT(range), "NAME", "capture within NVTX ranges of this NAME or NAME@DOMAIN"},
     {"delay", TKN_OPTION_DURATION, AT(run.delay_ns), "TIME", "start the capture this long after the program",
      .takes_zero = true},
     {"duration", TKN_OPTION_DURATION, AT(run.duration_ns), "TIME", "end the capture this long after it starts"},
-    {"once", TKN_OPTION_FLAG, AT(run.once), NULL, "the first capture is the last"},
+    {"once", TKN_OPTION_FLAG, AT(run.once), NULL, "end the capture for good when it first turns off"},
     {"kill", TKN_OPTION_FLAG, AT(kill), NULL, "send the program SIGTERM when the capture is over"},
     {0},
 };

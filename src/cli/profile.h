@@ -8,7 +8,7 @@
 int tkn_cli_profile(tkn_launcher_opts launch, const tkn_words *words, bool shows,
                     const char *json_path);
 
-/* Fails if the disk did not take all of it. Show what there is first. */
+/* Fails if the recording was not written whole. Show the results before calling it. */
 tkn_status tkn_cli_check_recording(const tkn_launcher_outcome *outcome);
 
 /* Limits the capture to NVTX ranges of NAME or NAME@DOMAIN. */

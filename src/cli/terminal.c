@@ -33,7 +33,7 @@ bool tkn_cli_show_status(const char *format, ...)
 {
     if (!isatty(STDERR_FILENO))
         return false;
-    /* A line that wraps could not be taken back. */
+    /* The line is cut to the width, since a wrapped line could not be erased. */
     char line[PIPE_WIDTH];
     const size_t width = tkn_cli_width(stderr);
     va_list arguments;

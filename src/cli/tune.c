@@ -177,8 +177,8 @@ static int tune_operator(const settings *self, const tkn_op *op, const tkn_words
     tkn_tuner *tuner = NULL;
     tkn_status status = has_file_options(self)
                             ? TKN_FAIL(TKN_ERROR_INPUT,
-                                       "%s is built in, and the options from --kernel on are for a "
-                                       "kernel in a file",
+                                       "%s is built in, and options such as --kernel and --grid "
+                                       "are for a kernel in a file",
                                        op->name)
                             : tkn_cases_parse(&cases, op, words->items + 1, words->count - 1);
     if (status == TKN_OK)

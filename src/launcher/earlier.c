@@ -15,7 +15,7 @@ bool tkn_recording_has_work(const char *path)
         return false;
     if (about.st_size > SURELY_WORTH_KEEPING_BYTES)
         return true;
-    /* One that we cannot read may be a later release's. */
+    /* A recording that we cannot read may come from a later release, so it is kept. */
     tkn_trace trace = {0};
     const bool has_work = tkn_trace_read_file(&trace, path) != TKN_OK || trace.activities.count > 0;
     tkn_trace_free(&trace);
@@ -70,7 +70,7 @@ tkn_status tkn_run_replace_earlier(tkn_run *run, bool failed, tkn_trace *trace)
     return TKN_OK;
 }
 
-/* The recorder goes on writing under its own name, so the file gets a second one. */
+/* The recorder keeps writing under its own name, so the requested name is a hard link. */
 void tkn_run_publish_captures(tkn_run *run)
 {
     for (size_t i = 0; i < tkn_run_member_count(run); i++) {

@@ -1,4 +1,4 @@
-/* A run that would replace an earlier recording writes beside it, until the run has succeeded. */
+/* A run that would replace an earlier recording writes to another name until it has succeeded. */
 #pragma once
 
 #include "process/run.h"
@@ -7,10 +7,10 @@
 /* Whether the file is a recording that has GPU work. */
 bool tkn_recording_has_work(const char *path);
 
-/* Gives each member's file the name that was asked for, unless that would trade a good recording
- * for a failed or empty one. The trace's files follow, and it warns of each that was kept. */
+/* Renames each process's file to the requested name, unless a failed or empty recording would
+ * replace a good one. It updates the trace's file names, and warns of each earlier file kept. */
 tkn_status tkn_run_replace_earlier(tkn_run *run, bool failed, tkn_trace *trace);
 
-/* A capture that has ended with GPU work has succeeded, and takes its name at once, so that it can
- * be read while the program runs on. */
+/* Gives each capture that has ended with GPU work its requested name at once, so that it can be
+ * read while the program keeps running. */
 void tkn_run_publish_captures(tkn_run *run);

@@ -13,7 +13,7 @@
 #include "trace/load.h"
 #include "trace/ranks.h"
 
-/* What a member's file added to the trace. */
+/* The part of the trace that came from one process's file. */
 typedef struct loaded {
     tkn_member *member;
     size_t first_frame, end_frame;
@@ -73,7 +73,7 @@ static bool append(tkn_member *member, tkn_encoder *encoder)
     return written;
 }
 
-/* No process wrote a file, so the run gets one that says why. */
+/* When no process wrote a file, this writes one that holds the reason. */
 static void stand_in(tkn_run *run, const tkn_program *program, const char *why)
 {
     tkn_member *member = tkn_run_join(run, program->pid);
@@ -103,7 +103,7 @@ static tkn_status load_member(tkn_member *member, tkn_trace *trace, loaded_list 
         TKN_TRY(tkn_trace_warn(trace, TKN_WARN_WRITE_FAILED,
                                "process %d could not write all of %s: %s", member->pid,
                                member->path, strerror(member->file_error)));
-    /* What is there then is an earlier run's. */
+    /* A file of that name then belongs to an earlier run. */
     if (member->whole_bytes == 0)
         return member->file_error
                    ? TKN_OK
@@ -119,7 +119,7 @@ static tkn_status load_member(tkn_member *member, tkn_trace *trace, loaded_list 
     return TKN_VEC_PUSH(files, (loaded){member, first_frame, trace->frames.count});
 }
 
-/* A file that is torn, or still being written, is left as it is. */
+/* Appends the symbols to a file, unless it is incomplete or still being written. */
 static void complete(const loaded *file, const tkn_trace *trace, const char *why)
 {
     struct stat about;
@@ -155,7 +155,7 @@ static tkn_status gather(tkn_run *run, const tkn_program *program, tkn_trace *tr
     TKN_TRY(tkn_symbols_resolve(trace, true));
     TKN_EACH (file, files)
         complete(file, trace, tkn_text_get(why));
-    /* Inside a launcher, the other ranks have recorders of their own. */
+    /* Under mpirun or torchrun, the other ranks are recorded by other launchers. */
     return tkn_trace_check_ranks(trace, tkn_rank_env_read().rank < 0);
 }
 

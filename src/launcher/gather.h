@@ -1,4 +1,4 @@
-/* The files of a run whose program has ended. */
+/* Collects a run's files after its program has ended. */
 #pragma once
 
 #include "process/program.h"

@@ -72,7 +72,7 @@ static tkn_status add_scratch(launcher *self, tkn_text *pattern)
     return TKN_OK;
 }
 
-/* The pattern is absolute, since the program may change its folder. */
+/* The pattern is made absolute, since the program may change its working directory. */
 static tkn_status add_output(launcher *self, tkn_text *pattern)
 {
     const char *output = self->launch->output;
@@ -154,7 +154,7 @@ static void announce(launcher *self)
     }
 }
 
-/* A rank's launcher starts CUDA too, and may never meet what starts a capture. */
+/* A parent such as torchrun starts CUDA too, but its capture may never start. */
 static bool is_capture_over(const tkn_run *run)
 {
     bool any = false;
@@ -168,7 +168,7 @@ static bool is_capture_over(const tkn_run *run)
     return any;
 }
 
-/* A shell or a script round the program may not pass the signal on. */
+/* Signals every process, since a wrapping shell or script may not pass the signal on. */
 static void signal_all(const launcher *self, int number)
 {
     kill(self->program.pid, number);
@@ -230,11 +230,11 @@ static bool is_older(const launcher *self, const char *path)
         if (tkn_file_same(path, self->run->members[i].path) ||
             tkn_file_same(path, self->run->members[i].earlier))
             return false;
-    /* Under mpirun or srun, other launchers write beside us. */
+    /* Under mpirun or srun, other launchers write to the same folder. */
     return stat(path, &about) == 0 && about.st_mtime <= self->start_time;
 }
 
-/* `truekern report` on the name that was given would read them, with nothing to tell them by. */
+/* Warns of older files that `truekern report` would read under the same output name. */
 static void point_out_older_files(const launcher *self)
 {
     const char *output = self->launch->output;
@@ -271,11 +271,11 @@ static tkn_status run_program(launcher *self, tkn_trace *trace)
     TKN_TRY(start(self));
     watch(self);
     dismiss_members(self);
-    /* Past a limit on the size of files, a write is to fail and not to end us. */
+    /* With this ignored, a write past `ulimit -f` fails instead of killing us. */
     signal(SIGXFSZ, SIG_IGN);
     TKN_TRY(tkn_run_gather(self->run, &self->program, trace));
     TKN_TRY(tkn_run_replace_earlier(self->run, has_failed(self), trace));
-    /* A rank cannot know which files its slower fellows are about to replace. */
+    /* A rank cannot know which files the slower ranks are about to replace. */
     if (!*self->scratch && !(self->launch->settings.replaces == TKN_REPLACES_RECORDINGS &&
                              tkn_rank_env_read().count > 1))
         point_out_older_files(self);

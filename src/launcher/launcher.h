@@ -22,7 +22,7 @@ typedef struct tkn_launcher_opts {
 
 typedef struct tkn_launcher_outcome {
     int exit_status; /* as a shell gives it */
-    int signal;      /* that ended it, or 0 */
+    int signal;      /* the signal that ended it, or 0 */
     int file_error;  /* the errno that kept a recording from being written whole, or 0 */
     bool failed;     /* its status is not 0, and it was not ended by `kill_signal` */
 } tkn_launcher_outcome;

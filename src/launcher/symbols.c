@@ -19,8 +19,8 @@ typedef struct module {
     size_t count;
     bool wants_lines;
     uint32_t *stubs; /* for each frame of the trace: the launch stub that it leads to, or 0 */
-    bool may_wrap;   /* the frame's next line of the user's may be a kernel's wrapper */
-    bool replaces;   /* and its present line is that one */
+    bool may_wrap;   /* the frame's next user line may be in a kernel's host wrapper */
+    bool replaces;   /* the frame's present line is in that wrapper */
     const char *bytes;
     size_t length;
     const Elf64_Shdr *sections;
@@ -75,7 +75,7 @@ static tkn_status name_functions(module *self, const Elf64_Shdr *table)
 }
 
 /* nvcc turns `k<<<...>>>()` into a call of a host function k, which calls a stub named after it.
- * That wrapper carries the line where the kernel is defined, which is not where it was launched. */
+ * That wrapper has the line of the kernel's definition, but we want the line of the launch. */
 static void find_stubs(module *self)
 {
     const tkn_trace *trace = self->trace;
@@ -208,7 +208,7 @@ static tkn_status read_elf(module *self)
         const char *name = string_in(self, head->e_shstrndx, section->sh_name);
         has_lines |= strcmp(name, ".debug_line") == 0 || strcmp(name, ".gnu_debuglink") == 0;
     }
-    /* A framework built with debug information would take minutes, for lines that nobody reads. */
+    /* Looking up lines in a framework's debug information would take minutes. */
     return self->wants_lines && has_lines && !tkn_is_library_module(self->path) ? find_lines(self)
                                                                                 : TKN_OK;
 }

@@ -109,7 +109,7 @@ tkn_status tkn_job_run(const tkn_job *job, json_t **report)
     const tkn_worker_event event = tkn_worker_wait(&worker, job->timeout_ns, job->stop, &line);
     if (event == TKN_WORKER_TIMED_OUT || event == TKN_WORKER_STOPPED)
         ask_to_end(&worker, &line);
-    /* What it left running would disturb the next. */
+    /* Any process that it left running would disturb the next job. */
     kill(-worker.pid, SIGKILL);
     tkn_worker_finish(&worker, &how);
     const tkn_status status =
@@ -125,7 +125,7 @@ tkn_status tkn_job_run(const tkn_job *job, json_t **report)
 
 json_t *tkn_job_log_tail(const char *path, const char *command)
 {
-    /* More is masked than is kept, so that no cut parts a secret from its name. */
+    /* More is masked than is kept, so that the cut cannot separate a secret from its name. */
     enum { READ_BYTES = 16 << 10, MOST_BYTES = 4096, MOST_LINES = 20 };
     char bytes[READ_BYTES + 1] = "";
     const int log = path ? open(path, O_RDONLY | O_CLOEXEC) : -1;

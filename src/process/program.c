@@ -45,8 +45,8 @@ static void become(const tkn_program *program, int failures)
     _exit(write(failures, &cause, sizeof cause) > 0 ? EXIT_SUCCESS : EXIT_FAILURE);
 }
 
-/* Nothing tells a signal to the group from one to us alone, except that this child gets it too. It
- * drops our name, so that `pkill truekern` does not look like the former. */
+/* A signal sent to the process group looks like one sent to us alone, except that this child gets
+ * it too. The child changes its name, so that `pkill truekern` does not reach it. */
 static void start_witness(tkn_program *program)
 {
     void *shared = mmap(NULL, NSIG * sizeof(int64_t), PROT_READ | PROT_WRITE,

@@ -1,5 +1,5 @@
-/* Another program, run so that the user's signals reach it and leave us to report on it.
- * The caller must have no other threads. */
+/* Runs another program so that the user's signals reach it, while we survive to report on it. The
+ * caller must have no other threads. */
 #pragma once
 
 #include <signal.h>

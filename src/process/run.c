@@ -26,7 +26,7 @@ static tkn_run *map(int descriptor)
 
 tkn_status tkn_run_create(tkn_run **run, int *descriptor, char address[PATH_MAX])
 {
-    /* The limit on the size of files holds for this one too. */
+    /* `ulimit -f` applies to a memfd too. */
     struct rlimit limit = {RLIM_INFINITY};
     getrlimit(RLIMIT_FSIZE, &limit);
     const size_t bytes = limit.rlim_cur < sizeof **run ? limit.rlim_cur : sizeof **run;
@@ -52,7 +52,7 @@ tkn_status tkn_run_create(tkn_run **run, int *descriptor, char address[PATH_MAX]
     return TKN_OK;
 }
 
-/* A launcher that has gone may have left its pid to a process whose files are not ours to open. */
+/* A dead launcher's pid may have been reused by a process whose files we must not open. */
 static bool is_run(const char *address)
 {
     static const char wanted[] = "/memfd:" MEMORY_NAME;
@@ -138,7 +138,7 @@ bool tkn_member_is_alive(const tkn_member *member)
 {
     if (member->state == TKN_MEMBER_JOINING || member->state == TKN_MEMBER_ENDED)
         return false;
-    /* A process that has died, reaped or not, has no program. */
+    /* A dead process, even a zombie, has no /proc/PID/exe. */
     char path[64], target[1];
     snprintf(path, sizeof path, "/proc/%d/exe", member->pid);
     return readlink(path, target, sizeof target) > 0;
@@ -224,7 +224,7 @@ tkn_member *tkn_run_join(tkn_run *run, pid_t pid)
     const unsigned place = run->member_count++;
     if (place >= run->capacity)
         return NULL;
-    /* The process was another program before an exec. */
+    /* After an exec, the same pid joins a second time. */
     for (unsigned i = 0; i < place; i++)
         if (run->members[i].pid == pid)
             run->members[i].state = TKN_MEMBER_ENDED;

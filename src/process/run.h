@@ -36,7 +36,7 @@ typedef struct tkn_run_settings {
     int64_t duration_ns;
     tkn_calls_wanted calls;
     bool no_nvtx, no_stacks, no_unified;
-    bool unified; /* from the start, rather than from the first managed allocation */
+    bool unified; /* trace unified memory from the start, not the first managed allocation */
     bool cpu, torch;
     bool no_cupti; /* only the host's NVTX ranges are recorded, so launches run at full speed */
     tkn_replacing replaces;
@@ -79,8 +79,8 @@ typedef struct tkn_run {
     char output[PATH_MAX]; /* an absolute pattern */
     tkn_rank_naming rank_naming;
     int64_t start_ns;
-    atomic_bool ended;        /* the program has, so members that are left stop recording */
-    unsigned capacity;        /* how many members there is room for */
+    atomic_bool ended;        /* the program has ended, so remaining members stop recording */
+    unsigned capacity;        /* the most members that fit */
     atomic_uint request;      /* counts up; odd asks for capture to be on, and even for off */
     atomic_uint member_count; /* may pass `capacity` */
     tkn_member members[TKN_MOST_MEMBERS];
@@ -103,5 +103,5 @@ bool tkn_run_request(tkn_run *run, bool on);
 /* run.tkn becomes run.PID.tkn, or a longer name if that is taken. */
 void tkn_run_name_beside(char path[PATH_MAX], pid_t pid);
 
-/* Takes a place for this process, and a file name that no other member has. NULL when full. */
+/* Adds this process as a member, with a file name that no other has. NULL when the run is full. */
 tkn_member *tkn_run_join(tkn_run *run, pid_t pid);

@@ -1,4 +1,4 @@
-/* A private folder for what children write, which goes afterwards with all that is in it. */
+/* A private temporary folder for what child processes write. */
 #pragma once
 
 #include <limits.h>

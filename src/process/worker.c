@@ -37,7 +37,7 @@ tkn_status tkn_worker_start(tkn_worker *worker, void (*job)(int reports, void *u
         close(ends[0]);
         become_worker(parent);
         job(ends[1], user);
-        /* Not _exit: a profiler round this process writes its records from an exit handler. */
+        /* Not _exit: a profiler of this process writes its records from an exit handler. */
         exit(EXIT_SUCCESS);
     }
     const int cause = errno;

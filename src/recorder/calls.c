@@ -7,8 +7,7 @@
 
 enum { DEEPEST = 8 };
 
-/* Callbacks come and go in mid-call, so an entry may never be left and an exit may have no entry.
- */
+/* Callbacks can be switched on or off mid-call, so an entry or an exit may be missing. */
 static _Thread_local struct {
     struct {
         const tkn_cupti_call *known;
@@ -21,7 +20,7 @@ static _Thread_local struct {
 
 static void enter(const tkn_cupti_call *known, uint32_t correlation, tkn_watch_fn watch)
 {
-    /* The runtime makes its calls through the driver, under the same id. */
+    /* A runtime call makes its driver calls under the same correlation id. */
     if (entered.depth > 0 && entered.calls[entered.depth - 1].correlation == correlation)
         return;
     if (watch && known->moment != TKN_WATCH_NONE)

@@ -1,7 +1,7 @@
-/* API calls and waits, from CUPTI's callbacks on the calls that matter.
+/* Times API calls and waits through CUPTI's callbacks, on selected calls only.
  *
- * CUPTI's own records of these hook every call, and a framework makes twenty trivial ones for each
- * launch. That costs several times what the tracing of kernels does. */
+ * CUPTI's own activity records would hook every call, and a framework makes twenty trivial calls
+ * for each launch. That costs several times as much as tracing the kernels. */
 #pragma once
 
 #include "recorder/cupti.h"

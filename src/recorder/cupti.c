@@ -34,7 +34,7 @@ const char *tkn_cupti_bind(void *library)
         return "is older than CUDA 12.0";
     if (version == FAULTY_API)
         return "is the first release of CUDA 13.0, which can hang or crash the process as tracing "
-               "ends (pip install 'nvidia-cuda-cupti>=13.0.85' mends that)";
+               "ends (pip install 'nvidia-cuda-cupti>=13.0.85' fixes that)";
     tkn_cupti.version = lack ? 0 : version;
     return lack;
 }

@@ -28,7 +28,7 @@ extern struct tkn_cupti {
     _Atomic(bool) has_traced;
 } tkn_cupti;
 
-/* NULL, or why the library will not do, in words that follow "this CUPTI". */
+/* Returns NULL, or why the library is unusable, as a clause that follows "this CUPTI". */
 const char *tkn_cupti_bind(void *library);
 
 typedef struct tkn_cupti_call {
@@ -40,14 +40,14 @@ typedef struct tkn_cupti_call {
     tkn_watch_point moment;
 } tkn_cupti_call;
 
-/* Learns the calls' names, once, for what follows. */
+/* Looks up the API calls' names. Call it once, before the functions below. */
 void tkn_cupti_learn_calls(void);
 
 /* NULL for an id with no name. */
 const tkn_cupti_call *tkn_cupti_call_of(CUpti_CallbackDomain domain, CUpti_CallbackId id);
 
-/* Goes from recording one set of tkn_record_kind to another. It returns the first refusal. */
+/* Switches from one set of tkn_record_kind to another. Returns CUPTI's first error. */
 CUptiResult tkn_cupti_switch(CUpti_SubscriberHandle subscriber, unsigned before, unsigned after);
 
-/* Asks for the callbacks at the moments that matter even while no calls are recorded. */
+/* Enables the callbacks of the watch points even while no API calls are recorded. */
 void tkn_cupti_watch(CUpti_SubscriberHandle subscriber);

@@ -1,4 +1,4 @@
-/* CUPTI's records and callbacks as ours. */
+/* Converts CUPTI's activity records and callbacks to tkn_record. */
 #pragma once
 
 #include <cupti.h>
@@ -9,6 +9,6 @@
 extern const CUpti_CallbackId tkn_decoded_calls[];
 extern const size_t tkn_decoded_call_count;
 
-/* Both return false for what gives no record. */
+/* Both return false when the input yields no record. */
 bool tkn_decode_activity(const CUpti_Activity *activity, tkn_record *record);
 bool tkn_decode_call(CUpti_CallbackId id, const CUpti_CallbackData *call, tkn_record *record);

@@ -49,7 +49,7 @@ const char *tkn_recorder_detach(bool (*wait_for_gpus)(void), bool alone)
         tkn_cupti.cuptiSubscribe(&listener, on_call, NULL) != CUPTI_SUCCESS)
         return NULL;
     detaching_thread = tkn_inject_thread();
-    /* A thread that is waiting within a call is heard only once the GPU is idle. */
+    /* A thread that is blocked in a CUDA call is noticed only once the GPU is idle. */
     if (!find_obstacle() &&
         tkn_cupti.cuptiEnableDomain(1, listener, CUPTI_CB_DOMAIN_DRIVER_API) == CUPTI_SUCCESS &&
         wait_for_gpus()) {
@@ -62,5 +62,5 @@ const char *tkn_recorder_detach(bool (*wait_for_gpus)(void), bool alone)
     if (!tkn_cupti.has_traced)
         return NULL;
     tkn_cupti.cuptiUnsubscribe(listener);
-    return find_obstacle() ? find_obstacle() : "the GPU has faulted, or CUPTI refused to go";
+    return find_obstacle() ? find_obstacle() : "the GPU has faulted, or CUPTI refused to detach";
 }

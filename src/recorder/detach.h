@@ -17,6 +17,6 @@ typedef enum tkn_detach_hazard {
 /* From now on CUPTI is never detached. */
 TKN_RECORDER_API void tkn_recorder_note_hazard(tkn_detach_hazard hazard);
 
-/* NULL when CUPTI is gone, or is some tool's or client's to keep; else why it was left attached.
- * Unless the caller is `alone` in using CUDA, it first listens for other threads' calls. */
+/* Returns why CUPTI was left attached, or NULL if it is gone or someone else is using it. Unless
+ * the caller is `alone` in using CUDA, it first listens for other threads' calls. */
 TKN_RECORDER_API const char *tkn_recorder_detach(bool (*wait_for_gpus)(void), bool alone);

@@ -2,7 +2,7 @@
 
 #include "base/intern.h"
 
-/* Far more API calls than are made between a launch and the delivery of its record. */
+/* This is far more API calls than occur between a launch and the delivery of its record. */
 enum { RECENT = 1 << 16 };
 
 static tkn_interner names;

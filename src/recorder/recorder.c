@@ -20,9 +20,8 @@ enum {
     PROMPT_BUFFER_BYTES = 64 << 10,
 };
 
-/* `control` orders joining and leaving, and CUPTI's buffer callbacks never take it. They take
- * `delivery`, which is never held across a call to CUPTI. So neither side can wait for the other.
- */
+/* `control` serializes joining and leaving, and CUPTI's buffer callbacks never take it. They take
+ * `delivery`, which is never held across a call to CUPTI, so the two cannot deadlock. */
 static pthread_mutex_t control = PTHREAD_MUTEX_INITIALIZER;
 static pthread_mutex_t delivery = PTHREAD_MUTEX_INITIALIZER;
 static tkn_recorder_client *clients;
@@ -32,7 +31,7 @@ static _Atomic(tkn_watch_fn) watcher;
 static atomic_int lent_buffers;
 static _Atomic(int64_t) clock_offset_ns; /* from CUPTI's clock to the monotonic one */
 
-/* A watching client's kinds come and go, and it is owed what was recorded while they were on. */
+/* A watching client switches kinds on and off, and must still get the earlier records. */
 static bool wants(const tkn_recorder_client *client, tkn_record_kind kind)
 {
     const unsigned owed = client->watch ? ~(unsigned)(TKN_RECORD_FUNCTION) : TKN_RECORD_LOST;
@@ -87,7 +86,7 @@ static void CUPTIAPI take_buffer(CUcontext context, uint32_t stream, uint8_t *bu
         record.end_ns += record.end_ns ? clock_offset_ns : 0;
         deliver(&record);
     }
-    /* An unfinished record ends the reading, and nothing tells how many stand behind it. */
+    /* CUPTI stops at an unfinished record, and does not say how many follow it. */
     if (result != CUPTI_ERROR_MAX_LIMIT_REACHED)
         deliver(&(tkn_record){.kind = TKN_RECORD_LOST, .amount = 1});
     count_dropped(context, stream);
@@ -137,8 +136,9 @@ static bool refuse(CUptiResult result, char *why, size_t why_bytes)
                  "has taken CUPTI");
     else
         snprintf(why, why_bytes, "CUPTI refused with %s%s", name ? name : "an unknown error",
-                 misfit ? "; it may not suit this driver or card, and TRUEKERN_CUPTI names another"
-                        : "");
+                 misfit
+                     ? "; it may not support this driver or GPU; set TRUEKERN_CUPTI to load another"
+                     : "");
     return false;
 }
 
@@ -201,7 +201,7 @@ static bool subscribe(void *library, bool shares_cupti, char *why, size_t why_by
     static bool forks_handled;
     const char *unfit = tkn_cupti_bind(library);
     if (unfit) {
-        snprintf(why, why_bytes, "this CUPTI %s; TRUEKERN_CUPTI names another", unfit);
+        snprintf(why, why_bytes, "this CUPTI %s; set TRUEKERN_CUPTI to load another", unfit);
         return false;
     }
     forks_handled = forks_handled || pthread_atfork(NULL, NULL, disarm_in_child) == 0;
@@ -215,7 +215,7 @@ static bool subscribe(void *library, bool shares_cupti, char *why, size_t why_by
         tkn_cupti.cuptiActivityRegisterTimestampCallback(realtime_ns);
     follow_clock();
     lent_buffers = 0;
-    /* What was dropped before now was another tool's. */
+    /* Resets the count of dropped records, since any so far were another tool's. */
     tkn_cupti.cuptiActivityGetNumDroppedRecords(NULL, 0, &(size_t){0});
     result = tkn_cupti.cuptiActivityRegisterCallbacks(give_buffer, take_buffer);
     if (result != CUPTI_SUCCESS) {
@@ -225,7 +225,7 @@ static bool subscribe(void *library, bool shares_cupti, char *why, size_t why_by
     return true;
 }
 
-/* With NULL it puts back CUPTI's defaults, which the next tool counts on. */
+/* NULL restores CUPTI's defaults, which the next tool expects. */
 static void set_watcher(tkn_watch_fn watch)
 {
     tkn_cupti.cuptiSetThreadIdType(watch ? CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM
@@ -269,7 +269,7 @@ static void remove_client(tkn_recorder_client *client)
 bool tkn_recorder_join(tkn_recorder_client *client, void *library, char *why, size_t why_bytes)
 {
     pthread_mutex_lock(&control);
-    /* A watcher's callbacks would spoil the times of a client that is there. */
+    /* A watcher's callbacks would slow the launches that an existing client is timing. */
     const bool disturbs = clients && client->watch && !watcher;
     if (disturbs)
         snprintf(why, why_bytes, "a benchmark is running in this process");
@@ -321,7 +321,7 @@ static void flush(uint32_t flags)
         follow_clock();
         tkn_cupti.cuptiActivityFlushAll(flags);
     }
-    /* With no memory for a buffer, none comes back to tell of what was dropped. */
+    /* If no buffer could be allocated, no callback reports the dropped records. */
     if (clients && flags == CUPTI_ACTIVITY_FLAG_FLUSH_FORCED)
         count_dropped(NULL, 0);
     pthread_mutex_unlock(&control);

@@ -23,7 +23,7 @@ typedef enum tkn_record_kind {
     TKN_RECORD_FUNCTION = 1 << 4,
     TKN_RECORD_LOST = 1 << 5, /* `amount` counts records; every client gets these */
     TKN_RECORD_CALL = 1 << 6,
-    TKN_RECORD_TRIVIAL_CALL = 1 << 7, /* as trace/api.h tells them; only together with CALL */
+    TKN_RECORD_TRIVIAL_CALL = 1 << 7, /* see TKN_API_TRIVIAL; needs TKN_RECORD_CALL */
     TKN_RECORD_EDGE = 1 << 8,         /* likewise */
     TKN_RECORD_OVERHEAD = 1 << 9,     /* CUPTI's own */
     TKN_RECORD_LOADING = 1 << 10,     /* the driver's compiling and loading of code */
@@ -55,7 +55,7 @@ static inline tkn_activity_kind tkn_record_activity(const tkn_record *record)
                                                : TKN_ACTIVITY_COPY;
 }
 
-/* The moments at which a watcher runs, on the thread that makes the call. */
+/* The points at which a watcher runs, on the thread that makes the API call. */
 typedef enum tkn_watch_point {
     TKN_WATCH_NONE,
     /* These three come only while calls are recorded. */
@@ -79,7 +79,7 @@ typedef struct tkn_recorder_client {
      * runs with no lock held, may call the recorder, and may run once more after they have left.
      * They also get the system's thread ids, and buffers that fill quickly. */
     tkn_watch_fn watch;
-    /* Join even if another tool keeps the subscription, at the price of `watch`. */
+    /* Join even if another tool holds CUPTI's subscription; `watch` then never runs. */
     bool shares_cupti;
     bool is_early; /* CUDA has made no context yet */
     struct tkn_recorder_client *next;

@@ -44,7 +44,7 @@ static char *escape(const char *text, tkn_style style)
     for (const char *at = text; *at; at++) {
         tkn_text_add(&safe, markdown && is_markup(text, at) ? "\\" : "");
         tkn_text_add_bytes(&safe, at, 1);
-        /* Mentions, addresses and issues are found in the parsed text, past any backslash. */
+        /* GitHub finds mentions and references after parsing, so a backslash does not stop them. */
         if (markdown && strchr("@#", *at) && at[1] && at[1] != ' ')
             tkn_text_add(&safe, "<!-- -->");
     }
@@ -164,7 +164,7 @@ void tkn_render_heading(tkn_text *out, tkn_style style, const char *text)
     out->failed |= !safe;
     if (!safe)
         return;
-    /* Stars beside a space would stay stars. */
+    /* Markdown does not take stars beside a space for emphasis. */
     const char *start = style == TKN_STYLE_MARKDOWN ? safe + strspn(safe, " ") : safe;
     int length = (int)strlen(start);
     while (length > 0 && start[length - 1] == ' ')

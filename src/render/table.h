@@ -19,7 +19,7 @@ void tkn_table_cell(tkn_table *table, const char *format, ...) TKN_PRINTF(2, 3);
 /* Leaves out columns whose cells are all "-", and empties the table. */
 void tkn_table_finish(tkn_table *table, tkn_style style, tkn_text *out);
 
-/* Goes on from column `indent`, and comes back to it on each new line. */
+/* Starts at column `indent`, and indents each further line to it. */
 void tkn_render_wrapped(tkn_text *out, const char *text, size_t indent, size_t page_width);
 
 /* A paragraph under a label, or a Markdown list item. */

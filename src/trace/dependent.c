@@ -4,8 +4,8 @@
 
 #include "base/order.h"
 
-/* Whether each stream's kernels come one after another, as in most traces, which spares a sort.
- * Streams that share an entry of `ends_ns` can only turn a yes into a no. */
+/* Whether no stream has overlapping kernels, as in most traces, which saves a sort. Streams that
+ * share an entry of `ends_ns` can only cause a needless sort. */
 static bool runs_in_turn(const tkn_activity_table *work, size_t first)
 {
     int64_t ends_ns[1024] = {0};
@@ -44,8 +44,8 @@ static overlaps count_overlaps(const tkn_activity_table *work, size_t first, tkn
     return found;
 }
 
-/* It takes Hopper or later. On any other card, kernels that overlap under one stream's number are
- * really side by side. */
+/* It needs Hopper or later. On other GPUs, kernels that overlap under one stream id really ran
+ * concurrently. */
 static bool may_launch_early(const tkn_trace *trace, uint16_t process, uint8_t device,
                              bool if_unknown)
 {
@@ -60,7 +60,7 @@ static void trim_stream(tkn_trace *trace, size_t first, tkn_rows by_start)
 {
     tkn_activity_table *work = &trace->activities;
     const overlaps found = count_overlaps(work, first, by_start);
-    /* No stream behaves so: the file has put work that ran side by side under one number. */
+    /* A real stream cannot do this, so the file gives concurrent work one stream id. */
     if (found.other > found.early)
         return;
     /* An overlap that comes once in hundreds of kernels may be no more than a bad timestamp. */

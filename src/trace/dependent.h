@@ -4,6 +4,5 @@
 
 #include "trace/trace.h"
 
-/* Has each such kernel, of the activities from row `first` on, start when the one before it ends.
- */
+/* Moves the start of each such kernel, from row `first` on, to the end of the one before it. */
 tkn_status tkn_trace_trim_dependent_launches(tkn_trace *trace, size_t first);

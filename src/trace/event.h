@@ -1,4 +1,4 @@
-/* The words that the event model and the recorder share. Their numbers are stored in .tkn files. */
+/* The types that the event model and the recorder share. Their numbers are stored in .tkn files. */
 #pragma once
 
 #include <stdint.h>
@@ -35,7 +35,7 @@ enum {
     TKN_SHAPE_MIGRATION = 1 << 3, /* a copy that the driver made to move unified memory */
 };
 
-/* What an activity was asked to do. Few are distinct, so they are interned; there is no padding. */
+/* The launch configuration or size of a GPU event. Shapes are interned, so there is no padding. */
 typedef struct tkn_shape {
     uint64_t bytes;   /* of a copy or a memset */
     uint32_t grid[3]; /* zeros when unknown */

@@ -115,14 +115,14 @@ typedef struct visit {
     tkn_run_marks marks;
 } visit;
 
-/* What is found in a folder and is no trace is passed over, with a warning. */
+/* A file in a folder that is not a trace is skipped, with a warning. */
 static tkn_status read_one(const tkn_trace_file *file, tkn_trace *trace)
 {
     if (file->unfit)
-        return tkn_trace_warn(trace, TKN_WARN_FILE_SKIPPED, "%s was passed over", file->path);
+        return tkn_trace_warn(trace, TKN_WARN_FILE_SKIPPED, "%s was skipped", file->path);
     const tkn_status status = tkn_trace_read_file(trace, file->path);
     if (status == TKN_ERROR_INPUT && file->folder && trace->processes.count == 0)
-        return tkn_trace_warn(trace, TKN_WARN_FILE_SKIPPED, "a file was passed over: %s",
+        return tkn_trace_warn(trace, TKN_WARN_FILE_SKIPPED, "a file was skipped: %s",
                               tkn_error_message());
     return status;
 }

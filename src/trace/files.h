@@ -1,4 +1,4 @@
-/* The files that some paths stand for, read side by side. */
+/* Expands paths to trace files, and reads those in parallel. */
 #pragma once
 
 #include "trace/trace.h"

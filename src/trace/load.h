@@ -1,4 +1,4 @@
-/* Any trace, told by its content. */
+/* Loads a trace of any format, which is detected from its content. */
 #pragma once
 
 #include "trace/trace.h"

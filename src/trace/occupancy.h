@@ -1,9 +1,9 @@
-/* How much of a multiprocessor a kernel can fill, and what stops it from filling more. */
+/* Occupancy: how much of an SM a kernel can fill, and which resource limits it. */
 #pragma once
 
 #include "trace/trace.h"
 
-/* What one multiprocessor has. */
+/* The resources of one SM. */
 typedef struct tkn_sm_limits {
     int major, minor; /* compute capability */
     int threads, blocks, registers;
@@ -26,13 +26,13 @@ typedef struct tkn_resources {
     int amounts[TKN_RESOURCES];
 } tkn_resources;
 
-/* Rounded up as the card hands them out. */
+/* Rounded up to the GPU's allocation granularity. */
 tkn_resources tkn_resources_of_block(const tkn_shape *shape, const tkn_sm_limits *sm);
 tkn_resources tkn_resources_of_sm(const tkn_sm_limits *sm);
 
 typedef struct tkn_occupancy {
-    int blocks;        /* resident at once on one multiprocessor */
-    double share;      /* their warps over the most that it holds */
+    int blocks;        /* resident at once on one SM */
+    double share;      /* their warps over the SM's maximum */
     const char *limit; /* one of tkn_resource_names */
 } tkn_occupancy;
 

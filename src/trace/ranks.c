@@ -37,7 +37,7 @@ tkn_status tkn_rank_coverage_find(const tkn_trace *trace, tkn_rank_coverage *sel
         self->expected = process->ranks > self->expected ? process->ranks : self->expected;
     }
     TKN_TRY(list_ranks(trace, end > self->expected ? end : self->expected, self));
-    /* With no size to go by, a few scattered ranks are a choice and not a loss. */
+    /* With the job's size unknown, scattered ranks are taken to be chosen, not missing. */
     if (self->expected < 0 && self->missing.count > self->present.count)
         self->missing.count = 0;
     return TKN_OK;

@@ -151,8 +151,8 @@ static void find_captures(tkn_run_mark *marks, size_t count)
                 marks[i].has_captures = marks[k].has_captures = true;
 }
 
-/* Without a run's number, the children that one command ran in turn look like several runs. Only
- * a pid that comes twice tells them apart. */
+/* Without a run id, child processes that one command ran in turn look like several runs. Only a
+ * repeated pid shows that they really are. */
 static bool may_be_children(const tkn_run_mark *marks, size_t count)
 {
     for (size_t i = 0; i < count; i++) {

@@ -5,8 +5,8 @@
 
 #include "base/text.h"
 
-/* Room costs nothing until it is used, and only long steps leave space for huge pages. Under
- * `ulimit -v` it does cost. */
+/* Spare capacity costs nothing until it is touched, and only large steps allow huge pages. Under
+ * `ulimit -v` it does count. */
 static size_t capacity_after(size_t count)
 {
     struct rlimit space;

@@ -13,7 +13,7 @@
 #include "base/warning.h"
 #include "trace/event.h"
 
-/* Room for times since 1970, such that the sum or difference of two cannot overflow. */
+/* This allows times since 1970, while the sum or difference of two cannot overflow. */
 #define TKN_LATEST_NS (INT64_MAX / 2)
 
 enum { TKN_MOST_PROCESSES = UINT16_MAX, TKN_MOST_DEVICES = UINT8_MAX + 1 };
@@ -29,7 +29,7 @@ typedef struct tkn_process {
     uint32_t file, format;  /* names: what it was read from */
     bool cut;               /* its recording stops short */
     int64_t ranks;          /* how many its job has */
-    int64_t moved_ns;       /* the part of its clock's offset that came of aligning collectives */
+    int64_t moved_ns;       /* the part of the clock offset that came from aligning collectives */
     int64_t run;            /* shared by the processes of one `truekern profile`; else 0 */
 } tkn_process;
 
@@ -47,7 +47,7 @@ typedef struct tkn_traced_card {
     uint8_t device;
 } tkn_traced_card;
 
-/* A place in a program. Any name may be empty, and `line` 0. */
+/* A code location. Any name may be empty, and `line` may be 0. */
 typedef struct tkn_frame {
     uint64_t address; /* in `module`, as its symbols count; 0 for Python */
     uint32_t module, function, file, line;
@@ -61,7 +61,7 @@ typedef struct tkn_frame {
     X(uint32_t, shape) X(uint32_t, stream) X(uint32_t, graph) X(uint32_t, node)              \
     X(uint16_t, process) X(uint8_t, device) X(uint8_t, kind)
 
-/* A stretch of a host thread. Only a call has a correlation id. `detail` is a name: a range's
+/* A time interval on a host thread. Only a call has a correlation id. `detail` is a name: a range's
  * domain, or the shapes of an operator's inputs. `flags` are TKN_SPAN_*. */
 #define TKN_SPAN_COLUMNS(X)                                                                  \
     X(int64_t, start_ns) X(int64_t, end_ns) X(uint64_t, correlation) X(uint32_t, name)       \
@@ -206,7 +206,7 @@ static inline int64_t tkn_times_add(int64_t a_ns, int64_t b_ns)
 
 size_t tkn_trace_event_count(const tkn_trace *trace);
 
-/* For how much of this stretch of a process its capture was off. No GPU work lies in that part. */
+/* How much of this interval the process's capture was off. No GPU work lies in that part. */
 int64_t tkn_trace_uncaptured_ns(const tkn_trace *trace, uint16_t process, int64_t start_ns,
                                 int64_t end_ns);
 

@@ -81,7 +81,7 @@ def test_an_nvrtc_that_does_not_know_the_card_is_blamed(fake):
     [
         ({"FAKE_CUPTI_VERSION": 17}, "is older than CUDA 12.0"),
         ({"FAKE_CUPTI_VERSION": 0}, "cannot start with this driver"),
-        ({"FAKE_CUPTI": "misfit"}, "may not suit this driver or card"),
+        ({"FAKE_CUPTI": "misfit"}, "may not support this driver or GPU"),
     ],
 )
 def test_an_unfit_cupti_says_why(fake, variables, words):

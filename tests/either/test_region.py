@@ -143,7 +143,7 @@ class TestFromPython:
     def test_a_graph_must_lead_back_to_its_launch(self, profiler, fake_profiler):
         assert alone(profiler, "graph") == [1, []]
         (warning,) = alone(fake_profiler, "graph", FAKE_CUPTI="astray")[1]
-        assert "does not lead back" in warning
+        assert "cannot be matched to their launches" in warning
 
     def test_tables_and_a_notebook(self, fake_profiler):
         found = alone(fake_profiler, "shown")
@@ -173,7 +173,7 @@ class TestFromPython:
             "table": "'kernals'",
             "top": "top must be",
             "width": "from 60",
-            "replace": "not a recording of ours",
+            "replace": "not a truekern recording",
             "folder": "nowhere/run.tkn",
             "rival": "UnavailableError: jax.profiler is recording",
         }

@@ -237,7 +237,7 @@ void tkn_window_resume(void)
     leave();
 }
 
-/* Work that was launched before capture went off is waited for, within reason. */
+/* Waits, up to a limit, for work that was launched before capture went off. */
 static void finish_stopping(void)
 {
     pthread_mutex_lock(&lock);
@@ -269,7 +269,7 @@ bool tkn_window_tick(void)
     finish_stopping();
     pthread_mutex_lock(&lock);
     follow_clock_and_requests();
-    /* A file that is cut knows how long its process ran, and on how much CPU, from the last one. */
+    /* Regular updates tell how long a killed process ran, and how much CPU time it used. */
     if (is_open && tkn_clock_now_ns() >= next_state_ns) {
         next_state_ns = tkn_clock_now_ns() + state_period_ns;
         tkn_journal_add_state(now.state);

@@ -83,7 +83,7 @@ static void add(const tkn_record *record)
 
 static void take_span(const tkn_record *record)
 {
-    /* What our own threads do holds nothing up. */
+    /* Calls on our own threads do not delay the program. */
     if (!tkn_inject_owns_thread((pid_t)record->thread))
         add(record);
 }

@@ -1,4 +1,4 @@
-/* The recorder's records to the journal. */
+/* Adds the recorder's records to the journal. */
 #pragma once
 
 #include "recorder/recorder.h"
@@ -6,13 +6,13 @@
 
 void tkn_events_take(void *user, const tkn_record *record);
 
-/* Any record but a loss or a function. */
+/* Takes any kind of record except TKN_RECORD_LOST and TKN_RECORD_FUNCTION. */
 void tkn_events_encode(tkn_encoder *encoder, const tkn_record *record);
 
 /* Whether GPU work must follow from the call. */
 bool tkn_events_is_launch(const tkn_record *call);
 
-/* Has the call's thread sampled, if it gave the GPU work. For sinks alone. */
+/* If the call submitted GPU work, marks its thread for sampling. Call it only from a sink. */
 void tkn_events_note_submit(const tkn_record *call);
 
 /* Whether any record has named the device. */

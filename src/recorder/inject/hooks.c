@@ -51,7 +51,7 @@ static void note_collection(bool starts)
     start_ns = starts ? tkn_clock_now_ns() : 0;
 }
 
-/* The collector calls it too, with "start" or "stop" and a dictionary. */
+/* Python's garbage collector calls this too, with "start" or "stop" and a dictionary. */
 static void *tell(void *self, void *arguments)
 {
     const char *word, *text = "";
@@ -73,7 +73,7 @@ static void *tell(void *self, void *arguments)
     return Py_BuildValue("");
 }
 
-/* Any other is the program's, from a signal handler that ran in the midst of our code. */
+/* Any other exception comes from a signal handler of the program's that interrupted our code. */
 static bool is_our_exception(void)
 {
     static const char *const names[] = {"PyExc_SyntaxError",    "PyExc_ImportError",
@@ -113,9 +113,8 @@ static int run_hooks(void *unused)
     if (installed || !is_our_exception())
         return installed ? 0 : -1;
     PyErr_Clear();
-    tkn_journal_warn(
-        TKN_WARN_NO_HOOKS,
-        "this Python refused our hooks, so garbage collection and --torch were not recorded");
+    tkn_journal_warn(TKN_WARN_NO_HOOKS, "truekern's hooks failed to load in this Python, so "
+                                        "garbage collection and --torch were not recorded");
     return 0;
 }
 

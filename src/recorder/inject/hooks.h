@@ -1,4 +1,4 @@
-/* What needs Python's own help: garbage collection, PyTorch's operators, and other profilers. */
+/* Hooks inside Python, for garbage collection, PyTorch's operators and other profilers. */
 #pragma once
 
 /* Has the main thread run hooks.py when it next can. It takes no lock of Python's, and does

@@ -1,8 +1,8 @@
 /* The recorder inside a program that `truekern profile` runs. The driver and NVTX load it.
  *
- * Nothing here may hang, crash or change the program. So its threads only add to the journal, in
- * memory; threads of our own, which take no signals, do the rest; and no lock of ours is held while
- * anything waits for one of the program's. */
+ * Nothing here may hang, crash or change the program. So the program's threads only append to the
+ * journal, in memory, and our own threads, which block all signals, do the rest. We never hold a
+ * lock of ours while waiting for one of the program's. */
 #pragma once
 
 #include "process/run.h"
@@ -10,10 +10,10 @@
 /* The run that this process belongs to; NULL when there is none. */
 extern tkn_run *tkn_inject_run;
 
-/* Finds the run, the first time. False when there is nothing to record for. */
+/* Opens the run on the first call. Returns false when the process belongs to none. */
 bool tkn_inject_attach(void);
 
-/* The system's id of this thread, without asking the system each time. */
+/* This thread's id, as gettid() gives it, but cached. */
 pid_t tkn_inject_thread(void);
 
 bool tkn_inject_spawn(void *(*loop)(void *), const char *name);

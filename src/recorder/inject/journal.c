@@ -142,7 +142,7 @@ bool tkn_journal_is_closed(void)
 
 void tkn_journal_reset_in_child(bool keep_open)
 {
-    /* The memory of an encoder that another thread was changing is left alone. */
+    /* If another thread was changing the encoder at the fork, its memory is not freed. */
     if (keep_open && pthread_mutex_trylock(&lock) == 0)
         tkn_encoder_free(&encoder);
     pthread_mutex_init(&lock, NULL);

@@ -4,8 +4,8 @@
 #include "process/run.h"
 #include "trace/formats/tkn/encode.h"
 
-/* For one event, then unlock. NULL, with no lock held, when the journal is closed, or when the disk
- * is so far behind that the event is counted as lost. */
+/* Locks the journal to add one event. Returns NULL, with no lock held, if the journal is closed or
+ * the disk is so far behind that the event is counted as lost. */
 tkn_encoder *tkn_journal_lock(void);
 
 /* The same for the few records that others depend on, which are never dropped. */
@@ -19,12 +19,12 @@ void tkn_journal_add_state(tkn_file_state state);
 void tkn_journal_add_lost(uint64_t count);
 void tkn_journal_warn(tkn_warning code, const char *format, ...) TKN_PRINTF(2, 3);
 
-/* The id ends the span, and is 0 if it was not kept. */
+/* Returns the id with which to end the span, or 0 if the span was dropped. */
 uint64_t tkn_journal_begin(const tkn_span_event *span);
 void tkn_journal_end(uint64_t id, int64_t end_ns);
 
-/* One thread alone writes. With `lazily` it does so only if much is waiting. False once the file
- * cannot be written, which closes the journal. */
+/* Only one thread may call this. With `lazily` it writes only a large backlog. Returns false once
+ * the file cannot be written, which closes the journal. */
 bool tkn_journal_write(tkn_member *member, bool lazily);
 
 void tkn_journal_close(void);

@@ -1,5 +1,5 @@
-/* NVTX's ranges, marks, domains and thread names. We are the tool that NVTX calls, and not CUPTI,
- * which costs less, lets a range start the capture, and works before CUDA has started. */
+/* NVTX ranges, marks, domains and thread names. NVTX calls us directly instead of CUPTI, which
+ * costs less, lets a range start the capture, and works before CUDA has started. */
 #include <errno.h>
 #include <pthread.h>
 #include <string.h>
@@ -16,10 +16,10 @@
 
 enum { DEEPEST = 256, MOST_KEPT_BYTES = 8 << 20, KEPT_COST_BYTES = 80 };
 
-/* Set in the id of a range that capture is limited to. */
+/* This bit marks the id of a range that turns capture on. */
 static const uint64_t trigger_bit = UINT64_C(1) << 63;
 
-/* Set in the id of one that only a region has. The rest of any other id is the journal's. */
+/* This bit marks a range that only a region records. Other ids come from the journal. */
 static const uint64_t region_bit = UINT64_C(1) << 62;
 
 static _Thread_local struct {
@@ -47,7 +47,7 @@ static void watch_forks(void)
     pthread_atfork(NULL, NULL, reset_in_child);
 }
 
-/* The handle of a domain or a registered string is its text. */
+/* The handle of a domain or a registered string is a pointer to its text. */
 static const char *keep(const char *text)
 {
     const char *handle = "[one of too many registered names]";
@@ -119,7 +119,7 @@ static void read_operator(tkn_span_event *span, char *name, char *shapes, size_t
     span->detail = shapes;
 }
 
-/* The span's id; 0 for a mark, and for what nobody kept. */
+/* Returns the span's id, or 0 for a mark or a range that is not recorded. */
 static uint64_t record(tkn_span_event *span)
 {
     static _Atomic(uint64_t) count;
@@ -326,7 +326,7 @@ int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t get_table)
     const int cause = errno;
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_forks);
-    /* With no run, a region may yet be recorded. */
+    /* Even outside `truekern profile`, the program may record a region later. */
     tkn_inject_attach();
     const NvtxExportTableCallbacks *callbacks = get_table(NVTX_ETID_CALLBACKS);
     for (size_t i = 0; callbacks && i < TKN_COUNT(ours); i++) {

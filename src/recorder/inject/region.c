@@ -17,7 +17,7 @@ enum { MOST_BYTES = 1 << 30 };
 /* The GPU's times are fitted to the host's clock, and can be off by far less than this. */
 static const int64_t clock_slack_ns = 10 * TKN_MS;
 
-/* Calls are followed for this long past the end, to see those that were under way. */
+/* Calls are recorded for this long after the end, to catch those in progress. */
 static const int64_t longest_launch_ns = 5 * TKN_MS;
 
 typedef struct open_span {
@@ -35,7 +35,7 @@ static struct region {
     int64_t stale_before_ns; /* GPU work that ended earlier was recorded for another client */
     int64_t last_launch_ns, last_work_ns;
     uint64_t lost;
-    uint32_t closer; /* the thread; 0 while it is open */
+    uint32_t closer; /* the thread that closed it; 0 while it is open */
     bool devices[TKN_MOST_DEVICES];
     tkn_thread_uses threads;
     TKN_VEC(open_span) spans;
@@ -135,7 +135,7 @@ void tkn_recorder_region_note_collection(const wchar_t *phase, void *unused)
                                               .thread = (uint32_t)tkn_inject_thread()});
 }
 
-/* Another client may have more recorded, and for longer. */
+/* Another client may have turned on more kinds of record, or for a longer time. */
 static bool belongs(const tkn_record *record)
 {
     if (!(record->kind & region.kinds))
@@ -191,7 +191,7 @@ static void watch_forks(void)
     pthread_atfork(NULL, NULL, close_in_child);
 }
 
-/* Last of all, so that what it costs to start is not part of the region. */
+/* This runs last, so that the cost of starting is not part of the region. */
 static void begin(const tkn_region_settings *settings, bool drained)
 {
     const char *trouble = settings->no_stacks ? NULL : tkn_sampler_serve_region(true);

@@ -1,5 +1,5 @@
-/* A stretch that a program records of itself, into memory. It shares the sampler and NVTX with a
- * run of `truekern profile`, which may be recording the same process. */
+/* A region is a part of a program that the program itself records, into memory. It shares the
+ * sampler and NVTX with `truekern profile`, which may be recording the same process. */
 #pragma once
 
 #include <wchar.h>

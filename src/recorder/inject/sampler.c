@@ -17,14 +17,14 @@
 
 static const int64_t period_ns = 5 * TKN_MS;
 
-/* A thread stops being watched when others have gone on launching for this long without it. */
+/* A thread is no longer sampled after this long in which only other threads launched work. */
 static const int64_t memory_ns = 5 * TKN_SECOND;
 
 enum { MOST_LAUNCH_THREADS = 32, ROUNDS_BEFORE_NATIVE = 20, ROUNDS_FOR_EACH_LIST = 10 };
 static const int64_t debt_for_each_skip_ns = 20 * TKN_US;
 
-/* Each kind of call site may take one part in `share` of the time, and save up `burst_ns` of it.
- * They are apart so that the many launches do not crowd out the few syncs. */
+/* Sampling each kind of call may use 1/`share` of the time, in bursts of up to `burst_ns`. The
+ * budgets are separate so that the many launches do not crowd out the few syncs. */
 typedef struct budget {
     int64_t share, burst_ns;
     _Atomic(int64_t) paid_at_ns; /* when the time spent is paid off */
@@ -44,10 +44,10 @@ static launch_thread launch_threads[MOST_LAUNCH_THREADS];
 static _Atomic(int64_t) last_launch_ns;
 
 static atomic_bool serves_run, run_has_stacks, serves_region;
-static sem_t wanted; /* the thread waits for it while it serves nobody */
+static sem_t wanted; /* the sampler's thread waits on it while nothing is recorded */
 static bool has_python, signals_threads;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* for these two and record/stacks */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards these two and recorder/stacks */
 static tkn_sample_event sample;
 static tkn_snapshot scratch;
 
@@ -79,7 +79,7 @@ static void begin_sample(tkn_sample_kind kind, pid_t thread, int64_t time_ns, in
     sample.depth = 0;
 }
 
-/* Ours, since rand() is the program's. */
+/* rand() would change the program's own random sequence. */
 static uint64_t next_random(void)
 {
     static _Thread_local uint64_t state;
@@ -87,7 +87,7 @@ static uint64_t next_random(void)
     return state >> 33;
 }
 
-/* Autograd's threads work for whichever line called backward. */
+/* An autograd thread's call is attributed to the line that called backward(). */
 static void add_line_of_backward(void)
 {
     char name[16] = "";
@@ -102,7 +102,7 @@ static void add_line_of_backward(void)
     }
 }
 
-/* While in debt it takes one call in `weight` at random, so that the sums stay unbiased. */
+/* Over budget, it samples one call in `weight` at random, so the sums stay unbiased. */
 void tkn_sampler_note_call(tkn_watch_point moment, uint32_t correlation, int64_t now_ns)
 {
     budget *own = moment == TKN_WATCH_LAUNCH  ? &for_launches
@@ -122,7 +122,7 @@ void tkn_sampler_note_call(tkn_watch_point moment, uint32_t correlation, int64_t
         add_line_of_backward();
     keep_stack();
     const int64_t end_ns = tkn_clock_now_ns(), fullest_ns = now_ns - own->burst_ns * own->share;
-    /* Being put off the CPU in mid-sample is not our cost. */
+    /* Time for which the thread was preempted does not count against the budget. */
     const int64_t cost_ns = end_ns - now_ns < TKN_MS ? end_ns - now_ns : TKN_MS;
     own->paid_at_ns =
         (own->paid_at_ns > fullest_ns ? own->paid_at_ns : fullest_ns) + cost_ns * own->share;
@@ -168,8 +168,8 @@ static int state_of(pid_t thread)
     return name_end && name_end[1] ? (unsigned char)name_end[2] : '\0';
 }
 
-/* A thread with no Python frames, such as autograd's, works for one that has them and waits. So it
- * is that line which is sampled, and as running. */
+/* A thread with no Python frames, such as autograd's, works for a Python thread that is waiting. So
+ * that thread's line is sampled, and counted as running. */
 static bool sample_python(int64_t now_ns, int64_t weight_ns)
 {
     int states[MOST_LAUNCH_THREADS];
@@ -196,8 +196,7 @@ static bool sample_python(int64_t now_ns, int64_t weight_ns)
     return any;
 }
 
-/* The kernel shows a waiting thread's call, ending with its stack pointer and its program counter.
- */
+/* For a blocked thread, /proc gives the system call, stack pointer and program counter. */
 static void sample_waiting(pid_t thread, int64_t now_ns, int64_t weight_ns)
 {
     char before[256], after[sizeof before];
@@ -275,7 +274,7 @@ static void sample_while_wanted(void)
 {
     static bool warned;
     for (int64_t last_ns = tkn_clock_now_ns(); is_wanted();) {
-        /* Uneven, so as not to fall into step with the program's loop. */
+        /* The interval is random, so that it cannot alias with the program's loop. */
         tkn_clock_sleep(period_ns / 2 + (int64_t)(next_random() % (uint64_t)period_ns));
         const int64_t now_ns = tkn_clock_now_ns();
         if (tkn_window_is_open() || serves_region)
@@ -302,7 +301,7 @@ static void *sample_for_good(void *unused)
     return NULL;
 }
 
-static const char *trouble; /* with sampling any stack, or Python's */
+static const char *trouble; /* why stacks, or Python's stacks, cannot be sampled */
 static bool has_thread;
 
 static void prepare(void)
@@ -320,7 +319,7 @@ static void prepare(void)
     has_thread = tkn_inject_spawn(sample_for_good, "truekern-sample");
 }
 
-/* The calling thread becomes the first launcher, unless a run has chosen one. */
+/* The calling thread becomes the first launch thread, unless a run has chosen one. */
 static bool serve(atomic_bool *client)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;

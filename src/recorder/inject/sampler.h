@@ -1,4 +1,4 @@
-/* Stacks: of API calls, of the threads that feed the GPU, and with --cpu of all threads. */
+/* Samples the stacks of API calls, of threads that launch work, and with --cpu of all threads. */
 #pragma once
 
 #include <stdbool.h>
@@ -7,13 +7,13 @@
 
 #include "recorder/recorder.h"
 
-/* On the thread that starts CUDA. */
+/* Call it on the thread that starts CUDA. */
 void tkn_sampler_start(void);
 
 /* Starts or stops sampling for a region. It returns a warning, or NULL. */
 const char *tkn_sampler_serve_region(bool on);
 
-/* On the thread that is about to make the call. */
+/* Call it on the thread that is about to make the API call. */
 void tkn_sampler_note_call(tkn_watch_point moment, uint32_t correlation, int64_t now_ns);
 
 /* One thread at a time. */

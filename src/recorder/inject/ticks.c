@@ -10,8 +10,8 @@
 #include "base/clock.h"
 #include "recorder/inject/usage.h"
 
-/* Few programs use it, and by default it is ignored, so one that comes late or after an exec is
- * harmless. */
+/* Few programs use SIGURG, and it is ignored by default, so one that arrives late or after an exec
+ * is harmless. */
 enum { TICK_SIGNAL = SIGURG, PERIOD_NS = 5 * TKN_MS, MOST_WAITING = 128 };
 enum { FREE, FILLING, READY };
 
@@ -89,8 +89,8 @@ static void set_timer(timer *next)
         syscall(SYS_timer_settime, next->id, 0, &period, NULL);
 }
 
-/* A thread that blocks the signal may mean to wait for it. While it does wait, its mask does not
- * show that, so only a running thread's is believed. */
+/* A thread that blocks the signal may intend to sigwait() for it. During that wait its mask shows
+ * the signal as unblocked, so only a running thread's mask is trusted. */
 static void check_mask(timer *next)
 {
     char status[4096];

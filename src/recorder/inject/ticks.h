@@ -1,5 +1,5 @@
-/* Where threads are while they use the CPU. A timer on each thread's own CPU clock signals it, so a
- * thread that sleeps is never woken. For the sampler's thread alone. */
+/* Samples running threads by a signal from a timer on each thread's own CPU clock, so a sleeping
+ * thread is never woken. Only the sampler's thread may call these. */
 #pragma once
 
 #include <stdatomic.h>
@@ -19,8 +19,8 @@ typedef struct tkn_tick {
  * call, which then fails with EINTR. */
 bool tkn_ticks_are_harmless(void);
 
-/* Each round names the threads to watch, and then settles. False when the program has a use of its
- * own for the signal. */
+/* In each round, name the threads to sample and then call settle. Returns false when the program
+ * uses the signal itself. */
 void tkn_ticks_want(pid_t thread, bool with_stack);
 bool tkn_ticks_settle(void);
 

@@ -48,13 +48,13 @@ void tkn_threads_list(tkn_thread_ids *threads)
     closedir(folder);
 }
 
-/* As pthread_getcpuclockid makes it, which needs a pthread_t. */
+/* The id that pthread_getcpuclockid would give, without needing a pthread_t. */
 clockid_t tkn_thread_cpu_clock(pid_t thread)
 {
     return (clockid_t)(~(unsigned)thread << 3 | 6);
 }
 
-/* The kernel counts it in ticks since boot. Where it does not, the launch stands in. */
+/* The kernel gives the start in ticks since boot. Failing that, the run's start is used. */
 static int64_t find_start_ns(void)
 {
     char text[1024];

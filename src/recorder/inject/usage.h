@@ -1,4 +1,4 @@
-/* What the process is, and what it uses. */
+/* Facts about the process, its GPUs and its CPU time. */
 #pragma once
 
 #include "base/vec.h"
@@ -23,17 +23,17 @@ typedef struct tkn_card_facts {
 /* It calls CUDA, so no lock of ours may be held. */
 bool tkn_usage_read_card(int device, tkn_card_facts *card);
 
-/* NULL unless launches are made to wait. */
+/* NULL unless CUDA_LAUNCH_BLOCKING is on. */
 const char *tkn_usage_blocking_warning(void);
 
 void tkn_usage_encode_process(tkn_encoder *encoder, int64_t start_ns);
 void tkn_usage_encode_thread(tkn_encoder *encoder, tkn_thread_use use, const char *name);
 void tkn_usage_encode_card(tkn_encoder *encoder, const tkn_card_facts *card);
 
-/* The three that note add to the journal. */
+/* The three "note" functions add records to the journal. */
 void tkn_usage_note_process(void);
 
-/* These two are the writer's, and note only what has changed. */
+/* The writer's thread calls these two, which record only what has changed. */
 void tkn_usage_note_threads(void);
 void tkn_usage_note_cards(void);
 

@@ -23,8 +23,8 @@ static sem_t asked, answered;
 static atomic_bool exiting;
 static _Atomic(int64_t) finished_ns;
 
-/* CUPTI needs the program's descriptors, and files must not be opened among them. So one thread
- * fetches, and waits while the other writes. */
+/* CUPTI needs the program's file descriptors, but our files must not take any of their numbers. So
+ * one thread fetches records, and waits while a second, with its own table, writes them. */
 static struct {
     sem_t asked, answered;
     bool lazily, with_threads, warns_of_late_work, fine;
@@ -128,8 +128,8 @@ static void *fetch_until_the_end(void *unused)
     return NULL;
 }
 
-/* The caller may hold any lock, even one of ours if it exits from a signal handler. So it only
- * asks, and does not wait for ever. */
+/* The caller may hold any lock, even one of ours if it exits from a signal handler. So this only
+ * sends the writer a request, and waits with a timeout. */
 void tkn_writer_settle(void)
 {
     if (!member || getpid() != member->pid)
@@ -142,7 +142,7 @@ void tkn_writer_settle(void)
     wait_for(&answered, end_patience_ns);
 }
 
-/* CUPTI's own exit handlers may be next, so it is not called after this. */
+/* CUPTI's own exit handlers may run next, so CUPTI is not called after this. */
 static void end_at_exit(void)
 {
     exiting = true;

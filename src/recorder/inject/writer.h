@@ -3,8 +3,8 @@
 
 #include "process/run.h"
 
-/* Returns once the file is there, and has it ended at exit. */
+/* Returns once the file exists, and registers an exit handler that finishes it. */
 void tkn_writer_start(tkn_member *member);
 
-/* Makes the file whole, for a process that may be about to end without its exit handlers. */
+/* Completes the file, for a process that may be about to end without its exit handlers. */
 void tkn_writer_settle(void);

@@ -178,7 +178,7 @@ static bool run(machine *self, entry *code)
     return true;
 }
 
-/* The common entry, which a function's own builds on. */
+/* Runs the CIE, the common entry on which each function's FDE builds. */
 static bool run_common(machine *self, entry *common)
 {
     take(common, 4);
@@ -191,7 +191,7 @@ static bool run_common(machine *self, entry *common)
     self->data_unit = take_leb(common, true);
     const int64_t return_register =
         version == 1 ? (int64_t)take(common, 1) : take_leb(common, false);
-    /* An S marks a signal's frame, which this cannot cross. */
+    /* An S marks a signal frame, which this unwinder cannot cross. */
     if (letters[0] != 'z' || letters[strlen(letters) - 1] != 'R' ||
         return_register != RETURN_REGISTER)
         return false;
@@ -232,7 +232,8 @@ static uintptr_t find_entry(uintptr_t index, uintptr_t address)
 
 tkn_step tkn_cfi_step(const tkn_module *module, uintptr_t address)
 {
-    static entry own, common; /* the caller may be a program's thread with a small stack */
+    static entry own,
+        common; /* static, since the caller may be a program's thread with a small stack */
     const tkn_step unknown = {TKN_STEP_UNKNOWN};
     const uintptr_t found = find_entry(module->frame_index, address);
     if (!found || !load(&own, found) || !load(&common, own.address - take(&own, 4)))

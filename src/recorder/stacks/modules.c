@@ -104,7 +104,7 @@ bool tkn_modules_refresh(bool miss)
                                                     fresh.count * sizeof *fresh.items) != 0);
     TKN_VEC_FREE(&modules);
     modules = fresh;
-    /* Code that a program compiles for itself always misses. */
+    /* JIT-compiled code is in no module, so it always misses. */
     const int64_t end_ns = tkn_clock_now_ns();
     next_after_miss_ns = end_ns + (end_ns - start_ns) * (changed ? 10 : 500);
     next_anyway_ns = end_ns + 10 * TKN_SECOND;

@@ -1,5 +1,5 @@
-/* The code that is loaded, from /proc: the loader's own list is behind a lock that a fork could
- * catch us holding. One thread at a time. */
+/* The loaded modules, read from /proc. dl_iterate_phdr takes a lock that we could be holding when
+ * the program forks. One thread at a time may call these. */
 #pragma once
 
 #include <stdbool.h>

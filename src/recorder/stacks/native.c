@@ -97,7 +97,7 @@ static outcome step_out(tkn_snapshot *snapshot, registers *now)
         (step.kind == TKN_STEP_FROM_SP ? now->sp : now->fp) + (uintptr_t)(intptr_t)step.offset;
     if (sp <= now->sp || !read_stack(snapshot, sp + (uintptr_t)(intptr_t)step.return_at, &now->pc))
         return STUCK;
-    /* Below the stack pointer it has been popped already. */
+    /* A saved frame pointer below the stack pointer has already been popped. */
     const uintptr_t fp_address = sp + (uintptr_t)(intptr_t)step.fp_at;
     if (step.fp_at && fp_address >= now->sp && !read_stack(snapshot, fp_address, &now->fp))
         return STUCK;
@@ -107,8 +107,8 @@ static outcome step_out(tkn_snapshot *snapshot, registers *now)
     return STEPPED;
 }
 
-/* The kernel does not say what a sleeping thread's frame pointer is. It is the lowest place on the
- * stack from which the frames lead all the way to the thread's first. */
+/* The kernel does not give a sleeping thread's frame pointer. We take the lowest stack address from
+ * which the frames lead all the way to the thread's entry point. */
 static bool find_fp(tkn_snapshot *snapshot, registers *now)
 {
     uintptr_t returns_to;

@@ -8,7 +8,7 @@ enum { PAGE_BYTES = 4096, MOST_PIECES = 33 };
 
 size_t tkn_peek_some(uintptr_t address, void *to, size_t bytes)
 {
-    /* A part is promised to be read whole or not at all, so none crosses a page. */
+    /* process_vm_readv reads each iovec whole or not at all, so none may cross a page. */
     struct iovec whole = {to, bytes}, parts[MOST_PIECES];
     unsigned long count = 0;
     for (; bytes > 0 && count < MOST_PIECES; count++) {

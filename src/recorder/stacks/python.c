@@ -108,7 +108,7 @@ static uint32_t line_from_pairs(const uint8_t *table, size_t length, uint32_t li
     return line;
 }
 
-/* Later: each entry starts with a byte that has its top bit set, a form and a length. */
+/* Python 3.11 and later: each entry starts with a byte of a set top bit, a form and a length. */
 static uint32_t line_from_entries(const uint8_t *table, size_t length, uint32_t line, int64_t unit)
 {
     int64_t end = 0;
@@ -156,7 +156,7 @@ static bool add_frame(const char *frame, tkn_sample_event *sample)
                                                         address - (size_t)python->first_code) /
                                                   2
                                             : int_at(frame, python->instruction);
-    /* Code that is freed may leave its address to other code. */
+    /* A freed code object's address can be reused, so the key holds more than the address. */
     const uintptr_t key[] = {address,
                              (uintptr_t)unit,
                              word_at(code, python->name),
@@ -219,7 +219,7 @@ static bool belongs_to(const char *state, pid_t thread)
            id == thread;
 }
 
-/* The thread runs on while it is read, and a return can cut the chain short of the user's line. */
+/* The thread keeps running while it is read, so a walk that a return breaks is retried. */
 static bool walk_other(uintptr_t address, char state[STATE_BYTES], tkn_sample_event *sample)
 {
     const size_t before = sample->depth;

@@ -17,6 +17,6 @@ typedef struct tkn_bands {
     tkn_groups lines; /* band by band; each has its events in order of start */
 } tkn_bands;
 
-/* Of the events that the window holds. Free the bands even after a failure. */
+/* Lays out only the events within the window. Free the bands even after a failure. */
 tkn_status tkn_bands_make(tkn_band_source events, const tkn_html_window *window, tkn_bands *bands);
 void tkn_bands_free(tkn_bands *bands);

@@ -8,7 +8,7 @@
 TKN_EMBED(tkn_html_plots, "render/html/assets/plots.js");
 TKN_EMBED(tkn_html_results, "render/html/assets/results.js");
 
-/* What the terminal would say of the result's device, and below its table. */
+/* The text that the terminal would show for the result's device, and below its table. */
 static json_t *describe(const tkn_results *results, const tkn_result *result)
 {
     tkn_text device = {0}, details = {0};

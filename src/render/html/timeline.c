@@ -6,7 +6,7 @@
 #include "render/html/texts.h"
 #include "trace/api.h"
 
-/* Like numbers stand together, which compresses them. Events go line by line. */
+/* Each field is a column, since similar numbers compress well. Events go line by line. */
 enum {
     GAP,      /* since the end of the line's event before */
     DURATION, /* likewise in nanoseconds */

@@ -1,4 +1,4 @@
-/* The page's clock, and the stretch of it that the timeline holds. */
+/* The page's clock, and the time range that the timeline holds. */
 #pragma once
 
 #include "base/json.h"

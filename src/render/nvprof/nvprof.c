@@ -4,7 +4,7 @@
 #include "base/demangle.h"
 #include "render/nvprof/page.h"
 
-/* A spreadsheet splits a banner into cells too. None of those may open a formula or a quote. */
+/* A spreadsheet splits a banner line into cells too, and none may start a formula or a quote. */
 static void put_defused(FILE *file, const char *text)
 {
     bool starts_cell = false;

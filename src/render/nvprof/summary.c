@@ -93,23 +93,21 @@ static void print_section(tkn_nvprof_page *page, const section *totals, const ch
     TKN_EACH (total, totals)
         whole += sum_of(total);
     TKN_EACH (total, totals) {
-        tkn_nvprof_table_text(table, page->view->csv          ? csv_type
-                                     : total == totals->items ? type
-                                                              : "");
-        tkn_nvprof_table_number(table, whole > 0 ? 100 * (sum_of(total) / whole) : NAN);
-        tkn_nvprof_table_number(table, sum_of(total));
-        tkn_nvprof_table_number(table, (double)total->tally.calls);
-        tkn_nvprof_table_number(table, mean_of(total));
-        tkn_nvprof_table_number(table, (double)total->tally.min_ns);
-        tkn_nvprof_table_number(table, (double)total->tally.max_ns);
-        tkn_nvprof_table_text(table, tkn_nvprof_name(page, total->name));
+        tkn_nvprof_put_text(table, page->view->csv ? csv_type : total == totals->items ? type : "");
+        tkn_nvprof_put_number(table, whole > 0 ? 100 * (sum_of(total) / whole) : NAN);
+        tkn_nvprof_put_number(table, sum_of(total));
+        tkn_nvprof_put_number(table, (double)total->tally.calls);
+        tkn_nvprof_put_number(table, mean_of(total));
+        tkn_nvprof_put_number(table, (double)total->tally.min_ns);
+        tkn_nvprof_put_number(table, (double)total->tally.max_ns);
+        tkn_nvprof_put_text(table, tkn_nvprof_name(page, total->name));
     }
 }
 
 static void print_table(tkn_nvprof_page *page, const summary *self, bool shows_api)
 {
     enum { TIME = 2, MEAN = 4, MIN, MAX };
-    tkn_nvprof_table_column columns[] = {
+    tkn_nvprof_column columns[] = {
         {"Type", "Type", 16},
         {"Time(%)", "Time(%)", 7, TKN_QUANTITY_PERCENT},
         {"Time", "Time", 8, TKN_QUANTITY_TIME},
@@ -156,7 +154,7 @@ tkn_status tkn_nvprof_summary(tkn_nvprof_page *page, int device)
     return status;
 }
 
-/* Of names that differ only late, nvprof shows that of the first range to end. */
+/* When names share the prefix that nvprof compares, it shows that of the first range to end. */
 static uint32_t name_for(const tkn_span_table *ranges, tkn_rows rows)
 {
     uint32_t first = rows.items[0];

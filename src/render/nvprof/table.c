@@ -28,7 +28,7 @@ static double scaled(tkn_quantity quantity, double value, int scale)
     return value * (quantity == TKN_QUANTITY_TIME ? times : sizes)[scale];
 }
 
-/* Sizes move on at 1000 too, so 1000 bytes are 0.9766KB. */
+/* Sizes switch to the next unit at 1000 too, so 1000 bytes are 0.9766KB. */
 static int scale_for(tkn_quantity quantity, double value)
 {
     int scale = 0;
@@ -117,7 +117,7 @@ static bool has_unit_row(const tkn_nvprof_table *table)
     return table->view->csv || table->view->unit != TKN_NVPROF_BY_VALUE;
 }
 
-static int scale_of(const tkn_nvprof_table *table, const tkn_nvprof_table_column *column)
+static int scale_of(const tkn_nvprof_table *table, const tkn_nvprof_column *column)
 {
     return column->quantity == TKN_QUANTITY_TIME && table->view->unit <= TKN_NVPROF_S
                ? (int)table->view->unit
@@ -126,7 +126,7 @@ static int scale_of(const tkn_nvprof_table *table, const tkn_nvprof_table_column
 
 static const char *title_of(const tkn_nvprof_table *table)
 {
-    const tkn_nvprof_table_column *column = &table->columns[table->at];
+    const tkn_nvprof_column *column = &table->columns[table->at];
     return table->view->csv ? column->csv_title : column->title;
 }
 
@@ -158,7 +158,7 @@ static void start_cell(tkn_nvprof_table *table, const char *text)
         tkn_text_add_bytes(&table->line, spaces, width - taken);
 }
 
-void tkn_nvprof_table_bare(tkn_nvprof_table *table, const char *text)
+void tkn_nvprof_put_bare(tkn_nvprof_table *table, const char *text)
 {
     if (title_of(table)) {
         text = text ? text : table->view->csv ? "" : "-";
@@ -168,10 +168,10 @@ void tkn_nvprof_table_bare(tkn_nvprof_table *table, const char *text)
     end_cell(table);
 }
 
-void tkn_nvprof_table_text(tkn_nvprof_table *table, const char *text)
+void tkn_nvprof_put_text(tkn_nvprof_table *table, const char *text)
 {
     if (!text || !table->view->csv || !title_of(table)) {
-        tkn_nvprof_table_bare(table, text);
+        tkn_nvprof_put_bare(table, text);
         return;
     }
     start_cell(table, text);
@@ -179,13 +179,13 @@ void tkn_nvprof_table_text(tkn_nvprof_table *table, const char *text)
     end_cell(table);
 }
 
-void tkn_nvprof_table_number(tkn_nvprof_table *table, double value)
+void tkn_nvprof_put_number(tkn_nvprof_table *table, double value)
 {
-    const tkn_nvprof_table_column *column = &table->columns[table->at];
+    const tkn_nvprof_column *column = &table->columns[table->at];
     const bool csv = table->view->csv;
     tkn_label label;
     if (isnan(value) || !title_of(table)) {
-        tkn_nvprof_table_bare(table, NULL);
+        tkn_nvprof_put_bare(table, NULL);
         return;
     }
     if (column->quantity == TKN_QUANTITY_NONE)
@@ -197,25 +197,24 @@ void tkn_nvprof_table_number(tkn_nvprof_table *table, double value)
         label = digits(column->quantity, value, scale_of(table, column), csv ? 0 : column->width);
     else
         label = tkn_nvprof_label(column->quantity, value, column->width);
-    tkn_nvprof_table_bare(table, label.text);
+    tkn_nvprof_put_bare(table, label.text);
 }
 
-void tkn_nvprof_table_skip_to(tkn_nvprof_table *table, size_t column)
+void tkn_nvprof_skip_to(tkn_nvprof_table *table, size_t column)
 {
     for (size_t at = table->at; at < column; at++)
-        tkn_nvprof_table_bare(table, NULL);
+        tkn_nvprof_put_bare(table, NULL);
 }
 
-void tkn_nvprof_table_start(tkn_nvprof_table *table, const tkn_nvprof_table_column *columns,
-                            size_t count)
+void tkn_nvprof_table_start(tkn_nvprof_table *table, const tkn_nvprof_column *columns, size_t count)
 {
     bool has_units = false;
     table->columns = columns;
     table->count = count;
     for (size_t i = 0; i < count; i++) {
-        tkn_nvprof_table_text(table, title_of(table));
+        tkn_nvprof_put_text(table, title_of(table));
         has_units |= columns[i].quantity != TKN_QUANTITY_NONE;
     }
     for (size_t i = 0; i < count && has_units && has_unit_row(table); i++)
-        tkn_nvprof_table_bare(table, unit_name(columns[i].quantity, scale_of(table, &columns[i])));
+        tkn_nvprof_put_bare(table, unit_name(columns[i].quantity, scale_of(table, &columns[i])));
 }

@@ -10,7 +10,7 @@ enum {
     ADDRESS, NAME, CORRELATION, COLUMNS
 };
 
-static const tkn_nvprof_table_column every_column[COLUMNS] = {
+static const tkn_nvprof_column every_column[COLUMNS] = {
     {"Start", "Start", 8, TKN_QUANTITY_TIME}, {"Duration", "Duration", 8, TKN_QUANTITY_TIME},
     {"Grid Size", NULL, 19}, {"Block Size", NULL, 14},
     {NULL, "Grid X"}, {NULL, "Grid Y"}, {NULL, "Grid Z"},
@@ -34,7 +34,7 @@ typedef enum kind { ACTIVITY, CALL, RANGE_END, RANGE_START, FAULT, KINDS } kind;
 
 typedef struct timeline {
     tkn_nvprof_page *page;
-    tkn_nvprof_table_column columns[COLUMNS];
+    tkn_nvprof_column columns[COLUMNS];
     tkn_rows rows[KINDS];
     const int64_t *times[KINDS];
     int64_t origin_ns;
@@ -173,7 +173,7 @@ static void put_id(tkn_nvprof_table *table, uint64_t id, bool known, bool quoted
 {
     char digits[24];
     snprintf(digits, sizeof digits, "%llu", (unsigned long long)id);
-    (quoted ? tkn_nvprof_table_text : tkn_nvprof_table_bare)(table, known ? digits : NULL);
+    (quoted ? tkn_nvprof_put_text : tkn_nvprof_put_bare)(table, known ? digits : NULL);
 }
 
 static void cut_text(timeline *self, size_t bytes)
@@ -187,11 +187,11 @@ static void cut_text(timeline *self, size_t bytes)
 
 static void put_device(timeline *self, uint8_t device)
 {
-    tkn_nvprof_table_skip_to(&self->page->table, DEVICE);
+    tkn_nvprof_skip_to(&self->page->table, DEVICE);
     tkn_nvprof_device(self->page, device, &self->text);
     if (!self->page->view->csv)
         cut_text(self, (size_t)every_column[DEVICE].width);
-    tkn_nvprof_table_text(&self->page->table, tkn_text_get(&self->text));
+    tkn_nvprof_put_text(&self->page->table, tkn_text_get(&self->text));
 }
 
 static void put_launch(tkn_nvprof_table *table, const tkn_shape *shape)
@@ -200,15 +200,15 @@ static void put_launch(tkn_nvprof_table *table, const tkn_shape *shape)
     for (size_t i = 0; i < TKN_COUNT(extents); i++) {
         char text[40];
         snprintf(text, sizeof text, "(%u %u %u)", extents[i][0], extents[i][1], extents[i][2]);
-        tkn_nvprof_table_bare(table, extents[i][0] ? text : NULL);
+        tkn_nvprof_put_bare(table, extents[i][0] ? text : NULL);
     }
     for (size_t i = 0; i < TKN_COUNT(extents); i++)
         for (int axis = 0; axis < 3; axis++)
-            tkn_nvprof_table_number(table, extents[i][0] ? (double)extents[i][axis] : NAN);
-    tkn_nvprof_table_number(table,
-                            shape->flags & TKN_SHAPE_RESOURCES ? (double)shape->registers : NAN);
-    tkn_nvprof_table_number(table, shared_of(shape, STATIC));
-    tkn_nvprof_table_number(table, shared_of(shape, DYNAMIC));
+            tkn_nvprof_put_number(table, extents[i][0] ? (double)extents[i][axis] : NAN);
+    tkn_nvprof_put_number(table,
+                          shape->flags & TKN_SHAPE_RESOURCES ? (double)shape->registers : NAN);
+    tkn_nvprof_put_number(table, shared_of(shape, STATIC));
+    tkn_nvprof_put_number(table, shared_of(shape, DYNAMIC));
 }
 
 static void put_transfer(tkn_nvprof_table *table, const tkn_shape *shape, int64_t ns,
@@ -216,19 +216,19 @@ static void put_transfer(tkn_nvprof_table *table, const tkn_shape *shape, int64_
 {
     static const char *const storages[TKN_STORAGE_KINDS] = {"Unknown", "Pageable", "Pinned",
                                                             "Device",  "Array",    "Managed"};
-    tkn_nvprof_table_skip_to(table, SIZE);
-    tkn_nvprof_table_number(table, size_of(shape));
-    tkn_nvprof_table_number(table, throughput_of(shape, ns));
-    tkn_nvprof_table_text(table, storages[shape->from]);
-    tkn_nvprof_table_text(table, has_target ? storages[shape->to] : NULL);
+    tkn_nvprof_skip_to(table, SIZE);
+    tkn_nvprof_put_number(table, size_of(shape));
+    tkn_nvprof_put_number(table, throughput_of(shape, ns));
+    tkn_nvprof_put_text(table, storages[shape->from]);
+    tkn_nvprof_put_text(table, has_target ? storages[shape->to] : NULL);
 }
 
 /* These end the row. */
 static void put_name(timeline *self, const char *name, uint64_t correlation, bool correlated)
 {
     self->page->failed |= self->text.failed;
-    tkn_nvprof_table_skip_to(&self->page->table, NAME);
-    tkn_nvprof_table_text(&self->page->table, name);
+    tkn_nvprof_skip_to(&self->page->table, NAME);
+    tkn_nvprof_put_text(&self->page->table, name);
     put_id(&self->page->table, correlation, correlated, false);
 }
 
@@ -238,12 +238,12 @@ static void put_migration(timeline *self, uint32_t row, const tkn_shape *shape)
     const char *direction = strrchr(tkn_trace_name(trace, trace->activities.name[row]), ' ');
     tkn_nvprof_table *table = &self->page->table;
     put_device(self, trace->activities.device[row]);
-    tkn_nvprof_table_skip_to(table, UNIFIED);
+    tkn_nvprof_skip_to(table, UNIFIED);
     if (table->view->csv || table->view->unit != TKN_NVPROF_BY_VALUE)
-        tkn_nvprof_table_number(table, size_of(shape));
+        tkn_nvprof_put_number(table, size_of(shape));
     else
-        tkn_nvprof_table_bare(table,
-                              tkn_nvprof_label(TKN_QUANTITY_BYTES, (double)shape->bytes, 0).text);
+        tkn_nvprof_put_bare(table,
+                            tkn_nvprof_label(TKN_QUANTITY_BYTES, (double)shape->bytes, 0).text);
     tkn_text_clear(&self->text);
     tkn_text_addf(&self->text, "[Unified Memory Memcpy%s", direction ? direction : "]");
     if (self->text.data)
@@ -266,7 +266,7 @@ static void put_activity(timeline *self, uint32_t row)
     const tkn_shape *shape = tkn_trace_shape(self->page->trace, work->shape[row]);
     const int64_t ns = work->end_ns[row] - work->start_ns[row];
     tkn_nvprof_table *table = &self->page->table;
-    tkn_nvprof_table_number(table, (double)ns);
+    tkn_nvprof_put_number(table, (double)ns);
     if (shape->flags & TKN_SHAPE_MIGRATION) {
         put_migration(self, row, shape);
         return;
@@ -287,8 +287,8 @@ static void put_call(timeline *self, uint32_t row)
 {
     const tkn_trace *trace = self->page->trace;
     const tkn_rows launched = tkn_groups_get(&self->page->launched, row);
-    tkn_nvprof_table_number(&self->page->table,
-                            (double)(trace->calls.end_ns[row] - trace->calls.start_ns[row]));
+    tkn_nvprof_put_number(&self->page->table,
+                          (double)(trace->calls.end_ns[row] - trace->calls.start_ns[row]));
     tkn_text_clear(&self->text);
     tkn_text_add(&self->text, tkn_nvprof_name(self->page, trace->calls.name[row]));
     if (!self->page->view->csv && launched.count == 1 &&
@@ -318,7 +318,7 @@ static void put_fault(timeline *self, uint32_t row)
     const tkn_trace *trace = self->page->trace;
     const bool on_gpu = !is_counter(trace, row, TKN_COUNTER_CPU_FAULTS);
     if (is_counter(trace, row, TKN_COUNTER_GPU_FAULT_NS) && trace->counters.change[row] >= 0)
-        tkn_nvprof_table_number(&self->page->table, (double)trace->counters.change[row]);
+        tkn_nvprof_put_number(&self->page->table, (double)trace->counters.change[row]);
     if (on_gpu)
         put_device(self, trace->counters.device[row]);
     put_name(self, on_gpu ? "[Unified Memory GPU page faults]" : "[Unified Memory CPU page faults]",
@@ -367,7 +367,7 @@ static void print_rows(timeline *self)
     tkn_nvprof_table_start(&page->table, self->columns, COLUMNS);
     for (kind which; (which = next_kind(self, at, &time_ns)) != KINDS && !ferror(page->file);) {
         const uint32_t row = self->rows[which].items[at[which]++];
-        tkn_nvprof_table_number(&page->table, (double)(time_ns - self->origin_ns));
+        tkn_nvprof_put_number(&page->table, (double)(time_ns - self->origin_ns));
         if (which == ACTIVITY)
             put_activity(self, row);
         else if (which == CALL)
@@ -377,7 +377,7 @@ static void print_rows(timeline *self)
         else
             put_range(self, row, which == RANGE_END);
         if (which == RANGE_START && has_end(&page->trace->ranges, row, true)) {
-            tkn_nvprof_table_number(&page->table, (double)(time_ns - self->origin_ns));
+            tkn_nvprof_put_number(&page->table, (double)(time_ns - self->origin_ns));
             put_range(self, row, true);
         }
     }

@@ -58,7 +58,7 @@ static void count_faults(const tkn_nvprof_page *page, counts *all)
 }
 
 /* Unlike the other tables, this one gives each value its unit, in CSV too. */
-static const tkn_nvprof_table_column columns[] = {
+static const tkn_nvprof_column columns[] = {
     {NULL, "Device"},
     {"Count", "Count", 8},
     {"Avg Size", "Avg Size", 8},
@@ -76,7 +76,7 @@ static void put(tkn_nvprof_table *table, tkn_quantity quantity, int64_t value, b
     const tkn_label label = quantity == TKN_QUANTITY_TIME && view->unit <= TKN_NVPROF_S
                                 ? tkn_nvprof_label_in(view->unit, (double)value, view->csv)
                                 : tkn_nvprof_label(quantity, (double)value, width);
-    tkn_nvprof_table_bare(table, known && value != TKN_SUM_OVERFLOW ? label.text : NULL);
+    tkn_nvprof_put_bare(table, known && value != TKN_SUM_OVERFLOW ? label.text : NULL);
 }
 
 static void print_device(tkn_nvprof_page *page, uint8_t device, const traffic kinds[KINDS])
@@ -95,14 +95,14 @@ static void print_device(tkn_nvprof_page *page, uint8_t device, const traffic ki
         if (bytes->calls == 0)
             continue;
         const bool sized = kind != FAULTS && bytes->total_ns != TKN_SUM_OVERFLOW;
-        tkn_nvprof_table_text(table, card);
-        tkn_nvprof_table_number(table, (double)bytes->calls);
+        tkn_nvprof_put_text(table, card);
+        tkn_nvprof_put_number(table, (double)bytes->calls);
         put(table, TKN_QUANTITY_BYTES, bytes->total_ns / bytes->calls, sized);
         put(table, TKN_QUANTITY_BYTES, bytes->min_ns, sized);
         put(table, TKN_QUANTITY_BYTES, bytes->max_ns, sized);
         put(table, TKN_QUANTITY_BYTES, bytes->total_ns, sized);
         put(table, TKN_QUANTITY_TIME, kinds[kind].ns, kinds[kind].timed);
-        tkn_nvprof_table_text(table, names[kind]);
+        tkn_nvprof_put_text(table, names[kind]);
     }
     tkn_text_free(&text);
 }

@@ -1,5 +1,4 @@
-/* A file's times as a whole: which of them cannot be true, and where they lie on the common clock.
- */
+/* Drops a file's impossible timestamps, and puts the rest on the common clock. */
 #include "base/clock.h"
 #include "trace/formats/json/reader.h"
 

@@ -179,7 +179,7 @@ static tkn_status read_object(document *doc)
     return TKN_OK;
 }
 
-/* A program may have printed JSON of its own above the trace. */
+/* Skips any JSON that the program printed above the trace. */
 static tkn_status read_documents(document *doc)
 {
     const char *cause = "this is not the start of a trace (.tkn, JSON or SQLite, plain or in gzip "
@@ -201,7 +201,7 @@ static tkn_status read_documents(document *doc)
     return TKN_OK;
 }
 
-/* Of the machine's cards, each process gets those that it used. */
+/* Each process gets only those of the machine's GPUs that it used. */
 static tkn_status describe_processes(tkn_json_reader *reader)
 {
     tkn_trace *trace = reader->trace;
@@ -293,7 +293,7 @@ static tkn_status warn(document *doc)
     TKN_TRY(warn_of(reader, TKN_WARN_LOST_EVENTS, reader->impossible,
                     "left out for missing or impossible times"));
     TKN_TRY(warn_of(reader, TKN_WARN_LOST_EVENTS, reader->unpaired,
-                    "left out for want of a beginning or an end"));
+                    "left out for lacking a beginning or an end"));
     TKN_TRY(warn_of(reader, TKN_WARN_LOST_EVENTS, reader->far_devices,
                     "left out for a GPU number outside 0 to 255"));
     TKN_TRY(warn_of(reader, TKN_WARN_UNREAD_EVENTS, reader->plain,

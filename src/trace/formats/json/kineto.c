@@ -144,7 +144,7 @@ static tkn_status describe_inputs(tkn_json_reader *reader, const tkn_fields *fie
     return TKN_VEC_PUSH(&reader->details, *detail);
 }
 
-/* Before 2022 annotations had no category of their own. These are the ones that PyTorch makes. */
+/* Before 2022 annotations had no category, so PyTorch's own are known by name. */
 static bool is_annotation(const char *name)
 {
     static const char *const beginnings[] = {
@@ -162,7 +162,7 @@ static bool is_annotation(const char *name)
     return false;
 }
 
-/* The program would wait for these with no profiler too. */
+/* This is the driver's work, which the program would wait for even with no profiler. */
 static bool is_drivers_work(const char *name)
 {
     return strstr(name, " Loading") || strstr(name, "Compiler") ||

@@ -1,4 +1,4 @@
-/* Files give a quantity's level, in any order; the event model wants its changes from zero. */
+/* Files give a counter's absolute values, in any order; the event model needs its changes. */
 #include "trace/formats/json/reader.h"
 
 /* Far beyond any memory, and small enough that sums and differences cannot overflow. */
@@ -64,7 +64,7 @@ static int64_t bounded(int64_t level)
     return level > MOST_LEVEL ? MOST_LEVEL : level < -MOST_LEVEL ? -MOST_LEVEL : level;
 }
 
-/* What was held before the first change. With no total to go by, the least that fits the frees. */
+/* The memory in use before the first change. With no total, the least that covers the frees. */
 static tkn_status find_baseline(tkn_json_reader *reader, const tkn_json_level *first,
                                 const tkn_json_level *end, int64_t *baseline)
 {

@@ -1,5 +1,5 @@
-/* Makes true what analysis relies on: GPU work is in the process of its call, and a call is on the
- * thread of its operator. Rows are counted from the first that this file added. */
+/* Repairs the links that analysis relies on: GPU work belongs to the process of its launch call,
+ * and a call to the thread of its operator. Rows count from the first that this file added. */
 #include "base/keys.h"
 #include "trace/formats/json/reader.h"
 #include "trace/index.h"
@@ -11,9 +11,9 @@ static int64_t agree(int64_t so_far, int64_t next)
     return so_far == NOBODY || so_far == next ? next : SEVERAL;
 }
 
-/* A file that merges processes does not say whose GPU work is whose. A correlation id that only
- * one of them used tells; other work goes to the one user of its GPU, or else stays with the
- * process whose events came before it. */
+/* A file that merges processes does not say which one owns each GPU event. A correlation id that
+ * only one process used settles it. Otherwise the event goes to the only user of its GPU, or else
+ * to the process whose events precede it in the file. */
 static void assign_work(tkn_json_reader *reader, const tkn_index *ids, int64_t *callers)
 {
     const tkn_span_table *calls = &reader->trace->calls;
@@ -204,10 +204,11 @@ tkn_status tkn_json_mend_links(tkn_json_reader *reader)
         return TKN_OK;
     const size_t processes = trace->processes.count - before->processes.count;
     if (processes > 1 && trace->activities.count > before->activities.count)
-        TKN_TRY(tkn_trace_warn(reader->trace, TKN_WARN_PROCESS_GUESSED,
-                               "%s holds %zu host processes; GPU work was given to them by "
-                               "correlation ids, and by its place in the file where those repeat",
-                               reader->path, processes));
+        TKN_TRY(
+            tkn_trace_warn(reader->trace, TKN_WARN_PROCESS_GUESSED,
+                           "%s holds %zu host processes; GPU work was given to them by "
+                           "correlation ids, and by its position in the file where those repeat",
+                           reader->path, processes));
     if (reader->call_externals.count == 0)
         return TKN_OK;
     if (processes > 1)

@@ -1,4 +1,4 @@
-/* Where a string ends whose writer did not escape its quotes. */
+/* Finds the end of a JSON string whose writer did not escape its quotes. */
 #pragma once
 
 #include "trace/formats/json/scan.h"

@@ -38,7 +38,7 @@ typedef enum tkn_json_role {
     TKN_ROLE_OVERHEAD,
     TKN_ROLE_SYNC,
     TKN_ROLE_RECORD,
-    TKN_ROLE_DRAWING, /* what a viewer shows and other events already say */
+    TKN_ROLE_DRAWING, /* a copy, drawn for the viewer, of other events */
     TKN_ROLE_UNKNOWN,
 } tkn_json_role;
 
@@ -81,7 +81,7 @@ typedef struct tkn_json_open {
     bool used;
 } tkn_json_open;
 
-/* A quantity after a change. Either may be all that is known. */
+/* A counter's value and its change. A file may give only one of them. */
 typedef struct tkn_json_level {
     int64_t time_ns, total, change;
     uint32_t name, order;
@@ -90,7 +90,7 @@ typedef struct tkn_json_level {
     bool has_total, has_change;
 } tkn_json_level;
 
-/* Events on an accelerator's rows that are not taken as its work. */
+/* Accelerator events that are not counted as GPU work. */
 typedef struct tkn_json_unread {
     uint64_t count;
     int64_t work_ns; /* of those that a call launched, which are no mere labels */
@@ -151,7 +151,7 @@ tkn_status tkn_json_take_card(tkn_json_reader *reader, tkn_token object, int64_t
                               tkn_traced_card *card);
 tkn_status tkn_json_name_rows(tkn_json_reader *reader);
 
-/* The process of an event on this row. An event that `claims` shows its owner to be a host. */
+/* The process of an event on this row. An event that `claims` proves the row's owner is a host. */
 tkn_status tkn_json_find_process(tkn_json_reader *reader, uint32_t row, bool claims,
                                  uint16_t *process);
 

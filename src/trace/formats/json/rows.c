@@ -1,4 +1,4 @@
-/* The viewer's rows (a `pid` and a `tid`), what metadata says of them, and whose they are. */
+/* The viewer's rows (a `pid` and a `tid`), their metadata, and the process of each. */
 #include "trace/formats/json/reader.h"
 
 /* Our export describes a row in `args.truekern`. */

@@ -1,4 +1,4 @@
-/* What GPU work was asked to do, from Kineto's arguments, from names, and from XLA's sentences. */
+/* Launch configurations and copy sizes, from Kineto's arguments, names and XLA's detail strings. */
 #include "trace/formats/json/reader.h"
 
 static tkn_status keep(tkn_json_reader *reader, const tkn_shape *shape, tkn_json_event *event)

@@ -1,6 +1,6 @@
 #include "trace/formats/perfetto/layout.h"
 
-/* Nothing nests on the others, so that thousands of subtracks cost little. */
+/* Slices nest only on this many subtracks, so that thousands of others cost little. */
 enum { SUBTRACKS_ALWAYS_TRIED = 8 };
 
 const tkn_span_table *tkn_slice_spans(const tkn_trace *trace, tkn_slice_kind kind)

@@ -12,11 +12,11 @@
 
 #include "base/file.h"
 
-/* Places in SQLite's file header. */
+/* Byte offsets in SQLite's file header. */
 enum { PAGE_SIZE_AT = 16, VERSIONS_AT = 18, CHANGES_AT = 24, PAGES_AT = 28, APPLICATION_AT = 68 };
 enum { VALID_FOR_AT = 92, HEADER_BYTES = 100 };
 
-/* No row takes less of a file, so more rows than that mean pages that are linked twice. */
+/* No row is smaller than this, so a scan that finds more rows than fit has met a page cycle. */
 enum { LEAST_ROW_BYTES = 4 };
 
 #define COLUMN_NAME(column) #column,

@@ -1,5 +1,4 @@
-/* Another tool's SQLite file, opened so that nothing in it can act on us and we cannot change it.
- */
+/* Opens another tool's SQLite file read-only, with nothing in it allowed to execute. */
 #pragma once
 
 #include <sqlite3.h>

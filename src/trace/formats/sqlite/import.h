@@ -5,7 +5,7 @@
 #include "trace/formats/sqlite/database.h"
 #include "trace/trace.h"
 
-/* No session lasts 30 years, so a later time counts from 1970. */
+/* No session lasts 30 years, so a larger timestamp must count from 1970. */
 #define TKN_EARLIEST_UTC_NS INT64_C(1000000000000000000)
 
 typedef struct tkn_stored_string {
@@ -15,7 +15,7 @@ typedef struct tkn_stored_string {
     int8_t demangles; /* 1, -1, or 0 until it is asked */
 } tkn_stored_string;
 
-/* Pairs of numbers, each with a value. */
+/* A map from pairs of numbers to values. */
 typedef struct tkn_pair_map {
     tkn_interner keys;
     TKN_VEC(int64_t) values;
@@ -30,7 +30,7 @@ typedef struct tkn_import {
     size_t first_process, first_range; /* of this file */
     int64_t epoch_ns;                  /* what the file's times count from */
     int64_t latest_ns;
-    bool impossible; /* the row in hand has a value that cannot be */
+    bool impossible; /* the current row has an impossible value */
     uint64_t nameless_rows;
     tkn_keys string_ids;
     tkn_interner texts;
@@ -42,7 +42,7 @@ typedef struct tkn_import {
     tkn_pair_map gpus;           /* by process and device: the tool's number for the card */
     tkn_pair_map markers;        /* by process and id: the range that awaits its end */
     uint64_t whole_graphs;       /* launches recorded without their nodes */
-    uint64_t strays;             /* events given to the first process for want of their own */
+    uint64_t strays;             /* events with no process, which were given to the first */
     uint64_t unopened;           /* ends of ranges that have no start */
     uint64_t relayed;            /* the tool's own warnings that were passed on */
 } tkn_import;
@@ -85,8 +85,8 @@ bool tkn_import_demangles(tkn_import *import, const int64_t *field);
 /* Finds or adds the process. With TKN_DB_NULL as the key it is the file's first. */
 tkn_status tkn_import_process(tkn_import *import, int64_t key, int64_t pid, uint16_t *process);
 
-/* The rest add the event of the row in hand, unless the row is impossible. They take times and
- * common columns from the row, and the process from `owner`. */
+/* The rest add the current row's event, unless the row is impossible. They take times and common
+ * columns from the row, and the process from `owner`. */
 typedef struct tkn_owner {
     int64_t key, pid;
     uint32_t thread;
@@ -113,5 +113,5 @@ enum { TKN_MIGRATION_HTOD = 11, TKN_MIGRATION_DTOH, TKN_MIGRATION_DTOD };
 /* Does nothing for a process that has no events. */
 tkn_status tkn_import_thread_name(tkn_import *import, tkn_owner owner, const int64_t *name);
 
-/* Describes the process's device by the row in hand. */
+/* Fills in the process's GPU from the current row. */
 tkn_status tkn_import_card(tkn_import *import, uint16_t process, int64_t device);

@@ -251,7 +251,7 @@ static tkn_status take_rank(tkn_import *import, const tkn_db_row *row)
     return TKN_OK;
 }
 
-/* With CUDA_VISIBLE_DEVICES a process numbers the cards in its own way. */
+/* With CUDA_VISIBLE_DEVICES, each process has its own numbering of the GPUs. */
 static tkn_status take_device(tkn_import *import, const tkn_db_row *row)
 {
     if (row->cudaId < 0 || row->cudaId >= TKN_MOST_DEVICES || row->gpuId < 0)

@@ -267,7 +267,7 @@ tkn_status tkn_import_nvprof(tkn_import *import)
         return TKN_OK;
     import->trace->lost_events += import->unopened;
     return tkn_trace_warn(import->trace, TKN_WARN_LOST_EVENTS,
-                          "%s: %llu NVTX range%s left out for want of a start", import->db.path,
+                          "%s: %llu NVTX range%s left out for lacking a start", import->db.path,
                           (unsigned long long)import->unopened,
                           import->unopened == 1 ? " is" : "s are");
 }

@@ -19,14 +19,14 @@ static tkn_status finish(tkn_import *import)
             trace->ranges.end_ns[i] = import->latest_ns;
     if (import->strays > 0)
         TKN_TRY(tkn_trace_warn(trace, TKN_WARN_PROCESS_GUESSED,
-                               "%s: %llu events do not say whose they are, and are counted with "
+                               "%s: %llu events name no process, and are counted with "
                                "process %lld",
                                path, (unsigned long long)import->strays,
                                (long long)trace->processes.items[import->first_process].pid));
     if (import->db.has_journal)
         TKN_TRY(tkn_trace_warn(trace, TKN_WARN_FILE_CUT,
                                "%s: the journal beside it was not read, so events may be missing; "
-                               "its writer is still at work, or was killed",
+                               "the program that writes it is still running, or was killed",
                                path));
     uint16_t process;
     return tkn_import_process(import, TKN_DB_NULL, -1, &process);

@@ -164,7 +164,7 @@ static tkn_status add_edge(tkn_import *import, tkn_owner owner, tkn_edge_kind ki
                      .stream = stream == CUPTI_SYNCHRONIZATION_INVALID_VALUE ? 0 : stream,
                      .kind = (uint8_t)kind};
     TKN_TRY(admit(import, owner, 0, 0, &edge.process));
-    /* CUPTI files a query as a wait. */
+    /* CUPTI records a query as a sync, though nothing waits. */
     if (import->impossible ||
         tkn_pair_map_get(&import->queries, edge.process, (int64_t)edge.correlation, NULL))
         return TKN_OK;

@@ -86,7 +86,7 @@ void tkn_encode_record(tkn_encoder *encoder, tkn_tag tag, const uint64_t *number
 /* Keeps the definitions within their limit. Call it between events, never within one. */
 void tkn_encoder_tidy(tkn_encoder *encoder);
 
-/* What follows stands on no earlier definition, so it can be appended to another's file. */
+/* Starts the definitions afresh, so that what follows can be appended to another's file. */
 void tkn_encoder_forget(tkn_encoder *encoder);
 
 /* Swaps the finished chunks for the caller's spare text. */

@@ -61,8 +61,8 @@ static tkn_status request(const settings *self, const tkn_words *words)
     json_t *document = describe(run, on);
     tkn_run_close(run);
     const tkn_status status =
-        !answered ? TKN_FAIL(TKN_ERROR_FAILED, "a process has not answered, so it may be stopped "
-                                               "or stuck; the request applies when it runs again")
+        !answered  ? TKN_FAIL(TKN_ERROR_FAILED, "a process has not answered, so it may be stopped "
+                                                 "or stuck; the request applies when it runs again")
         : document ? tkn_cli_show(document, self->json, render)
                    : TKN_NO_MEMORY();
     json_decref(document);

@@ -10,7 +10,7 @@ typedef struct comparison {
     size_t count, next;
     double worst; /* error over what is allowed */
     bool written; /* some byte of the latest buffer is not poison */
-    tkn_tally tally;
+    tkn_error_tally tally;
 } comparison;
 
 static size_t places_to_compare(const tkn_workload *workload, const tkn_buffer *buffer)

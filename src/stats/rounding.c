@@ -216,7 +216,7 @@ tkn_status tkn_errors_judge(const char *precision, const tkn_error_sums *sums, s
 
 static const double no_noise[TKN_ERROR_KINDS];
 
-static void end_row(tkn_tally *tally, size_t length)
+static void end_row(tkn_error_tally *tally, size_t length)
 {
     char phrase[PHRASE_BYTES];
     if (!*tally->row_fault &&
@@ -226,7 +226,8 @@ static void end_row(tkn_tally *tally, size_t length)
     tally->row = (tkn_error_sums){0};
 }
 
-void tkn_tally_add(tkn_tally *tally, size_t place, double found, double expected, double typical)
+void tkn_tally_add(tkn_error_tally *tally, size_t place, double found, double expected,
+                   double typical)
 {
     const double size = fabs(expected) + typical;
     if (!(size > 0) || !isfinite(size))
@@ -242,7 +243,7 @@ void tkn_tally_add(tkn_tally *tally, size_t place, double found, double expected
         end_row(tally, TKN_TALLY_WIDTH);
 }
 
-bool tkn_tally_passes(tkn_tally *tally, const char *output, tkn_text *fault)
+bool tkn_tally_passes(tkn_error_tally *tally, const char *output, tkn_text *fault)
 {
     /* With no probes, a few elements that nearly cancel could not be told from a fault. */
     if (tally->count < FEWEST)

@@ -8,7 +8,7 @@
 /* An element may be off by `tolerance` times the sum of its own size and `typical`. */
 typedef struct tkn_error_limits {
     double tolerance, typical;
-    double unit;     /* for a tkn_tally */
+    double unit;     /* for a tkn_error_tally */
     bool conclusive; /* false if the tolerance is so wide that an output of zeros would pass */
 } tkn_error_limits;
 
@@ -26,15 +26,16 @@ typedef enum tkn_error_kind {
 
 /* Judges elements one by one on the host. Since their shape is unknown, it lays them in rows of
  * TKN_TALLY_WIDTH. Set `unit`, and leave the rest zero. */
-typedef struct tkn_tally {
+typedef struct tkn_error_tally {
     double unit;
     size_t count, row_start;
     tkn_error_sums row, columns[TKN_TALLY_WIDTH];
     char row_fault[256];
-} tkn_tally;
+} tkn_error_tally;
 
 /* `place` is the element's index in the output, and `typical` the size of a typical element. */
-void tkn_tally_add(tkn_tally *tally, size_t place, double found, double expected, double typical);
+void tkn_tally_add(tkn_error_tally *tally, size_t place, double found, double expected,
+                   double typical);
 
 /* If rounding does not explain the errors, says why in `fault` and returns false. */
-bool tkn_tally_passes(tkn_tally *tally, const char *output, tkn_text *fault);
+bool tkn_tally_passes(tkn_error_tally *tally, const char *output, tkn_text *fault);

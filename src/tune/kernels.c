@@ -130,7 +130,7 @@ static tkn_status find_bias(const tkn_tune_kernels *kernels, const tkn_answer *a
     if (!expected)
         return TKN_NO_MEMORY();
     void *found = expected + length;
-    tkn_tally errors = {.unit = unit};
+    tkn_error_tally errors = {.unit = unit};
     tkn_status status = TKN_OK;
     for (size_t window = 0; window < windows && status == TKN_OK; window++) {
         const size_t first = (known - length) * window / (WINDOWS - 1);

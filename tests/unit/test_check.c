@@ -91,7 +91,7 @@ static void a_small_bias_fails_wherever_it_is(void **state)
 
 static bool bf16_passes(float factor)
 {
-    tkn_tally tally = {.unit = tkn_check_limits(TKN_BF16, 1).unit};
+    tkn_error_tally tally = {.unit = tkn_check_limits(TKN_BF16, 1).unit};
     for (size_t i = 0; i < 10000; i++) {
         const float right = sinf((float)i);
         const uint16_t rounded = tkn_bf16_from_float(right * factor);

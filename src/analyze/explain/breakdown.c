@@ -63,7 +63,7 @@ static tkn_status charge(accounting *self, tkn_cause cause, int64_t start_ns, in
     self->totals[cause] += length_ns;
     if (self->totals != gpu->breakdown && cause != TKN_CAUSE_LOADING)
         return TKN_OK;
-    tkn_task *task = &gpu->tasks.items[self->task];
+    tkn_gpu_task *task = &gpu->tasks.items[self->task];
     tkn_idle *last =
         gpu->idles.count > gpu->first_idle ? &gpu->idles.items[gpu->idles.count - 1] : NULL;
     /* A launch and the short code before it share one interval, since most gaps hold nothing else.
@@ -306,7 +306,7 @@ static tkn_status charge_queued(accounting *self, int64_t from_ns, int64_t to_ns
 static tkn_status charge_gap(accounting *self, int64_t from_ns, int64_t to_ns)
 {
     const tkn_timeline *gpu = self->gpu;
-    const tkn_task *task = &gpu->tasks.items[self->task];
+    const tkn_gpu_task *task = &gpu->tasks.items[self->task];
     const int64_t migrating_ns = tkn_intervals_within(&gpu->migrations, from_ns, to_ns);
     TKN_TRY(charge(self, TKN_CAUSE_COPIES, from_ns, migrating_ns, TKN_NO_ROW, false));
     from_ns += migrating_ns;

@@ -47,7 +47,7 @@ static float mean_of(average all, float otherwise)
 static void weigh_delay(const tkn_timeline *gpu, size_t index, uint32_t previous, delays *all,
                         bool adds)
 {
-    tkn_task *task = &gpu->tasks.items[index];
+    tkn_gpu_task *task = &gpu->tasks.items[index];
     const uint32_t last = tkn_task_later(gpu, previous, task->after);
     const int64_t start_ns = gpu->start_ns[index];
     const int64_t gap_ns = last == TKN_NO_ROW ? INT64_MAX : start_ns - gpu->end_ns[last];

@@ -167,7 +167,7 @@ static tkn_status connect_call(connecting *self, size_t index, size_t issued)
 static void infer_after(connecting *self, size_t index, uint32_t previous)
 {
     const tkn_timeline *gpu = self->gpu;
-    tkn_task *task = &gpu->tasks.items[index];
+    tkn_gpu_task *task = &gpu->tasks.items[index];
     const int64_t start_ns = gpu->start_ns[index];
     const uint32_t other = last_to_end(self, start_ns, index, task->stream);
     if (other == TKN_NO_ROW)
@@ -187,7 +187,7 @@ static void infer_after(connecting *self, size_t index, uint32_t previous)
 static void connect_task(connecting *self, size_t index)
 {
     const tkn_timeline *gpu = self->gpu;
-    tkn_task *task = &gpu->tasks.items[index];
+    tkn_gpu_task *task = &gpu->tasks.items[index];
     const uint32_t awaited = self->awaited[task->stream] - 1;
     if (awaited != TKN_NO_ROW && gpu->tasks.items[awaited].stream != task->stream &&
         gpu->end_ns[awaited] <= gpu->start_ns[index] + SKEW_NS) {

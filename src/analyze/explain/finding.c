@@ -19,7 +19,7 @@ void tkn_finding_point_at(tkn_finding *self, int64_t start_ns, int64_t end_ns, i
 
 void tkn_claim_task(tkn_finding *self, size_t task, double lost_ns)
 {
-    tkn_task *own = &self->gpu->tasks.items[task];
+    tkn_gpu_task *own = &self->gpu->tasks.items[task];
     if (own->claim)
         return;
     const int64_t taken_ns = lost_ns >= (double)own->own_ns ? own->own_ns

@@ -15,7 +15,7 @@ void tkn_change_drop_call(tkn_change *change, size_t call)
 void tkn_change_drop_task(tkn_change *change, size_t task)
 {
     const tkn_timeline *gpu = change->gpu;
-    const tkn_task *own = &gpu->tasks.items[task];
+    const tkn_gpu_task *own = &gpu->tasks.items[task];
     change->task_flags[task] |= TKN_CHANGE_GONE;
     change->task_ns[task] = 0;
     if (own->call == TKN_NO_ROW || own->flags & TKN_TASK_GRAPHED)

@@ -159,15 +159,15 @@ static void choose_order(gathering *self)
     }
 }
 
-static tkn_task describe(const tkn_timeline *gpu, uint32_t row)
+static tkn_gpu_task describe(const tkn_timeline *gpu, uint32_t row)
 {
     const tkn_activity_table *work = &gpu->trace->activities;
-    tkn_task task = {.row = row,
-                     .call = call_of_row(gpu, row),
-                     .after = TKN_NO_ROW,
-                     .stream = stream_of_row(gpu, row),
-                     .first_idle = TKN_NO_ROW,
-                     .flags = work->graph[row] || work->node[row] ? TKN_TASK_GRAPHED : 0};
+    tkn_gpu_task task = {.row = row,
+                         .call = call_of_row(gpu, row),
+                         .after = TKN_NO_ROW,
+                         .stream = stream_of_row(gpu, row),
+                         .first_idle = TKN_NO_ROW,
+                         .flags = work->graph[row] || work->node[row] ? TKN_TASK_GRAPHED : 0};
     if (work->kind[row] != TKN_ACTIVITY_KERNEL)
         task.cause = TKN_CAUSE_COPIES;
     else if (gpu->analysis->names[work->name[row]].family == TKN_FAMILY_COMMUNICATION)
@@ -184,7 +184,7 @@ static void fill_tasks(gathering *self, const uint32_t *places)
     size_t next_call = 0;
     for (size_t i = 0; i < self->work.count; i++) {
         const uint32_t row = self->work.items[places[i]];
-        tkn_task task = describe(gpu, row);
+        tkn_gpu_task task = describe(gpu, row);
         if (task.call != TKN_NO_ROW && task.call < next_call)
             task.flags |= TKN_TASK_INNER;
         while (task.call != TKN_NO_ROW && next_call <= task.call)

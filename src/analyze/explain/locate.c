@@ -106,7 +106,7 @@ static tkn_status pass_claims(locating *self)
                 tkn_intervals_add(&self->lost, idle->start_ns, idle->start_ns + idle->length_ns));
     }
     for (size_t i = 0; i < gpu->tasks.count; i++) {
-        const tkn_task *task = &gpu->tasks.items[i];
+        const tkn_gpu_task *task = &gpu->tasks.items[i];
         self->task = task->claim == self->finding->claim ? (uint32_t)i : self->task;
         if (task->claim == self->finding->claim && task->call != TKN_NO_ROW)
             pass(self, task->call, calls[task->call].start_ns, task->own_ns);

@@ -98,7 +98,7 @@ static bool is_weak(const search *self, size_t task)
 /* What repeats within one launch of a graph is a layer. */
 static bool within_graph(const search *self, tkn_rows places)
 {
-    const tkn_task *tasks = self->gpu->tasks.items;
+    const tkn_gpu_task *tasks = self->gpu->tasks.items;
     size_t inner = 0;
     for (size_t i = 1; i < places.count; i++)
         inner += tasks[places.items[i]].flags & TKN_TASK_INNER &&
@@ -142,7 +142,7 @@ static tkn_status gather_patterns(search *self)
 {
     static const uint8_t masks[HOST_PATTERNS] = {TKN_TASK_GRAPHED | TKN_TASK_INNER,
                                                  TKN_TASK_AFTER_SYNC, TKN_TASK_AFTER_HOST_GAP};
-    const tkn_task *tasks = self->gpu->tasks.items;
+    const tkn_gpu_task *tasks = self->gpu->tasks.items;
     for (size_t i = 0; i < self->count; i++) {
         const uint32_t mixed = (tkn_task_name(self->gpu, i) + 1) * 0x9E3779B1U;
         self->busy_ns[i + 1] = self->busy_ns[i] + (double)tkn_task_ns(self->gpu, i);
@@ -178,7 +178,7 @@ static int by_rarity(const void *a, const void *b)
 static double boundary_score(const search *self, size_t task)
 {
     const tkn_timeline *gpu = self->gpu;
-    const tkn_task *own = &gpu->tasks.items[task];
+    const tkn_gpu_task *own = &gpu->tasks.items[task];
     if (task == 0 || own->flags & TKN_TASK_INNER || own->call == TKN_NO_ROW)
         return 0;
     return 2 * !!(own->flags & TKN_TASK_AFTER_HOST_GAP) + !!(own->flags & TKN_TASK_AFTER_SYNC) +

@@ -97,7 +97,7 @@ static double later(double a, double b)
 static void run_task(replaying *self, size_t index)
 {
     const tkn_timeline *gpu = self->gpu;
-    const tkn_task *task = &gpu->tasks.items[index];
+    const tkn_gpu_task *task = &gpu->tasks.items[index];
     const uint8_t flags = self->change->task_flags[index];
     double *stream_ns = &self->stream_end_ns[task->stream], ready_ns = *stream_ns;
     if (task->after != TKN_NO_ROW &&

@@ -51,7 +51,7 @@ enum {
 };
 
 /* A kernel, a copy or a memset. */
-typedef struct tkn_task {
+typedef struct tkn_gpu_task {
     int64_t own_ns;      /* its share of the steady span, with overlap counted once */
     uint32_t row;        /* of the trace's activities */
     uint32_t call;       /* that launched it, or TKN_NO_ROW */
@@ -61,7 +61,7 @@ typedef struct tkn_task {
     float lag_ns;        /* from the end of what it follows to its start */
     float latency_ns;    /* from its launch to its start on an idle GPU */
     uint8_t cause, flags, claim;
-} tkn_task;
+} tkn_gpu_task;
 
 enum {
     TKN_CALL_LAUNCHES = 1 << 0,    /* it launches work on this GPU */
@@ -133,8 +133,8 @@ typedef struct tkn_timeline {
     int sms; /* 0 when unknown */
 
     /* tkn_timeline_gather */
-    TKN_VEC(tkn_task) tasks;    /* in the order of their launches */
-    int64_t *start_ns, *end_ns; /* of each */
+    TKN_VEC(tkn_gpu_task) tasks; /* in the order of their launches */
+    int64_t *start_ns, *end_ns;  /* of each */
     tkn_rows by_start;
     TKN_VEC(tkn_api_call) calls; /* in order of start */
     uint32_t *call_of;           /* for each row of the trace's calls, its index here plus one */

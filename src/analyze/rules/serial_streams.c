@@ -19,7 +19,7 @@ static bool fills_gpu(const tkn_timeline *gpu, size_t task)
 /* Why a task did not overlap the one launched before it. INTENDED is an event or a late launch. */
 static reason reason_for(const tkn_timeline *gpu, size_t task)
 {
-    const tkn_task *own = &gpu->tasks.items[task], *last = own - 1;
+    const tkn_gpu_task *own = &gpu->tasks.items[task], *last = own - 1;
     if (own->stream == last->stream || own->flags & (TKN_TASK_BY_EVENT | TKN_TASK_GRAPHED) ||
         own->call == TKN_NO_ROW || own->cause == TKN_CAUSE_COMMUNICATION ||
         last->cause == TKN_CAUSE_COMMUNICATION || own->claim || last->claim)
@@ -59,7 +59,7 @@ static tkn_status weigh(const tkn_timeline *gpu, turns *all)
     if (!streams_ns)
         return TKN_NO_MEMORY();
     for (size_t task = gpu->first; task < gpu->end; task++) {
-        const tkn_task *own = &gpu->tasks.items[task];
+        const tkn_gpu_task *own = &gpu->tasks.items[task];
         if (own->cause == TKN_CAUSE_COMMUNICATION)
             continue;
         const double ns = (double)tkn_task_ns(gpu, task);

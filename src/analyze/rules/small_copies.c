@@ -71,7 +71,7 @@ static void apply(const tkn_finding *finding, tkn_change *change)
     const tkn_timeline *gpu = finding->gpu;
     size_t carrier = gpu->first;
     for (size_t task = gpu->first; task < gpu->end; task++) {
-        const tkn_task *own = &gpu->tasks.items[task];
+        const tkn_gpu_task *own = &gpu->tasks.items[task];
         if (own->claim != finding->claim) {
             carrier = own->cause == TKN_CAUSE_COPIES ? task : carrier;
             continue;

@@ -7,7 +7,7 @@ static tkn_status find(tkn_finding *self)
     const tkn_timeline *gpu = self->gpu;
     size_t count = 0, worst = 0;
     for (size_t task = gpu->first; task < gpu->end; task++) {
-        const tkn_task *own = &gpu->tasks.items[task];
+        const tkn_gpu_task *own = &gpu->tasks.items[task];
         if (own->cause != TKN_CAUSE_COMPUTE || own->claim || own->flags & TKN_TASK_OVERLAPPED ||
             tkn_task_ns(gpu, task) < SHORTEST_NS || tkn_task_fill(gpu, task) == 0 ||
             tkn_task_fill(gpu, task) > 1.0 / 3)

@@ -20,7 +20,7 @@ static int64_t length_of(const tkn_trace *trace, uint32_t row)
 
 static match match_task(const tkn_timeline *gpu, const tkn_waits *waits, uint32_t task)
 {
-    const tkn_task *own = &gpu->tasks.items[task];
+    const tkn_gpu_task *own = &gpu->tasks.items[task];
     const tkn_peer *peer = &gpu->analysis->roster->items[gpu->process];
     const size_t place = tkn_peer_find(peer, tkn_collective_at(gpu->trace, own->row));
     match found = {task,

@@ -61,7 +61,7 @@ static void compare_buffer(const tkn_checker *self, const tkn_buffer *buffer, co
     for (size_t i = 0; i < buffer->count; i++)
         typical += fabs(tkn_dtype_load(dtype, expected, i)) / (double)buffer->count;
     /* A tolerance that the user gave is the only limit. */
-    tkn_tally tally = {.unit = self->tolerance ? 0 : limits.unit};
+    tkn_error_tally tally = {.unit = self->tolerance ? 0 : limits.unit};
     for (size_t i = 0; i < buffer->count && !fault->length; i++) {
         const double got = tkn_dtype_load(dtype, found, i),
                      want = tkn_dtype_load(dtype, expected, i);

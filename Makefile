@@ -12,7 +12,7 @@ build = cmake -S . -B $(1) --log-level=WARNING $(2) >/dev/null && cmake --build 
 .PHONY: all cutlass demo example test test-gpu test-sanitize peers bench-overlap bench-overhead \
 	bench-explain bench-reading bench-html bench-gate bench-ranks bench-tune lint format ptx \
 	clean with-tests promises test-install soak test-releases test-pythons benchmarks bench-machine \
-	bench-python bench-resnet fuzz
+	bench-python bench-resnet bench-endurance fuzz
 
 all:
 	@scripts/setup.sh build
@@ -85,6 +85,9 @@ bench-machine: $(if $(PREBUILT),,all)
 # These need a GPU, and a python3 with what benchmarks/requirements.txt lists.
 bench-python: $(if $(PREBUILT),,all)
 	@PYTHONPATH=python TRUEKERN_BUILD=$(BUILD) python3 benchmarks/python_path.py
+
+bench-endurance: $(if $(PREBUILT),,all)
+	@PYTHONPATH=python TRUEKERN_BUILD=$(BUILD) python3 benchmarks/endurance.py $(ARGS)
 
 bench-resnet: $(if $(PREBUILT),,cutlass)
 	@PYTHONPATH=python TRUEKERN_BUILD=$(BUILD) python3 examples/resnet50_table.py $(ARGS)

@@ -1,5 +1,5 @@
-"""What thousands of measurements and regions cost one process, and how true the host's times stay
-while CUPTI is attached. It prints the figures of docs/vendors.md."""
+"""Measures the GPU memory that thousands of measurements and regions leave in use, and the error
+of wall times while CUPTI is attached. The figures are in docs/vendors.md and performance.md."""
 
 import argparse
 import statistics
@@ -21,12 +21,13 @@ def endure(x: torch.Tensor, measurements: int, regions: int) -> None:
     for _ in range(regions):
         with truekern.profile():
             x.relu_()
-    lost, seconds = used_mib() - before, time.monotonic() - start
-    print(f"{measurements:,} measurements and {regions:,} regions: {lost:.0f} MiB, {seconds:.0f} s")
+    kept, seconds = used_mib() - before, time.monotonic() - start
+    print(f"{measurements:,} measurements and {regions:,} regions keep {kept:.0f} MiB ({seconds:.0f} s)")
 
 
 def compare_host_times(x: torch.Tensor, rounds: int) -> None:
-    """A measurement that follows a detach has no CUPTI to correct for."""
+    """Each pair is a measurement after a detach, whose wall time is free of CUPTI, and one with
+    CUPTI still attached."""
     layer = torch.nn.TransformerEncoderLayer(256, 4).cuda()
     tokens = torch.randn(64, 4, 256, device="cuda")
     for name, call in {"one launch": x.relu_, "a transformer layer": lambda: layer(tokens)}.items():

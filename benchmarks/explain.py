@@ -1,5 +1,5 @@
-"""Holds `truekern explain` to the programs of examples/slow: does it name each fault and its line,
-and predict what the fix gains? The status is 1 if a program fails or its twins disagree."""
+"""Scores `truekern explain` on the programs of examples/slow: does it name each fault and its line,
+and predict what the fix gains? The status is 1 if a program fails, or its fix changes its result."""
 
 import argparse
 import json
@@ -10,12 +10,12 @@ import subprocess
 import sys
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from slow_programs import Example, Failure, find_examples, load_examples, run_examples
 
-LEAST_GAIN, MOST_ERROR, MOST_REPLAY_ERROR = 1.3, 0.2, 0.02
-# It makes a figure wrong, and no program slow.
+# This fault makes a timing wrong, but does not slow the program.
 COSTS_NOTHING = "unsynced-timing"
 DIFF_PAIR = [("bmm", "slow"), ("bmm_torch", "fixed")]
 
@@ -32,8 +32,8 @@ class Score:
     where: str | None = None
     found: bool | None = None
     line_named: bool | None = None
-    gone_in_twin: bool | None = None
-    left_in_twin: list[dict[str, Any]] | None = None
+    gone_when_fixed: bool | None = None
+    left_when_fixed: list[dict[str, Any]] | None = None
     predicted: float | None = None
     prediction_error: float | None = None
     replay_error: float | None = None
@@ -47,7 +47,7 @@ def ask(truekern: Path, *words: str | Path) -> str:
 
 
 def agree(these: list[float], those: list[float]) -> bool:
-    """Loosely, since twins may sum in another order, or in fp16."""
+    """The tolerance is loose, since the fixed version may sum in another order, or in fp16."""
     pairs = zip(these, those, strict=True)
     return all(math.isfinite(a) and a != 0 and math.isclose(a, b, rel_tol=2e-3) for a, b in pairs)
 
@@ -56,14 +56,14 @@ def judge(score: Score, example: Example, slow: dict[str, Any], fixed: dict[str,
     rules = [finding["rule"] for finding in slow["findings"]]
     score.top_rule = rules[0] if rules else None
     score.found = example.rule in (rules if example.rule == COSTS_NOTHING else rules[:1])
-    score.left_in_twin = [left for left in fixed["findings"] if left["rule"] == example.rule]
-    score.gone_in_twin = not score.left_in_twin
+    score.left_when_fixed = [left for left in fixed["findings"] if left["rule"] == example.rule]
+    score.gone_when_fixed = not score.left_when_fixed
     score.replay_error = slow["replay_error"]
     if example.rule not in rules:
         return
     finding = slow["findings"][rules.index(example.rule)]
     score.where, score.predicted = finding["where"], finding["predicted_speedup"]
-    # The first that it names, so that a list of places is no safer a guess than one.
+    # Only the first line named counts, so that naming many lines earns nothing.
     place = re.search(r"(\w+\.(?:py|cuh?)):(\d+)", finding["where"] or "")
     score.line_named = bool(place and place[1] == example.source and int(place[2]) in example.lines)
     if score.predicted and score.gain:
@@ -81,7 +81,7 @@ def score_of(example: Example, truekern: Path, folder: Path) -> Score:
         score.fixed_us = statistics.median(example.bare_us["fixed"])
         score.gain = score.slow_us / score.fixed_us
     if not agree(example.results["slow"], example.results["fixed"]):
-        score.error = f"the twins disagree: {example.results}"
+        score.error = f"the fix changes the result: {example.results}"
     try:
         slow, fixed = (
             json.loads(ask(truekern, "explain", example.recording(folder, side), "--json", "-"))
@@ -98,40 +98,37 @@ def print_table(scores: list[Score]) -> None:
         return "-" if value is None else form.format(value)
 
     marks = {True: "yes", False: "NO", None: "-"}
-    print("| example | slow, µs | fixed, µs | gain | top rule | line named | gone in twin", end="")
+    print("| example | slow, µs | fixed, µs | gain | top rule | line named | gone when fixed", end="")
     print(" | predicted | error | replay error |")
     print("| --- | ---: | ---: | ---: | --- | --- | --- | ---: | ---: | ---: |")
     for s in scores:
         top = (s.top_rule or "-") + (f", NOT {s.rule}" if s.found is False else "")
         times = [cell(s.slow_us, "{:.1f}"), cell(s.fixed_us, "{:.1f}"), cell(s.gain, "{:.2f}×")]
         guess = [cell(s.predicted, "{:.2f}×"), cell(s.prediction_error, "{:+.0%}")]
-        row = [s.source, *times, top, marks[s.line_named], marks[s.gone_in_twin], *guess]
+        row = [s.source, *times, top, marks[s.line_named], marks[s.gone_when_fixed], *guess]
         print(f"| {' | '.join(row)} | {cell(s.replay_error, '{:.2%}')} |")
 
 
 def print_counts(scores: list[Score]) -> None:
-    def within(value: float | None, limit: float) -> bool:
-        return value is not None and abs(value) <= limit
-
     costly = [s for s in scores if s.rule != COSTS_NOTHING]
-    named = [s for s in costly if s.found and s.line_named and s.gone_in_twin and not s.error]
-    whole = [s for s in named if (s.gain or 0) >= LEAST_GAIN]
-    close = sum(within(s.prediction_error, MOST_ERROR) for s in whole)
-    replayed = sum(within(s.replay_error, MOST_REPLAY_ERROR) for s in costly)
-    print(f"\nOf {len(costly)} faults, {len(named)} rank first, with their line, and are gone in")
-    print(f"their twin. {len(whole)} of those cost at least {LEAST_GAIN}×, and {close} of those")
-    print(f"are predicted within {MOST_ERROR:.0%}.", end=" ")
-    print(f"{replayed} traces replay within {MOST_REPLAY_ERROR:.0%}.")
+    named = [s for s in costly if s.found and s.line_named and s.gone_when_fixed and not s.error]
+    print(f"\nOf {len(costly)} faults, {len(named)} rank first, with their line, and go when fixed.")
+    for name, errors in {
+        "prediction": [s.prediction_error for s in named],
+        "replay": [s.replay_error for s in costly],
+    }.items():
+        if sizes := [abs(error) for error in errors if error is not None]:
+            print(f"The {name} error is {median(sizes):.1%} in the median, and {max(sizes):.1%} at most.")
 
 
 def diff_pair(examples: list[Example], truekern: Path, folder: Path) -> Any:
-    """Prints it, and returns its document; None if the pair was not run."""
+    """Prints the diff of the C and PyTorch GEMMs, and returns its JSON, or None if they did not run."""
     whole = {e.name: e for e in examples if len(e.profiled_us) == len(e.sides) and not e.error}
     if not all(name in whole for name, _ in DIFF_PAIR):
         return None
     results = [whole[name].results[side][-1:] for name, side in DIFF_PAIR]
     if not agree(*results):
-        raise Failure(f"C and PyTorch disagree on the batched product: {results}")
+        raise Failure(f"C and PyTorch disagree on the batched GEMM: {results}")
     recordings = [whole[name].recording(folder, side) for name, side in DIFF_PAIR]
     print(f"\n{ask(truekern, 'diff', *recordings)}", end="")
     return json.loads(ask(truekern, "diff", *recordings, "--json", "-"))

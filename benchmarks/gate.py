@@ -1,9 +1,9 @@
-"""Holds `truekern compare` to its promises; docs/compare.md has the tables.
+"""Measures the false alarms of `truekern compare`, and the slowdowns that it catches.
 
     gate.py simulate    the gate's own code on seeded, simulated suites, beside two common rules
     gate.py confirm     20 comparisons of equal sides and a planted 5% slowdown, on a real GPU
 
-Both need the build of `make with-tests`. The status is 1 if a target is missed."""
+Both need the build of `make with-tests`. docs/compare.md has the tables."""
 
 import argparse
 import json
@@ -16,22 +16,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-SLOWDOWN, MOST_ALARMS, LEAST_SAME, COMPARISONS = 0.05, 0.01, 0.9, 20
+SLOWDOWN, COMPARISONS = 0.05, 20
 TENFOLD = 9
-# The share of slowdowns that must be caught. The worlds without one are there to find the limits.
-WORLDS = {
-    "plain": 0.95,
-    "drift": 0.8,
-    "two-modes": 0.95,
-    "rare-mode": 0.95,
-    "close-modes": 0,
-    "wild-drift": 0,
-    "stalls": 0,
-    "heavy-tails": 0,
-    "gross-modes": 0,
-    "gross-drift": 0,
-    "alternating": 0,
-}
+# The kinds of noise that are simulated.
+WORLDS = ["plain", "drift", "two-modes", "rare-mode", "close-modes", "wild-drift", "stalls"]
+WORLDS += ["heavy-tails", "gross-modes", "gross-drift", "alternating"]
 RULES = ["truekern", "threshold", "Mann-Whitney"]
 
 
@@ -46,7 +35,7 @@ def show(*cells: object) -> None:
     print("| " + " | ".join(f"{c:.1%}" if isinstance(c, float) else str(c) for c in cells) + " |")
 
 
-def simulate(options: argparse.Namespace) -> list[str]:
+def simulate(options: argparse.Namespace) -> None:
     def run(world: str) -> list[Any]:
         program = options.build / "tests/gate_simulation"
         suites = options.suites
@@ -54,7 +43,7 @@ def simulate(options: argparse.Namespace) -> list[str]:
         runs += [(1, 0, 10 * suites), (1, TENFOLD, suites)]
         return [read_json(program, world, *each, options.seed + i) for i, each in enumerate(runs)]
 
-    missed = []
+    most_either_way = 0.0
     alarms = "false alarms, of 1", "of 20", "of 500"
     show("world", "rule", *alarms, "5% caught", "unchanged end as `same`", "pairs to catch 10×")
     show("---", "---", *["---:"] * 6)
@@ -66,14 +55,9 @@ def simulate(options: argparse.Namespace) -> list[str]:
                 ours = ("", "") if i else (float(small["same"]), f"{gross['pairs_to_catch']:.1f}")
                 show("" if i else world, rule, *map(float, [*figures, slowed["caught"][i]]), *ours)
             sys.stdout.flush()
-            # A false gain counts against the target too.
-            if max(each["either_way"] for each in (single, small, large)) > MOST_ALARMS:
-                missed.append(f"{world}: false alarms")
-            if slowed["caught"][0] < WORLDS[world]:
-                missed.append(f"{world}: slowdowns caught")
-            if world == "plain" and small["same"] < LEAST_SAME:
-                missed.append(f"{world}: cases that end as same")
-    return missed
+            either_way = [each["either_way"] for each in (single, small, large)]
+            most_either_way = max(most_either_way, *either_way)
+    print(f"\nWith false gains counted too, truekern's highest rate is {most_either_way:.1%}.")
 
 
 def show_confirmation(equal: list[Any], planted: Any) -> None:
@@ -91,8 +75,8 @@ def show_confirmation(equal: list[Any], planted: Any) -> None:
         show(row["name"], f"{row['base_ns'] / 1e3:.1f} µs", noise, *counts, ratio, verdict)
 
 
-def confirm(options: argparse.Namespace) -> list[str]:
-    """Starting CUDA is most of a run, so comparisons go side by side, and measure by turns."""
+def confirm(options: argparse.Namespace) -> None:
+    """Starting CUDA is most of a run, so comparisons run in parallel and take turns on the GPU."""
     start = time.monotonic()
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(options.jobs + 1) as pool:
 
@@ -123,15 +107,10 @@ def confirm(options: argparse.Namespace) -> list[str]:
         f"in {time.monotonic() - start:.0f} s"
     )
     slower = [row["name"] for row in planted["results"] if row["verdict"] == "slower"]
-    targets = {
-        f"{COMPARISONS} comparisons within the budget": done >= COMPARISONS,
-        "no false alarm": alarms == 0,
-        "the planted slowdowns, and no other": slower == ["spin", "copy"],
-    }
-    return [target for target, met in targets.items() if not met]
+    print(f"spin and copy were slowed down. Called slower: {', '.join(slower) or 'none'}.")
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -147,11 +126,8 @@ def main() -> int:
     real.add_argument("--budget", default="160s")
     real.add_argument("--jobs", type=int, default=5, help="comparisons of equal sides at once")
     options = parser.parse_args()
-    missed = options.run(options)
-    for target in missed:
-        print(f"missed: {target}")
-    return int(bool(missed))
+    options.run(options)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

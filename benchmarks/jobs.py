@@ -1,4 +1,4 @@
-"""Writes PyTorch traces of a data-parallel job on paper, a file for each rank.
+"""Writes synthetic PyTorch traces of a data-parallel job, one file for each rank.
 
 Every step computes, and then all ranks reduce. Times are microseconds.
 """

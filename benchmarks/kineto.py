@@ -1,4 +1,4 @@
-"""Makes up a training run and writes it as Kineto would: the same layout, arguments, order and mix
+"""Writes a synthetic training run as Kineto would, with the same layout, arguments, order and mix
 of events as in real files, about 300 bytes an event."""
 
 import random
@@ -41,7 +41,7 @@ TAIL = """
 class Truth:
     """What a reader must find."""
 
-    events: int = 0  # not counting arrows
+    events: int = 0  # not counting flow events
     kernels: int = 0
     kernel_ns: int = 0
 

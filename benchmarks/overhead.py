@@ -71,7 +71,7 @@ def serve(profiler: str) -> None:
         )
         print(seconds, int(status.get("RssAnon", status["VmRSS"]).split()[0]) << 10, flush=True)
     if profiler in ("Proton", "torch.profiler"):
-        os._exit(0)  # their reports are not what is timed
+        os._exit(0)  # skips the profilers' reports, which are not timed
 
 
 class Worker:
@@ -129,7 +129,7 @@ def print_overheads(names: list[str], build: Path, sets: int, rounds: int) -> No
         for i in range(sets)
     ]
     print(
-        "| profiler | mode | step | over bare | least to most |\n| --- | --- | ---: | ---: | ---: |"
+        "| profiler | mode | step | over no profiler | range |\n| --- | --- | ---: | ---: | ---: |"
     )
     for mode in STEPS:
         for name in names:
@@ -154,15 +154,15 @@ def print_long_run(build: Path, mode: str, parts: int) -> None:
         each = Path(folder, f"{OURS}.tkn").stat().st_size / summary["events"]
     card = summary["devices"][0]["name"]
     print(f"\n{card}, {mode}: {summary['events']:,} events, {each:.1f} bytes each,")
-    print(f"{summary['lost_events']} lost; MiB over a bare process as it ran: {', '.join(extra)}")
+    print(f"{summary['lost_events']} lost; MiB more than an unprofiled process, over time: {', '.join(extra)}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=Path("build"))
-    parser.add_argument("--sets", type=int, default=10, help="of fresh processes")
-    parser.add_argument("--rounds", type=int, default=2, help="of turns within a set")
-    parser.add_argument("--parts", type=int, default=9, help="of the long run")
+    parser.add_argument("--sets", type=int, default=10, help="sets of fresh processes")
+    parser.add_argument("--rounds", type=int, default=2, help="rounds of turns within a set")
+    parser.add_argument("--parts", type=int, default=9, help="parts of the long run")
     parser.add_argument("--also", action="append", default=[], help="options: --also=--torch")
     parser.add_argument("--serve", help=argparse.SUPPRESS)
     options = parser.parse_args()

@@ -150,7 +150,7 @@ def pairs(runner: Runner) -> None:
 
 def protection(runner: Runner) -> None:
     found = runner.keep(protect(2, 2000).to_dict())["protection"]
-    table("placement", "p50, ms", "p99, ms", "of alone", "products, of their speed alone")
+    table("placement", "p50, ms", "p99, ms", "of alone", "GEMM throughput kept")
     for one in found["placements"]:
         name = f"`{one['name']}`" + (", chosen" if one["name"] == found["best"] else "")
         if one["overloaded"]:

@@ -41,7 +41,7 @@ def run_nvbench(launches: Sequence[Launch]) -> list[tuple[float, float]]:
 
     def measure(state: Any) -> None:
         launch = launches[state.get_int64("case")]
-        launch()  # a first call behind nvbench's gate could deadlock
+        launch()  # a first call behind nvbench's blocking kernel could deadlock
         torch.cuda.synchronize()
 
         def on_stream(context: Any) -> None:
@@ -72,7 +72,7 @@ def traced(launch: Launch) -> dict[str, Any]:
 
 def timed(measure: Callable[[Launch], float], launch: Launch) -> tuple[float, float]:
     torch.cuda.synchronize()
-    time.sleep(0.6)  # so that no harness inherits the power cap that the one before ran into
+    time.sleep(0.6)  # lets the GPU recover from any power capping by the previous harness
     start = time.perf_counter()
     return measure(launch), time.perf_counter() - start
 

@@ -1,4 +1,4 @@
-"""`truekern explain` and `report` on jobs of many ranks, with one straggler and no clock right.
+"""`truekern explain` and `report` on jobs of many ranks, with one straggler and skewed clocks.
 It prints a table for docs/ranks.md."""
 
 import argparse
@@ -16,7 +16,7 @@ SIZES = ["64x100", "256x100", "1024x100", "1024x300"]
 
 
 def write_job(ranks: int, steps: int, folder: Path) -> int:
-    """In a child, since a program's peak memory starts from that of whoever started it."""
+    """Runs in a child process, because a program inherits its parent's peak memory figure."""
     straggler = ranks * 2 // 3
     if os.fork() == 0:
         Job(ranks, steps, kernels=30, late={straggler: 1500}, skew=5e6).write(folder)
@@ -37,7 +37,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=Path("build"))
     parser.add_argument("--sizes", nargs="+", default=SIZES, help="each is RANKSxSTEPS")
-    parser.add_argument("--runs", type=int, default=3, help="the median of so many is shown")
+    parser.add_argument("--runs", type=int, default=3, help="runs to take the median of")
     options = parser.parse_args()
     truekern = options.build / "truekern"
     head = ["ranks", "steps", "files", "explain", "CPU per GB", "memory", "on one core"]

@@ -75,7 +75,7 @@ def checked_report(truekern: Path, trace: Path, truth: Truth) -> Command:
 
 
 def record_fake(build: Path, trace: Path, events: int) -> Truth:
-    """A recording of launches on the tests' stand-in for a GPU, whose kernels take 5 µs."""
+    """A recording of launches on the tests' fake GPU, whose kernels take 5 µs."""
     fake = str(build.resolve() / "tests/libfake_gpu.so")
     batches = events // 2000
     line: Command = [
@@ -116,9 +116,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=Path("build"))
     parser.add_argument("--mb", type=int, nargs="+", default=[200, 600, 2000], help="file sizes")
-    parser.add_argument("--hta-mb", type=int, default=200, help="the largest that HTA is given")
-    parser.add_argument("--runs", type=int, default=3, help="the median of so many is shown")
-    parser.add_argument("--events", type=int, default=5_000_000, help="of the .tkn file")
+    parser.add_argument("--hta-mb", type=int, default=200, help="the largest file given to HTA")
+    parser.add_argument("--runs", type=int, default=3, help="runs to take the median of")
+    parser.add_argument("--events", type=int, default=5_000_000, help="events in the .tkn file")
     options = parser.parse_args()
     has_hta = importlib.util.find_spec("hta") is not None
     if not has_hta:

@@ -77,7 +77,7 @@ def load_examples(folder: Path) -> list[Example]:
 
 
 def link_options(library: str) -> list[str]:
-    """PyTorch's own copy where it has one, so that both languages get the same kernels."""
+    """Links PyTorch's copy of a library if it has one, so that both languages get the same kernels."""
     pattern = f"nvidia/*/lib/lib{library.removeprefix('-l')}.so.*"
     for copy in (copy for place in sys.path for copy in Path(place).glob(pattern)):
         headers = f"-Xcompiler=-idirafter,{copy.parent.parent / 'include'}"
@@ -99,7 +99,7 @@ def build(example: Example, programs: Path, architecture: str = "native") -> Non
 
 
 class Program:
-    """A running example, which a line on its input lets go on."""
+    """A running example, which waits for a line on its standard input before each turn."""
 
     def __init__(self, line: list[str], log: IO[str]) -> None:
         self.log = log
@@ -113,7 +113,7 @@ class Program:
         )
 
     def kill(self) -> None:
-        """With a loader's workers, or the program under the profiler."""
+        """This includes its children: a loader's workers, or the program under the profiler."""
         if self.process.returncode is None:
             with suppress(ProcessLookupError):
                 os.killpg(self.process.pid, signal.SIGKILL)
@@ -237,7 +237,7 @@ class Session:
     def measure(self, examples: list[Example]) -> None:
         with ThreadPoolExecutor(max(len(examples), 1)) as pool:
             list(pool.map(lambda example: self.attempt(self.prepare, example), examples))
-        # A pair at a time has CUDA open, since other processes' contexts slow the driver's calls.
+        # Only one pair has CUDA open at a time, since other contexts slow the driver's calls.
         for example in examples:
             for stage in (self.warm_up, self.time, self.dismiss, self.record):
                 self.attempt(stage, example)

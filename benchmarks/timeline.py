@@ -74,7 +74,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=Path("build"))
     parser.add_argument("--events", type=int, nargs="+", default=[10**5, 10**6, 4_900_000])
-    parser.add_argument("--runs", type=int, default=3, help="the median of so many is shown")
+    parser.add_argument("--runs", type=int, default=3, help="runs to take the median of")
     options = parser.parse_args()
     head = ["events", "report", "with --html", "page", "opens in", "frames a second"]
     head += ["drawing, median", "p99", "search", "script's memory"]

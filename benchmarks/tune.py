@@ -1,5 +1,5 @@
 """The figures of the tuner for docs/performance.md, as Markdown. It needs a GPU, CUTLASS and
-PyTorch with torchvision. Rivals are timed in turns, by PyTorch's events round PyTorch's graphs, so
+PyTorch with torchvision. Rivals are timed in turns, by PyTorch's events around PyTorch's graphs, so
 that no figure rests on the tuner's own timer."""
 
 import argparse
@@ -27,7 +27,7 @@ SKEWED = [(2, 2, 32), (32, 32, 2), (2, 32, 32), (32, 2, 32), (32, 2, 2), (2, 32,
 
 class Graph:
     def __init__(self, work: Work, calls: int = 1, warm_ups: int = 3) -> None:
-        """With no warm-up, the first call of all comes inside the capture."""
+        """With no warm-up, the very first call happens inside the capture."""
         self.graph, self.calls, side = torch.cuda.CUDAGraph(), calls, torch.cuda.Stream()
         side.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(side):
@@ -72,7 +72,7 @@ def add_up(tuner: truekern.Tuner) -> None:
 
 
 def resnet() -> Any:
-    """With statistics that keep its activations in range, as training would."""
+    """Its batch norm statistics keep the activations in range, as training would."""
     torch.manual_seed(0)
     model = torchvision.models.resnet50()
     for block in model.modules():
@@ -106,7 +106,7 @@ def distinct_convolutions() -> list[tuple[int, ...]]:
 
 
 def convolutions(options: argparse.Namespace, make_tuner: Callable[..., truekern.Tuner]) -> None:
-    """PyTorch remembers a choice in each thread, whichever way it was made, so each has its own."""
+    """PyTorch caches cuDNN's choice per thread, so each way of choosing gets its own thread."""
     tuner, stored = make_tuner(), make_tuner(trials=False)
     threads = {searches: ThreadPoolExecutor(1) for searches in (False, True)}
     ratios: dict[int, list[tuple[float, float]]] = {}

@@ -91,7 +91,7 @@ def graphed(trainer: Trainer) -> Step:
 
 
 def check(trainers: list[Trainer], steps: list[Step]) -> None:
-    """All began with the same weights, so they must have learnt alike."""
+    """All the trainers began with the same weights, so their losses must agree."""
     for step in steps * 2:
         step()
     stock, *others = (trainer.loss.item() for trainer in trainers)
@@ -105,7 +105,7 @@ def row(*cells: object) -> None:
 
 
 def speed(found: truekern.Comparison) -> str:
-    """OneFlow's ratio, which is the peer's time over ours."""
+    """The peer's time over ours, as OneFlow reports it."""
     interval = f" ({1 / found.ci_high:.2f} to {1 / found.ci_low:.2f})" if found.ci_low else ""
     return f"{'✓' if found else '✗'} {1 / found.ratio:.2f}×{interval}, {found.verdict}"
 

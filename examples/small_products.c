@@ -1,4 +1,4 @@
-/* Why are many 10 by 10 products slow on a GPU? CuArrays.jl's issue 182 asked that of 2000 of them
+/* Why are many 10 by 10 GEMMs slow on a GPU? CuArrays.jl's issue 182 asked that about 2000 of them
  * in fp64, and timings with and without a sync gave different answers. `make example` runs this,
  * which times every way of doing them and reads the answer off the figures. */
 #include <math.h>
@@ -11,7 +11,7 @@ enum { STRIDED, POINTERS, REBUILT, LOOP, CPU, WAYS };
 
 static const char *const apis[] = {"strided", "pointers", "pointers-rebuilt", "loop", "loop"};
 static const char *const labels[] = {"strided", "pointer array", "array rebuilt each call",
-                                     "a loop of products", "a loop on the CPU"};
+                                     "a loop of GEMMs", "a loop on the CPU"};
 
 /* In microseconds. */
 typedef struct timing {
@@ -81,7 +81,7 @@ static void explain(int batch, const timing time[WAYS])
            100 * fmax(0, 1 - time[LOOP].device / time[LOOP].in_loop));
     printf("  Why the timings of strided disagree:\n"
            "  - Without a sync the clock stops when the work is queued: %.1f µs of host time.\n"
-           "  - With one it also counts the trip to an idle GPU and back: %.1f µs.\n"
+           "  - With one it also counts the round trip to an idle GPU: %.1f µs.\n"
            "  - Neither is the kernel's %.1f µs. A long loop runs at the pace of the %s.\n",
            strided->no_sync, strided->with_sync, strided->device,
            strided->no_sync > strided->device ? "host" : "GPU");
@@ -90,7 +90,7 @@ static void explain(int batch, const timing time[WAYS])
 static tkn_status run_batch(tkn_device *gpu, tkn_device *cpu, int batch)
 {
     timing time[WAYS];
-    printf("\n%d products of 10 by 10 in fp64, in µs\n\n  %-24s%10s%10s%11s%11s\n", batch, "",
+    printf("\n%d GEMMs of 10 by 10 in fp64, in µs\n\n  %-24s%10s%10s%11s%11s\n", batch, "",
            "device", "no sync", "with sync", "in a loop");
     for (int way = gpu ? STRIDED : CPU; way < WAYS; way++) {
         const tkn_status status = measure(way == CPU ? cpu : gpu, batch, way, &time[way]);

@@ -11,7 +11,7 @@ __global__ void tiled(const float *in, float *out, int n)
         out[(blockIdx.x * TILE + y) * n + blockIdx.y * TILE + threadIdx.x] = tile[threadIdx.x][y];
 }
 
-/* Right for any launch shape. */
+/* The reference, which is correct for any grid and block size. */
 __global__ void plain(const float *in, float *out, int n)
 {
     for (int y = blockIdx.y * blockDim.y + threadIdx.y; y < n; y += gridDim.y * blockDim.y)

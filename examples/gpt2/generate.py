@@ -15,7 +15,7 @@ def plain(model: Any, prompt: Any) -> Any:
 
 
 class Graphed:
-    """A token is one replay of a graph, which feeds it to itself, so the host never waits."""
+    """Each graph replay makes a token and stores it as the next input, so the host never syncs."""
 
     def __init__(self, model: Any, prompt: Any) -> None:
         self.model, self.cache = model, StaticCache(model.config, max_cache_len=PROMPT + NEW)

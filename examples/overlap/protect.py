@@ -1,4 +1,4 @@
-"""Keeps the latency of graphed ResNet-50 inference while large products fill the GPU."""
+"""Protects the latency of graphed ResNet-50 inference while large GEMMs fill the GPU."""
 
 import argparse
 

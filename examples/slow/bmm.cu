@@ -1,5 +1,5 @@
-// Syncs after each batched product, so the GPU waits while cuBLAS prepares the next. The fix does
-// not. bmm_torch.py runs the same product from PyTorch.
+// Syncs after each batched GEMM, so the GPU waits while cuBLAS prepares the next. The fix does
+// not. bmm_torch.py runs the same GEMM from PyTorch.
 // link: -lcublas
 #include <cublas_v2.h>
 

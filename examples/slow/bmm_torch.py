@@ -1,4 +1,4 @@
-"""The batched product of bmm.cu, from PyTorch and with no sync. It has no fault: it is the other
+"""The batched GEMM of bmm.cu, from PyTorch and with no sync. It has no fault: it is the other
 side for `truekern diff`."""
 
 import harness

@@ -1,5 +1,5 @@
 """Multiplies each of 128 experts' tokens by its weights in a call of its own. The fix makes one
-batched product."""
+batched GEMM."""
 
 import harness
 import torch

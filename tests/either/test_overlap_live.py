@@ -74,5 +74,5 @@ def test_a_callback_that_syncs(gpu):
 def test_the_example_opens_a_placement(gpu, card):
     sms = 2 if card["sms"] < 16 else 16
     printed = gpu.run(f"sms=all+{sms}", program="examples/share").stdout
-    assert f"stream 1 of sms=all+{sms}: 0 multi" in printed
-    assert f"stream 2 of sms=all+{sms}: {sms} multi" in printed
+    assert f"stream 1 of sms=all+{sms}: 0 SMs" in printed
+    assert f"stream 2 of sms=all+{sms}: {sms} SMs" in printed

@@ -31,12 +31,12 @@ def outcome(gpu, tmp_path_factory):
 
 
 @pytest.mark.parametrize("example", FAULTS, ids=lambda example: example.source)
-def test_the_fault_is_found_at_its_line_and_gone_in_the_twin(outcome, example):
+def test_the_fault_is_found_at_its_line_and_gone_when_fixed(outcome, example):
     (score,) = [score for score in outcome["examples"] if score["source"] == example.source]
     assert score["error"] is None
     assert score["found"], f"the top finding is {score['top_rule']}"
     assert score["line_named"], score["where"]
-    assert score["gone_in_twin"], json.dumps(score["left_in_twin"], indent=1)
+    assert score["gone_when_fixed"], json.dumps(score["left_when_fixed"], indent=1)
 
 
 def test_c_with_a_sync_against_pytorch_without(outcome):

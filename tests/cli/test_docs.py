@@ -7,7 +7,8 @@ from collections import Counter
 import pytest
 from support.programs import ROOT
 
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/*.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/*.md")]
+PAGES += [ROOT / "tests/README.md"]
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.M | re.S)
 SPAN = re.compile(r"`([^`]+)`")
 # Google Benchmark's and pytest-benchmark's are named without their programs.

@@ -1,10 +1,10 @@
 """Traces that PyTorch wrote on other people's GPUs, beside figures counted without truekern."""
 
 import pytest
-from support.databases import COUNTS, PUBLIC, check_devices, needs_public
+from support.databases import COUNTS, PUBLIC, check_devices, needs_answers
 from support.trace_events import figures
 
-pytestmark = needs_public
+pytestmark = needs_answers
 
 NAMES = [
     "hta_event_sync_multistream",

@@ -7,7 +7,8 @@ import re
 import subprocess
 
 import pytest
-from support.databases import PID, PUBLIC, Nsys, Nvprof, launch, needs_public
+from support.databases import PID, PUBLIC, Nsys, Nvprof, launch
+from support.programs import needs_shared
 from support.programs import BUILD
 
 HEAD = "            Type  Time(%)      Time     Calls       Avg       Min       Max  Name"
@@ -36,7 +37,7 @@ def trace(tmp_path):
     return small().save(tmp_path / "small.nvvp")
 
 
-@needs_public
+@needs_shared(PUBLIC / "nvprof_output")
 @pytest.mark.parametrize(
     ("name", "options"),
     [

@@ -10,7 +10,7 @@ from support.configs import (
     call,
     embedding,
     expanded,
-    needs_public,
+    needs_expansions,
     operator,
     ranged,
     save,
@@ -37,7 +37,7 @@ def adding(*args, **kwargs):
     return {"torch.add": operator(call(*args, **kwargs), **RANGED)}
 
 
-@needs_public
+@needs_expansions
 def test_the_public_configs_expand_as_they_do_in_param(cpu):
     total = 0
     for path in (PUBLIC / "expanded").glob("*.jsonl"):

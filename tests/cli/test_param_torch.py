@@ -16,7 +16,7 @@ from support.configs import (
     call,
     embedding,
     expanded,
-    needs_public,
+    needs_expansions,
     operator,
     ranged,
     result_file,
@@ -36,7 +36,7 @@ SMALL = call(tensor(4, 4), tensor(4, 4))
 ENDLESS = call(tensor(6000, 6000), tensor(6000, 6000))
 
 
-@needs_public
+@needs_expansions
 def test_the_small_public_cases_run(cpu, tmp_path):
     names = ["aten_ops", "test_native_basic_ops", "simple_add_range", "simple_mm_range"]
     merged, expected = {}, []

@@ -3,9 +3,9 @@
 import re
 
 import pytest
-from support.databases import COUNTS, EXPECTED, FIGURES, PUBLIC, check_devices, needs_public
+from support.databases import COUNTS, EXPECTED, FIGURES, PUBLIC, check_devices, needs_answers
 
-pytestmark = needs_public
+pytestmark = needs_answers
 
 WHOLE_RUNS = sorted({name.split("/")[0] for name in COUNTS})
 

@@ -18,7 +18,7 @@ from support.databases import (
     Nvprof,
     check_devices,
     launch,
-    needs_public,
+    needs_answers,
     query,
 )
 
@@ -42,7 +42,7 @@ def one_kernel():
     return Nsys().kernel("scale", 100, 350)
 
 
-@needs_public
+@needs_answers
 @pytest.mark.parametrize(
     "name", ["nsys2023_trixi", "nsys2026_2gpu_after", "nsys2026_2gpu_before", "nvprof_pyprof_lm"]
 )

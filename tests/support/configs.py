@@ -3,12 +3,11 @@
 import json
 import shlex
 
-import pytest
 
-from support.programs import ROOT
+from support.programs import ROOT, needs_shared
 
 PUBLIC = ROOT.parent / "shared/data/param"
-needs_public = pytest.mark.skipif(not PUBLIC.is_dir(), reason=f"{PUBLIC} is absent")
+needs_expansions = needs_shared(PUBLIC / "expanded")
 
 EMBEDDING = "SplitTableBatchedEmbeddingBagsCodegen"
 RANGED = {"input_iterator": "RangeConfigIterator", "build_iterator": "RangeConfigIterator"}

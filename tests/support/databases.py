@@ -5,15 +5,15 @@ import sqlite3
 import struct
 from contextlib import closing
 
-import pytest
 
-from support.programs import ROOT
+from support.programs import ROOT, needs_shared
 
 PUBLIC = ROOT.parent / "shared/data/traces"
-needs_public = pytest.mark.skipif(not PUBLIC.is_dir(), reason=f"{PUBLIC} is absent")
+ANSWERS = PUBLIC / "EXPECTED.txt"
+needs_public, needs_answers = needs_shared(PUBLIC), needs_shared(ANSWERS)
 
 FIGURES = ["kernels", "copies", "memsets", "kernel_ns", "busy_ns", "span_ns"]
-EXPECTED = (PUBLIC / "EXPECTED.txt").read_text() if PUBLIC.is_dir() else ""
+EXPECTED = ANSWERS.read_text() if ANSWERS.exists() else ""
 
 
 def direct_counts():

@@ -155,3 +155,9 @@ class Profiler:
         self.run(f"report {trace} --sqlite events.db")
         with closing(sqlite3.connect(self.folder / "events.db")) as database:
             return database.execute(sql).fetchall()
+
+
+def needs_shared(path):
+    """Skips a test whose public data is absent."""
+    reason = f"{path} is absent; tests/README.md says where it comes from"
+    return pytest.mark.skipif(not path.exists(), reason=reason)

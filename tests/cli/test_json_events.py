@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from support.programs import warned
 from support.trace_events import HOST, STEP, call, document, figures, memory, naming, span, work
 
 
@@ -262,3 +263,10 @@ def test_jax(reader, names_first):
     calls = [name for (name,) in reader.rows("select name from calls")]
     assert calls == ["cuLaunchKernel", "cuMemcpy", "cuGraphLaunch"]
     assert reader.rows("select name from functions") == [("train.py:4 step",)]
+
+
+def test_an_unknown_phase_is_named_in_a_warning(cpu, reader):
+    odd = {"ph": "?", "name": "an_odd_event", "pid": 1, "tid": 1, "ts": 5}
+    summary = cpu.json(f"report {reader.write([work('a', 10, 500, 1), odd])}")
+    assert warned(summary, "an_odd_event")
+    assert summary["devices"][0]["kernel_ns"] == 500_000

@@ -108,3 +108,20 @@ def test_a_twin_follows_the_schema_and_the_cpus_cache_stays_warm(cpu, tmp_path):
     config = {"aten::add": operator(call(tensor(4), tensor(4)), build=builds)}
     result = cpu.one(f"{save(tmp_path, config)} --provider native -d cpu -i 1 --no-ceilings")
     assert (result["params"]["id"], result["l2"]) == ("0|0|0", "warm")
+
+
+def test_functional_forms_have_built_in_operators(cpu, tmp_path):
+    image, weight = tensor(1, 4, 9, 8), tensor(5, 8)
+    config = {
+        "aten::linear": operator(call(image, weight), call(image, weight, tensor(5))),
+        "torch.nn.functional.conv2d": operator(call(image, tensor(6, 4, 3, 3), padding=value(1))),
+        "torch.addcdiv": operator(call(*[tensor(2, 3)] * 3)),
+    }
+    quick = "-d cpu -i 1 -w 0 --budget 1ms --no-ceilings"
+    results = cpu.json(f"bench {save(tmp_path, config)} --provider native {quick}")["results"]
+    assert [result["launch"]["twin"] for result in results] == [
+        "gemm m=36 n=5 k=8 dtype=fp32 trans=nt api=vendor",
+        "conv2d n=1 c=4 h=9 w=8 k=6 r=3 s=3 stride=1 pad=1 dilation=1 groups=1 "
+        "dtype=fp32 layout=nchw api=vendor",
+        "addcdiv n=6 dtype=fp32",
+    ]

@@ -231,6 +231,15 @@ def test_times_that_are_utc_already_stay(read):
     assert ask("SELECT start_ns@, end_ns@ FROM activities") == [(5, 9)]
 
 
+def test_nvprof_ties_a_wait_to_its_event(read):
+    db = Nvprof().kernel("_Z1fi", 20, 30, 1)
+    db.add("cuda_event", correlationId=2, streamId=7, eventId=9)
+    db.add("synchronization", type=2, correlationId=3, streamId=8, cudaEventId=9)
+    record, wait = read(db)("SELECT stream, event FROM edges ORDER BY stream")
+    assert (record[0], wait[0]) == (7, 8)
+    assert record[1] == wait[1] and record[1]
+
+
 def test_nvprof_events(read):
     db = Nvprof().call(Nvprof.LAUNCH, 0, 10, 1, thread=-2).kernel("_Z1fi", 20, 30, 1)
     db.call(Nvprof.DRIVER_LAUNCH, 60, 10, 2, table="driver").call(99999, 70, 1)

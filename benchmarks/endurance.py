@@ -22,7 +22,7 @@ def endure(x: torch.Tensor, measurements: int, regions: int) -> None:
         with truekern.profile():
             x.relu_()
     kept, seconds = used_mib() - before, time.monotonic() - start
-    print(f"{measurements:,} measurements and {regions:,} regions keep {kept:.0f} MiB ({seconds:.0f} s)")
+    print(f"{measurements:,} measurements and {regions:,} regions: {kept:.0f} MiB, {seconds:.0f} s")
 
 
 def compare_host_times(x: torch.Tensor, rounds: int) -> None:

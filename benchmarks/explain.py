@@ -1,5 +1,5 @@
 """Scores `truekern explain` on the programs of examples/slow: does it name each fault and its line,
-and predict what the fix gains? The status is 1 if a program fails, or its fix changes its result."""
+and predict what the fix gains? The status is 1 if a program fails or a fix changes a result."""
 
 import argparse
 import json
@@ -98,7 +98,9 @@ def print_table(scores: list[Score]) -> None:
         return "-" if value is None else form.format(value)
 
     marks = {True: "yes", False: "NO", None: "-"}
-    print("| example | slow, µs | fixed, µs | gain | top rule | line named | gone when fixed", end="")
+    print(
+        "| example | slow, µs | fixed, µs | gain | top rule | line named | gone when fixed", end=""
+    )
     print(" | predicted | error | replay error |")
     print("| --- | ---: | ---: | ---: | --- | --- | --- | ---: | ---: | ---: |")
     for s in scores:
@@ -112,17 +114,19 @@ def print_table(scores: list[Score]) -> None:
 def print_counts(scores: list[Score]) -> None:
     costly = [s for s in scores if s.rule != COSTS_NOTHING]
     named = [s for s in costly if s.found and s.line_named and s.gone_when_fixed and not s.error]
-    print(f"\nOf {len(costly)} faults, {len(named)} rank first, with their line, and go when fixed.")
+    print(
+        f"\nOf {len(costly)} faults, {len(named)} rank first, with their line, and go when fixed."
+    )
     for name, errors in {
         "prediction": [s.prediction_error for s in named],
         "replay": [s.replay_error for s in costly],
     }.items():
         if sizes := [abs(error) for error in errors if error is not None]:
-            print(f"The {name} error is {median(sizes):.1%} in the median, and {max(sizes):.1%} at most.")
+            print(f"The {name} error: median {median(sizes):.1%}, largest {max(sizes):.1%}.")
 
 
 def diff_pair(examples: list[Example], truekern: Path, folder: Path) -> Any:
-    """Prints the diff of the C and PyTorch GEMMs, and returns its JSON, or None if they did not run."""
+    """Prints the diff of the C and PyTorch GEMMs and returns its JSON; None if they did not run."""
     whole = {e.name: e for e in examples if len(e.profiled_us) == len(e.sides) and not e.error}
     if not all(name in whole for name, _ in DIFF_PAIR):
         return None

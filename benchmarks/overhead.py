@@ -154,7 +154,7 @@ def print_long_run(build: Path, mode: str, parts: int) -> None:
         each = Path(folder, f"{OURS}.tkn").stat().st_size / summary["events"]
     card = summary["devices"][0]["name"]
     print(f"\n{card}, {mode}: {summary['events']:,} events, {each:.1f} bytes each,")
-    print(f"{summary['lost_events']} lost; MiB more than an unprofiled process, over time: {', '.join(extra)}")
+    print(f"{summary['lost_events']} lost; extra MiB of memory, over time: {', '.join(extra)}")
 
 
 def main() -> None:

@@ -77,7 +77,7 @@ def load_examples(folder: Path) -> list[Example]:
 
 
 def link_options(library: str) -> list[str]:
-    """Links PyTorch's copy of a library if it has one, so that both languages get the same kernels."""
+    """Links PyTorch's copy of a library, if any, so that both languages get the same kernels."""
     pattern = f"nvidia/*/lib/lib{library.removeprefix('-l')}.so.*"
     for copy in (copy for place in sys.path for copy in Path(place).glob(pattern)):
         headers = f"-Xcompiler=-idirafter,{copy.parent.parent / 'include'}"

@@ -9,8 +9,7 @@ static tkn_status show_streams(tkn_device *device, const char *name)
     for (size_t i = 0; status == TKN_OK && i < 2; i++) {
         /* A cudaStream_t, ready for launches and for cublasSetStream. */
         void *stream = tkn_placement_stream(placement, i);
-        printf("stream %zu of %s: %d SMs (0 is all)\n", i + 1, name,
-               tkn_stream_sms(stream));
+        printf("stream %zu of %s: %d SMs (0 is all)\n", i + 1, name, tkn_stream_sms(stream));
     }
     tkn_placement_close(placement);
     return status;

@@ -8,8 +8,7 @@ import subprocess
 
 import pytest
 from support.databases import PID, PUBLIC, Nsys, Nvprof, launch
-from support.programs import needs_shared
-from support.programs import BUILD
+from support.programs import BUILD, needs_shared
 
 HEAD = "            Type  Time(%)      Time     Calls       Avg       Min       Max  Name"
 RESULT = "======== Profiling result:"

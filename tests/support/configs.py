@@ -3,7 +3,6 @@
 import json
 import shlex
 
-
 from support.programs import ROOT, needs_shared
 
 PUBLIC = ROOT.parent / "shared/data/param"

@@ -5,7 +5,6 @@ import sqlite3
 import struct
 from contextlib import closing
 
-
 from support.programs import ROOT, needs_shared
 
 PUBLIC = ROOT.parent / "shared/data/traces"

@@ -36,6 +36,13 @@ static void shift_samples(tkn_result *result, double median_ns)
         *figures[i] += shift_ns;
     TKN_EACH (sample, &result->samples_ns)
         *sample += shift_ns;
+    static const char *const keys[] = {"median_ns", "ci_low_ns", "ci_high_ns"};
+    for (size_t rank = 0; rank < json_array_size(result->by_rank); rank++) {
+        json_t *row = json_array_get(result->by_rank, rank);
+        for (size_t i = 0; i < TKN_COUNT(keys); i++)
+            json_object_set_new(row, keys[i],
+                                tkn_json_number(tkn_json_get_number(row, keys[i]) + shift_ns));
+    }
 }
 
 enum { MEDIAN, SUBMIT, WALL, BURST, SUSTAINED, TIMES };

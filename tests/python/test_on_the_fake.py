@@ -208,6 +208,7 @@ with open(f"{tmp_path}/rank{{rank}}.json", "w") as file:
     assert (zero["ranks"], zero["cupti_idle_ns"], one["cupti_idle_ns"]) == (2, 300, 1000)
     for field in "samples_ns", "median_ns", "submit_ns", "wall_ns":
         assert zero[field] == one[field], field
+    assert max(rank["median_ns"] for rank in zero["by_rank"]) == zero["median_ns"]
 
 
 GRAPH = """

@@ -5,8 +5,7 @@
 
 #include "base/error.h"
 
-/* iconv's name for the encoding that the mark at `head` gives. NULL for all else, which is UTF-8.
- */
+/* iconv's name for the encoding that the mark at `head` gives. NULL means UTF-8. */
 const char *tkn_encoding_from_mark(const char *head, size_t length);
 
 /* Converts to UTF-8 and advances `*in` and `*out`. The output needs twice the input's size. What is

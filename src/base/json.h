@@ -39,8 +39,7 @@ bool tkn_json_text_is(const json_t *object, const char *key, const char *text);
 /* A string's own text, a number's digits, an array's items between commas; nothing for null. */
 void tkn_json_add_plain(tkn_text *text, const json_t *value);
 
-/* Any value, compact and with every digit. Like all our JSON, it escapes whatever could steer a
- * terminal. */
+/* Any value, compact and with every digit. Like all our JSON, it escapes control characters. */
 void tkn_json_add_value(tkn_text *text, const json_t *value);
 
 /* Add the document and a newline, and release it. NULL counts as a failed allocation. */

@@ -10,15 +10,13 @@ typedef struct tkn_rows {
     size_t count;
 } tkn_rows;
 
-/* By `keys[row]`, keeping ties as they are. Events come nearly in order, which takes linear time.
- */
+/* A stable sort by `keys[row]`. Events come nearly in order, which takes linear time. */
 tkn_status tkn_rows_sort(tkn_rows rows, const int64_t *keys);
 
 /* Likewise, from the largest key down. */
 tkn_status tkn_rows_sort_falling(tkn_rows rows, const int64_t *keys);
 
-/* How many of the sorted rows have a key below `key`. It is quickest when that is close to `hint`.
- */
+/* How many of the sorted rows have a key below `key`. The search starts at `hint`. */
 size_t tkn_rows_below(tkn_rows rows, const int64_t *keys, int64_t key, size_t hint);
 
 typedef struct tkn_groups {

@@ -1,5 +1,4 @@
-/* Writes whole files. A regular file is replaced atomically, and only if base/replace.h allows it.
- * "-" is standard output. */
+/* Writes whole files, atomically and only where base/replace.h allows. "-" is standard output. */
 #pragma once
 
 #include <stdio.h>
@@ -29,8 +28,7 @@ bool tkn_file_is_stdout(const char *path);
 /* Whether two outputs, either of which may be NULL, would spoil each other. */
 bool tkn_file_outputs_clash(const char *a, const char *b);
 
-/* tkn_file_write is public. This is the same for more than memory holds. `fill` need not check its
- * writes. */
+/* Like tkn_file_write, for more than memory holds. `fill` need not check its writes. */
 tkn_status tkn_file_stream(const char *path, tkn_status (*fill)(const void *context, FILE *file),
                            const void *context);
 

@@ -145,8 +145,7 @@ static void search_short_option(search *self, tkn_substring program)
         note(self, value);
 }
 
-/* `start` follows the "set" of `aws configure set NAME VALUE`. A name of one word would be prose.
- */
+/* `start` follows the "set" of `aws configure set NAME VALUE`. One-word names are prose. */
 static void search_setting(search *self, const char *start)
 {
     tkn_substring name = {start, start};
@@ -193,8 +192,7 @@ static const char *search_word(search *self, tkn_substring word)
     if (!(next == '=' || next == ' ' || next == '\t' || next == '"' || next == '\'' ||
           next == '\\' || (next == ':' && word.end[1] != ':')))
         return word.end;
-    /* So do those of PyTorch's ranges, such as "seq = 3, sizes = [[2]]", of which no two are alike.
-     */
+    /* So do those of PyTorch's many distinct ranges, such as "seq = 3, sizes = [[2]]". */
     if (starts(word.end, " = ") && strchr(",[", word.end[3 + strspn(word.end + 3, "0123456789")]))
         return word.end;
     if (next == ' ' && *word.start != '-' && word.end[1] != '=' && word.end[1] != ':')

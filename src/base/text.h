@@ -61,7 +61,6 @@ typedef struct tkn_guess {
 
 void tkn_guess_try(tkn_guess *guess, const char *known);
 
-/* Finds `word` in a list that ends with NULL. The error calls it `what`, guesses what was meant,
- * and lists the choices. */
+/* Finds `word` in a NULL-ended list. The error calls it `what`, and suggests the choices. */
 tkn_status tkn_string_choose(const char *word, const char *const *choices, const char *what,
                              int *index);

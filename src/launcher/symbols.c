@@ -135,8 +135,7 @@ static tkn_frame *begin_frame(module *self, tkn_frame *frame)
                : frame;
 }
 
-/* Each answer is the address, then a line with the function and one with FILE:LINE for each level.
- */
+/* Each answer is the address, then a function line and a FILE:LINE line for each level. */
 static tkn_status read_lines(module *self, FILE *answers)
 {
     char *function = NULL, *where = NULL;

@@ -5,8 +5,7 @@
 #include "base/error.h"
 #include "recorder/cupti.h"
 
-/* The fields that kernels, copies and memsets share. The low half of a node id counts from 0 within
- * its graph. */
+/* The fields that all GPU work has. A node id's low half counts from 0 within its graph. */
 #define COMMON_FIELDS(from)                                                                       \
     .start_ns = (int64_t)(from)->start, .end_ns = (int64_t)(from)->end,                           \
     .correlation = (from)->correlationId, .device = (from)->deviceId, .stream = (from)->streamId, \

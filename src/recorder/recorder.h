@@ -106,8 +106,7 @@ bool tkn_recorder_drain(void);
 /* Delivers all records so far. Work that has not finished is counted as lost. */
 TKN_RECORDER_API void tkn_recorder_flush(void);
 
-/* The last client to leave frees CUPTI for other tools. Its hooks stay in the driver; see
- * record/detach.h. */
+/* The last client to leave frees CUPTI for other tools. Its hooks stay; see recorder/detach.h. */
 TKN_RECORDER_API void tkn_recorder_leave(tkn_recorder_client *client);
 
 /* Whether GPU work has been traced since CUPTI was attached, after which each launch costs more. */

@@ -44,8 +44,7 @@ static overlaps count_overlaps(const tkn_activity_table *work, size_t first, tkn
     return found;
 }
 
-/* It needs Hopper or later. On other GPUs, kernels that overlap under one stream id really ran
- * concurrently. */
+/* It needs Hopper or later. On other GPUs, kernels that overlap really ran concurrently. */
 static bool may_launch_early(const tkn_trace *trace, uint16_t process, uint8_t device,
                              bool if_unknown)
 {

@@ -98,6 +98,5 @@ static inline const char *tkn_copy_name(int64_t kind)
 /* The name of a pause that is Python's garbage collection. */
 #define TKN_NAME_GC "Python garbage collection"
 
-/* The name of an overhead, on thread 0, that lasts from one capture's end to the next one's start.
- */
+/* The name of an overhead, on thread 0, that covers the time between two captures. */
 #define TKN_NAME_CAPTURE_OFF "Capture off"

@@ -2,8 +2,7 @@
 
 #include <stdlib.h>
 
-/* Ids mostly come in order, so consecutive ids get adjacent slots, and probing skips a whole
- * run. */
+/* Consecutive ids, the usual case, get adjacent slots, and probing skips a whole run. */
 enum { RUN = 256 };
 
 static uint32_t *find_slot(const tkn_index *index, uint16_t process, uint64_t key)

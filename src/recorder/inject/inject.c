@@ -57,8 +57,7 @@ bool tkn_inject_spawn(void *(*loop)(void *), const char *name)
     return made;
 }
 
-/* A child can use CUDA only if its parent had not started it, and then it gets a file of its own.
- */
+/* A forked child gets its own file. It can use CUDA only if its parent had not started it. */
 static void reset_in_child(void)
 {
     own_id = 0;

@@ -10,8 +10,7 @@
 #include "base/clock.h"
 #include "recorder/inject/usage.h"
 
-/* Few programs use SIGURG, and it is ignored by default, so one that arrives late or after an exec
- * is harmless. */
+/* Few programs use SIGURG, and it is ignored by default, so a stray one is harmless. */
 enum { TICK_SIGNAL = SIGURG, PERIOD_NS = 5 * TKN_MS, MOST_WAITING = 128 };
 enum { FREE, FILLING, READY };
 

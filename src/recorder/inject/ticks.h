@@ -19,8 +19,7 @@ typedef struct tkn_tick {
  * call, which then fails with EINTR. */
 bool tkn_ticks_are_harmless(void);
 
-/* In each round, name the threads to sample and then call settle. Returns false when the program
- * uses the signal itself. */
+/* Each round names the threads to sample, then settles. False if the program uses the signal. */
 void tkn_ticks_want(pid_t thread, bool with_stack);
 bool tkn_ticks_settle(void);
 

@@ -15,6 +15,5 @@ typedef struct tkn_module {
 /* NULL when the address is in no file's code. It lasts until the next refresh. */
 const tkn_module *tkn_module_at(uintptr_t address);
 
-/* Reads the list again if it is old, or after a `miss` unless it is very new. True if it changed.
- */
+/* Rereads the list if it is old, or after a `miss` unless it is very new. True if it changed. */
 bool tkn_modules_refresh(bool miss);

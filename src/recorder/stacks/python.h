@@ -11,8 +11,7 @@ typedef enum tkn_python { TKN_PYTHON_ABSENT, TKN_PYTHON_UNKNOWN, TKN_PYTHON_READ
 /* Call it once, first. */
 tkn_python tkn_python_find(void);
 
-/* These add frames to the sample; their strings last until the next walk. False when the thread is
- * in no Python code. */
+/* These add frames, whose strings last until the next walk. False outside Python code. */
 bool tkn_python_walk_self(tkn_sample_event *sample);
 
 /* `state` remembers the thread between calls, and starts as 0. */

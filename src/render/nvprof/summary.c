@@ -163,8 +163,7 @@ static uint32_t name_for(const tkn_span_table *ranges, tkn_rows rows)
     return ranges->name[first];
 }
 
-/* The rows are ranges of one thread, domain and name, in order of start. A call within several of
- * them counts once. */
+/* The rows are sorted ranges of one thread, domain and name. A call in several counts once. */
 static tkn_status count_range(tkn_nvprof_page *page, tkn_rows rows, uint32_t name, summary *self)
 {
     const tkn_span_table *ranges = &page->trace->ranges;

@@ -7,6 +7,5 @@
  * if none is plausible. A guess never takes in another member of a trace event. */
 const char *tkn_quotes_find_end(const char *start, const char *end, tkn_scan_context context);
 
-/* The same for an event's name, which may itself look like JSON. Only the event's next member
- * ends it. */
+/* The same for an event's name, which may look like JSON. Only the next member ends it. */
 const char *tkn_quotes_find_name_end(const char *start, const char *end);

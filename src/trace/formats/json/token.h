@@ -43,6 +43,5 @@ static inline int64_t tkn_token_natural(tkn_token token, int64_t most, int64_t o
     return number && value >= 0 && value <= most ? value : otherwise;
 }
 
-/* Adds a string's characters. If any backslash starts no escape, as in a Windows path, all of them
- * stand for themselves. */
+/* Adds a string's characters. One invalid escape, as in a Windows path, makes all literal. */
 void tkn_token_add_text(tkn_token string, tkn_text *text);

@@ -26,8 +26,7 @@ enum { TKN_SQLITE_APPLICATION_ID = 0x746B6E31 };
 
 /* clang-format on */
 
-/* A cell that is NULL or whose column is absent, and one that holds something else than an integer.
- */
+/* The values of a NULL or absent cell, and of one that holds something other than an integer. */
 #define TKN_DB_NULL INT64_MIN
 #define TKN_DB_OTHER (INT64_MIN + 1)
 

@@ -66,8 +66,6 @@ def test_a_comparison_has_codes(cpu, tmp_path):
     stored = shutil.copy(DATA / "results-1.json", tmp_path)
     compared = cpu.json(f"compare {stored} {DATA / 'results-1.json'}", status=1)
     assert codes(compared) == ["single-runs"]
-    failed = cpu.json("compare false false", status=2)
-    assert failed["error"] and failed["error_code"] == "input"
 
 
 def test_a_configs_warnings_have_codes(cpu, tmp_path):

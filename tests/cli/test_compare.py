@@ -89,7 +89,9 @@ def test_nothing_passes_unjudged(gate):
     )
     document = gate.suites(base, new, "--min-speedup c=2", status=1)
     assert "there is no base" in details(rows(document)["c"])
-    assert "nothing was compared" in gate.suites({"a": None}, {"a": 1000}, status=1)["error"]
+    document = gate.suites({"a": None}, {"a": 1000}, status=1)
+    assert "nothing was compared" in document["error"]
+    assert document["error_code"] == "nothing-compared"
 
 
 def test_the_least_effect_can_be_chosen(gate):
@@ -204,6 +206,7 @@ def test_a_crash_in_any_run_fails(gate, side):
     sides[side]["a"]["exit"] = [False] * 5 + [True]
     document = gate.suites(*sides.values(), "--accept accept", status=1)
     assert document["error"] == f"the {side} command exited with status 1"
+    assert document["error_code"] == "failed"
     assert document["log"] == [f"run 5 of {side} gives up"]
     assert (document["passed"], document["stop"]) == (False, "error")
 

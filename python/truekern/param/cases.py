@@ -76,7 +76,9 @@ def enter_device(name: str) -> str:
         return "cpu"
     ordinal, count = int(name.partition(":")[2] or 0), torch.cuda.device_count()
     if count == 0:
-        raise UnavailableError(f"no CUDA device is open to PyTorch {torch.__version__}")
+        error = UnavailableError(f"no CUDA device is open to PyTorch {torch.__version__}")
+        error.code = "no-cuda"
+        raise error
     if ordinal >= count:
         raise UnavailableError(f"there is no {name}; PyTorch's last is cuda:{count - 1}")
     torch.cuda.set_device(ordinal)

@@ -12,7 +12,7 @@ build = cmake -S . -B $(1) --log-level=WARNING $(2) >/dev/null && cmake --build 
 .PHONY: all cutlass demo example test test-gpu test-sanitize peers bench-overlap bench-overhead \
 	bench-explain bench-reading bench-html bench-gate bench-ranks bench-tune lint format ptx \
 	clean with-tests promises test-install soak test-releases test-pythons benchmarks bench-machine \
-	bench-python bench-resnet bench-endurance fuzz
+	bench-python bench-resnet bench-endurance fuzz known-part
 
 all:
 	@scripts/setup.sh build
@@ -39,11 +39,34 @@ test: with-tests
 	@cd $(BUILD) && ctest --output-on-failure -j $(JOBS)
 	@TRUEKERN_BUILD=$(BUILD) $(PYTHON) -m pytest tests/cli tests/either tests/python
 
-# The tests that only count and check run side by side; each of the others has the card to itself.
-GPU_TESTS = TRUEKERN_BUILD=$(BUILD) $(PYTHON) -m pytest --gpu tests/gpu tests/either
-test-gpu: with-tests $(if $(PREBUILT),,cutlass)
-	@$(GPU_TESTS) -m shares_gpu -n auto --maxprocesses 6 --dist worksteal
-	@$(GPU_TESTS) -m 'not shares_gpu'
+# The parts that `make test-gpu PART=name` runs. Together they hold every GPU test.
+either = $(1:%=tests/either/test_%.py)
+gpu = $(1:%=tests/gpu/test_%.py)
+checks = $(1:%='tests/gpu/test_python.py::test_a_framework[%]')
+GPU_PART_bench = $(call either,audit callbacks commands user_kernels) $(call gpu,operators)
+GPU_PART_compare = $(call either,compare_live) $(call checks,compare)
+GPU_PART_examples = $(call gpu,examples)
+GPU_PART_explain = $(call either,explain_live) $(call gpu,slow_examples)
+GPU_PART_overlap = $(call either,overlap_live) $(call gpu,overlap_operators) $(call checks,overlap)
+GPU_PART_param = $(call gpu,param)
+GPU_PART_profile = $(call either,nvprof_live profile profile_safety profile_windows region) \
+	$(call gpu,frameworks torch_regions)
+GPU_PART_python = $(call gpu,python)
+GPU_PART_ranks = $(call gpu,ranks)
+GPU_PART_tune = $(call either,tune_capture) $(call gpu,tune) $(call checks,tune)
+GPU_PARTS = $(sort $(patsubst GPU_PART_%,%,$(filter GPU_PART_%,$(.VARIABLES))))
+
+# This comes first, so that a wrong name is reported before anything is built.
+known-part:
+	$(if $(PART),$(if $(GPU_PART_$(PART)),,$(error unknown PART '$(PART)'; choose from $(GPU_PARTS))))
+
+# Tests that time nothing run in parallel; each of the others has the GPU to itself. A part may have
+# tests of only one kind, and pytest's status for "no tests" is 5.
+GPU_TESTS = TRUEKERN_BUILD=$(BUILD) $(PYTHON) -m pytest --gpu \
+	$(if $(PART),$(GPU_PART_$(PART)),tests/gpu tests/either)
+test-gpu: known-part with-tests $(if $(PREBUILT)$(filter-out tune python,$(PART)),,cutlass)
+	@$(GPU_TESTS) -m shares_gpu -n auto --maxprocesses 6 --dist worksteal || [ $$? = 5 ]
+	@$(GPU_TESTS) -m 'not shares_gpu' || [ $$? = 5 ]
 
 # Three builds by pip, and 4 GB of NVIDIA's wheels.
 test-install: with-tests

@@ -152,6 +152,26 @@ TKN_API size_t tkn_results_count(const tkn_results *results);
 /** NULL past the end. The result lives as long as `results`. */
 TKN_API const tkn_result *tkn_results_get(const tkn_results *results, size_t index);
 
+enum {
+    TKN_ANNOTATE_NO_REFERENCE = 1 << 0, /**< The check compared no outputs, so "pass" is "none". */
+    TKN_ANNOTATE_ORDERED = 1 << 1       /**< The framework orders its streams: no "other-stream". */
+};
+
+/** What a binding knows of a measurement and the library cannot see. */
+typedef struct tkn_annotation {
+    size_t size;
+    uint64_t flags;              /**< TKN_ANNOTATE_* */
+    const char *params;          /**< A JSON object that labels the case. */
+    const char *const *warnings; /**< To append, each as "code: text", ended by NULL. */
+    double first_ns;             /**< The time of a first call that the caller made itself. */
+    double flops;                /**< Of one call, in a type that has no ceiling, such as fp8. */
+    double framework_peak_bytes; /**< By the count of the framework's allocator. */
+    double framework_call_bytes; /**< The part of that peak which one call adds. */
+} tkn_annotation;
+
+/** Applies it to every result. Fields that are zero change nothing. */
+TKN_API tkn_status tkn_results_annotate(tkn_results *results, const tkn_annotation *annotation);
+
 /** Writes all results as text that the caller releases with tkn_string_free. */
 TKN_API tkn_status tkn_results_format(const tkn_results *results, tkn_format format, char **text);
 TKN_API void tkn_string_free(char *text);

@@ -82,6 +82,18 @@ class BenchOpts(_Sized):
     )
 
 
+class Annotation(_Sized):
+    _fields_ = _fields(
+        flags=c_uint64,
+        params=c_char_p,
+        warnings=_Strings,
+        first_ns=c_double,
+        flops=c_double,
+        framework_peak_bytes=c_double,
+        framework_call_bytes=c_double,
+    )
+
+
 class CompareOpts(_Sized):
     _fields_ = _fields(
         flags=c_uint64,

@@ -167,19 +167,24 @@ bool tkn_json_print(const json_t *value, FILE *file)
 
 static void add(tkn_text *text, json_t *document, size_t layout)
 {
-    dump(text, document, layout | JSON_REAL_PRECISION(15));
+    dump(text, document, layout);
     tkn_text_add(text, "\n");
     json_decref(document);
 }
 
 void tkn_json_add_document(tkn_text *text, json_t *document)
 {
-    add(text, document, JSON_INDENT(1));
+    add(text, document, JSON_INDENT(1) | JSON_REAL_PRECISION(15));
+}
+
+void tkn_json_add_exact_document(tkn_text *text, json_t *document)
+{
+    add(text, document, JSON_INDENT(1) | JSON_REAL_PRECISION(17));
 }
 
 void tkn_json_add_line(tkn_text *text, json_t *document)
 {
-    add(text, document, JSON_COMPACT);
+    add(text, document, JSON_COMPACT | JSON_REAL_PRECISION(15));
 }
 
 static void mask(tkn_secrets *secrets, const char *key, json_t *value)

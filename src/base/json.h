@@ -45,6 +45,8 @@ void tkn_json_add_value(tkn_text *text, const json_t *value);
 /* Add the document and a newline, and release it. NULL counts as a failed allocation. */
 void tkn_json_add_document(tkn_text *text, json_t *document);
 void tkn_json_add_line(tkn_text *text, json_t *document);
+/* With 17 digits in place of 15, so that every double reads back unchanged. */
+void tkn_json_add_exact_document(tkn_text *text, json_t *document);
 
 /* The same, into a new string that the caller frees. */
 tkn_status tkn_json_hand_over(json_t *document, char **text);

@@ -34,9 +34,33 @@ json_t *tkn_results_to_json(const tkn_results *results)
                      "results", list);
 }
 
+/* Programs look a result up by a parameter's value, so one such as 1/3 must not be rounded. */
+static bool needs_all_digits(const tkn_results *results)
+{
+    const char *key;
+    json_t *value;
+    TKN_EACH (result, &results->list) {
+        json_object_foreach ((*result)->params, key, value) {
+            if (!json_is_real(value))
+                continue;
+            char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+            json_t *read_back = json_loads(text, JSON_DECODE_ANY, NULL);
+            const bool exact = json_equal(value, read_back);
+            json_decref(read_back);
+            free(text);
+            if (!exact)
+                return true;
+        }
+    }
+    return false;
+}
+
 void tkn_results_write_json(const tkn_results *results, tkn_text *out)
 {
-    tkn_json_add_document(out, tkn_results_to_json(results));
+    if (needs_all_digits(results))
+        tkn_json_add_exact_document(out, tkn_results_to_json(results));
+    else
+        tkn_json_add_document(out, tkn_results_to_json(results));
 }
 
 static tkn_status add_result(const json_t *object, tkn_results *results)

@@ -1,3 +1,6 @@
+#include <math.h>
+
+#include "base/opts.h"
 #include "results/result.h"
 
 tkn_status tkn_results_create(tkn_results **results)
@@ -49,6 +52,60 @@ tkn_status tkn_results_add(tkn_results *results, tkn_result *result)
         tkn_result_free(result);
     else if (result->name)
         mask(result);
+    return status;
+}
+
+static tkn_status annotate(tkn_result *result, const tkn_annotation *given, json_t *params)
+{
+    /* Other results may share the list of warnings, so this one gets a new list. */
+    json_t *warnings = json_array();
+    bool failed = !warnings;
+    for (size_t i = 0; i < json_array_size(result->warnings); i++)
+        if (!(given->flags & TKN_ANNOTATE_ORDERED) ||
+            tkn_warning_named(tkn_result_warning(result, i)) != TKN_WARN_OTHER_STREAM)
+            failed |= json_array_append(warnings, json_array_get(result->warnings, i)) != 0;
+    for (const char *const *warning = given->warnings; warning && *warning; warning++)
+        failed |= json_array_append_new(warnings, tkn_json_string(*warning)) != 0;
+    json_decref(result->warnings);
+    result->warnings = warnings;
+    if (params) {
+        json_decref(result->params);
+        result->params = json_incref(params);
+    }
+    if (given->flags & TKN_ANNOTATE_NO_REFERENCE && result->check == TKN_CHECK_PASS) {
+        json_decref(result->check_detail);
+        result->check_detail = NULL;
+        result->check = TKN_CHECK_NONE;
+    }
+    if (given->first_ns > 0)
+        result->first_ns = given->first_ns;
+    if (given->flops > 0 && result->time.median > 0) {
+        result->flops = given->flops;
+        result->flops_per_s = given->flops / result->time.median * 1e9;
+    }
+    if (given->framework_peak_bytes > 0) {
+        result->framework_peak_bytes = given->framework_peak_bytes;
+        result->framework_call_bytes = given->framework_call_bytes;
+    }
+    mask(result);
+    return failed ? TKN_NO_MEMORY() : TKN_OK;
+}
+
+tkn_status tkn_results_annotate(tkn_results *results, const tkn_annotation *annotation)
+{
+    if (!results)
+        return TKN_FAIL(TKN_ERROR_INPUT, "tkn_results_annotate needs results");
+    tkn_annotation given;
+    TKN_TRY(TKN_OPTS_READ(tkn_annotation, annotation, &given));
+    if (!(given.flops >= 0 && isfinite(given.flops)))
+        return TKN_FAIL(TKN_ERROR_INPUT, "flops must be finite and not negative");
+    json_t *params = given.params ? json_loads(given.params, JSON_REJECT_DUPLICATES, NULL) : NULL;
+    tkn_status status = TKN_OK;
+    if (given.params && !json_is_object(params))
+        status = TKN_FAIL(TKN_ERROR_INPUT, "tkn_annotation.params is not a JSON object");
+    for (size_t i = 0; status == TKN_OK && i < results->list.count; i++)
+        status = annotate(results->list.items[i], &given, params);
+    json_decref(params);
     return status;
 }
 

@@ -72,6 +72,23 @@ def test_without_inputs_a_sweep_gives_keywords():
     assert seen == {(1, 32), (1, 64)}
 
 
+def test_labels_keep_their_exact_values_but_no_secret(tmp_path):
+    labels = {"third": 1 / 3, "one": 1.0, "big": 2**62 + 1, "on": True, "no": None, "text": "é\n"}
+    results = bench(int, params=labels | {"api_key": "hunter2hunter2"})
+    results.save(tmp_path / "a.json")
+    for found in results.params, truekern.Results.load(tmp_path / "a.json").params:
+        assert "hunter2" not in found.pop("api_key")
+        assert repr(found) == repr(labels)
+
+
+def test_flops_of_a_type_with_no_ceiling_still_give_a_rate():
+    result = bench(np.negative, np.arange(8), flops=8, ceilings=True)
+    assert (result.flops, result.ceiling_flops_per_s) == (8, None)
+    assert result.flops_per_s == pytest.approx(8e9 / result.median_ns)
+    with pytest.raises(truekern.InputError, match="flops"):
+        bench(np.negative, np.arange(8), flops=-8)
+
+
 def test_results_are_saved_and_come_back_whole(tmp_path):
     results = bench(int, name="=a|b <i>\0\udc80", params={"mode": float("nan")}, mode="all")
     results.save(tmp_path / "a.json")

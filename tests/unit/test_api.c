@@ -86,6 +86,36 @@ static void the_binary_interface_stands_still(void **state)
     assert_int_equal(offsetof(tkn_device_opts, exclusive), 8);
 }
 
+static void an_annotation_changes_only_what_it_gives(void **state)
+{
+    tkn_results *results;
+    assert_ok(tkn_results_parse(
+        "{\"schema\": 1, \"results\": [{\"name\": \"a\", \"first_ns\": 7, \"check\": \"fail\","
+        "\"warnings\": [\"other-stream: x\", \"drift: y\"]}]}",
+        &results));
+    const tkn_result *result = tkn_results_get(results, 0);
+    assert_ok(tkn_results_annotate(results, NULL));
+    assert_string_equal(tkn_result_warning(result, 0), "other-stream: x");
+    assert_true(isnan(tkn_result_number(result, "framework_call_bytes")));
+
+    tkn_annotation given = {.size = sizeof given,
+                            .flags = TKN_ANNOTATE_ORDERED | TKN_ANNOTATE_NO_REFERENCE,
+                            .params = "[1]",
+                            .warnings = (const char *const[]){"unverified: z", NULL},
+                            .framework_peak_bytes = 512};
+    assert_refused(tkn_results_annotate(results, &given), "not a JSON object");
+    given.params = "{}";
+    assert_ok(tkn_results_annotate(results, &given));
+    assert_string_equal(tkn_result_warning(result, 0), "drift: y");
+    assert_string_equal(tkn_result_warning_code(result, 1), "unverified");
+    assert_null(tkn_result_warning(result, 2));
+    assert_string_equal(tkn_result_text(result, "check"), "fail");
+    assert_true(tkn_result_number(result, "first_ns") == 7);
+    assert_true(tkn_result_number(result, "framework_peak_bytes") == 512);
+    assert_true(tkn_result_number(result, "framework_call_bytes") == 0);
+    tkn_results_free(results);
+}
+
 static void misuse_is_an_error(void **state)
 {
     tkn_device *device;
@@ -116,6 +146,7 @@ int main(void)
         cmocka_unit_test(results_gather_and_an_error_adds_none),
         cmocka_unit_test(option_structs_of_other_releases),
         cmocka_unit_test(the_binary_interface_stands_still),
+        cmocka_unit_test(an_annotation_changes_only_what_it_gives),
         cmocka_unit_test(misuse_is_an_error),
     };
     const int failed =

@@ -242,10 +242,8 @@ def bench(
         if right or strict:
             case.verifier = Verifier(case.call, right, rtol, atol, written, strict)
         case.stream, case.reads_memory, case.ranks = stream, True, others
-        document = case.measure(title, where, how, dtype=dtype, **work)
-        for result in document["results"]:
-            result["params"] = {_text(key): _scalar(value) for key, value in labels.items()}
-        parts.append(Results._of(document))
+        labels = {_text(key): _scalar(value) for key, value in labels.items()}
+        parts.append(case.measure(title, where, how, dtype=dtype, params=labels, **work))
 
     def measure_point(point: dict[str, Any], label: str, function: Function) -> None:
         gather = functools.partial(_gather, args, kwargs or {}, inputs, point)

@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import json
+import math
 import sys
 import time
 from collections.abc import Callable
+from ctypes import byref, c_char_p, c_double, c_size_t, c_void_p
 from typing import Any
 
+from .. import _native
 from .._distributed._ranks import Ranks
 from .._frameworks import _arrays, _streams, _unfinished
 from .._frameworks._call import Call
+from .._structs import Annotation, strings
 from .._verify._fresh_inputs import Fresh
 from .._verify._verifier import Verifier
 from . import _engine
-from ._results import Document, add_warning
+from ._results import Results, native_result, native_results
 
+_NO_REFERENCE, _ORDERED = 1, 2  # TKN_ANNOTATE_*
 _ON_THE_CPU = (
     "the call ran nothing on a GPU, so this is the CPU's time. Check that the data is "
     'on the GPU, or pass device="cpu" if this is meant.'
@@ -102,7 +109,7 @@ class Case:
         elif self.user_setup:
             self._set_up()
 
-    def _run(self, how: dict[str, Any], plain: dict[str, Any]) -> Document:
+    def _run(self, how: dict[str, Any], fields: dict[str, Any], results: c_void_p) -> None:
         call, has_setup = self.call, bool(self.user_setup or self.fresh)
         launcher = None
         if self.device.is_gpu:
@@ -120,19 +127,20 @@ class Case:
                 call.function = functools.partial(_blocking, call.function)
         captures = launcher if launcher and launcher.captures else None
         try:
-            return _engine.run(
+            _engine.run(
                 self.device,
                 _engine.bench_opts(**how),
-                self._strict_call if self.fresh else call.once,
-                call.many,
+                results,
+                self.ranks,
+                call=self._strict_call if self.fresh else call.once,
+                loop=call.many,
                 setup=self._set_up if has_setup else None,
                 poison=self._spoil if self.verifier else None,
                 check=self._check if self.verifier else None,
                 capture=captures.capture if captures else None,
                 replay=captures.replay if captures else None,
                 stream=launcher.stream if launcher else None,
-                ranks=self.ranks,
-                **plain,
+                **fields,
             )
         finally:
             if launcher:
@@ -157,7 +165,7 @@ class Case:
         ceiling = _arrays.name_of_float(dtype) or str(dtype) if dtype else found
         # There is no ceiling for fp8 or integers, and no other may stand in for one.
         ceiling = None if ceiling == "fp8" else ceiling
-        self.uncounted_flops = None if ceiling else flops
+        self.flops_without_ceiling = None if ceiling else flops
         return {
             "flops": (flops or 0) if ceiling else 0,
             "bytes": bytes or 0,
@@ -173,41 +181,40 @@ class Case:
         flops: float | None = None,
         bytes: float | None = None,
         dtype: Any = None,
-    ) -> Document:
-        """`how` are the options of _engine.bench_opts."""
+        params: dict[str, Any] | None = None,
+    ) -> Results:
+        """`how` holds the options of _engine.bench_opts, and `params` label the results."""
         _streams.refuse_capture()
         first_ns = self._first_call(device)
-        plain = {"name": name.encode(errors="replace"), **self._work(flops, bytes, dtype)}
-        document = self._run(how, plain)
-        warnings = {}
-        if (
-            not device
-            and how.get("mode") in (None, "discrete", "continuous", "all")
-            and _ran_nothing(document)
-        ):
-            self.device = _engine.Device.get("cpu")
-            document, warnings = self._run(how, plain), {"no-gpu-work": _ON_THE_CPU}
+        fields = {"name": name.encode(errors="replace"), **self._work(flops, bytes, dtype)}
+        may_use_cpu = not device and how.get("mode") in (None, "discrete", "continuous", "all")
+        with native_results("tkn_results_create") as results:
+            self._run(how, fields, results)
+            if not (may_use_cpu and _ran_nothing(results, bool(self.ranks))):
+                return self._finish(results, first_ns, params, {})
+        self.device = _engine.Device.get("cpu")
+        with native_results("tkn_results_create") as results:
+            self._run(how, fields, results)
+            return self._finish(results, first_ns, params, {"no-gpu-work": _ON_THE_CPU})
+
+    def _finish(
+        self, results: c_void_p, first_ns: int, params: Any, warnings: dict[str, str]
+    ) -> Results:
+        """Gives the library's results what only Python knows, and then reads them."""
         if not (self.fresh or self.user_setup):
             _unfinished.refuse_used_up(self.call.inputs)
-        verifier = self.verifier
-        warnings |= verifier.warnings if verifier else {}
-        unchecked = verifier and not verifier.reference
-        del verifier
-        memory = self._framework_memory()
-        for result in document["results"]:
-            # JAX keeps its own streams in order.
-            if self.is_jax and "other-stream" in result["warning_codes"]:
-                at = result["warning_codes"].index("other-stream")
-                del result["warnings"][at], result["warning_codes"][at]
-            for code, text in warnings.items():
-                add_warning(result, code, text)
-            result.update(memory, first_ns=first_ns)
-            if unchecked and result["check"] == "pass":
-                result.update(check="none", check_detail=None)
-            if self.uncounted_flops and result["median_ns"]:
-                rate = self.uncounted_flops / result["median_ns"] * 1e9
-                result.update(flops=self.uncounted_flops, flops_per_s=rate)
-        return document
+        warnings |= self.verifier.warnings if self.verifier else {}
+        no_reference = bool(self.verifier and not self.verifier.reference)
+        annotation = Annotation(
+            flags=_NO_REFERENCE * no_reference | _ORDERED * self.is_jax,
+            params=json.dumps(params or {}).encode(),
+            warnings=strings([f"{code}: {text}".encode() for code, text in warnings.items()]),
+            first_ns=first_ns,
+            flops=self.flops_without_ceiling or 0,
+            **self._framework_memory(),
+        )
+        _native.call("tkn_results_annotate", results, byref(annotation))
+        return Results._read(results)
 
 
 def _blocking(function: Callable[..., Any], /, *positional: Any, **keywords: Any) -> Any:
@@ -215,9 +222,15 @@ def _blocking(function: Callable[..., Any], /, *positional: Any, **keywords: Any
     return sys.modules["jax"].block_until_ready(function(*positional, **keywords))
 
 
-def _ran_nothing(document: Document) -> bool:
-    first = document["results"][0]
-    # Ranks must agree, and have a device time in common if any of them did some work.
-    shared = first["kernels"] is not None and first["device_ns"] is None
-    idle = shared if first["ranks"] else first["kernels"] == []
-    return idle and "late-work" not in first["warning_codes"]
+def _ran_nothing(results: c_void_p, has_ranks: bool) -> bool:
+    first = native_result(results)
+    code_at = _native.function("tkn_result_warning_code", c_char_p, c_void_p, c_size_t)
+    codes = set(itertools.takewhile(bool, (code_at(first, i) for i in itertools.count())))
+    if b"no-gpu-work" not in codes or b"late-work" in codes:
+        return False
+    # All ranks must decide alike, and they share a device time if any of them did some work.
+    if has_ranks:
+        number = _native.function("tkn_result_number", c_double, c_void_p, c_char_p)
+        return math.isnan(number(first, b"device_ns"))
+    kernel = _native.function("tkn_result_kernel_text", c_char_p, c_void_p, c_size_t, c_char_p)
+    return kernel(first, 0, b"name") is None

@@ -9,7 +9,6 @@ from .._frameworks._call import Call
 from .._native import Error, InputError
 from ._bench import name_of, raise_warnings
 from ._case import Case
-from ._results import Results
 
 _RETURN_MODES = ("min", "max", "mean", "median", "all")
 
@@ -33,7 +32,7 @@ def _time(
         return fn()
 
     case = Case(Call(without_gradients if tensors else fn, {}), None)
-    results = Results._of(case.measure(name_of(fn), None, how | {"ceilings": False}))
+    results = case.measure(name_of(fn), None, how | {"ceilings": False})
     (result,) = results
     if not result.samples_ns:
         raise Error(f"there is no time to give: {' '.join(result.warnings)}")

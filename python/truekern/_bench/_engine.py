@@ -18,7 +18,6 @@ from .._distributed._ranks import Ranks, describe
 from .._structs import BenchOpts, CallFn, CallsFn, WorkloadOpts
 from .._trace import _other_profilers
 from .._trace._profile import detach_cupti
-from ._results import Document, native_results, read_document
 
 MODES = ["kernel", "discrete", "continuous", "continuous-events", "graph", "all"]
 _L2 = ["cold", "warm"]
@@ -224,60 +223,37 @@ def close_workload(workload: c_void_p) -> None:
     _native.function("tkn_workload_close", None, c_void_p)(workload)
 
 
-class Turn:
-    """The flags of a measurement, fitted to whatever else in the process uses CUPTI."""
-
-    def __init__(self, device: Device, flags: int) -> None:
-        self.rival = None if flags & _NO_CUPTI else _other_profilers.active()
-        self.flags = (
-            flags | _NO_CUPTI * bool(self.rival) | _SHARE_CUPTI * _other_profilers.may_share()
-        )
-        self.detaches = device.is_gpu and not self.flags & (_NO_CUPTI | _NO_DETACH)
-
-
 @contextmanager
-def measuring(device: Device, callbacks: Callbacks, flags: int) -> Iterator[Turn]:
-    turn = Turn(device, flags)
-    name_rival = _native.function("tkn_other_profiler_set", None, c_char_p)
-    name_rival(os.fsencode(turn.rival or ""))
+def measuring(device: Device, callbacks: Callbacks, flags: int) -> Iterator[int]:
+    """Yields the measurement's flags, adjusted for any other profiler that is using CUPTI."""
+    other = None if flags & _NO_CUPTI else _other_profilers.active()
+    flags |= _NO_CUPTI * bool(other) | _SHARE_CUPTI * _other_profilers.may_share()
+    name_other = _native.function("tkn_other_profiler_set", None, c_char_p)
+    name_other(os.fsencode(other or ""))
     try:
         with _alone(), callbacks.relaying():
-            yield turn
+            yield flags
     finally:
-        name_rival(None)
-        if turn.detaches:
+        name_other(None)
+        if device.is_gpu and not flags & (_NO_CUPTI | _NO_DETACH):
             detach_cupti()
 
 
-def _measure(
-    workload: c_void_p, how: BenchOpts, results: Any, ranks: Ranks | None, callbacks: Callbacks
-) -> None:
-    how.ranks = ranks.handle if ranks else None
-    try:
-        _native.call("tkn_bench_run", workload, byref(how), results)
-    except (_native.Error, MemoryError) as failure:
-        if ranks:
-            ranks.told = True
-            callbacks.error = ranks.blame(failure, callbacks.error)
-        raise
-
-
 def run(
-    device: Device,
-    how: BenchOpts,
-    call: Callable[[], object],
-    loop: Callable[[int], object],
-    ranks: Ranks | None = None,
-    **fields: Any,
-) -> Document:
-    """`fields` are the others of tkn_workload_opts."""
-    callbacks, how = Callbacks(), BenchOpts.from_buffer_copy(how)
-    workload = create_workload(device, callbacks, call=call, loop=loop, **fields)
-    with native_results("tkn_results_create") as results:
-        try:
-            with measuring(device, callbacks, how.flags) as turn:
-                how.flags = turn.flags
-                _measure(workload, how, results, ranks, callbacks)
-        finally:
-            close_workload(workload)
-        return read_document(results)
+    device: Device, opts: BenchOpts, results: c_void_p, ranks: Ranks | None, **fields: Any
+) -> None:
+    """Measures the workload whose tkn_workload_opts are `fields`, and appends to `results`."""
+    callbacks = Callbacks()
+    workload = create_workload(device, callbacks, **fields)
+    try:
+        with measuring(device, callbacks, opts.flags) as flags:
+            opts.flags, opts.ranks = flags, ranks.handle if ranks else None
+            try:
+                _native.call("tkn_bench_run", workload, byref(opts), results)
+            except (_native.Error, MemoryError) as failure:
+                if ranks:
+                    ranks.told = True
+                    callbacks.error = ranks.blame(failure, callbacks.error)
+                raise
+    finally:
+        close_workload(workload)

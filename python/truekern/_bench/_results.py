@@ -34,11 +34,6 @@ def voids_time(code: str) -> bool:
     )
 
 
-def add_warning(result: Document, code: str, text: str) -> None:
-    result["warnings"].append(f"{code}: {text}")
-    result["warning_codes"].append(code)
-
-
 @contextmanager
 def native_results(maker: str, *arguments: Any) -> Iterator[ctypes.c_void_p]:
     handle = ctypes.c_void_p()
@@ -49,11 +44,10 @@ def native_results(maker: str, *arguments: Any) -> Iterator[ctypes.c_void_p]:
         _native.function("tkn_results_free", None, ctypes.c_void_p)(handle)
 
 
-def read_document(handle: ctypes.c_void_p) -> Document:
-    document: Document = json.loads(
-        _native.call_for_text("tkn_results_format", handle, _FORMATS["json"])
-    )
-    return document
+def native_result(handle: ctypes.c_void_p) -> int:
+    """The first tkn_result of a tkn_results."""
+    pointer = ctypes.c_void_p
+    return int(_native.function("tkn_results_get", pointer, pointer, ctypes.c_size_t)(handle, 0))
 
 
 class _Fields:
@@ -108,13 +102,10 @@ class Result(_Fields):
         shares = list(shares)
         if not all(0 <= share <= 1 for share in shares):
             raise _native.InputError("a quantile is a share from 0 to 1")
-        pointer, real = ctypes.c_void_p, ctypes.c_double
+        real = ctypes.c_double
+        quantile = _native.function("tkn_result_quantile", real, ctypes.c_void_p, real)
         with self._alone()._parsed() as handle:
-            result = _native.function("tkn_results_get", pointer, pointer, ctypes.c_size_t)(
-                handle, 0
-            )
-            quantile = _native.function("tkn_result_quantile", real, pointer, real)
-            return [quantile(result, share) for share in shares]
+            return [quantile(native_result(handle), share) for share in shares]
 
     def to_dict(self) -> Document:
         return copy.deepcopy({k: v for k, v in vars(self).items() if not k.startswith("_")})
@@ -137,7 +128,8 @@ class Results(_Fields, Sequence[Result]):
         self.environment = environment
 
     @classmethod
-    def _of(cls, document: Document) -> Results:
+    def _read(cls, handle: ctypes.c_void_p) -> Results:
+        document = json.loads(_native.call_for_text("tkn_results_format", handle, _FORMATS["json"]))
         environment = document["environment"]
         return cls((Result(fields, environment) for fields in document["results"]), environment)
 
@@ -145,12 +137,12 @@ class Results(_Fields, Sequence[Result]):
     def from_dict(cls, document: Document) -> Results:
         """From what `to_dict` or `truekern bench --json` gave, in any release so far."""
         with native_results("tkn_results_parse", json.dumps(document).encode()) as handle:
-            return cls._of(read_document(handle))
+            return cls._read(handle)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Results:
         with native_results("tkn_results_load", os.fsencode(path)) as handle:
-            return cls._of(read_document(handle))
+            return cls._read(handle)
 
     @classmethod
     def join(cls, parts: Iterable[Results]) -> Results:

@@ -278,8 +278,8 @@ def overlap(
                 handle = _create(name, jobs[place], callbacks, graph)
             stack.callback(_engine.close_workload, handle)
             handles.append(handle)
-        with _engine.measuring(owner, callbacks, _engine.bench_opts(cupti=cupti).flags) as turn:
-            opts.bench_flags = turn.flags
+        with _engine.measuring(owner, callbacks, _engine.bench_opts(cupti=cupti).flags) as flags:
+            opts.bench_flags = flags
             arguments = (c_void_p * len(handles))(*handles), c_size_t(len(handles)), byref(opts)
             text = _native.call_for_text("tkn_overlap_run", *arguments)
     # What PyTorch cached for each stream is of no use once the streams have gone.

@@ -12,7 +12,6 @@ from typing import Any
 import torch
 
 from .._bench._bench import bench
-from .._bench._results import add_warning
 from .._native import Error, FaultError, UnavailableError
 from . import arguments, embedding, operators
 
@@ -165,11 +164,9 @@ def measure(case: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
     document = _time(call, how | {"name": run_id(case), "device": device, "backward": backward})
     if options["backward"] and not backward:
         for result in document["results"]:
-            add_warning(
-                result,
-                "no-backward",
-                "no output has a gradient, as the operator works in place or no "
-                "input requires one, so only the forward pass was timed.",
+            result["warnings"].append(
+                "no-backward: no output has a gradient, as the operator works in place or no "
+                "input requires one, so only the forward pass was timed."
             )
     document["environment"]["pytorch"] = {"cuda_available": torch.cuda.is_available()}
     if device != "cpu":

@@ -31,7 +31,7 @@ class UnavailableError(Error):
 
 
 class FaultError(Error):
-    """The GPU faulted, and CUDA is over for this process."""
+    """The GPU faulted, and this process can no longer use CUDA."""
 
     code = "fault"
 
@@ -86,7 +86,7 @@ def error_of(status: int, message: bytes, code: bytes) -> Exception:
 
 @functools.cache
 def function(name: str, result: Any, *parameters: Any) -> Any:
-    """A function of the library. It runs without the interpreter's lock."""
+    """A function of the library. It runs with the GIL released."""
     return ctypes.CFUNCTYPE(result, *parameters)((name, _library()))
 
 
@@ -109,7 +109,7 @@ def call_for_text(name: str, *arguments: Any) -> str:
 
 
 def encode_path(path: str | os.PathLike[str]) -> bytes:
-    """Absolute, since the folder may change before it is used."""
+    """Made absolute, since the working directory may change before it is used."""
     if "\0" in os.fspath(path):
         raise InputError(f"the path {path!r} has a NUL in it")
     return os.fsencode(Path(path).absolute())

@@ -30,7 +30,7 @@ def _parameters(outputs: list[Any], arguments: list[Any]) -> list[Any]:
 
 
 class TorchBackward:
-    """It takes gradients without adding them to any .grad, from one forward pass that it keeps."""
+    """Computes gradients from one retained forward pass, without accumulating into .grad."""
 
     def __init__(self, function: Callable[..., Any], inputs: Inputs) -> None:
         self.torch, self.function, self.inputs = sys.modules["torch"], function, inputs
@@ -46,7 +46,7 @@ class TorchBackward:
             self()
             self()
         except RuntimeError:
-            # Compiled functions may give their saved tensors away.
+            # Compiled functions may donate their saved tensors, which rules out retain_graph.
             self.keeps_graph = False
             self.forward()
             try:

@@ -14,7 +14,7 @@ from typing import Any
 from .._distributed._ranks import Ranks, sharing_failure
 from .._frameworks._call import Call, Inputs, apply, wants_arguments
 from .._native import InputError, MeasurementWarning
-from .._verify._fresh_inputs import Fresh
+from .._verify._fresh_inputs import FreshInputs
 from .._verify._verifier import Verifier
 from . import _engine
 from ._backward import JaxBackward, TorchBackward
@@ -134,7 +134,9 @@ def _check_options(
                 "bench(f, x) or bench(lambda: f(x)), not bench(f(x))"
             )
     if "" not in functions and "fn" in (given["sweep"] or ()):
-        raise InputError("a sweep cannot be named fn, which tells the callables apart")
+        raise InputError(
+            "a sweep cannot be named fn, since that parameter holds each callable's name"
+        )
     if given["args"] and given["inputs"]:
         raise InputError("give the arguments either after the callable or by inputs=")
     for key in ("rtol", "atol"):
@@ -191,16 +193,17 @@ def bench(
     setup: runs before every call, untimed. It gets the arguments if it has parameters.
     backward: also times the backward pass of PyTorch or JAX.
     reference: gives the right outputs for the same arguments, to within `rtol` and `atol`.
-    writes: the places or names of the arguments that are outputs.
+    writes: the positions or names of the arguments that are outputs.
     strict: gives each call fresh inputs at fresh addresses, and verifies every one.
     flops, bytes: of one forward call, or functions of a point. `dtype` chooses the ceiling.
     device: "cuda:N" or "cpu"; by default, where the work runs.
     stream: the one that `fn` launches on, if that is not PyTorch's or CuPy's current one.
     mode: "kernel", "discrete", "continuous", "continuous-events", "graph" or "all".
     l2: "cold" or "warm". `budget` and `sustain` are seconds, and `precision` is a fraction.
-    detach: remove CUPTI afterwards, where that looks safe. docs/profile.md has what it costs.
-    ranks: under torchrun, mpirun or srun, every rank must call this and they are lined up, unless
-        it is False. True makes it an error that they cannot be. `rank_timeout` is seconds.
+    detach: detach CUPTI afterwards, where that looks safe. docs/profile.md has what it costs.
+    ranks: under torchrun, mpirun or srun, every rank must call this and they are synchronized,
+        unless it is False. True makes a failure to synchronize an error.
+        `rank_timeout` is seconds.
 
     docs/python.md has the rest.
     """
@@ -253,7 +256,7 @@ def bench(
         }
         case = _case_of(function, gather(), setup)
         if strict:
-            case.fresh = Fresh(case.call.inputs, gather if inputs else None)
+            case.fresh = FreshInputs(case.call.inputs, gather if inputs else None)
         measure(
             case, reference, declared, labels | ({"pass": "forward"} if backward else {}), **work
         )

@@ -17,7 +17,7 @@ from .._distributed._ranks import Ranks
 from .._frameworks import _arrays, _streams, _unfinished
 from .._frameworks._call import Call
 from .._structs import Annotation, strings
-from .._verify._fresh_inputs import Fresh
+from .._verify._fresh_inputs import FreshInputs
 from .._verify._verifier import Verifier
 from . import _engine
 from ._results import Results, native_result, native_results
@@ -33,7 +33,7 @@ class Case:
     def __init__(self, call: Call, setup: Callable[[], object] | None) -> None:
         self.call, self.user_setup = call, setup
         self.verifier: Verifier | None = None
-        self.fresh: Fresh | None = None
+        self.fresh: FreshInputs | None = None
         self.before_capture: Callable[[], object] | None = None
         self.stream: Any = None
         self.reads_memory = False
@@ -46,7 +46,7 @@ class Case:
             self.call.output = None
             self.call.give(self.fresh.next())
             if self.verifier:
-                self.verifier.spoil_outputs()
+                self.verifier.poison_outputs()
         if self.user_setup:
             made = self.user_setup()
             if is_first:
@@ -71,22 +71,22 @@ class Case:
         self._settle()
         return self.verifier.verdict()
 
-    def _spoil(self) -> None:
+    def _poison(self) -> None:
         assert self.verifier
         self._settle()
-        self.verifier.spoil_outputs()
+        self.verifier.poison_outputs()
         # A graph that the library captured goes on writing to the outputs of that capture.
         if self.stream is None:
-            self.verifier.spoil_free_memory()
+            self.verifier.poison_free_memory()
 
     def _first_call(self, device: str | None) -> int:
-        """It is made here, since it shows where the work runs. Returns its time."""
+        """Python makes this call, since it reveals the device and framework. Returns its time."""
         self.device = _engine.Device.get(device or _streams.likely_device(self.call.inputs))
         self._set_up(is_first=True)
         if self.verifier:
             self.verifier.find_pure_outputs()
             if not self.user_setup:
-                self.verifier.spoil_outputs()
+                self.verifier.poison_outputs()
         self.device.wait()
         start_ns = time.perf_counter_ns()
         self.call.once()
@@ -111,21 +111,21 @@ class Case:
 
     def _run(self, how: dict[str, Any], fields: dict[str, Any], results: c_void_p) -> None:
         call, has_setup = self.call, bool(self.user_setup or self.fresh)
-        launcher = None
+        runner = None
         if self.device.is_gpu:
             ordinal = int(self.device.name.partition(":")[2])
-            launcher = _streams.launcher(call, ordinal, self._prepare_capture, self.stream)
+            runner = _streams.runner(call, ordinal, self._prepare_capture, self.stream)
         else:
-            # A lone call of Python from a cold cache would mostly time the interpreter's misses.
-            lone = has_setup or how.get("l2") == "cold"
+            # A single call from a cold cache would mostly time the interpreter's cache misses.
+            single = has_setup or how.get("l2") == "cold"
             if not how.get("mode"):
                 how = how | {
-                    "mode": "discrete" if lone else "continuous",
+                    "mode": "discrete" if single else "continuous",
                     "l2": how.get("l2") or "warm",
                 }
             if self.is_jax:
                 call.function = functools.partial(_blocking, call.function)
-        captures = launcher if launcher and launcher.captures else None
+        captures = runner if runner and runner.captures else None
         try:
             _engine.run(
                 self.device,
@@ -135,16 +135,16 @@ class Case:
                 call=self._strict_call if self.fresh else call.once,
                 loop=call.many,
                 setup=self._set_up if has_setup else None,
-                poison=self._spoil if self.verifier else None,
+                poison=self._poison if self.verifier else None,
                 check=self._check if self.verifier else None,
                 capture=captures.capture if captures else None,
                 replay=captures.replay if captures else None,
-                stream=launcher.stream if launcher else None,
+                stream=runner.stream if runner else None,
                 **fields,
             )
         finally:
-            if launcher:
-                launcher.release()
+            if runner:
+                runner.release()
 
     def _framework_memory(self) -> dict[str, int]:
         cuda = _streams.torch_cuda()
@@ -163,13 +163,13 @@ class Case:
         data = [self.call.inputs, self.call.output]
         found = _arrays.coarsest(data) if _arrays.arrays(data) else "fp32"
         ceiling = _arrays.name_of_float(dtype) or str(dtype) if dtype else found
-        # There is no ceiling for fp8 or integers, and no other may stand in for one.
+        # There is no ceiling for fp8 or integers, and another type's would mislead.
         ceiling = None if ceiling == "fp8" else ceiling
         self.flops_without_ceiling = None if ceiling else flops
         return {
             "flops": (flops or 0) if ceiling else 0,
             "bytes": bytes or 0,
-            # Left unsaid, fp32 may turn out to be TF32.
+            # With no dtype, the library can detect that fp32 data is computed in TF32.
             "dtype": ceiling.encode() if ceiling and (dtype or ceiling != "fp32") else None,
         }
 
@@ -218,7 +218,7 @@ class Case:
 
 
 def _blocking(function: Callable[..., Any], /, *positional: Any, **keywords: Any) -> Any:
-    """JAX runs behind the caller's back on the CPU too."""
+    """JAX dispatches asynchronously on the CPU too."""
     return sys.modules["jax"].block_until_ready(function(*positional, **keywords))
 
 

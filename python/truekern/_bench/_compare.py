@@ -1,4 +1,4 @@
-"""truekern.compare: two callables, timed by turns. The library decides what they show."""
+"""truekern.compare: times two callables alternately. The library gives the verdict."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ class Comparison(Document):
         return _native.call_for_text("tkn_comparison_format", self._text.encode(), c_int(style))
 
     def text(self, *, width: int | None = None) -> str:
-        """What `truekern compare` prints. Its table has one width."""
+        """What `truekern compare` prints. `width` has no effect."""
         return self._format(_TEXT).rstrip("\n")
 
     def markdown(self) -> str:
@@ -82,7 +82,7 @@ def _take_turns(sides: list[Callable[[], Results]], opts: CompareOpts) -> str:
         text = json.dumps(_quietly(sides[is_new]).to_dict())
         _native.call("tkn_results_parse", text.encode(), c_void_p(place))
 
-    # What follows the user's pointer is the side here, and a stream in the engine's callbacks.
+    # The callback's second parameter, which is usually a stream, here says which side to measure.
     callbacks = Callbacks(with_stream=True)
     with callbacks.relaying():
         measure = callbacks.wrap(SideFn, turn)
@@ -128,7 +128,7 @@ def _compare_callables(
     opts.ranks = Ranks.joined.handle if together and Ranks.joined else None
     text = _take_turns(sides, opts)
     comparison = Comparison(text)
-    # Otherwise a call is more than the function on its arguments.
+    # With these options, calling the function on its arguments would not reproduce the case.
     plain = not any(options.get(key) for key in ("inputs", "sweep", "setup", "backward"))
     traceable = (
         plain and not together and options.get("cupti", True) and first[1][0].device != "cpu"
@@ -165,7 +165,7 @@ def compare(
     noise: float | None = None,
     **options: Any,
 ) -> Comparison:
-    """Times `base(*args)` and `new(*args)` by turns, in random order, until it is clear whether
+    """Times `base(*args)` and `new(*args)` alternately, in random order, until it is clear whether
     `new` is faster, slower or the same. Two paths are taken as stored results.
 
     least_effect: the least change that matters, as a fraction; 0.02.

@@ -1,4 +1,4 @@
-"""Stand-ins for the timers of triton.testing, with their signatures and in milliseconds."""
+"""Replacements for the timers of triton.testing, with their signatures and in milliseconds."""
 
 from __future__ import annotations
 

@@ -59,7 +59,7 @@ def bench_opts(
     ceilings: bool = True,
     detach: bool = False,
 ) -> BenchOpts:
-    """ctypes would wrap a negative number round, so those are refused here."""
+    """Negative numbers are refused here, since ctypes would wrap them to unsigned."""
     flags = _NO_CUPTI * (not cupti) | _NO_CEILINGS * (not ceilings) | _NO_DETACH * (not detach)
     return BenchOpts(
         _choice("mode", mode, MODES),
@@ -75,7 +75,7 @@ def bench_opts(
 
 
 class Device:
-    """Each stays open, since its ceilings serve later measurements."""
+    """Devices stay open, so that later measurements reuse their measured ceilings."""
 
     _open: dict[str, Device] = {}
 
@@ -114,7 +114,8 @@ os.register_at_fork(after_in_child=_forget_in_child)
 
 @contextmanager
 def _alone() -> Iterator[None]:
-    """Waiting could deadlock, since a timed backward pass runs on a thread of its own."""
+    """Refuses a concurrent measurement. Waiting for it could deadlock,
+    since a timed backward pass runs on a thread of its own."""
     if not _measuring.acquire(blocking=False):
         raise _native.InputError(
             "a measurement is running already: in another thread, or because the timed call "
@@ -134,8 +135,8 @@ def _line_about(error: Exception) -> bytes:
 class Callbacks:
     """Keeps the first exception, fails every callback from then on, and raises it at the end.
 
-    One that is `forgiving` goes on after an ordinary exception, and raises the latest only if the
-    library gives up. `with_stream` passes the stream's handle first.
+    With `forgiving`, callbacks continue after an ordinary exception, and the latest is raised only
+    if the library fails. `with_stream` passes the stream's handle first.
     """
 
     def __init__(self, with_stream: bool = False, forgiving: bool = False) -> None:
@@ -147,7 +148,7 @@ class Callbacks:
         self.ours: list[Any] = []
 
     def wrap(self, kind: Any, function: Callable[..., object] | None, answers: bool = False) -> Any:
-        """A function that `answers` returns whether all is well, and a line of detail."""
+        """With `answers`, the function returns whether it succeeded and a line of detail."""
         if function is None:
             return kind()
 
@@ -174,8 +175,8 @@ class Callbacks:
 
     @contextmanager
     def relaying(self) -> Iterator[None]:
-        """A signal's handler mostly runs as a callback is entered, before any `try`, and ctypes
-        would only print what it raises."""
+        """Re-raises the callbacks' exception. A signal handler usually runs on entry to a callback,
+        before any `try`, where ctypes would only print the exception; the hook catches those."""
         before = sys.unraisablehook
 
         def catch(event: Any) -> None:

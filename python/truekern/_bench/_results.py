@@ -13,7 +13,7 @@ from typing import Any, overload
 
 from .. import _native
 
-Document = dict[str, Any]
+JsonObject = dict[str, Any]
 
 _FORMATS = {"text": 0, "json": 1, "csv": 2, "markdown": 3, "gbench": 4, "html": 5}
 _SUFFIXES = {".txt": "text", ".json": "json", ".csv": "csv", ".md": "markdown", ".html": "html"}
@@ -51,7 +51,7 @@ def native_result(handle: ctypes.c_void_p) -> int:
 
 
 class _Fields:
-    """The commonest fields, for editors and type checkers. Every other is an attribute too."""
+    """The most common fields, for editors and type checkers. Every other is an attribute too."""
 
     name: str
     params: dict[str, Any]
@@ -80,7 +80,7 @@ class _Fields:
 class Result(_Fields):
     """One case in one mode. Times are nanoseconds, and what is unknown is None."""
 
-    def __init__(self, fields: Document, environment: Document | None) -> None:
+    def __init__(self, fields: JsonObject, environment: JsonObject | None) -> None:
         vars(self).update(fields)
         self._environment = environment
 
@@ -107,7 +107,7 @@ class Result(_Fields):
         with self._alone()._parsed() as handle:
             return [quantile(native_result(handle), share) for share in shares]
 
-    def to_dict(self) -> Document:
+    def to_dict(self) -> JsonObject:
         return copy.deepcopy({k: v for k, v in vars(self).items() if not k.startswith("_")})
 
     def _alone(self) -> Results:
@@ -123,7 +123,7 @@ class Result(_Fields):
 class Results(_Fields, Sequence[Result]):
     """A result for each case and mode. When there is just one, its fields can be read here."""
 
-    def __init__(self, results: Iterable[Result], environment: Document | None) -> None:
+    def __init__(self, results: Iterable[Result], environment: JsonObject | None) -> None:
         self._results = list(results)
         self.environment = environment
 
@@ -134,7 +134,7 @@ class Results(_Fields, Sequence[Result]):
         return cls((Result(fields, environment) for fields in document["results"]), environment)
 
     @classmethod
-    def from_dict(cls, document: Document) -> Results:
+    def from_dict(cls, document: JsonObject) -> Results:
         """From what `to_dict` or `truekern bench --json` gave, in any release so far."""
         with native_results("tkn_results_parse", json.dumps(document).encode()) as handle:
             return cls._read(handle)
@@ -171,7 +171,7 @@ class Results(_Fields, Sequence[Result]):
             raise AttributeError(f"there are {len(self)} results; choose one, as in [0].{name}")
         return getattr(self._results[0], name)
 
-    def to_dict(self) -> Document:
+    def to_dict(self) -> JsonObject:
         """The document of `truekern bench --json`."""
         results = [result.to_dict() for result in self]
         return {"schema": 1, "environment": copy.deepcopy(self.environment), "results": results}

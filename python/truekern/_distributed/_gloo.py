@@ -10,15 +10,15 @@ import time
 from datetime import timedelta
 from typing import Any
 
-# We keep the time ourselves, since a timeout of gloo's would hide who is missing.
+# We enforce the timeout ourselves, since gloo's does not say which rank is missing.
 _NEVER = timedelta(days=7)
-_GLANCE = timedelta(milliseconds=250)
-_ROLL_SECONDS = 2.0
+_POLL_INTERVAL = timedelta(milliseconds=250)
+_GRACE_SECONDS = 2.0
 
 
 class Gloo:
-    """A gather cannot tell who is missing, so a rank that has to wait notes in the store how far it
-    has come. The first to give up reads the notes, and leaves its verdict for the rest."""
+    """A gather cannot tell who is missing, so each waiting rank writes its round to the store. The
+    first rank to give up reads those, and stores the list of absent ranks for the others."""
 
     def __init__(self) -> None:
         import torch.distributed as dist
@@ -105,7 +105,7 @@ class Gloo:
     def _wait(self, work: Any, deadline: float) -> None:
         while True:
             try:
-                work.wait(_GLANCE)
+                work.wait(_POLL_INTERVAL)
                 return
             except RuntimeError:
                 if work.is_completed():
@@ -119,12 +119,12 @@ class Gloo:
         key = f"round/{rank}"
         return not self._store.check([key]) or int(self._store.get(key)) < self._round
 
-    def _call_the_roll(self, verdicts: list[list[int]]) -> None:
+    def _find_absent(self, verdicts: list[list[int]]) -> None:
         with contextlib.suppress(RuntimeError):
             self._note_round()
             behind = list(filter(self._is_behind, range(self.count)))
             # Where several are, some may only be finishing a call.
-            until = time.monotonic() + _ROLL_SECONDS
+            until = time.monotonic() + _GRACE_SECONDS
             while len(behind) > 1 and time.monotonic() < until:
                 time.sleep(0.005)
                 behind = list(filter(self._is_behind, behind))
@@ -135,8 +135,8 @@ class Gloo:
         """In a thread, since the store may be in the very process that hangs."""
         verdicts: list[list[int]] = []
         if self._store is not None:
-            thread = threading.Thread(target=self._call_the_roll, args=(verdicts,), daemon=True)
+            thread = threading.Thread(target=self._find_absent, args=(verdicts,), daemon=True)
             thread.start()
-            thread.join(5 * _ROLL_SECONDS)
+            thread.join(5 * _GRACE_SECONDS)
         storeless = [0] if self._store_is_rank_0s and self.rank != 0 else []
         self.absent = verdicts[0] if verdicts else storeless

@@ -40,8 +40,8 @@ class Ranks:
 
     def __init__(self, timeout_ns: int) -> None:
         self.handle = c_void_p()
-        self.error: BaseException | None = None  # that a gather met, such as Ctrl-C
-        self.told = False  # of the latest failure
+        self.error: BaseException | None = None  # raised during a gather, such as Ctrl-C
+        self.told = False  # whether the other ranks know of the latest failure
         self._opts = RanksOpts(timeout_ns)
         if "TRUEKERN_RELAY" not in os.environ and _torch_has_ranks():
             self._use_torch()
@@ -101,14 +101,14 @@ class Ranks:
             ranks = cls(timeout_ns)
         except _native.UnavailableError as error:
             raise _native.UnavailableError(
-                f"the ranks cannot be lined up: {error}. Call torch.distributed.init_process_group "
-                "first, or pass ranks=False to measure alone."
+                f"the ranks cannot be synchronized: {error}. Call "
+                "torch.distributed.init_process_group first, or pass ranks=False to measure alone."
             ) from None
         if ranks.count == 1:
             ranks._close()
             return None
         cls.joined = ranks
-        # MPI must be ended. gloo's peers notice our exit, and the command ends its own relay.
+        # MPI must be finalized. gloo's peers notice our exit, and the command ends its own relay.
         if not ranks._opts.gather and "TRUEKERN_RELAY" not in os.environ:
             atexit.register(ranks._close)
         return ranks
@@ -116,7 +116,7 @@ class Ranks:
 
 @contextmanager
 def sharing_failure(ranks: Ranks | None) -> Iterator[None]:
-    """The library tells the other ranks of a failure within it, and this of any other."""
+    """Tells the other ranks of a failure, unless the library has already done so."""
     if not ranks:
         yield
         return

@@ -1,4 +1,4 @@
-"""The arrays of every framework, handled alike. No framework is imported that is not in use."""
+"""One interface to every framework's arrays. It never imports a framework that is not in use."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from typing import Any
 
 _KINDS = {"torch": "torch", "cupy": "cupy", "numpy": "numpy", "jax": "jax", "jaxlib": "jax"}
 
-# By a part of the framework's name for the type, from the least precise on.
+# Keyed by a substring of the framework's dtype name, from least to most precise.
 _FLOATS = {
     "float8": "fp8",
     "bfloat16": "bf16",
@@ -56,7 +56,7 @@ def _fields(record: Any) -> list[str]:
 
 
 def leaves(tree: Any) -> Iterator[Any]:
-    """A dict's come in the order of its keys, so that two dicts can be compared."""
+    """A dict's leaves come sorted by key, so that two dicts can be compared."""
     branches: Iterable[Any]
     if isinstance(tree, (list, tuple)):
         branches = tree
@@ -87,19 +87,19 @@ def _is_value(leaf: Any) -> bool:
 
 
 def values(tree: Any) -> list[Any]:
-    """What can be compared, which leaves out None and such handles as Triton returns."""
+    """The leaves that can be compared: not None, or handles such as Triton's kernels."""
     return list(filter(_is_value, leaves(tree)))
 
 
 def opaque(tree: Any) -> list[str]:
-    """The types of the rest."""
+    """The type names of the leaves that cannot be compared."""
     return sorted({type(x).__name__ for x in leaves(tree) if x is not None and not _is_value(x)})
 
 
 def convert(
     tree: Any, change: Callable[[Any], Any], of_module: Callable[[Any], Any] | None = None
 ) -> Any:
-    """A copy of the containers, with each array changed. One that stands twice stays one."""
+    """Copies the containers and applies `change` to each array, once even if it appears twice."""
     done: dict[int, Any] = {}
 
     def visit(node: Any) -> Any:
@@ -113,14 +113,14 @@ def convert(
             return node._make(map(visit, node))
         if not (isinstance(node, (dict, bytearray, set)) or _is_record(node)):
             return node
-        twin: Any = copy.copy(node)
+        copied: Any = copy.copy(node)
         if isinstance(node, dict):
             for key, branch in node.items():
-                twin[key] = visit(branch)
+                copied[key] = visit(branch)
         elif _is_record(node):
             for name in _fields(node):
-                object.__setattr__(twin, name, visit(getattr(node, name, None)))
-        return twin
+                object.__setattr__(copied, name, visit(getattr(node, name, None)))
+        return copied
 
     try:
         return visit(tree)
@@ -163,7 +163,7 @@ def is_float(array: Any) -> bool:
 
 
 def coarsest(tree: Any) -> str | None:
-    """The least precise floating type there."""
+    """The least precise floating-point type in the tree."""
     found = set(map(float_name, arrays(tree)))
     return next((name for name in _FLOATS.values() if name in found), None)
 
@@ -207,11 +207,11 @@ def clone(array: Any) -> Any:
     return array.copy() if kind(array) == "jax" else array.copy(order="K")
 
 
-def spoil(array: Any) -> Any:
-    """Fills it with what no right answer is made of. JAX's arrays cannot be written."""
-    poison = math.nan if is_float(array) else 113
+def poison(array: Any) -> Any:
+    """Fills the array with NaN, or an unlikely integer. JAX's arrays are immutable and stay."""
+    filler = math.nan if is_float(array) else 113
     if kind(array) == "torch":
-        array.detach().fill_(poison)
+        array.detach().fill_(filler)
     elif kind(array) != "jax" and array.ndim:
-        array[(slice(None),) * array.ndim] = poison
+        array[(slice(None),) * array.ndim] = filler
     return array

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
-# Positional arguments stand under their places, and keyword ones under their names.
+# Positional arguments are keyed by their index, and keyword arguments by their name.
 Inputs = dict[int | str, Any]
 
 
@@ -30,8 +30,8 @@ def wants_arguments(function: Callable[..., Any]) -> bool:
 
 
 class Call:
-    """It keeps the latest output, and lets it go before the next call so that its memory is used
-    again. All that it does in `once` and `many` is timed with the callable."""
+    """Keeps the latest output, and drops it before the next call so that its memory is reused.
+    Everything in `once` and `many` is timed along with the callable."""
 
     def __init__(self, function: Callable[..., Any], inputs: Inputs) -> None:
         self.function = function

@@ -1,4 +1,4 @@
-"""Work that must happen now, though a CUDA graph is being captured."""
+"""Runs work immediately while a CUDA graph is being captured."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def _driver() -> ctypes.CDLL:
 
 
 @contextmanager
-def relaxed() -> Iterator[None]:
+def relaxed_capture() -> Iterator[None]:
     """Lets this thread allocate and load modules, which a capture would otherwise not survive."""
     mode = ctypes.c_int(_RELAXED)
     _driver().cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
@@ -43,7 +43,7 @@ def new_stream(device: Any) -> Any:
 
 
 def own_stream(device: Any) -> Any:
-    """Not one of PyTorch's, which hands the same few to everyone, and so to the capture too."""
+    """This thread's stream. One from PyTorch's small pool might be the one being captured."""
     streams = vars(_threads).setdefault("streams", {})
     if device not in streams:
         streams[device] = new_stream(device)
@@ -51,9 +51,9 @@ def own_stream(device: Any) -> Any:
 
 
 @contextmanager
-def aside(device: Any) -> Iterator[None]:
-    """PyTorch's work within runs at once on another stream, and is done at the end."""
-    with relaxed():
+def outside_capture(device: Any) -> Iterator[None]:
+    """PyTorch's work in the block runs on an uncaptured stream, and is finished on exit."""
+    with relaxed_capture():
         stream = own_stream(device)
         with sys.modules["torch"].cuda.stream(stream):
             yield

@@ -57,11 +57,11 @@ def _handle_of(stream: Any) -> int:
         raise InputError(f"stream= takes a CUDA stream or its handle, not {stream!r}") from None
 
 
-class Launcher:
+class GraphRunner:
     """For a framework that does not let us choose its stream."""
 
     stream: int | None = None
-    captures = True  # else the library does, from `stream`
+    captures = True  # if False, the library captures `stream` itself
 
     def __init__(self, call: Call, ordinal: int, prepare: Callable[[], object]) -> None:
         """`prepare` runs on the stream of a capture, just before it."""
@@ -93,7 +93,7 @@ class Launcher:
         self.prepare()
 
     def _capture(self, calls: int) -> Any:
-        raise InputError("that takes PyTorch, CuPy, or a stream= on which the call launches")
+        raise InputError("capturing needs PyTorch, CuPy, or a stream= on which the call launches")
 
     def _launch(self) -> None:
         raise NotImplementedError
@@ -105,7 +105,7 @@ def _torch_side_stream(ordinal: int) -> Any:
     return new_stream(ordinal)
 
 
-class TorchLauncher(Launcher):
+class TorchGraphRunner(GraphRunner):
     """PyTorch must capture by itself, to give the graph memory and random numbers of its own."""
 
     def __init__(self, call: Call, ordinal: int, prepare: Callable[[], object], named: Any) -> None:
@@ -120,7 +120,7 @@ class TorchLauncher(Launcher):
         graph, pool, checks = cuda.CUDAGraph(), cuda.graph_pool_handle(), cuda.get_sync_debug_mode()
         graph.capture_begin(pool, capture_error_mode="thread_local")
         try:
-            # PyTorch then refuses a wait before it can spoil the capture.
+            # PyTorch then refuses a wait before it can invalidate the capture.
             cuda.set_sync_debug_mode("error")
             yield graph
         finally:
@@ -132,7 +132,7 @@ class TorchLauncher(Launcher):
                 raise InputError("it waits, allocates or leaves another stream unjoined") from None
 
     def _recover(self, pool: Any) -> None:
-        """PyTorch's allocator and generator believe that a spoilt capture still goes on."""
+        """PyTorch's allocator and generator believe that an invalidated capture is still open."""
         core = sys.modules["torch"]._C
         with suppress(RuntimeError, AttributeError):
             core._cuda_endAllocateToPool(self.ordinal, pool)
@@ -160,7 +160,7 @@ class TorchLauncher(Launcher):
             self.graph.replay()
 
 
-class CupyLauncher(Launcher):
+class CupyGraphRunner(GraphRunner):
     def __init__(self, call: Call, ordinal: int, prepare: Callable[[], object]) -> None:
         super().__init__(call, ordinal, prepare)
         self.cupy = sys.modules["cupy"]
@@ -185,17 +185,17 @@ class CupyLauncher(Launcher):
         self.graph[0].launch()
 
 
-def launcher(call: Call, ordinal: int, prepare: Callable[[], object], stream: Any) -> Launcher:
-    """By the arrays that went in and came out, else by what the process uses."""
+def runner(call: Call, ordinal: int, prepare: Callable[[], object], stream: Any) -> GraphRunner:
+    """Picks the framework from the call's arrays, or else from what the process has imported."""
     kinds = {_arrays.kind(a) for a in _arrays.arrays([call.inputs, call.output])} - {"numpy"}
     if hasattr(stream, "cuda_stream"):
-        return TorchLauncher(call, ordinal, prepare, stream)
+        return TorchGraphRunner(call, ordinal, prepare, stream)
     if stream is not None:
-        plain = Launcher(call, ordinal, prepare)
+        plain = GraphRunner(call, ordinal, prepare)
         plain.stream, plain.captures = _handle_of(stream) or _LEGACY, False
         return plain
     if torch_cuda() and ("torch" in kinds or not kinds):
-        return TorchLauncher(call, ordinal, prepare, None)
+        return TorchGraphRunner(call, ordinal, prepare, None)
     if "cupy" in kinds or (not kinds and "cupy" in sys.modules):
-        return CupyLauncher(call, ordinal, prepare)
-    return Launcher(call, ordinal, prepare)
+        return CupyGraphRunner(call, ordinal, prepare)
+    return GraphRunner(call, ordinal, prepare)

@@ -32,7 +32,7 @@ def _is_iterator(value: Any) -> bool:
     return isinstance(value, Iterator) and not isinstance(value, io.IOBase)
 
 
-def _cure(value: Any, on_gpu: bool) -> str | None:
+def _advice(value: Any, on_gpu: bool) -> str | None:
     if isinstance(value, AsyncIterator):
         return (
             "with loop = asyncio.new_event_loop() and async def drain(): return [y async for y in "
@@ -53,9 +53,9 @@ def refuse_unfinished(output: Any, inputs: Any, on_gpu: bool, who: str = "the ca
     leaves = list(_arrays.leaves(output))
     leaves += [x for leaf in leaves if isinstance(leaf, (set, frozenset, deque)) for x in leaf]
     one_of_each = {type(leaf): leaf for leaf in leaves}
-    cures = {cls: cure for cls, leaf in one_of_each.items() if (cure := _cure(leaf, on_gpu))}
-    given = set(map(id, _arrays.leaves(inputs))) if cures else set()
-    unfinished = [leaf for leaf in leaves if type(leaf) in cures and id(leaf) not in given]
+    advice = {cls: text for cls, leaf in one_of_each.items() if (text := _advice(leaf, on_gpu))}
+    given = set(map(id, _arrays.leaves(inputs))) if advice else set()
+    unfinished = [leaf for leaf in leaves if type(leaf) in advice and id(leaf) not in given]
     if not unfinished:
         return
     # Python would warn of each that it was never awaited.
@@ -64,7 +64,7 @@ def refuse_unfinished(output: Any, inputs: Any, on_gpu: bool, who: str = "the ca
     cls = type(unfinished[0])
     raise InputError(
         f"{who} returns an object of type {cls.__name__}, whose work is not done when it returns. "
-        f"To run that work, {cures[cls]}. {_DISCARD}"
+        f"To run that work, {advice[cls]}. {_DISCARD}"
     )
 
 

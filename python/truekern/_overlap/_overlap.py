@@ -13,7 +13,7 @@ from .._bench._bench import name_of
 from .._frameworks import _arrays, _streams, _unfinished
 from .._frameworks._call import Call, wants_arguments
 from .._native import InputError
-from .._state._reachable import Reach
+from .._state._reachable import Reachable
 from .._state._snapshot import Snapshot
 from .._structs import OverlapOpts, strings
 from .._trace._explain import Document, StrPath
@@ -53,17 +53,17 @@ def _writable(output: Any) -> list[Any]:
     return [a for a in _arrays.arrays(output) if _arrays.kind(a) in ("torch", "cupy", "numpy")]
 
 
-class _Job:
+class _CallableWorkload:
     """A callable, run on whichever stream the library asks for."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.call = Call(function, {})
         self.takes_stream = wants_arguments(function)
         self.device: _engine.Device | None = None
-        self.launcher: _streams.Launcher | None = None
+        self.runner: _streams.GraphRunner | None = None
         self.first: Any = None
         self.repeats = self.only_writes = False
-        self.own_lane: int | None = None
+        self.own_stream: int | None = None
 
     def _stream(self, handle: int | None) -> Stream | None:
         stream = Stream(handle, ordinal_of(self.device)) if handle and self.device else None
@@ -79,15 +79,15 @@ class _Job:
         """Outputs that differ from call to call, as after dropout, cannot be checked."""
         self.device = device
         if device.is_gpu:
-            self.own_lane = stack.enter_context(Placement("streams", 1, device.name))[0].handle
+            self.own_stream = stack.enter_context(Placement("streams", 1, device.name))[0].handle
         stack.callback(self.release)
         device.wait()
-        self.run(self.own_lane)
+        self.run(self.own_stream)
         device.wait()
         _unfinished.refuse_unfinished(self.call.output, self.call.inputs, device.is_gpu)
         self.first = _arrays.duplicate(self.call.output)
         device.wait()
-        self.run(self.own_lane)
+        self.run(self.own_stream)
         device.wait()
         has_arrays = bool(_arrays.arrays(self.first))
         self.repeats = has_arrays and not self._difference(self.call.output, self.first)
@@ -98,14 +98,14 @@ class _Job:
         with self._stream(handle) or nullcontext():
             for array in _writable(self.call.output):
                 if _arrays.is_float(array):
-                    _arrays.spoil(array)
+                    _arrays.poison(array)
                 else:  # it may be read as indices
                     _arrays.without_history(array)[...] = 0
         self.device.wait()
 
-    def try_poison(self, jobs: list[_Job]) -> None:
-        """An output may also be state, or another workload's input. So it is poisoned once with
-        a copy of everything at hand, to see that the poison is overwritten and does not spread."""
+    def try_poison(self, jobs: list[_CallableWorkload]) -> None:
+        """An output may also be state, or another workload's input. So it is poisoned once,
+        under a snapshot, to check that the poison is overwritten and does not spread."""
         assert self.device
         if not self.repeats or not _writable(self.call.output):
             return
@@ -113,16 +113,16 @@ class _Job:
         ordinal = ordinal_of(self.device) if self.device.is_gpu else None
         with (
             suppress(Exception),
-            Snapshot(Reach([*functions, *_writable(self.call.output)]), ordinal) as saved,
+            Snapshot(Reachable([*functions, *_writable(self.call.output)]), ordinal) as saved,
         ):
             try:
-                self.poison(self.own_lane)
+                self.poison(self.own_stream)
                 for job in sorted(jobs, key=lambda job: job is self):
-                    job.run(job.own_lane)
+                    job.run(job.own_stream)
                     self.device.wait()
             finally:
                 self.device.wait()
-            kept = set(map(id, Reach(functions).arrays))
+            kept = set(map(id, Reachable(functions).arrays))
             touched = [array for array in saved.changed() if id(array) in kept]
             touched += _writable([job.call.output for job in jobs])
             spreads = any(bool((array != array).any()) for array in touched)
@@ -132,7 +132,7 @@ class _Job:
     def _difference(self, output: Any, reference: Any) -> str | None:
         got, wanted = _arrays.values(output), _arrays.values(reference)
         if len(got) != len(wanted):
-            return "it gives another number of outputs than alone"
+            return "it gives a different number of outputs than when run alone"
         for place, (one, other) in enumerate(zip(got, wanted, strict=True)):
             if problem := _closeness.difference(
                 one, other, _closeness.precision_of([], one, other)
@@ -141,13 +141,13 @@ class _Job:
         return None
 
     def check(self, handle: int | None) -> tuple[bool, str]:
-        """An output may drift, as a loss does in training, so a fresh call has the last word."""
+        """An output may drift, as a loss does in training, so a fresh solo call decides."""
         assert self.device
         problem = self._difference(self.call.output, self.first)
         if problem:
             got = _arrays.duplicate(self.call.output)
             self.device.wait()
-            self.run(self.own_lane)
+            self.run(self.own_stream)
             self.device.wait()
             problem = self._difference(got, self.call.output)
         return not problem, problem or "its outputs are those of a call alone"
@@ -155,23 +155,27 @@ class _Job:
     def capture(self, handle: int, calls: int) -> tuple[bool, str]:
         stream = self._stream(handle)
         assert stream
-        if self.launcher:
-            self.launcher.release()
-        self.launcher = _streams.TorchLauncher(self.call, stream.device, lambda: None, stream.torch)
+        if self.runner:
+            self.runner.release()
+        self.runner = _streams.TorchGraphRunner(
+            self.call, stream.device, lambda: None, stream.torch
+        )
         with stream:
-            return self.launcher.capture(calls)
+            return self.runner.capture(calls)
 
     def replay(self, handle: int) -> None:
-        assert self.launcher
-        self.launcher.replay()
+        assert self.runner
+        self.runner.replay()
 
     def release(self) -> None:
-        if self.launcher:
-            self.launcher.release()
+        if self.runner:
+            self.runner.release()
         self.first = self.call.output = None
 
 
-def _create(name: str, job: _Job, callbacks: _engine.Callbacks, graph: bool) -> c_void_p:
+def _create(
+    name: str, job: _CallableWorkload, callbacks: _engine.Callbacks, graph: bool
+) -> c_void_p:
     assert job.device
     by_torch = graph and job.device.is_gpu and _streams.torch_cuda()
     return _engine.create_workload(
@@ -263,7 +267,9 @@ def overlap(
     with ExitStack() as stack:
         handles = []
         jobs = {
-            place: _Job(one) for place, (_, one) in enumerate(named) if not isinstance(one, str)
+            place: _CallableWorkload(one)
+            for place, (_, one) in enumerate(named)
+            if not isinstance(one, str)
         }
         for job in jobs.values():
             job.learn(owner, stack)

@@ -1,4 +1,4 @@
-"""Streams that the library made, as each framework takes them."""
+"""A placement's CUDA streams, wrapped for PyTorch and CuPy."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class Stream:
 
     def __init__(self, handle: int, ordinal: int) -> None:
         self.handle, self.device = handle, ordinal
-        #: The multiprocessors of its partition; 0 if it has the whole card.
+        #: The SM count of its partition; 0 if it has the whole GPU.
         self.sms: int = _native.function("tkn_stream_sms", ctypes.c_int, ctypes.c_void_p)(handle)
         self._entered: list[ExitStack] = []
 
@@ -29,7 +29,7 @@ class Stream:
         return self.handle
 
     def __repr__(self) -> str:
-        return f"<truekern stream {self.handle:#x} with {self.sms or 'all'} multiprocessors>"
+        return f"<truekern stream {self.handle:#x} with {self.sms or 'all'} SMs>"
 
     @property
     def torch(self) -> Any:
@@ -42,7 +42,7 @@ class Stream:
         with ExitStack() as stack:
             if cuda := _streams.torch_cuda():
                 stack.enter_context(cuda.stream(self.torch))
-                stack.enter_context(self._telling_torch())
+                stack.enter_context(self._sm_carveout())
             if cupy := sys.modules.get("cupy"):
                 stack.enter_context(cupy.cuda.ExternalStream(self.handle, self.device))
             self._entered.append(stack.pop_all())
@@ -52,8 +52,8 @@ class Stream:
         self._entered.pop().close()
 
     @contextmanager
-    def _telling_torch(self) -> Iterator[None]:
-        """From 2.7 on, PyTorch passes this count to cuBLASLt. It has no such way to cuDNN."""
+    def _sm_carveout(self) -> Iterator[None]:
+        """From 2.7 on, PyTorch passes this count to cuBLASLt. It cannot pass it to cuDNN."""
         torch = sys.modules["torch"]
         tell = getattr(torch._C, "_set_sm_carveout_experimental", None)
         if not (self.sms and tell):

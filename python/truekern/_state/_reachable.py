@@ -1,4 +1,4 @@
-"""All that a callable can reach through its closure, its globals and their attributes."""
+"""What a callable can reach through its closure, its globals and their attributes."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ class Attributes:
 
 
 class Globals:
-    """Those of a module's variables that the code names."""
+    """The module variables that the code refers to."""
 
     def __init__(self, owner: dict[str, Any]) -> None:
         self.owner = owner
@@ -94,7 +94,7 @@ class Cell:
 
 
 class _Names(NamedTuple):
-    """Those in a function's code, and in the functions within it."""
+    """The names used by a function's code, and by the functions nested in it."""
 
     every: tuple[str, ...]
     variables: tuple[str, ...]  # global ones
@@ -146,8 +146,8 @@ def random_source(value: Any) -> tuple[Callable[[], Any], Callable[[Any], Any]] 
     return None
 
 
-class Reach:
-    """One walk from `roots`. It enters the user's code, and of libraries only their objects."""
+class Reachable:
+    """The objects reachable from `roots`. It follows the user's code, but not libraries' code."""
 
     def __init__(self, roots: Iterable[Any]) -> None:
         self.holders: list[Any] = []  # dicts, lists, sets, deques, and the three classes above
@@ -171,8 +171,8 @@ class Reach:
             for space in self._modules:
                 self._enter_globals(space, [name for name in self._names if name in space])
         self.holders += self._spaces.values()
-        self._unborn = any(map(is_unborn, self.arrays))
-        self._summary: Any = frozenset([tuple(self._facts)])  # it works out its hash only once
+        self._has_uninitialized = any(map(is_uninitialized, self.arrays))
+        self._summary: Any = frozenset([tuple(self._facts)])  # a frozenset caches its hash
         self._views = [
             view
             for one in self.holders
@@ -190,17 +190,21 @@ class Reach:
         )
 
     def fingerprint(self, ignored: Collection[int] | None) -> Hashable:
-        """Arrays' values count too, but for those whose ids are `ignored`; None ignores all.
-        Those of learnt weights never count."""
+        """A hashable summary of the state. It covers arrays' values, except for trainable weights
+        and arrays whose ids are `ignored`; None ignores all values."""
         # A model has hundreds of weights, so no Python runs for each.
-        arrays = [a for a in self.arrays if not is_unborn(a)] if self._unborn else self.arrays
+        arrays = (
+            [a for a in self.arrays if not is_uninitialized(a)]
+            if self._has_uninitialized
+            else self.arrays
+        )
         learns = map(getattr, arrays, itertools.repeat("requires_grad"), itertools.repeat(False))
         data = () if ignored is None else itertools.compress(arrays, map(operator.not_, learns))
         contents = [id(a) in (ignored or ()) or self._contents(a) for a in data]
         return self._summary, tuple(map(_TYPE_AND_SHAPE, arrays)), *contents
 
     def _contents(self, array: Any) -> Hashable:
-        """What changes with its values, at little cost."""
+        """A cheap token that changes when the array's values do."""
         if _arrays.kind(array) == "torch":
             if array.is_cpu and type(array) is sys.modules["torch"].Tensor and array.numel() == 1:
                 return repr(array.item())
@@ -210,7 +214,7 @@ class Reach:
         return self._token
 
     def integers(self) -> list[int]:
-        """Those that variables hold, which may be sizes."""
+        """The integers in global and closure variables, which may be problem sizes."""
         variables = (one for one in self.holders if isinstance(one, (Globals, Cell)))
         return [value for one in variables for value in one if isinstance(value, int)]
 
@@ -361,7 +365,7 @@ class Reach:
 
 
 def _identity(value: Any) -> Hashable:
-    """Of an object that cannot be looked into, such as a dtype or a path."""
+    """A key for an opaque object, such as a dtype or a path."""
     try:
         hash(value)
     except TypeError:
@@ -369,6 +373,6 @@ def _identity(value: Any) -> Hashable:
     return (value,)
 
 
-def is_unborn(array: Any) -> bool:
+def is_uninitialized(array: Any) -> bool:
     """A parameter of a lazy module, which has no shape before the first call."""
     return type(array).__name__.startswith("Uninitialized")

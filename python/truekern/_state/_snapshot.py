@@ -1,4 +1,4 @@
-"""A copy of all that a callable can change beside its arguments, to put back after each trial."""
+"""Saves the state that a callable can change besides its arguments, and restores it."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 from .._frameworks import _arrays, _streams
 from .._native import InputError
 from .._verify import _closeness
-from ._reachable import Reach, is_unborn, random_source
+from ._reachable import Reachable, is_uninitialized, random_source
 
 
 def _refuse(iterator: Any) -> NoReturn:
@@ -24,7 +24,7 @@ def _refuse(iterator: Any) -> NoReturn:
     )
 
 
-class _Untouchable:
+class _IteratorGuard:
     """Takes an iterator's place in the trials, since an iterator cannot be wound back."""
 
     def __init__(self, iterator: Any) -> None:
@@ -33,7 +33,7 @@ class _Untouchable:
     def __next__(self) -> NoReturn:
         _refuse(self.iterator)
 
-    def __iter__(self) -> _Untouchable:
+    def __iter__(self) -> _IteratorGuard:
         return self
 
     def __getattr__(self, name: str) -> NoReturn:
@@ -50,7 +50,7 @@ def _write(holder: Any, items: list[Any]) -> None:
         return
     if isinstance(holder, dict):
         half = len(items) // 2
-        # Past any methods of a subclass, which may refuse or do more.
+        # Bypass a subclass's methods, which may refuse or do more.
         base: Any = collections.OrderedDict if isinstance(holder, collections.OrderedDict) else dict
         for key in set(now[: len(now) // 2]).difference(items[:half]):
             base.__delitem__(holder, key)
@@ -70,7 +70,7 @@ def _write(holder: Any, items: list[Any]) -> None:
 
 
 class _Array:
-    """Of NumPy or CuPy."""
+    """A saved NumPy or CuPy array."""
 
     def __init__(self, array: Any) -> None:
         self.array, self.values = array, array.copy()
@@ -91,7 +91,7 @@ class _Tensor:
         self.torch = torch = sys.modules["torch"]
         self.array, self.data, self.learns = tensor, tensor.data, tensor.requires_grad
         self.is_dense = tensor.layout == torch.strided and not tensor.is_nested
-        # An expanded side holds one element.
+        # A broadcast dimension (stride 0) holds one element.
         sides = [slice(None if step else 1) for step in tensor.stride()] if self.is_dense else []
         self.memory = tensor.data[tuple(sides)] if sides else tensor.data
         self.values = self.memory.clone()
@@ -133,7 +133,7 @@ def _layout(tensor: Any) -> tuple[Any, ...]:
 
 def _copy(array: Any) -> list[_Array | _Tensor]:
     kind = _arrays.kind(array)
-    if is_unborn(array):
+    if is_uninitialized(array):
         raise InputError(
             "the call reaches a lazy module that has no weights yet; run it once first"
         )
@@ -146,7 +146,7 @@ def _copy(array: Any) -> list[_Array | _Tensor]:
 def _with_leaves(arrays: list[Any]) -> list[Any]:
     """Adds the tensors whose gradients a backward pass through these would change."""
     found = {id(array): array for array in arrays}
-    nodes = [a.grad_fn for a in arrays if _arrays.kind(a) == "torch" and not is_unborn(a)]
+    nodes = [a.grad_fn for a in arrays if _arrays.kind(a) == "torch" and not is_uninitialized(a)]
     seen = {None}
     while nodes:
         if (node := nodes.pop()) not in seen:
@@ -177,11 +177,11 @@ def _rewind(get: Callable[[], Any], put: Callable[[Any], Any], state: Any) -> No
 class Snapshot:
     """Between `with` and its end, `restore` may be called any number of times."""
 
-    def __init__(self, reach: Reach, ordinal: int | None) -> None:
+    def __init__(self, reach: Reachable, ordinal: int | None) -> None:
         self.arrays = [saved for array in _with_leaves(reach.arrays) for saved in _copy(array)]
         self.written: set[int] = set()  # the ids of the arrays that any trial has changed
         self._before = [(holder, _read(holder)) for holder in reach.holders]
-        stand_ins = {id(one): _Untouchable(one) for one in reach.iterators}
+        stand_ins = {id(one): _IteratorGuard(one) for one in reach.iterators}
         self._during = self._before
         if stand_ins:
             self._during = [(h, [stand_ins.get(id(x), x) for x in xs]) for h, xs in self._before]

@@ -115,7 +115,7 @@ def explain(
 
     what_if: changes whose speed-up to predict, such as "no-syncs" or "kernel:gemm=2".
     html: a page to write, with the findings and a timeline.
-    whole: look for no steps, and set no start-up apart.
+    whole: analyze the whole trace, without looking for steps or excluding start-up.
     server: whether long waits between steps are for requests; None guesses.
     rank, device: which GPU to explain, of several.
     """

@@ -45,7 +45,7 @@ def active() -> str | None:
         return "Nsight Compute"
     # Within a region this can only be PyTorch's NVTX mode, which needs no CUPTI.
     enabled = getattr(sys.modules.get("torch.autograd.profiler"), "_is_profiler_enabled", False)
-    if enabled and not are_kept_out():
+    if enabled and not are_blocked():
         return "torch.profiler"
     # Once it has made CUPTI's V2 calls, ours must not follow in this process.
     if any(getattr(collector, "_instance", None) is not None for collector in _cuspy_classes()):
@@ -60,15 +60,16 @@ def may_share() -> bool:
     return "torch" in sys.modules and not active()
 
 
-def are_kept_out() -> bool:
+def are_blocked() -> bool:
     return bool(_regions)
 
 
-def _guard(rival: str, start: Any) -> Any:
+def _guard(profiler: str, start: Any) -> Any:
     def guarded(*arguments: Any, **options: Any) -> Any:
-        if are_kept_out():
+        if are_blocked():
             raise UnavailableError(
-                f"{rival} cannot start within truekern.profile(): CUPTI serves one tool at a time"
+                f"{profiler} cannot start within truekern.profile(): "
+                "CUPTI serves one tool at a time"
             )
         return start(*arguments, **options)
 
@@ -76,11 +77,11 @@ def _guard(rival: str, start: Any) -> Any:
 
 
 @contextmanager
-def kept_out() -> Iterator[None]:
-    """Refuses the profilers that are imported. They would take a region's records, or get none."""
+def blocked() -> Iterator[None]:
+    """Stops imported profilers from starting: they would take a region's records, or get none."""
     starts: list[tuple[str, Any, str]] = [
-        (rival, sys.modules.get(module), name)
-        for rival, (modules, name, _) in PROFILERS.items()
+        (profiler, sys.modules.get(module), name)
+        for profiler, (modules, name, _) in PROFILERS.items()
         for module in modules
     ]
     # Cuspy subscribes before _prepare_profiler, and prepare_trace may be the first to import it.
@@ -88,8 +89,8 @@ def kept_out() -> Iterator[None]:
     starts.append(("torch.profiler", profile, "prepare_trace"))
     starts += [("torch.profiler", owner, "_ensure_subscribed") for owner in _cuspy_classes()]
     guards = [
-        (owner, name, start, _guard(rival, start))
-        for rival, owner, name in starts
+        (owner, name, start, _guard(profiler, start))
+        for profiler, owner, name in starts
         if (start := getattr(owner, name, None))
     ]
     _regions.append(guards)

@@ -31,22 +31,22 @@ def _started_torch() -> Any:
     return torch if cuda and cuda.is_initialized() else None
 
 
-def _warn_of_unheard_ranges() -> None:
+def _warn_of_missed_ranges() -> None:
     """Each library has a copy of NVTX, which looks for a tool once, at its first use."""
     tool, torch = os.environ.get(_NVTX_TOOL, ""), _started_torch()
     if tool != _other_profilers.recorder_path():
         problem = f"{_NVTX_TOOL} is {tool!r}, so this region has no NVTX ranges; unset it"
-    elif torch and "TRUEKERN_RUN" not in os.environ and not _is_heard(torch.cuda.nvtx):
+    elif torch and "TRUEKERN_RUN" not in os.environ and not _is_hooked(torch.cuda.nvtx):
         problem = (
             "this region has no ranges of torch.cuda.nvtx, which was used before truekern could "
-            "listen; make the profile first, as in `p = truekern.profile()`, and enter it later"
+            "hook it; create the profile first, as in `p = truekern.profile()`, and enter it later"
         )
     else:
         return
     warnings.warn(problem, MeasurementWarning, stacklevel=3)
 
 
-def _is_heard(nvtx: Any) -> bool:
+def _is_hooked(nvtx: Any) -> bool:
     depth: int = nvtx.range_push("")
     nvtx.range_pop()
     return depth >= 0
@@ -63,10 +63,10 @@ def _note_collections(cleanup: ExitStack) -> None:
 
 
 def detach_cupti() -> str | None:
-    """Removes CUPTI if that is safe, and else says why not."""
+    """Detaches CUPTI if that is safe, and otherwise returns the reason."""
     if not getattr(sys, "_is_gil_enabled", lambda: True)():
         return "CUPTI stays attached, which slows each launch a little: this Python has no GIL"
-    # The interpreter's lock is kept, so that no thread of Python's can start a CUDA call.
+    # PyDLL holds the GIL, so that no Python thread can start a CUDA call meanwhile.
     if not ctypes.PyDLL(str(_native.folder() / "libtruekern.so.0")).tkn_profile_detach():
         return None
     message: bytes = _native.function("tkn_error_message", ctypes.c_char_p)()
@@ -87,7 +87,7 @@ class Profile:
         if self._pid:
             raise InputError("a profile records one region; call truekern.profile() for another")
         self._check_process()
-        _warn_of_unheard_ranges()
+        _warn_of_missed_ranges()
         flags = self._flags | (_SHARE_CUPTI if _other_profilers.may_share() else 0)
         opts = ProfileOpts(flags, self._output)
         free = _native.function("tkn_profile_free", None, ctypes.c_void_p)
@@ -98,7 +98,7 @@ class Profile:
             if flags & _TORCH:
                 profiler = sys.modules["torch"].autograd.profiler
                 cleanup.enter_context(profiler.emit_nvtx(record_shapes=True))
-            cleanup.enter_context(_other_profilers.kept_out())
+            cleanup.enter_context(_other_profilers.blocked())
             _note_collections(cleanup)
             _native.call("tkn_profile_start", ctypes.byref(opts), ctypes.byref(self._handle))
             self._pid = os.getpid()
@@ -107,10 +107,10 @@ class Profile:
         return self
 
     def _check_process(self) -> None:
-        if _other_profilers.are_kept_out():
+        if _other_profilers.are_blocked():
             raise InputError("regions do not nest; mark the inner one with an NVTX range")
-        if rival := _other_profilers.active():
-            raise UnavailableError(f"{rival} is recording, and CUPTI serves one tool at a time")
+        if profiler := _other_profilers.active():
+            raise UnavailableError(f"{profiler} is recording, and CUPTI serves one tool at a time")
         torch = _started_torch()
         if torch and torch.cuda.is_current_stream_capturing():
             raise InputError("a region cannot start while a CUDA graph is being captured")
@@ -167,7 +167,7 @@ class Profile:
         server: bool | None = None,
         device: int | None = None,
     ) -> Explanation:
-        """Why the region was slow; `truekern.explain` tells of the arguments."""
+        """Why the region was slow; the arguments are those of `truekern.explain`."""
         recorded = self._recorded()
         return ask(
             "tkn_profile_explain", recorded, options(what_if, html, whole, server, None, device)
@@ -227,8 +227,8 @@ def profile(
     torch: add PyTorch's operators and their shapes, which slows every operator.
     stacks: sample call sites, and where threads are while the GPU is idle.
     all_calls: record every CUDA call, even those such as cudaGetDevice.
-    detach: remove CUPTI afterwards, where that looks safe, since even idle it slows launches.
-        Each removal loses a little GPU memory, so by default only the first two regions do it.
+    detach: detach CUPTI afterwards, where that looks safe, since even idle it slows launches.
+        Each detach leaks a little GPU memory, so by default only the first two regions do it.
     """
     chosen = {_TORCH: torch, _NO_STACKS: not stacks, _ALL_CALLS: all_calls}
     flags = sum(flag for flag, on in chosen.items() if on)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils._device import DeviceContext
 
-from .._frameworks._capture import aside
+from .._frameworks._capture import outside_capture
 from .._native import InputError
 from .._structs import Conv2dProblem, GemmProblem, Operands
 from . import _tuner
@@ -56,7 +56,7 @@ def _is_memory(tensor: Any) -> bool:
 
 
 def is_plain(*tensors: Any) -> bool:
-    """Whether they are memory that a kernel can be given, now. All else is left to PyTorch."""
+    """Whether our kernels can run on these tensors now. Otherwise PyTorch's operator runs."""
     return (
         not torch.compiler.is_compiling()
         and not _is_observed()
@@ -89,7 +89,7 @@ def _precision(tensor: Any, backend: Any, older: Any) -> int:
 
 
 def _arithmetic_type(tensor: Any) -> Any:
-    """The type that autocast gives a convolution or a product."""
+    """The type that autocast gives a convolution or a matmul."""
     kind = tensor.device.type
     casts = torch.is_autocast_enabled(kind) and tensor.dtype != torch.float64
     return torch.get_autocast_dtype(kind) if casts else tensor.dtype
@@ -202,7 +202,7 @@ def _pair(value: Any) -> Pair:
 
 
 def _fit(x: Any, weight: Any, bias: Any, groups: int, *pairs: Any) -> _Convolution | None:
-    """None for what PyTorch is to refuse, in its own words."""
+    """None for invalid arguments, so that PyTorch raises its own error."""
     stride, pad, dilation = map(_pair, pairs)
     if x.dim() != 4 or weight.dim() != 4 or min(*stride, *dilation, groups) < 1 or min(pad) < 0:
         return None
@@ -299,7 +299,7 @@ _prepared = threading.local()
 
 
 def _use_libraries(device: Any) -> None:
-    with aside(device), torch.no_grad():
+    with outside_capture(device), torch.no_grad():
         ones = torch.ones(8, 8, device=device)
         torch.nn.functional.linear(ones @ ones, ones, ones[0])
         torch.nn.functional.batch_norm(ones.view(2, 8, 2, 2), None, None, ones[0], ones[1], True)
@@ -314,7 +314,7 @@ def make_handles(device: Any) -> None:
     done.add(key)
     _use_libraries(device)
     if torch.is_grad_enabled():
-        with aside(device), torch.inference_mode(False):
+        with outside_capture(device), torch.inference_mode(False):
             leaf = torch.ones(1, device=device, requires_grad=True)
             out = leaf.view(1)
             out.register_hook(lambda _: _use_libraries(device))

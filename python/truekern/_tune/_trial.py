@@ -55,7 +55,7 @@ def _span(array: Any) -> tuple[int, int]:
 
 
 def overlaps(arrays: list[Any]) -> tuple[tuple[int, int, bool], ...]:
-    """The places of pairs that share memory, the lower first, and whether they start together."""
+    """The indices of pairs that share memory, the lower first, and whether they start together."""
     if len(arrays) < 2:
         return ()
     spans = sorted((*_span(array), place) for place, array in enumerate(arrays))
@@ -68,7 +68,7 @@ def overlaps(arrays: list[Any]) -> tuple[tuple[int, int, bool], ...]:
 
 
 def _view(memory: Any, model: Any) -> Any:
-    """Of bytes, with the type, shape and strides of `model`."""
+    """A view of the bytes in `memory`, with the dtype, shape and strides of `model`."""
     flat, strides = memory.view(model.dtype), strides_of(model)
     if _arrays.kind(model) == "torch":
         return flat.as_strided(model.shape, strides)
@@ -78,19 +78,22 @@ def _view(memory: Any, model: Any) -> Any:
     )
 
 
-def _in_one_buffer(rooms: list[_Room]) -> dict[int, Any]:
-    """By the id of each room's array, a copy that lies among the others as the caller's does."""
-    start = min(room.span[0] for room in rooms) // _ALIGNMENT * _ALIGNMENT
-    xp, end = sys.modules[str(_arrays.kind(rooms[0].array))], max(room.span[1] for room in rooms)
-    memory, views = xp.zeros(end - start, dtype=xp.uint8, **rooms[0].place), {}
-    for room in rooms:
-        view = _view(memory[room.span[0] - start : room.span[1] - start], room.array)
-        view[room.held] = room.array[room.held]
-        views[id(room.array)] = view
+def _in_one_buffer(buffers: list[_GuardedArray]) -> dict[int, Any]:
+    """Copies the arrays so that they overlap as the caller's do. The keys are their ids."""
+    start = min(buffer.span[0] for buffer in buffers) // _ALIGNMENT * _ALIGNMENT
+    xp, end = (
+        sys.modules[str(_arrays.kind(buffers[0].array))],
+        max(buffer.span[1] for buffer in buffers),
+    )
+    memory, views = xp.zeros(end - start, dtype=xp.uint8, **buffers[0].place), {}
+    for buffer in buffers:
+        view = _view(memory[buffer.span[0] - start : buffer.span[1] - start], buffer.array)
+        view[buffer.held] = buffer.array[buffer.held]
+        views[id(buffer.array)] = view
     return views
 
 
-class _Room:
+class _GuardedArray:
     """An array like `model`, down to its strides and alignment, with a guard zone on each side."""
 
     def __init__(self, model: Any, copies: bool, seed: int) -> None:
@@ -108,7 +111,7 @@ class _Room:
         self.bytes[first : first + size] = 0
         flat = self.bytes[first : first + size].view(model.dtype)
         self.array = _view(self.bytes[first : first + size], model)
-        # An expanded side holds one element.
+        # A broadcast dimension (stride 0) holds one element.
         self.held = held = tuple(slice(None if step else 1) for step in strides)
         if copies:
             self.array[held] = _arrays.without_history(model)[held]
@@ -129,7 +132,7 @@ class _Room:
     def restore(self) -> None:
         self.bytes[:] = self.pristine
 
-    def breach(self) -> str | None:
+    def overwritten_guard(self) -> str | None:
         sides = zip(("before", "after"), self.guards, strict=True)
         return next((side for side, guard in sides if bool((guard != _PATTERN).any())), None)
 
@@ -144,27 +147,27 @@ class Trial:
     ) -> None:
         """Inputs that were `given` for the trials keep their values. `checks` are rtol, atol and
         writes."""
-        self.rooms: list[_Room] = []
+        self.buffers: list[_GuardedArray] = []
         self.outside = outside
         # The arrays of a closure that stand for the output, where the call has no other.
         self.shown: list[Any] = []
         self.changed: list[Any] = []
         self.checks = checks
 
-        def house(array: Any) -> Any:
+        def guard(array: Any) -> Any:
             copies = given or not (capturing or _arrays.is_float(array))
-            self.rooms.append(_Room(array, copies, len(self.rooms)))
-            return self.rooms[-1].array
+            self.buffers.append(_GuardedArray(array, copies, len(self.buffers)))
+            return self.buffers[-1].array
 
         # A module's forward pass may update its buffers.
-        self.inputs: Inputs = _arrays.convert(inputs, house, copy.deepcopy)
+        self.inputs: Inputs = _arrays.convert(inputs, guard, copy.deepcopy)
 
     def _restore(self) -> None:
-        for room in self.rooms:
-            room.restore()
+        for buffer in self.buffers:
+            buffer.restore()
 
-    def _sealed(self, function: Function) -> Function:
-        """It leaves all but its arguments as it found them, so that every call meets the same."""
+    def _isolated(self, function: Function) -> Function:
+        """Wraps it to restore all state but its arguments, so that every call starts alike."""
 
         def call(*args: Any, **kwargs: Any) -> Any:
             torch = sys.modules.get("torch")
@@ -182,21 +185,21 @@ class Trial:
 
         return call
 
-    def _breach(self) -> str | None:
-        for room in self.rooms:
-            if side := room.breach():
+    def _guard_fault(self) -> str | None:
+        for buffer in self.buffers:
+            if side := buffer.overwritten_guard():
                 key = next(
                     key
                     for key, value in self.inputs.items()
-                    if any(array is room.array for array in _arrays.arrays(value))
+                    if any(array is buffer.array for array in _arrays.arrays(value))
                 )
                 return f"it wrote into the guard zone {side} argument {key!r}"
         return None
 
     def _run(self, function: Function, reference: Function | None) -> Verifier:
-        """The first call shows what memory an output takes, so that the second finds it spoilt."""
-        call, writes = Call(self._sealed(function), self.inputs), list[Key](self.checks["writes"])
-        reference = self._sealed(reference) if reference else None
+        """The first call reveals the output's memory, which is poisoned for the second."""
+        call, writes = Call(self._isolated(function), self.inputs), list[Key](self.checks["writes"])
+        reference = self._isolated(reference) if reference else None
         self.outside.restore()
         verifier = Verifier(
             call, reference, self.checks["rtol"], self.checks["atol"], writes, False
@@ -209,24 +212,24 @@ class Trial:
         verifier.remember()
         if reference:
             verifier.find_pure_outputs()
-            verifier.spoil_outputs()
-        verifier.spoil_free_memory()
+            verifier.poison_outputs()
+        verifier.poison_free_memory()
         call.once()
         return verifier
 
-    def _sharing(self, written: list[Any]) -> list[list[_Room]]:
-        """The groups of rooms whose arrays overlap in the caller's memory, if one is written."""
-        groups: list[list[_Room]] = []
+    def _sharing(self, written: list[Any]) -> list[list[_GuardedArray]]:
+        """The groups of buffers whose arrays overlap in the caller's memory, if one is written."""
+        groups: list[list[_GuardedArray]] = []
         kinds = set(map(_arrays.kind, written))
-        rooms = (
-            r for r in self.rooms if {_arrays.kind(r.array)} == kinds and r.span[0] < r.span[1]
+        buffers = (
+            r for r in self.buffers if {_arrays.kind(r.array)} == kinds and r.span[0] < r.span[1]
         )
-        for room in sorted(rooms, key=lambda room: room.span):
-            if not groups or room.span[0] >= max(one.span[1] for one in groups[-1]):
+        for buffer in sorted(buffers, key=lambda buffer: buffer.span):
+            if not groups or buffer.span[0] >= max(one.span[1] for one in groups[-1]):
                 groups.append([])
-            groups[-1].append(room)
+            groups[-1].append(buffer)
         ids = set(map(id, written))
-        return [g for g in groups if len(g) > 1 and any(id(room.array) in ids for room in g)]
+        return [g for g in groups if len(g) > 1 and any(id(buffer.array) in ids for buffer in g)]
 
     def _overlap_fault(self, function: Function, keys: list[Key]) -> str | None:
         """Views of one buffer were checked apart, so they must give the same together."""
@@ -237,7 +240,7 @@ class Trial:
         together = _arrays.convert(self.inputs, lambda a: views.get(id(a), a))
         apart = _arrays.duplicate(together)
         got, want = (
-            _arrays.values([apply(self._sealed(function), inputs), [inputs[key] for key in keys]])
+            _arrays.values([apply(self._isolated(function), inputs), [inputs[key] for key in keys]])
             for inputs in (together, apart)
         )
         for one, right in zip(got, want, strict=True):
@@ -250,8 +253,8 @@ class Trial:
 
     def fault(self, function: Function, reference: Function | None) -> str | None:
         verifier = self._run(function, reference)
-        if (breach := self._breach()) or not reference:
-            return breach
+        if (overwritten_guard := self._guard_fault()) or not reference:
+            return overwritten_guard
         returns = bool(_arrays.values(verifier.call.output))
         verifier.verify_first(is_restored=True)
         answer = verifier.answer
@@ -283,8 +286,8 @@ class Trial:
         except Exception:  # the search that follows will say why it cannot run
             return False
 
-    def elect(self, functions: list[Function], seconds: float) -> Function | None:
-        """One of those whose output most of them share; None if none has an output to compare."""
+    def vote(self, functions: list[Function], seconds: float) -> Function | None:
+        """A function that gives the majority's output; None if none has an output to compare."""
         votes: dict[Function, int] = {}
         deadline = time.monotonic() + seconds
         for function in functions:

@@ -20,12 +20,12 @@ from typing import Any, TypeVar
 from .. import _structs
 from .._bench import _engine
 from .._bench._bench import name_of
-from .._bench._results import Document
+from .._bench._results import JsonObject
 from .._frameworks import _arrays, _streams
 from .._frameworks._call import Inputs, apply
-from .._frameworks._capture import own_stream, relaxed
+from .._frameworks._capture import own_stream, relaxed_capture
 from .._native import InputError
-from .._state._reachable import SCALARS, Reach, is_unborn
+from .._state._reachable import SCALARS, Reachable, is_uninitialized
 from .._state._snapshot import Snapshot
 from .._structs import CallFn, OptionFn
 from . import _tuner
@@ -40,15 +40,15 @@ _MOST_CONFIRMED, _LARGE = 256, 32
 class Choice:
     """The winning `config` of a problem. `to_dict` gives every field of the JSON."""
 
-    def __init__(self, fields: Document, config: Any) -> None:
+    def __init__(self, fields: JsonObject, config: Any) -> None:
         self._fields, self.config = fields, config
         self.problem: str = fields["problem"]
         self.winner: str = fields["winner"]
         self.median_ns: float = fields["median_ns"]
         self.from_store: bool = fields["from_store"]
-        self.candidates: list[Document] = fields["candidates"]
+        self.candidates: list[JsonObject] = fields["candidates"]
 
-    def to_dict(self) -> Document:
+    def to_dict(self) -> JsonObject:
         return dict(self._fields)
 
     def __repr__(self) -> str:
@@ -83,7 +83,7 @@ def _bind(function: Any, config: Any) -> Function:
 
 
 def _describe(value: Any) -> str:
-    """What of an argument makes a problem of its own. Any other change only costs a check."""
+    """The argument's part of the tuning key. Other changes only recheck the winner."""
     if _arrays.kind(value) in ("jax", "numba"):
         raise InputError(
             f"tune takes the arrays of PyTorch, CuPy and NumPy, not of {_arrays.kind(value)}"
@@ -138,7 +138,7 @@ def _current_stream(ordinal: int, arrays: list[Any]) -> tuple[int, bool]:
     return stream.ptr, stream.is_capturing()
 
 
-def _move_to(stream: int, ordinal: int, stack: ExitStack) -> None:
+def _use_stream(stream: int, ordinal: int, stack: ExitStack) -> None:
     if cuda := _streams.torch_cuda():
         stack.enter_context(cuda.stream(cuda.ExternalStream(stream, ordinal)))
     if cupy := sys.modules.get("cupy"):
@@ -146,7 +146,7 @@ def _move_to(stream: int, ordinal: int, stack: ExitStack) -> None:
 
 
 def _peers(choice: Choice) -> list[int]:
-    """The places of the first and the slowest of those that agreed with the winner."""
+    """The indices of the first and the slowest of those that agreed with the winner."""
     times = {
         place: one["median_ns"] or 0
         for place, one in enumerate(choice.candidates)
@@ -163,11 +163,11 @@ class _Search:
     """One call's trials: the check of a known winner, or the callbacks of tkn_tuner_choose."""
 
     def __init__(
-        self, tuned: Tuned, launcher: Any, inputs: Inputs, where: _Place, barred: Collection[str]
+        self, tuned: Tuned, function: Any, inputs: Inputs, where: _Target, barred: Collection[str]
     ) -> None:
-        """Those that are `barred` cannot win."""
+        """Configurations named in `barred` cannot win."""
         self.tuned, self.inputs, self.where, self.barred = tuned, inputs, where, barred
-        self.functions = [_bind(launcher, config) for config in tuned.configs]
+        self.functions = [_bind(function, config) for config in tuned.configs]
         self.reference = tuned.reference
         self.callbacks, self.stack = _engine.Callbacks(), ExitStack()
         self.tried = False
@@ -177,14 +177,14 @@ class _Search:
         tuned, inputs = self.tuned, self.inputs
         if self.where.ordinal is not None and stream is not None:
             self.where.wait()
-            _move_to(stream, self.where.ordinal, self.stack)
+            _use_stream(stream, self.where.ordinal, self.stack)
             self.stack.callback(self.where.wait_for_trials)
         uncopied = [leaf for leaf in _arrays.leaves(inputs) if not _arrays.kind(leaf)]
         reach = tuned._reach
         if not (
             reach and all(type(leaf) in SCALARS - {str} for leaf in uncopied) and reach.is_current()
         ):
-            reach = Reach([*tuned._roots(), *uncopied])
+            reach = Reachable([*tuned._roots(), *uncopied])
         outside = Snapshot(reach, self.where.ordinal)
         self.stack.callback(tuned._written.update, outside.written)
         self.stack.enter_context(outside)
@@ -195,10 +195,10 @@ class _Search:
         self.trial = Trial(inputs, given, capturing, outside, **tuned.checks)
 
     def first_right(self, choices: list[Choice]) -> Choice | None:
-        """Each was right once, but for other values or in another process."""
+        """Rechecks earlier winners, which passed for other values or in another process."""
         with self.stack:
             if self.where.capturing:
-                self.stack.enter_context(relaxed())
+                self.stack.enter_context(relaxed_capture())
             self._prepare(self.where.side_stream() if self.where.capturing else None)
             for choice in (one for one in choices if one.winner not in self.barred):
                 winner = self.functions[self.tuned.names.index(choice.winner)]
@@ -210,7 +210,7 @@ class _Search:
     def _begin(self, stream: int | None) -> None:
         self._prepare(stream or 0)
         seconds = (self.tuned.tuner.budget or _USUAL_BUDGET) / 2
-        self.reference = self.reference or self.trial.elect(self.functions, seconds)
+        self.reference = self.reference or self.trial.vote(self.functions, seconds)
         self.tried = True
 
     def _check(self, index: int) -> int:
@@ -225,7 +225,7 @@ class _Search:
         return 0
 
     def _guarded(self, step: Any, forgiving: bool) -> Any:
-        """A configuration that raises only loses. Any other exception ends the search."""
+        """With `forgiving`, an exception drops the configuration. Otherwise it ends the search."""
         state = self.callbacks
 
         def callback(user: int, argument: int, *rest: int) -> int:
@@ -257,7 +257,7 @@ class _Search:
         handle = tuned.tuner._handle(self.where.device, retune=retune)
         stream = c_void_p(self.where.stream)
         with (
-            relaxed() if self.where.capturing else nullcontext(),
+            relaxed_capture() if self.where.capturing else nullcontext(),
             self.stack,
             self.callbacks.relaying(),
         ):
@@ -274,7 +274,7 @@ class _Search:
         return Choice(result, tuned.configs[winner.value])
 
 
-class _Place:
+class _Target:
     """Where a call runs."""
 
     def __init__(self, arrays: list[Any]) -> None:
@@ -287,7 +287,7 @@ class _Place:
         )
 
     def wait(self) -> None:
-        """For the arguments that the trials copy."""
+        """Waits for the work that produces the arguments, before the trials copy them."""
         if not self.capturing:
             self.wait_for_trials()
 
@@ -298,7 +298,7 @@ class _Place:
             cupy.cuda.get_current_stream().synchronize()
 
     def side_stream(self) -> int:
-        """One that the capture does not see."""
+        """A stream that is not being captured."""
         if _streams.torch_cuda():
             return int(own_stream(sys.modules["torch"].device(self.device)).cuda_stream)
         self.side = sys.modules["cupy"].cuda.Stream(non_blocking=True)
@@ -320,14 +320,14 @@ class Tuned:
         self._winners: dict[Hashable, list[Choice]] = {}  # of each problem, the fastest first
         self._confirmed: dict[Hashable, Choice] = {}
         self._written: set[int] = set()
-        self._reach: Reach | None = None
-        self._large_arguments: tuple[list[int], Reach | None] = [], None
+        self._reach: Reachable | None = None
+        self._large_arguments: tuple[list[int], Reachable | None] = [], None
 
     def _roots(self) -> list[Any]:
         return [self.fn, self.reference, self.inputs, *(_keywords(c) or c for c in self.configs)]
 
-    def _walk(self) -> Reach:
-        self._reach = Reach(self._roots())
+    def _walk(self) -> Reachable:
+        self._reach = Reachable(self._roots())
         self._written &= set(map(id, self._reach.arrays))
         return self._reach
 
@@ -339,7 +339,7 @@ class Tuned:
             return tuple(plain)
         ids, reach = self._large_arguments
         if not reach or ids != list(map(id, others)) or not reach.is_current():
-            reach = Reach(others)
+            reach = Reachable(others)
             # A model is worth keeping; a list of activations would only hold memory.
             self._large_arguments = (
                 list(map(id, others)),
@@ -347,7 +347,7 @@ class Tuned:
             )
         return *plain, reach.fingerprint(None)
 
-    def _version(self, reach: Reach) -> bytes | None:
+    def _version(self, reach: Reachable) -> bytes | None:
         """None keeps the choice out of the store. A change that this misses leaves at worst a slow
         winner, since a stored one is checked."""
         if not (source := _source_of(self.fn)):
@@ -355,7 +355,7 @@ class Tuned:
         files = [path for path in map(Path, sorted(reach.files)) if path.is_file()]
         libraries = [sys.modules.get(name) for name in ("torch", "triton", "cupy", "numpy")]
         facts = (
-            [(str(a.dtype), tuple(a.shape)) for a in reach.arrays if not is_unborn(a)],
+            [(str(a.dtype), tuple(a.shape)) for a in reach.arrays if not is_uninitialized(a)],
             reach.integers(),
             self.checks,
             [getattr(m, "__version__", None) for m in libraries],
@@ -365,7 +365,9 @@ class Tuned:
         )
         return digest.hexdigest()[:16].encode()
 
-    def _decide(self, search: _Search, problem: str, reach: Reach, known: list[Choice]) -> Choice:
+    def _decide(
+        self, search: _Search, problem: str, reach: Reachable, known: list[Choice]
+    ) -> Choice:
         if known and (choice := search.first_right(known)):
             return choice
         choice = None if known else search.run(problem, self._version(reach), retune=False)
@@ -379,24 +381,26 @@ class Tuned:
         known[:] = sorted([choice, *others], key=lambda one: one.median_ns)
         return choice
 
-    def _choose(self, grid: Any, args: Any, kwargs: Any) -> tuple[Choice, _Place]:
+    def _choose(self, grid: Any, args: Any, kwargs: Any) -> tuple[Choice, _Target]:
         reach = self._reach
         if not reach or not reach.is_current():
             reach = self._walk()
         arrays = _arrays.arrays([args, kwargs])
-        where, signature = _Place(arrays or reach.arrays), _call_signature(args, kwargs)
+        where, signature = _Target(arrays or reach.arrays), _call_signature(args, kwargs)
         sizes = (
-            None if arrays else tuple((a.dtype, a.shape) for a in reach.arrays if not is_unborn(a))
+            None
+            if arrays
+            else tuple((a.dtype, a.shape) for a in reach.arrays if not is_uninitialized(a))
         )
         problem = signature, sizes, where.device, where.capturing
         others = self._values_of([grid, *args, *kwargs.values()])
         values = problem, _settings(), overlaps(arrays), others, *kwargs
         if not (choice := self._confirmed.get((values, reach.fingerprint(self._written)))):
-            launcher, modules = self.fn if grid is None else self.fn[grid], len(sys.modules)
+            function, modules = self.fn if grid is None else self.fn[grid], len(sys.modules)
             inputs = {**dict(enumerate(args)), **kwargs}
             eager = self._winners.get((signature, sizes, where.device, False), [])
             is_blind = where.capturing and not all(map(_arrays.is_float, arrays))
-            search = _Search(self, launcher, inputs, where, _rejected(eager) if is_blind else ())
+            search = _Search(self, function, inputs, where, _rejected(eager) if is_blind else ())
             name, known = f"{name_of(self.fn)}({signature})", self._winners.setdefault(problem, [])
             try:
                 choice = self._decide(search, name, reach, known)
@@ -412,15 +416,15 @@ class Tuned:
         return choice, where
 
     def choose(self, /, *args: Any, **kwargs: Any) -> Choice:
-        """Tunes for these arguments if need be, and leaves all as it was."""
+        """Tunes for these arguments if need be, and leaves all state unchanged."""
         return self._choose(None, args, kwargs)[0]
 
     def _call(self, grid: Any, /, *args: Any, **kwargs: Any) -> Any:
         choice, where = self._choose(grid, args, kwargs)
-        launcher = self.fn if grid is None else self.fn[grid]
+        function = self.fn if grid is None else self.fn[grid]
         # It may compile or load what the trials did not keep.
-        with relaxed() if where.capturing else nullcontext():
-            return _bind(launcher, choice.config)(*args, **kwargs)
+        with relaxed_capture() if where.capturing else nullcontext():
+            return _bind(function, choice.config)(*args, **kwargs)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._call(None, *args, **kwargs)
@@ -443,13 +447,13 @@ def tune(
     tuner: Tuner | None = None,
     **options: Any,
 ) -> Tuned:
-    """Gives a callable that runs `fn(*args, **config)` with the fastest right configuration.
+    """Gives a callable that runs `fn(*args, **config)` with the fastest correct configuration.
 
     configs: dicts of keywords or triton.Configs; or one dict of lists, for all their combinations.
         Anything else is passed as one more positional argument.
     reference: gives the right outputs for the same arguments, to within `rtol` and `atol`. Without
         it, the output that most configurations give counts as right.
-    writes: the places or names of the arguments that are outputs, which are then poisoned.
+    writes: the positions or names of the arguments that are outputs, which are then poisoned.
     inputs: gets the call's arguments and makes a tuple of the trials' own, where random values
         will not do.
     options: those of Tuner, such as `store`, `budget` and `mode`.

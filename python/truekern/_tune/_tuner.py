@@ -14,7 +14,7 @@ from typing import Any
 
 from .. import _native
 from .._bench import _engine
-from .._bench._results import Document
+from .._bench._results import JsonObject
 from .._structs import LogFn, TunerOpts
 
 _DETERMINISTIC, _READ_ONLY, _RETUNE, _NO_TRIALS = 1, 2, 4, 8
@@ -38,11 +38,11 @@ def call(name: str, *arguments: Any) -> None:
         raise _native.error_of(status, _library().tkn_tune_error_message(), code)
 
 
-def call_for_json(name: str, *arguments: Any) -> Document:
+def call_for_json(name: str, *arguments: Any) -> JsonObject:
     text = c_char_p()
     call(name, *arguments, byref(text))
     try:
-        document: Document = json.loads(text.value or b"")
+        document: JsonObject = json.loads(text.value or b"")
         return document
     finally:
         ctypes.CDLL(None).free(text)
@@ -144,7 +144,7 @@ class Tuner:
                 warnings.warn(text.decode(errors="replace"), TuningWarning, stacklevel=4)
 
     @property
-    def results(self) -> list[Document]:
+    def results(self) -> list[JsonObject]:
         """One for each problem so far, as in the JSON of `truekern tune`."""
         reports = [call_for_json("tkn_tuner_report", h) for h in list(self._handles.values())]
         return [result for report in reports for result in report["results"]]

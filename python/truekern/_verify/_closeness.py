@@ -19,19 +19,19 @@ _TF32 = (
 
 
 def precision_of(inputs: Any, got: Any, want: Any) -> str | None:
-    """The type by which to judge; None for whole numbers. The output's own type counts only when
-    nothing else does, or less precision would pass."""
+    """The dtype whose tolerance applies; None for integers. The output's dtype is only the last
+    resort, since otherwise a kernel could pass by returning a less precise type."""
     if kind(want) and not is_float(want):
         return None
     given = [a for a in arrays(inputs) if math.prod(a.shape) > 1]
     found = coarsest([given, want]) or coarsest(got) or "fp64"
-    # Products of fp8 are summed in something finer.
+    # GEMMs of fp8 accumulate in a more precise type.
     return "bf16" if found == "fp8" and coarsest([got, want]) != "fp8" else found
 
 
-def _side_by_side(got: Any, want: Any, wide: bool = False) -> tuple[Any, Any, Any]:
-    """Both in one framework, on the GPU where that is easy, and that framework. JAX may not have
-    the `wide` types."""
+def _in_one_framework(got: Any, want: Any, wide: bool = False) -> tuple[Any, Any, Any]:
+    """Returns both arrays in one framework, on the GPU where that is easy, and that framework's
+    module. `wide` asks for 64-bit types, which JAX may lack."""
     if kind(got) == kind(want) == "torch":
         got, want = (
             x.dequantize() if x.is_quantized else x.detach().to_dense() for x in (got, want)
@@ -59,7 +59,7 @@ def same(one: Any, other: Any) -> bool:
 def _equal(a: Any, b: Any) -> bool:
     if not hasattr(a, "shape") or not hasattr(b, "shape"):
         return bool(a == b or (a != a and b != b))
-    a, b, _ = _side_by_side(a, b)
+    a, b, _ = _in_one_framework(a, b)
     return tuple(a.shape) == tuple(b.shape) and bool(((a == b) | ((a != a) & (b != b))).all())
 
 
@@ -125,7 +125,7 @@ def difference(
         if not (by_rounding and from_arrays and "numpy" in sys.modules and math.isfinite(want)):
             return _scalars_differ(got, want, rtol, atol)
     wide, other = rtol < 1e-6, got
-    got, want, xp = _side_by_side(got, want, wide)
+    got, want, xp = _in_one_framework(got, want, wide)
     shape = tuple(want.shape)
     if tuple(got.shape) != shape:
         return f"its shape is {tuple(got.shape)}, and the reference's {shape}"
@@ -148,7 +148,7 @@ def difference(
             got, want = xp.where(finite, got, 0), xp.where(finite, want, 0)
         if not (by_rounding and name):
             return _beyond_tolerance(got, want, xp, rtol, atol)
-        probes = [_side_by_side(other, probe, wide)[1] for probe in noise.probes]
+        probes = [_in_one_framework(other, probe, wide)[1] for probe in noise.probes]
         probes = [_widen(p, xp, in_doubles) for p in probes if tuple(p.shape) == shape]
         if finite is not None:
             probes = [xp.where(finite, probe, 0) for probe in probes]

@@ -27,9 +27,9 @@ def _is_varied(array: Any) -> bool:
     return _arrays.is_float(array) and _is_plain(array)
 
 
-class Fresh:
+class FreshInputs:
     def __init__(self, model: Inputs, make: Callable[[], Inputs] | None) -> None:
-        # A maker that sets a seed, or hands out the same arrays, makes nothing new.
+        # An inputs= function that sets a seed, or returns the same arrays, makes nothing new.
         make = None if make and _closeness.same(make(), model) else make
         varied: list[bool] = []
         _arrays.convert(model, lambda array: varied.append(_is_varied(array)))
@@ -71,7 +71,7 @@ class Fresh:
         factors.uniform_(least, 1, generator=torch.Generator(array.device).manual_seed(seed))
         return (array.detach().float() if array.element_size() < 4 else array.detach()) * factors
 
-    def _room(
+    def _buffer(
         self,
         array: Any,
         strides: list[int],
@@ -79,7 +79,7 @@ class Fresh:
         itemsize: int,
         make: Callable[[int], Any],
     ) -> Any:
-        """Where an array with these strides, in elements, starts, aligned as the model is."""
+        """Memory for an array with these element strides, aligned like the original."""
         count = 1 + sum(max(n - 1, 0) * s for n, s in zip(array.shape, strides, strict=True))
         key = self.placed, array.dtype, str(getattr(array, "device", ""))
         step = _STEP_BYTES // itemsize
@@ -89,11 +89,11 @@ class Fresh:
 
     def _place_tensor(self, array: Any, values: Any) -> Any:
         strides = list(array.stride())
-        room = self._room(
+        buffer = self._buffer(
             array, strides, array.data_ptr(), array.element_size(), array.detach().new_empty
         )
-        placed = room.as_strided(array.shape, strides)
-        # An expanded side holds one element.
+        placed = buffer.as_strided(array.shape, strides)
+        # A broadcast dimension (stride 0) holds one element.
         held = tuple(slice(None if stride else 1) for stride in strides)
         placed[held] = values.detach()[held].to(array.dtype)
         return placed.detach().requires_grad_(array.requires_grad)
@@ -102,11 +102,11 @@ class Fresh:
         xp = sys.modules[str(_arrays.kind(array))]
         strides = [abs(stride) // array.itemsize for stride in array.strides]
         address = array.data.ptr if _arrays.kind(array) == "cupy" else array.ctypes.data
-        room = self._room(
+        buffer = self._buffer(
             array, strides, address, array.itemsize, lambda n: xp.empty(n, array.dtype)
         )
         placed = xp.lib.stride_tricks.as_strided(
-            room, array.shape, [s * array.itemsize for s in strides]
+            buffer, array.shape, [s * array.itemsize for s in strides]
         )
         placed[...] = values
         return placed

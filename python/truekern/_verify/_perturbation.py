@@ -1,5 +1,5 @@
-"""Shows what rounding does to a computation, by running it on inputs that are off in their last
-place. Sums that cancel and deep models move far; a plain kernel hardly does."""
+"""Estimates a computation's sensitivity to rounding, by running it on inputs perturbed in their
+last bit. Cancelling sums and deep models change a lot; a simple kernel hardly does."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from ._rounding import Noise, precision
 _MOST_GAIN = 4
 
 
-class Jitter:
+class Perturbation:
     """One probe, of a computation that is judged at the precision `name`. It draws from generators
     of its own, so the user's random numbers stay as they were."""
 
@@ -32,9 +32,9 @@ class Jitter:
         gain = min(_MOST_GAIN, math.sqrt(max(1, self.finer_steps / 2)))
         return Noise(probes, gain, self.finer_by, math.sqrt(self.squares))
 
-    def _shaken(self, array: Any, share: float) -> Any:
-        """It stays within its range, which a reference may assert, as of probabilities. An array of
-        whole numbers is exact, and may hold indices."""
+    def _perturbed(self, array: Any, share: float) -> Any:
+        """The array keeps its range, which a reference may assert, as for probabilities. An array
+        of integers is exact, and may hold indices."""
         self.seed += 1
         if _arrays.kind(array) == "torch":
             xp = sys.modules["torch"]
@@ -58,9 +58,9 @@ class Jitter:
         self.squares += float((xp.where(abs(change) < 1e4, abs(change), 0) ** 2).sum())
         if _arrays.kind(array) != "torch":
             return _arrays.from_host(wide + change, array)
-        shaken = _arrays.clone(array)
-        shaken.detach().copy_(wide + change)
-        return shaken
+        perturbed = _arrays.clone(array)
+        perturbed.detach().copy_(wide + change)
+        return perturbed
 
     @staticmethod
     def _share(name: str) -> float:
@@ -72,30 +72,30 @@ class Jitter:
         Without any, the computation rounds its inputs itself, as under autocast."""
         has_type = self.name in map(_arrays.float_name, _arrays.arrays(inputs))
 
-        def shake(array: Any) -> Any:
+        def perturb(array: Any) -> Any:
             own = _arrays.float_name(array)
             if not own or math.prod(array.shape) < 2:
                 return array
             share = self._share(self.name)
-            return self._shaken(array, min(share, self._share(own)) if has_type else share)
+            return self._perturbed(array, min(share, self._share(own)) if has_type else share)
 
-        def shake_module(module: Any) -> Any:
+        def perturb_module(module: Any) -> Any:
             module = copy.deepcopy(module)
             for weight in module.parameters():
-                weight.detach().copy_(shake(weight).detach())
+                weight.detach().copy_(perturb(weight).detach())
             return module
 
-        shaken: Inputs = _arrays.convert(inputs, shake, shake_module)
-        return shaken
+        perturbed: Inputs = _arrays.convert(inputs, perturb, perturb_module)
+        return perturbed
 
     def _step(self, function: Callable[..., Any], arguments: Any, result: Any) -> Any:
         own = _arrays.float_name(result) if _arrays.kind(result) == "torch" else None
         if not own:
             return result
         if function is sys.modules["torch"].nn.functional.embedding:
-            # Tokens cannot be jittered, so their vectors are.
+            # Token ids cannot be perturbed, so their embeddings are.
             exact = result.detach()
-            return result + (self._shaken(exact, self._share(self.name)) - exact)
+            return result + (self._perturbed(exact, self._share(self.name)) - exact)
         first = next(iter(_arrays.arrays(arguments)), None)
         computes = first is not None and first.dtype == result.dtype and result is not first
         if computes and result._base is None and precision(own).unit < precision(self.name).unit:

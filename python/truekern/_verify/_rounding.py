@@ -30,13 +30,13 @@ class Noise(NamedTuple):
     """What the reference gave for inputs that were changed as rounding would change them."""
 
     probes: Sequence[Any] = ()
-    gain: float = 1  # for the roundings that an honest kernel may make and the reference does not
+    gain: float = 1  # for the roundings that a correct kernel may make and the reference does not
     finer_by: float = 1  # how many times less the reference's finest step rounds
     of_inputs: float = 0  # the norm of the change to the inputs
 
 
 def typical_size(sizes: Any) -> float:
-    """Of the elements. Neither zeros nor a mask's huge values may decide it."""
+    """A typical element's magnitude. Neither zeros nor a mask's huge values may decide it."""
     sizes = sizes.reshape(-1)
     sample = sizes[:: len(sizes) // 2048 | 1].tolist()
     usable = sorted(size for size in sample if 0 < size < math.inf)
@@ -48,7 +48,7 @@ def _norm(array: Any) -> float:
 
 
 def _row_length(shape: tuple[int, ...]) -> int:
-    """A multiple of the last side, so that columns stay apart."""
+    """A multiple of the last dimension, so that columns stay apart."""
     count, sides = math.prod(shape), [side for side in shape if side > 1]
     last = sides[-1] if len(sides) > 1 else _ROW_OF_A_VECTOR
     least = max(_SHORTEST_ROW, count / _MOST_ROWS)
@@ -56,7 +56,7 @@ def _row_length(shape: tuple[int, ...]) -> int:
 
 
 class Errors:
-    """Of flat, finite arrays of one framework, `xp`."""
+    """Judges the errors of flat, finite arrays, which belong to the framework `xp`."""
 
     def __init__(self, want: Any, shape: tuple[int, ...], xp: Any, smallest: float) -> None:
         self.xp, self.count, self.columns = xp, len(want), _row_length(shape)
@@ -105,7 +105,7 @@ class Errors:
     def _totals(self, terms: Any) -> Any:
         return self.xp.concatenate([terms.sum(1), terms.sum(0)])
 
-    def _telling(self, noise: Noise) -> list[Any]:
+    def _usable_changes(self, noise: Noise) -> list[Any]:
         """The probes' changes. One as large as the answer would excuse anything, so it counts only
         if the answer is what is left of inputs that cancel."""
         changes = []
@@ -124,7 +124,7 @@ class Errors:
     def judge(self, error: Any, name: str, noise: Noise) -> tuple[Any, str]:
         """Which elements are too far off by themselves, and what is wrong with them together."""
         allowed = precision(name).tolerance
-        if changes := self._telling(noise):
+        if changes := self._usable_changes(noise):
             typical = max(self.typical, *(typical_size(abs(change)) for change in changes))
             self._weigh(typical, by_neighbours=True)
             changes = [change / self.sizes for change in changes]

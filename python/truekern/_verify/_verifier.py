@@ -13,19 +13,19 @@ from .._frameworks import _arrays, _unfinished
 from .._frameworks._call import Call, Inputs, apply
 from .._native import InputError
 from . import _closeness
-from ._perturbation import Jitter
+from ._perturbation import Perturbation
 from ._rounding import Noise
 
 Key = int | str
 
 _ACCUMULATES = (
-    "the call changes its arguments, so each call meets other values, and only the "
+    "the call changes its arguments, so each call sees different values, and only the "
     "first was checked. Give a setup= that restores them."
 )
 _UNVERIFIED = "with no reference=, strict=True checks only that inputs stay unchanged."
 
 
-class Answer(NamedTuple):
+class ReferenceOutput(NamedTuple):
     """What the reference gave."""
 
     returned: list[Any]
@@ -36,7 +36,7 @@ class Answer(NamedTuple):
         """What it wrote to an argument, or for None what it returned."""
         return self.returned if key is None else self.written.get(key, [])
 
-    def equals(self, other: Answer) -> bool:
+    def equals(self, other: ReferenceOutput) -> bool:
         return self.written.keys() == other.written.keys() and _closeness.same(self[:2], other[:2])
 
 
@@ -63,7 +63,7 @@ class Verifier:
     ) -> None:
         self.call, self.reference, self.rtol, self.atol = call, reference, rtol, atol
         self.strict = strict
-        # It grows, for the next callable too, which may find this one's answer in the same buffers.
+        # Shared with the next callable, which may find this one's output in the same buffers.
         self.written = writes
         for key in self.written:
             if key not in call.inputs:
@@ -71,57 +71,60 @@ class Verifier:
                     f"writes= names argument {key!r}; the call has {list(call.inputs)}"
                 )
         self.before: Inputs = {}
-        self.answer: Answer | None = None
-        self.probes: dict[tuple[str, int], tuple[Answer, Jitter] | None] = {}
+        self.answer: ReferenceOutput | None = None
+        self.probes: dict[tuple[str, int], tuple[ReferenceOutput, Perturbation] | None] = {}
         self.repeatable: set[tuple[Key | None, int]] = set()
         self.fault: str | None = None
         self.verified = 0
-        self.only_writes = False  # the written arguments are not read, so they can be spoilt
+        self.only_writes = False  # the written arguments are not read, so they can be poisoned
         self.warnings = {} if reference else {"unverified": _UNVERIFIED}
 
     def remember(self) -> None:
-        """The inputs as the next call will meet them."""
+        """The inputs as the next call will see them."""
         self.before, self.answer = {}, None
         self.before = _arrays.duplicate(self.call.inputs)
 
-    def _ask(
+    def _run_reference(
         self,
         before: Inputs,
-        spoilt: bool = False,
+        poisoned: bool = False,
         watch: AbstractContextManager[None] | None = None,
-    ) -> Answer:
+    ) -> ReferenceOutput:
         assert self.reference
-        if spoilt:
+        if poisoned:
             before = _arrays.duplicate(before)
-            self._spoil_written(before)
+            self._poison_written(before)
         inputs = _arrays.duplicate(before)
         with watch or nullcontext():
             returned = apply(self.reference, inputs)
         _unfinished.refuse_unfinished(returned, inputs, True, "the reference")
         returned = _arrays.convert(returned, _arrays.without_history)
         written = {key: _arrays.values(inputs[key]) for key in _changed(inputs, before)}
-        return Answer(_arrays.values(returned), written, _arrays.opaque(returned))
+        return ReferenceOutput(_arrays.values(returned), written, _arrays.opaque(returned))
 
-    def _spoil_written(self, inputs: Inputs) -> None:
-        _arrays.convert([inputs[key] for key in self.written], _arrays.spoil)
+    def _poison_written(self, inputs: Inputs) -> None:
+        _arrays.convert([inputs[key] for key in self.written], _arrays.poison)
 
     def find_pure_outputs(self) -> None:
-        """So that a buffer cannot pass on what was in it before."""
+        """Finds whether the written arguments are write-only, so that they can be poisoned."""
         if not self.written or not self.reference:
             return
-        plain, spoilt = self._ask(self.before), self._ask(self.before, spoilt=True)
+        plain, poisoned = (
+            self._run_reference(self.before),
+            self._run_reference(self.before, poisoned=True),
+        )
         # A buffer that held the answer already does not look written.
-        as_found = {key: _arrays.values(self.before[key]) for key in spoilt.written}
-        self.only_writes = spoilt.equals(plain._replace(written=as_found | plain.written))
-        self.answer = spoilt if self.only_writes else plain
+        as_found = {key: _arrays.values(self.before[key]) for key in poisoned.written}
+        self.only_writes = poisoned.equals(plain._replace(written=as_found | plain.written))
+        self.answer = poisoned if self.only_writes else plain
 
-    def spoil_outputs(self) -> None:
+    def poison_outputs(self) -> None:
         if self.only_writes:
-            self._spoil_written(self.call.inputs)
+            self._poison_written(self.call.inputs)
 
-    def spoil_free_memory(self) -> None:
+    def poison_free_memory(self) -> None:
         """What the call returned may be the user's own array, so it is left as it is, and only the
-        free memory that the next output will get is spoilt."""
+        free memory that the next output will get is poisoned."""
         wanted = [
             (_arrays.kind(a), tuple(a.shape), a.dtype, getattr(a, "device", None))
             for a in _arrays.arrays(self.call.output)
@@ -131,7 +134,7 @@ class Verifier:
         held = []
         for kind, shape, dtype, device in wanted:
             place = {"device": device} if kind == "torch" else {}
-            held.append(_arrays.spoil(sys.modules[str(kind)].empty(shape, dtype=dtype, **place)))
+            held.append(_arrays.poison(sys.modules[str(kind)].empty(shape, dtype=dtype, **place)))
 
     def _strict_fault(self) -> str | None:
         for array in _arrays.arrays(self.call.output):
@@ -142,12 +145,15 @@ class Verifier:
                 return f"the call changed its argument {key!r}; if meant to, name it in writes="
         return None
 
-    def _probe(self, name: str, seed: int) -> tuple[Answer, Jitter] | None:
+    def _probe(self, name: str, seed: int) -> tuple[ReferenceOutput, Perturbation] | None:
         if (name, seed) not in self.probes:
-            jitter = Jitter(name, seed)
+            perturbation = Perturbation(name, seed)
             try:
-                inputs = jitter.inputs(self.before)
-                self.probes[name, seed] = self._ask(inputs, watch=jitter.watching()), jitter
+                inputs = perturbation.inputs(self.before)
+                self.probes[name, seed] = (
+                    self._run_reference(inputs, watch=perturbation.watching()),
+                    perturbation,
+                )
             except Exception:  # it may insist on exact inputs, such as a symmetric matrix
                 self.probes[name, seed] = None
         return self.probes[name, seed]
@@ -158,7 +164,7 @@ class Verifier:
         return made[0][1].noise(probes) if made else Noise()
 
     def _judge(self, got: Any, want: Any, key: Key | None, place: int) -> str | None:
-        """What fails at first is judged again, by what rounding does to this very computation."""
+        """An output that fails is judged again, with tolerances from perturbed reference runs."""
         given = [value for k, value in self.before.items() if k not in self.written]
         name = _closeness.precision_of(given, got, want)
         how = _closeness.difference(got, want, name, self.rtol, self.atol)
@@ -169,7 +175,7 @@ class Verifier:
             return how
         # A reference that draws random numbers would excuse anything.
         if (key, place) not in self.repeatable:
-            again = self._ask(self.before).part(key)[place : place + 1]
+            again = self._run_reference(self.before).part(key)[place : place + 1]
             if not again or _closeness.difference(again[0], want, name):
                 return f"{how}; the reference does not agree with itself either"
             self.repeatable.add((key, place))
@@ -184,12 +190,12 @@ class Verifier:
         """The range of fp16 is so short that a reference's steps underflow where a kernel's, in
         fp32, do not."""
         try:
-            want = self._ask(_arrays.in_fp32(self.before)).part(key)[place]
+            want = self._run_reference(_arrays.in_fp32(self.before)).part(key)[place]
         except Exception:  # it may have fp16 weights of its own
             return False
         return not _closeness.difference(got, want, "fp16")
 
-    def _differs(self, got: list[Any], answer: Answer, key: Key | None) -> str | None:
+    def _differs(self, got: list[Any], answer: ReferenceOutput, key: Key | None) -> str | None:
         want = answer.part(key)
         if len(got) != len(want):
             return f"the call gives {len(got)} outputs, and the reference {len(want)}"
@@ -198,14 +204,14 @@ class Verifier:
                 return f"in output {place}, {how}" if len(got) > 1 else how
         return None
 
-    def _difference(self, answer: Answer) -> str | None:
+    def _difference(self, answer: ReferenceOutput) -> str | None:
         inputs = self.call.inputs
         for key in answer.written:
             if how := self._differs(_arrays.values(inputs[key]), answer, key):
                 return f"in argument {key!r}, {how}"
         # A kernel with an output argument may have a reference that returns its result.
         others = [inputs[key] for key in self.written if key not in answer.written]
-        others = list({id(other): other for other in others}.values())  # one may stand twice
+        others = list({id(other): other for other in others}.values())  # one may appear twice
         got = _arrays.values(self.call.output) or _arrays.values(others)
         if answer.returned and got:
             return self._differs(got, answer, None)
@@ -224,7 +230,7 @@ class Verifier:
     def _find_fault(self) -> str | None:
         if self.reference:
             # Now, since the call could have found an earlier answer in free memory.
-            self.answer = self.answer or self._ask(self.before)
+            self.answer = self.answer or self._run_reference(self.before)
             self.written += [key for key in self.answer.written if key not in self.written]
         fault = self._strict_fault() if self.strict else None
         fault = fault or (self._difference(self.answer) if self.answer else None)
@@ -233,7 +239,7 @@ class Verifier:
 
     def _stale_fault(self) -> str | None:
         """An output argument that held the answer already does not look written, so one that the
-        call returns is tried again, on spoilt copies."""
+        call returns is tried again, on poisoned copies."""
         inputs, returned = self.call.inputs, _arrays.arrays(self.call.output)
         owners = [
             getattr(a, "_base" if _arrays.kind(a) == "torch" else "base", a) for a in returned
@@ -252,11 +258,11 @@ class Verifier:
             or _has_peers()
         ):
             return None
-        spoilt = _arrays.duplicate(self.before)
-        _arrays.convert([spoilt[key] for key in keys], _arrays.spoil)
-        if not _closeness.same(self._ask(spoilt).returned, self.answer.returned):
+        poisoned = _arrays.duplicate(self.before)
+        _arrays.convert([poisoned[key] for key in keys], _arrays.poison)
+        if not _closeness.same(self._run_reference(poisoned).returned, self.answer.returned):
             return None
-        how = self._differs(_arrays.values(apply(self.call.function, spoilt)), self.answer, None)
+        how = self._differs(_arrays.values(apply(self.call.function, poisoned)), self.answer, None)
         return how and f"argument {keys[0]!r} held the answer beforehand; without that, {how}"
 
     def verify_first(self, is_restored: bool) -> None:
@@ -271,7 +277,7 @@ class Verifier:
         if not self.only_writes:
             self.find_pure_outputs()
         if not is_restored and not self.only_writes:
-            again = self._ask(self.call.inputs)
+            again = self._run_reference(self.call.inputs)
             if again.written or not _closeness.same(again.returned, self.answer.returned):
                 self.warnings["changed-inputs"] = _ACCUMULATES
 

@@ -159,7 +159,7 @@ def measure(case: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
     how = options["bench"] | case.get("work", {})
     if device == "cpu" and how.get("dtype") == "tf32":
         how["dtype"] = "fp32"
-    # The command's default, which the twins have too, is not bench()'s on the CPU.
+    # The command's default, which the native operators use too, is not bench()'s on the CPU.
     how["mode"] = how["mode"] or ("discrete" if device == "cpu" else "kernel")
     document = _time(call, how | {"name": run_id(case), "device": device, "backward": backward})
     if options["backward"] and not backward:

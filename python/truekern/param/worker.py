@@ -27,8 +27,10 @@ def _greet(reports: TextIO, op_names: list[str]) -> bool:
     try:
         import torch
     except Exception as error:  # a broken installation raises all sorts
-        cure = "install it there, name another Python with --python, or use --provider native"
-        _report(reports, _UNAVAILABLE, f"{sys.executable} cannot import PyTorch ({error}); {cure}")
+        advice = "install it there, name another Python with --python, or use --provider native"
+        _report(
+            reports, _UNAVAILABLE, f"{sys.executable} cannot import PyTorch ({error}); {advice}"
+        )
         return False
     from . import cases
 
@@ -79,7 +81,7 @@ def _serve(reports: TextIO, options: dict[str, Any], lines: Iterator[dict[str, A
 def main(job_path: str) -> None:
     # They are in the results, which the command prints.
     warnings.simplefilter("ignore", MeasurementWarning)
-    # PyTorch says this, and then mends it, when a product starts its first backward pass.
+    # PyTorch says this, and then recovers, when a matmul starts its first backward pass.
     warnings.filterwarnings("ignore", "Attempting to run cuBLAS, but there was no current CUDA")
     with sys.stdin.buffer if job_path == "-" else Path(job_path).open("rb") as job:
         lines = (json.loads(line) for line in job)

@@ -9,7 +9,6 @@ import enum
 import functools
 import io
 import itertools
-import logging
 import numbers
 import operator
 import os
@@ -34,7 +33,6 @@ _CLOSED = ("triton.", "cupy.", "jax.", "numba.", "truekern.", "torch._", "torch.
 _STANDARD = sysconfig.get_path("stdlib")
 _LIBRARIES = (_STANDARD, "<frozen", site.getusersitepackages(), *site.getsitepackages())
 _RECORDS = "SimpleNamespace", "Namespace", "ChainMap", "UserDict", "UserList"
-_SHARED = threading.Thread, logging.Handler, logging.Logger
 _MOST_SUMMED = 1 << 16
 _TYPE_AND_SHAPE = operator.attrgetter("dtype", "shape")
 
@@ -113,6 +111,13 @@ def _names_in(code: types.CodeType) -> _Names:
     inner = (_names_in(c) for c in code.co_consts if isinstance(c, types.CodeType))
     parts = zip(own, *inner, strict=True)
     return _Names(*(tuple(dict.fromkeys(itertools.chain(*part))) for part in parts))
+
+
+@functools.cache
+def _shared_types() -> tuple[type, ...]:
+    import logging  # here, since it would slow `import truekern`
+
+    return threading.Thread, logging.Handler, logging.Logger
 
 
 def _package(value: Any) -> str:
@@ -340,7 +345,7 @@ class Reachable:
                 self.iterators.append(value)
         elif (
             (is_standard and cls.__name__ not in _RECORDS)
-            or isinstance(value, _SHARED)
+            or isinstance(value, _shared_types())
             or (f"{cls.__module__}.".startswith(_CLOSED) and not _arrays._is_module(value))
         ):
             self._facts.append(_identity(value))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import enum
 import functools
-import hashlib
 import inspect
 import itertools
 import numbers
@@ -350,6 +349,8 @@ class Tuned:
     def _version(self, reach: Reachable) -> bytes | None:
         """None keeps the choice out of the store. A change that this misses leaves at worst a slow
         winner, since a stored one is checked."""
+        import hashlib  # here, since it would slow `import truekern`
+
         if not (source := _source_of(self.fn)):
             return None
         files = [path for path in map(Path, sorted(reach.files)) if path.is_file()]

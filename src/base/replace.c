@@ -1,5 +1,6 @@
 #include "base/replace.h"
 
+#include <arpa/inet.h>
 #include <fcntl.h>
 #include <regex.h>
 #include <stdlib.h>
@@ -9,7 +10,12 @@
 
 #include "base/vec.h"
 
-enum { HEAD_BYTES = 64 << 10, START_BYTES = 4 << 10, APPLICATION_ID_AT = 68 };
+enum { HEAD_BYTES = 64 << 10, START_BYTES = 4 << 10 };
+/* Places in SQLite's file header. */
+enum { CHANGE_COUNTER_AT = 24, SCHEMA_COOKIE_AT = 40, APPLICATION_ID_AT = 68 };
+/* What tkn_write_sqlite leaves there: the number of its transactions, and of its tables and views.
+ */
+enum { EXPORT_TRANSACTIONS = 2, EXPORT_OBJECTS = 26 };
 
 #define OUR_JSON "^\\{\n \"schema\": [0-9]+,\n \""
 #define BLANKS "[ \t\r\n]*"
@@ -56,14 +62,31 @@ static bool starts_as(char *head, const char *pattern)
     return fits;
 }
 
+static uint32_t big_endian_at(const char *bytes)
+{
+    uint32_t value;
+    memcpy(&value, bytes, sizeof value);
+    return ntohl(value);
+}
+
+/* SQLite counts every write, and the switch to a write-ahead log is one. */
+static tkn_file_kind kind_of_database(const char *head)
+{
+    if (memcmp(head + APPLICATION_ID_AT, "tkn1", 4) != 0)
+        return TKN_FILE_FOREIGN;
+    return big_endian_at(head + CHANGE_COUNTER_AT) == EXPORT_TRANSACTIONS &&
+                   big_endian_at(head + SCHEMA_COOKIE_AT) == EXPORT_OBJECTS
+               ? TKN_FILE_EXPORT
+               : TKN_FILE_EDITED;
+}
+
 /* `head` is filled up with zeros. */
 static tkn_file_kind kind_of(char head[HEAD_BYTES + 1])
 {
     if (memcmp(head, "\x89TKN", 4) == 0)
         return TKN_FILE_RECORDING;
     if (strcmp(head, "SQLite format 3") == 0)
-        return memcmp(head + APPLICATION_ID_AT, "tkn1", 4) == 0 ? TKN_FILE_EXPORT
-                                                                : TKN_FILE_FOREIGN;
+        return kind_of_database(head);
     for (size_t i = 0; i < TKN_COUNT(marks); i++)
         if (strstr(head, marks[i].holds) && starts_as(head, marks[i].starts))
             return marks[i].kind;
@@ -97,7 +120,8 @@ tkn_file_kind tkn_file_kind_at(const char *path)
 tkn_status tkn_file_check_replaceable(const char *path, tkn_file_kind kind)
 {
     const tkn_file_kind old = tkn_file_kind_at(path);
-    if (old == TKN_FILE_EMPTY || (old == kind && old != TKN_FILE_FOREIGN) ||
+    if (old == TKN_FILE_EMPTY ||
+        (old == kind && old != TKN_FILE_FOREIGN && old != TKN_FILE_EDITED) ||
         (old == TKN_FILE_REPORT && kind != TKN_FILE_RECORDING))
         return TKN_OK;
     const char *what = old == TKN_FILE_RESULTS                               ? "the results "
@@ -106,6 +130,7 @@ tkn_status tkn_file_check_replaceable(const char *path, tkn_file_kind kind)
     return TKN_FAIL(TKN_ERROR_INPUT, "this would overwrite %s%s%s; name another file, or remove it",
                     what, path,
                     kind == TKN_FILE_RECORDING ? ", which is not a truekern recording"
+                    : old == TKN_FILE_EDITED   ? ", which has been changed since it was exported"
                     : old == TKN_FILE_FOREIGN  ? ", which is not an earlier output of truekern"
                                                : "");
 }

@@ -11,6 +11,7 @@ typedef enum tkn_file_kind {
     TKN_FILE_RESULTS,   /* benchmarks' times, which `compare` reads */
     TKN_FILE_EXPORT,    /* a whole trace, for Perfetto or SQLite */
     TKN_FILE_RECORDING, /* a .tkn file */
+    TKN_FILE_EDITED,    /* a SQLite export that has been written to since */
     TKN_FILE_FOREIGN,   /* not ours, or unreadable */
     TKN_FILE_EMPTY,     /* or absent, or a pipe or a device: there is nothing to lose */
 } tkn_file_kind;

@@ -180,3 +180,26 @@ def test_a_signal_leaves_no_part_of_a_database(tmp_path, number):
             time.sleep(0.001)
         process.send_signal(number)
     assert process.returncode in (0, -number) and not list(tmp_path.glob(".*"))
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "CREATE TABLE notes(text)",
+        "CREATE VIEW mine AS SELECT 1",
+        "ALTER TABLE names ADD COLUMN note",
+        "UPDATE names SET name = 'mine'",
+        "PRAGMA journal_mode = WAL; CREATE TABLE notes(text)",
+    ],
+)
+def test_an_export_that_was_written_to_stays(cpu, tmp_path, edit):
+    trace, export = tmp_path / "trace", tmp_path / "export"
+    trace.write_text(document([work("k", 0, 5, 1)]))
+    for script in ("SELECT * FROM activities", edit):
+        cpu.run(f"report {trace} --sqlite {export}")
+        with closing(sqlite3.connect(export)) as database:
+            database.executescript(script)
+    before = contents(tmp_path)
+    for form in ("sqlite", "perfetto"):
+        assert "changed since it was exported" in cpu.refusal(f"report {trace} --{form} {export}")
+    assert contents(tmp_path) == before

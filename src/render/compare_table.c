@@ -113,7 +113,10 @@ static void add_row(tkn_table *table, const json_t *document, const json_t *row,
     /* Rows of a comparison that broke off have passed nothing. */
     const bool passed =
         json_is_true(json_object_get(row, "passed")) && !tkn_json_get_string(document, "error");
-    tkn_table_cell(table, "%s", marks[markdown][passed]);
+    /* Nor has a case that has no time, though it fails no gate. */
+    const bool untimed =
+        isnan(number(row, "new_ns")) && !tkn_json_text_is(row, "outcome", "accepted");
+    tkn_table_cell(table, "%s", passed && untimed ? "-" : marks[markdown][passed]);
     /* A column of dashes is left out. */
     tkn_table_cell(table, tkn_json_text_is(row, "name", "-") ? "'%s'" : "%s",
                    tkn_json_get_text(row, "name"));

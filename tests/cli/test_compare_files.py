@@ -248,6 +248,14 @@ def test_a_long_comment_fits_and_starts_with_what_failed(gate):
     assert comment.index("| ❌ | benchmark number 1999") < comment.index("<details>")
 
 
+def test_a_case_with_no_time_gets_no_tick(gate):
+    both = ours({"timed": 1000, "untimed": {"median_ns": None}})
+    gate.files(both, both, f"{MEASURED} --markdown c.md")
+    text = gate.run(f"a.json b.json {MEASURED}").stdout
+    assert "✓  timed" in text and "-  untimed" in text
+    assert "| ✅ | timed" in gate.read("c.md") and "| - | untimed" in gate.read("c.md")
+
+
 def test_junit(gate):
     base = ours({"ok": 1e9, HOSTILE: 1000, "open": 1000, "broken": 1})
     new = ours({"ok": 1e9, HOSTILE: 1250, "open": 1012, "broken": {"error": "<boom>"}})

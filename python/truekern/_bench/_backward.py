@@ -17,7 +17,7 @@ def _differentiable(tree: Any) -> list[Any]:
     return list({id(array): array for array in found}.values())
 
 
-def _parameters(outputs: list[Any], arguments: list[Any]) -> list[Any]:
+def parameters_of(outputs: list[Any], arguments: list[Any]) -> list[Any]:
     """Whatever else the outputs depend on, such as a module's weights."""
     found, waiting = [], [output.grad_fn for output in outputs]
     seen = {None, *(argument.grad_fn for argument in arguments)}
@@ -61,7 +61,7 @@ class TorchBackward:
         self.outputs: list[Any] = []
         with self.torch.enable_grad():
             self.outputs = _differentiable(apply(self.function, self.inputs))
-        self.leaves = self.arguments + _parameters(self.outputs, self.arguments)
+        self.leaves = self.arguments + parameters_of(self.outputs, self.arguments)
 
     def __call__(self, *unused: Any, **also_unused: Any) -> Any:
         gradients = self.torch.autograd.grad(
@@ -76,7 +76,7 @@ class TorchBackward:
         with self.torch.enable_grad():
             outputs = _differentiable(apply(reference, _arrays.duplicate(self.inputs)))
         weights = self.leaves[len(self.arguments) :]
-        if not set(map(id, weights)) <= set(map(id, _parameters(outputs, []))):
+        if not set(map(id, weights)) <= set(map(id, parameters_of(outputs, []))):
             weights = []
         if not outputs or not self.arguments + weights:
             return None

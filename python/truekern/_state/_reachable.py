@@ -154,7 +154,8 @@ def random_source(value: Any) -> tuple[Callable[[], Any], Callable[[Any], Any]] 
 class Reachable:
     """The objects reachable from `roots`. It follows the user's code, but not libraries' code."""
 
-    def __init__(self, roots: Iterable[Any]) -> None:
+    def __init__(self, roots: Iterable[Any], most: int = sys.maxsize) -> None:
+        """It stops after `most` values."""
         self.holders: list[Any] = []  # dicts, lists, sets, deques, and the three classes above
         self.arrays: list[Any] = []
         self.generators: list[Any] = []
@@ -170,8 +171,9 @@ class Reachable:
         self._queue = collections.deque(roots)
         self._own = {_package(getattr(r, "func", r)) for r in self._queue} - _FRAMEWORKS
         self._own -= sys.stdlib_module_names
-        while self._queue:
-            while self._queue:
+        while self._queue and most:
+            while self._queue and most:
+                most -= 1
                 self._visit(self._queue.popleft())
             for space in self._modules:
                 self._enter_globals(space, [name for name in self._names if name in space])
@@ -203,10 +205,11 @@ class Reachable:
             if self._has_uninitialized
             else self.arrays
         )
-        learns = map(getattr, arrays, itertools.repeat("requires_grad"), itertools.repeat(False))
+        names = itertools.repeat("requires_grad")
+        learns = tuple(map(getattr, arrays, names, itertools.repeat(False)))
         data = () if ignored is None else itertools.compress(arrays, map(operator.not_, learns))
         contents = [id(a) in (ignored or ()) or self._contents(a) for a in data]
-        return self._summary, tuple(map(_TYPE_AND_SHAPE, arrays)), *contents
+        return self._summary, tuple(map(_TYPE_AND_SHAPE, arrays)), learns, *contents
 
     def _contents(self, array: Any) -> Hashable:
         """A cheap token that changes when the array's values do."""

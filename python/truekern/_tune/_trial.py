@@ -143,12 +143,19 @@ class Trial:
     unless they are single bytes."""
 
     def __init__(
-        self, inputs: Inputs, given: bool, capturing: bool, outside: Snapshot, **checks: Any
+        self,
+        functions: list[Function],
+        inputs: Inputs,
+        given: bool,
+        capturing: bool,
+        outside: Snapshot,
+        **checks: Any,
     ) -> None:
         """Inputs that were `given` for the trials keep their values. `checks` are rtol, atol and
         writes."""
         self.buffers: list[_GuardedArray] = []
-        self.outside = outside
+        self.functions, self.capturing, self.outside = functions, capturing, outside
+        self.trainable: set[int] = set()  # the ids of arrays whose originals require a gradient
         # The arrays of a closure that stand for the output, where the call has no other.
         self.shown: list[Any] = []
         self.changed: list[Any] = []
@@ -157,16 +164,24 @@ class Trial:
         def guard(array: Any) -> Any:
             copies = given or not (capturing or _arrays.is_float(array))
             self.buffers.append(_GuardedArray(array, copies, len(self.buffers)))
+            if getattr(array, "requires_grad", False):
+                self.trainable.add(id(self.buffers[-1].array))
             return self.buffers[-1].array
 
         # A module's forward pass may update its buffers.
         self.inputs: Inputs = _arrays.convert(inputs, guard, copy.deepcopy)
+        self.gradients = None
+        torch = sys.modules.get("torch")
+        if torch and torch.is_grad_enabled() and not torch.is_inference_mode_enabled():
+            from ._gradients import Gradients
 
-    def _restore(self) -> None:
+            self.gradients = Gradients(self)
+
+    def restore(self) -> None:
         for buffer in self.buffers:
             buffer.restore()
 
-    def _isolated(self, function: Function) -> Function:
+    def isolated(self, function: Function) -> Function:
         """Wraps it to restore all state but its arguments, so that every call starts alike."""
 
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -198,17 +213,17 @@ class Trial:
 
     def _run(self, function: Function, reference: Function | None) -> Verifier:
         """The first call reveals the output's memory, which is poisoned for the second."""
-        call, writes = Call(self._isolated(function), self.inputs), list[Key](self.checks["writes"])
-        reference = self._isolated(reference) if reference else None
+        call, writes = Call(self.isolated(function), self.inputs), list[Key](self.checks["writes"])
+        reference = self.isolated(reference) if reference else None
         self.outside.restore()
         verifier = Verifier(
             call, reference, self.checks["rtol"], self.checks["atol"], writes, False
         )
-        self._restore()
+        self.restore()
         call.once()
         on_gpu = any(_arrays.gpu_of(array) is not None for array in _arrays.arrays(self.inputs))
         _unfinished.refuse_unfinished(call.output, self.inputs, on_gpu)
-        self._restore()
+        self.restore()
         verifier.remember()
         if reference:
             verifier.find_pure_outputs()
@@ -235,12 +250,12 @@ class Trial:
         """Views of one buffer were checked apart, so they must give the same together."""
         if not (groups := self._sharing(_arrays.arrays([self.inputs[key] for key in keys]))):
             return None
-        self._restore()
+        self.restore()
         views = {key: view for group in groups for key, view in _in_one_buffer(group).items()}
         together = _arrays.convert(self.inputs, lambda a: views.get(id(a), a))
         apart = _arrays.duplicate(together)
         got, want = (
-            _arrays.values([apply(self._isolated(function), inputs), [inputs[key] for key in keys]])
+            _arrays.values([apply(self.isolated(function), inputs), [inputs[key] for key in keys]])
             for inputs in (together, apart)
         )
         for one, right in zip(got, want, strict=True):
@@ -252,6 +267,10 @@ class Trial:
         return None
 
     def fault(self, function: Function, reference: Function | None) -> str | None:
+        fault = self.output_fault(function, reference)
+        return fault or (self.gradients.fault(function, reference) if self.gradients else None)
+
+    def output_fault(self, function: Function, reference: Function | None) -> str | None:
         verifier = self._run(function, reference)
         if (overwritten_guard := self._guard_fault()) or not reference:
             return overwritten_guard
@@ -294,9 +313,11 @@ class Trial:
             if vote_may_end([*votes.values()], len(functions), time.monotonic() > deadline):
                 break
             try:
-                if self.fault(function, None) or not self._shows_output(function):
+                if self.output_fault(function, None) or not self._shows_output(function):
                     continue
-                like = next((one for one in votes if not self.fault(function, one)), function)
+                like = next(
+                    (one for one in votes if not self.output_fault(function, one)), function
+                )
             except InputError:
                 raise
             except Exception:  # its own check will say why it cannot run

@@ -191,7 +191,7 @@ class _Search:
             made = apply(tuned.inputs, inputs)
             inputs = dict(enumerate(made)) | {k: v for k, v in inputs.items() if isinstance(k, str)}
         given, capturing = bool(tuned.inputs), self.where.capturing
-        self.trial = Trial(inputs, given, capturing, outside, **tuned.checks)
+        self.trial = Trial(self.functions, inputs, given, capturing, outside, **tuned.checks)
 
     def first_right(self, choices: list[Choice]) -> Choice | None:
         """Rechecks earlier winners, which passed for other values or in another process."""
@@ -395,7 +395,8 @@ class Tuned:
         )
         problem = signature, sizes, where.device, where.capturing
         others = self._values_of([grid, *args, *kwargs.values()])
-        values = problem, _settings(), overlaps(arrays), others, *kwargs
+        learns = tuple([getattr(a, "requires_grad", False) for a in arrays])
+        values = problem, _settings(), learns, overlaps(arrays), others, *kwargs
         if not (choice := self._confirmed.get((values, reach.fingerprint(self._written)))):
             function, modules = self.fn if grid is None else self.fn[grid], len(sys.modules)
             inputs = {**dict(enumerate(args)), **kwargs}

@@ -4,8 +4,11 @@ import asyncio
 import contextlib
 import functools
 import itertools
+import subprocess
+import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -89,3 +92,66 @@ def test_an_argument_that_runs_out_is_refused():
 
 def test_an_endless_argument_may_be_read_and_handed_back():
     assert truekern.bench(lambda it: (next(it), it), itertools.count(), **FEW).sound
+
+
+ITERATORS = {
+    "generator": lambda: (i for i in range(3)),
+    "list": lambda: iter([1, 2, 3]),
+    "dict": lambda: iter({1: 2}.items()),
+    "wrapped": lambda: enumerate(zip(map(str, range(3)), itertools.count())),
+    "islice": lambda: itertools.islice(itertools.count(), 3),
+    "chain": lambda: itertools.chain([1], [2]),
+    "loader": lambda: iter(torch.utils.data.DataLoader(range(4), 2)),
+}
+STATE = SimpleNamespace()
+
+
+@pytest.mark.parametrize("use", ["bench", "do_bench", "compare"])
+@pytest.mark.parametrize("kind", ITERATORS)
+def test_an_iterator_within_reach_that_runs_out_is_refused(kind, use):
+    batches, STATE.batches = ITERATORS[kind](), ITERATORS[kind]()
+    for epoch in (lambda: list(batches), lambda: list(STATE.batches)):
+        with pytest.raises(truekern.InputError, match="draws from an iterator .* that ran out"):
+            USES[use](epoch)
+
+
+def test_iterators_that_are_renewed_endless_or_unused_are_left_alone():
+    own = SimpleNamespace(unused=iter([1, 2]), old=iter([]), endless=itertools.cycle([1, 2]))
+
+    def renew():
+        own.batches = generator()
+
+    renew()
+    result = truekern.bench(lambda: (list(own.batches), next(own.endless)), setup=renew, **FEW)
+    assert result.median_ns >= 2e6 and list(own.unused) == [1, 2]
+
+
+def test_a_future_that_is_done_is_accepted():
+    def waited(future, wait):
+        getattr(future, wait)()
+        return future
+
+    def thread():
+        return waited(waited(threading.Thread(target=time.sleep, args=[0.002]), "start"), "join")
+
+    def task():
+        loop.run_until_complete(made := loop.create_task(coroutine()))
+        return made
+
+    loop = asyncio.new_event_loop()
+    for function in (
+        lambda: [waited(POOL.submit(time.sleep, 0.002), "result")],
+        lambda: waited(subprocess.Popen(["sleep", "0.002"]), "wait"),
+        thread,
+        task,
+    ):
+        assert truekern.bench(function, **FEW).median_ns >= 2e6
+    loop.close()
+
+
+def test_a_future_that_is_done_only_at_first_is_refused():
+    first = Future()
+    first.set_result(1)
+    futures = [first]
+    with pytest.raises(truekern.InputError, match="work is not done"):
+        truekern.bench(lambda: futures.pop() if futures else Future(), **FEW)

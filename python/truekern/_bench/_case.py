@@ -16,6 +16,7 @@ from .. import _native
 from .._distributed._ranks import Ranks
 from .._frameworks import _arrays, _streams, _unfinished
 from .._frameworks._call import Call
+from .._state._iterators import Iterators
 from .._structs import Annotation, strings
 from .._verify._fresh_inputs import FreshInputs
 from .._verify._verifier import Verifier
@@ -27,6 +28,7 @@ _ON_THE_CPU = (
     "the call ran nothing on a GPU, so this is the CPU's time. Check that the data is "
     'on the GPU, or pass device="cpu" if this is meant.'
 )
+_CALLS_FOR_FUTURES = 8
 
 
 class Case:
@@ -38,9 +40,22 @@ class Case:
         self.stream: Any = None
         self.reads_memory = False
         self.ranks: Ranks | None = None
-        self._unverified = False
+        self._unverified = self._has_futures = False
 
-    def _set_up(self, is_first: bool = False) -> None:
+    def _refuse_unfinished(self, output: Any, on_gpu: bool, who: str = "the call") -> None:
+        self._has_futures |= _unfinished.refuse_unfinished(
+            output, self.call.inputs, on_gpu, who, allow_done=True
+        )
+
+    def _confirm_futures(self) -> None:
+        """Those of the first call may have been done by luck, as while a pool started a thread."""
+        for _ in range(_CALLS_FOR_FUTURES if self._has_futures else 0):
+            self._set_up(is_checked=True)
+            self.call.once()
+            self._refuse_unfinished(self.call.output, self.device.is_gpu)
+            self.device.wait()
+
+    def _set_up(self, is_checked: bool = False) -> None:
         if self.fresh:
             self._settle()
             self.call.output = None
@@ -49,8 +64,8 @@ class Case:
                 self.verifier.poison_outputs()
         if self.user_setup:
             made = self.user_setup()
-            if is_first:
-                _unfinished.refuse_unfinished(made, self.call.inputs, True, "setup")
+            if is_checked:
+                self._refuse_unfinished(made, True, "setup")
         if self.verifier:
             self.verifier.remember()
 
@@ -82,7 +97,7 @@ class Case:
     def _first_call(self, device: str | None) -> int:
         """Python makes this call, since it reveals the device and framework. Returns its time."""
         self.device = _engine.Device.get(device or _streams.likely_device(self.call.inputs))
-        self._set_up(is_first=True)
+        self._set_up(is_checked=True)
         if self.verifier:
             self.verifier.find_pure_outputs()
             if not self.user_setup:
@@ -98,7 +113,7 @@ class Case:
         data = [self.call.inputs, self.call.output]
         self.device = _engine.Device.get(device or _streams.likely_device(data))
         self.device.wait()
-        _unfinished.refuse_unfinished(self.call.output, self.call.inputs, self.device.is_gpu)
+        self._refuse_unfinished(self.call.output, self.device.is_gpu)
         if self.verifier:
             self.verifier.verify_first(bool(self.user_setup or self.fresh))
         return first_ns
@@ -185,6 +200,7 @@ class Case:
     ) -> Results:
         """`how` holds the options of _engine.bench_opts, and `params` label the results."""
         _streams.refuse_capture()
+        self._iterators = Iterators([self.call.function, *self.call.inputs.values()])
         first_ns = self._first_call(device)
         fields = {"name": name.encode(errors="replace"), **self._work(flops, bytes, dtype)}
         may_use_cpu = not device and how.get("mode") in (None, "discrete", "continuous", "all")
@@ -203,6 +219,8 @@ class Case:
         """Gives the library's results what only Python knows, and then reads them."""
         if not (self.fresh or self.user_setup):
             _unfinished.refuse_used_up(self.call.inputs)
+        self._iterators.refuse_ended()
+        self._confirm_futures()
         warnings |= self.verifier.warnings if self.verifier else {}
         no_reference = bool(self.verifier and not self.verifier.reference)
         annotation = Annotation(

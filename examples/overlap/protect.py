@@ -14,7 +14,7 @@ def protect(slowdown: float, requests: int) -> truekern.Overlap:
     image = torch.randn(1, 3, 224, 224).to("cuda", torch.float16, memory_format=torch.channels_last)
     matrix = torch.randn(4096, 4096, device="cuda", dtype=torch.float16)
     return truekern.overlap(
-        {"resnet": lambda: model(image), "product": lambda: matrix @ matrix},
+        {"resnet": lambda: model(image), "gemm": lambda: matrix @ matrix},
         graph=True,
         protect="resnet",
         slowdown=slowdown,

@@ -108,7 +108,7 @@ static json_t *list_words(const dialect *kind, const json_t *cases)
     return words;
 }
 
-/* A plain value goes in bare, since the quotes round it may be another language's. */
+/* A plain value goes in bare, since the quotes around it may be another language's. */
 static void add_value(tkn_text *filled, const char *value, char quote)
 {
     const char edge[] = {quote, '\0'};
@@ -161,7 +161,7 @@ typedef struct nesting {
     size_t depth;
 } nesting;
 
-/* Returns the length of the piece at `at`, which holds no placeholder. */
+/* Returns the length of the text at `at`, which holds no placeholder. */
 static size_t pass_over(const char *command, const char *at, nesting *self)
 {
     if (*at == '\\' && self->quote != '\'' && at[1])

@@ -46,7 +46,7 @@ typedef struct tkn_cublas_types {
 
 tkn_cublas_types tkn_cublas_types_of(tkn_dtype dtype);
 
-/* A row-major GEMM, C (m by n) = A B. A transposed operand is stored the other way round. */
+/* A row-major GEMM, C (m by n) = A B. A transposed operand is stored column-major. */
 typedef struct tkn_gemm_shape {
     int m, n, k;
     int row_c; /* elements from one row of C to the next */

@@ -106,7 +106,7 @@ tkn_status tkn_device_flush_cache(tkn_device *device)
             device->ops->allocate(device, TKN_MEMORY_DEVICE, bytes, &device->flush_data);
         if (status != TKN_OK)
             return TKN_FAIL(status,
-                            "no room for the buffer that flushes the cache (try --l2 "
+                            "no memory for the buffer that flushes the cache (try --l2 "
                             "warm): %s",
                             tkn_error_message());
         TKN_TRY(device->ops->set(device, device->flush_data, 0, bytes));

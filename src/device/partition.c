@@ -6,12 +6,12 @@
 enum { MOST_GROUPS = 256 };
 
 /* Groups can be combined only if one call split them, so the smallest groups are asked for. */
-typedef struct pieces {
+typedef struct sm_split {
     CUdevResource groups[MOST_GROUPS], spare;
     tkn_sm_groups grain;
-} pieces;
+} sm_split;
 
-static tkn_status cut(const tkn_device *device, pieces *all)
+static tkn_status cut(const tkn_device *device, sm_split *all)
 {
     CUdevResource whole = {0};
     unsigned count = MOST_GROUPS;
@@ -25,8 +25,8 @@ static tkn_status cut(const tkn_device *device, pieces *all)
     return TKN_OK;
 }
 
-/* The caller frees them, even after a failure. */
-static tkn_status make_pieces(const tkn_device *device, pieces **all)
+/* The caller frees it, even after a failure. */
+static tkn_status make_split(const tkn_device *device, sm_split **all)
 {
     *all = NULL;
     if (!tkn_driver.cuGreenCtxStreamCreate)
@@ -44,8 +44,8 @@ static tkn_status make_pieces(const tkn_device *device, pieces **all)
 
 tkn_status tkn_partition_query_groups(const tkn_device *device, tkn_sm_groups *grain)
 {
-    pieces *all;
-    const tkn_status status = make_pieces(device, &all);
+    sm_split *all;
+    const tkn_status status = make_split(device, &all);
     *grain = status == TKN_OK ? all->grain : (tkn_sm_groups){0};
     free(all);
     return status;
@@ -60,7 +60,7 @@ static tkn_status join(const tkn_device *device, CUdevResource *from, int count,
 }
 
 /* A partition takes the leftover SMs when whole groups cannot make up its size. */
-static tkn_status deal(const tkn_device *device, pieces *all, const int *sms, size_t count,
+static tkn_status deal(const tkn_device *device, sm_split *all, const int *sms, size_t count,
                        CUgreenCtx *parts)
 {
     const tkn_sm_groups *grain = &all->grain;
@@ -72,8 +72,8 @@ static tkn_status deal(const tkn_device *device, pieces *all, const int *sms, si
         const int groups = (sms[i] - extra) / grain->unit;
         if (sms[i] < extra || (sms[i] - extra) % grain->unit || groups > left)
             return TKN_FAIL(TKN_ERROR_INPUT,
-                            "there is no part of %d multiprocessors%s: the card splits into %d "
-                            "groups of %d, and one part may have the other %d",
+                            "there is no partition of %d SMs%s: the GPU splits into %d "
+                            "groups of %d, and one partition may have the other %d",
                             sms[i], left < grain->groups ? " left" : "", grain->groups, grain->unit,
                             grain->spare);
         CUdevResource *chosen = calloc((size_t)groups + 1, sizeof *chosen);
@@ -93,8 +93,8 @@ static tkn_status deal(const tkn_device *device, pieces *all, const int *sms, si
 tkn_status tkn_partition_make(const tkn_device *device, const int *sms, size_t count,
                               CUgreenCtx *parts)
 {
-    pieces *all;
-    tkn_status status = make_pieces(device, &all);
+    sm_split *all;
+    tkn_status status = make_split(device, &all);
     if (status == TKN_OK)
         status = deal(device, all, sms, count, parts);
     free(all);

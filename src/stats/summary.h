@@ -1,4 +1,4 @@
-/* The median of a series, how far it can be trusted, and the spread round it. */
+/* The median of a series, how far it can be trusted, and the spread around it. */
 #pragma once
 
 #include <stdbool.h>

@@ -97,7 +97,7 @@ def test_protection_picks_most_throughput_within_the_limit(fake, graph):
     assert rows["alone"]["calls_per_s"][0] == pytest.approx(0.3 / 110e-6, rel=0.15)
     assert rows["serial"]["p99_ns"] > 1e6 and not rows["serial"]["meets"]
     assert rows["streams"]["overloaded"] and rows["streams"]["p99_ns"] is None
-    # Three waves on 6 multiprocessors, against two on all 9.
+    # Three waves on 6 SMs, against two on all 9.
     assert found["best"] == "sms=3+6,priority=1"
     assert rows[found["best"]]["throughput"] == pytest.approx(2 / 3, rel=0.03)
     assert rows[found["best"]]["slowdown"] == pytest.approx(1, abs=0.05)
@@ -151,7 +151,7 @@ def test_without_a_gpu_they_are_timed_alone_and_in_sequence(cpu):
         (f"{SMALL} {SMALL} --placement sms=2", "a part for each of the 2 workloads"),
         (f"{SMALL} {SMALL} --placement sms=2+x", "neither a number"),
         (f"{SMALL} {SMALL} --placement sms=3+1", "splits into 2 groups of 2"),
-        (f"{SMALL} {SMALL} --placement sms=4+2", "no part of 2 multiprocessors left"),
+        (f"{SMALL} {SMALL} --placement sms=4+2", "no partition of 2 SMs left"),
         (f"{SMALL} {SMALL} --placement priority=3", "from 1 to 2"),
         (f"{SMALL} {SMALL} --placement priority", "needs a value"),
         (f"{SMALL} {SMALL} --placement priority=1,priority=2", "given twice"),

@@ -155,7 +155,7 @@ ONE = call(tensor(2))
         (adding(value([1, 2], "int", __rnage__=["value"])), "did you mean __range__?"),
         (adding(ranged(tensor([1, 2]), "shapes")), "__range__[0]: unknown key 'shapes'"),
         (adding(tensor([1, 2])), "__range__ does not name shape"),
-        (adding(value([ranged(tensor([1, 2]))], "tuple")), "the list round it has no"),
+        (adding(value([ranged(tensor([1, 2]))], "tuple")), "the enclosing list has no"),
         ({"torch.add": operator(call(ranged(tensor([1, 2]))))}, "is not RangeConfigIterator"),
         (adding(ranged(tensor([4, 1]))), "shape[0]: the range [4, 1, 1] is empty"),
         (adding(ranged(tensor([1, 4, 0]))), "step is 0"),

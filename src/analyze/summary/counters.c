@@ -67,18 +67,18 @@ tkn_status tkn_summing_add_counters(tkn_summing *self)
     const tkn_counter_table *counters = &self->trace->counters;
     json_t *memory = tkn_summing_table(self, "memory");
     json_t *faults = tkn_summing_table(self, "page_faults");
-    tkn_thread_groups lanes;
+    tkn_thread_groups grouped;
     tkn_status status =
-        tkn_thread_groups_make(&lanes, counters->count, counters->process, NULL, counters->time_ns);
-    for (size_t lane = 0; status == TKN_OK && lane < lanes.groups.count; lane++) {
-        const tkn_rows rows = tkn_groups_get(&lanes.groups, lane);
+        tkn_thread_groups_make(&grouped, counters->count, counters->process, NULL, counters->time_ns);
+    for (size_t group = 0; status == TKN_OK && group < grouped.groups.count; group++) {
+        const tkn_rows rows = tkn_groups_get(&grouped.groups, group);
         levels all = {0};
         status = follow(counters, rows, &all);
         add_levels(self, counters->process[rows.items[0]], &all, memory, faults);
         tkn_keys_free(&all.ids);
         TKN_VEC_FREE(&all.list);
     }
-    tkn_thread_groups_free(&lanes);
+    tkn_thread_groups_free(&grouped);
     tkn_summing_sort(self, memory, "-peak_bytes rank process device name");
     tkn_summing_sort(self, faults, "-count rank process device name");
     return status;

@@ -143,7 +143,7 @@ static tkn_status add_operators(tkn_summing *self)
 /* Prefix sums of the GPU work launched by each thread's or process's calls, so that any run of
  * calls costs one subtraction. Entry i is for the first i calls. */
 typedef struct running {
-    const tkn_thread_groups *lanes;
+    const tkn_thread_groups *threads;
     int64_t *gpu_ns;
     uint32_t *activities;
 } running;
@@ -158,7 +158,7 @@ static tkn_status run_up(const tkn_summing *self, running *sums)
     const tkn_status status =
         place_of && sums->gpu_ns && sums->activities ? TKN_OK : TKN_NO_MEMORY();
     for (size_t i = 0; status == TKN_OK && i < count; i++)
-        place_of[sums->lanes->groups.rows[i]] = (uint32_t)i + 1;
+        place_of[sums->threads->groups.rows[i]] = (uint32_t)i + 1;
     for (size_t i = 0; status == TKN_OK && i < work->count; i++) {
         if (self->links.call_of[i] == TKN_NO_ROW)
             continue;
@@ -184,7 +184,7 @@ typedef struct charged {
 static void charge(const running *sums, tkn_rows calls, size_t group, charged *so_far,
                    int64_t *gpu_ns, int64_t *activities)
 {
-    size_t first = (size_t)(calls.items - sums->lanes->groups.rows);
+    size_t first = (size_t)(calls.items - sums->threads->groups.rows);
     const size_t end = first + calls.count;
     if (so_far->group == group && so_far->until > first)
         first = so_far->until;
@@ -201,7 +201,7 @@ static void charge(const running *sums, tkn_rows calls, size_t group, charged *s
 static void charge_group(const tkn_summing *self, sorting *rows, const running *sums,
                          tkn_rows ranges, size_t group, charged *so_far)
 {
-    const bool wide = sums->lanes == &self->links.by_process;
+    const bool wide = sums->threads == &self->links.by_process;
     size_t hint = 0;
     for (size_t i = 0; i < ranges.count; i++) {
         const uint32_t range = ranges.items[i];
@@ -224,15 +224,15 @@ static tkn_status charge_ranges(const tkn_summing *self, sorting *rows, tkn_scop
     const tkn_span_table *ranges = rows->spans;
     const bool wide = scope == TKN_SCOPE_PROCESS;
     running sums = {wide ? &self->links.by_process : &self->links.by_thread};
-    tkn_thread_groups lanes;
+    tkn_thread_groups threads;
     charged *so_far = calloc(2 * rows->count + 1, sizeof *so_far);
-    tkn_status status = tkn_thread_groups_make(&lanes, ranges->count, ranges->process,
+    tkn_status status = tkn_thread_groups_make(&threads, ranges->count, ranges->process,
                                                wide ? NULL : ranges->thread, ranges->start_ns);
     if (status == TKN_OK)
         status = so_far ? run_up(self, &sums) : TKN_NO_MEMORY();
-    for (size_t group = 0; status == TKN_OK && group < lanes.groups.count; group++)
-        charge_group(self, rows, &sums, tkn_groups_get(&lanes.groups, group), group, so_far);
-    tkn_thread_groups_free(&lanes);
+    for (size_t group = 0; status == TKN_OK && group < threads.groups.count; group++)
+        charge_group(self, rows, &sums, tkn_groups_get(&threads.groups, group), group, so_far);
+    tkn_thread_groups_free(&threads);
     free(so_far);
     free(sums.gpu_ns);
     free(sums.activities);

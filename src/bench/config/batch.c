@@ -15,7 +15,7 @@
 
 enum { MOST_ARGS_BYTES = 1 << 20, SIGNAL_STATUS = 128 };
 
-/* python/truekern/param/rerun.py opens this range round each case's measured calls. */
+/* python/truekern/param/rerun.py opens this range around each case's measured calls. */
 #define MEASURED "param_bench:measure"
 
 static const struct tool {

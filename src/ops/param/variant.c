@@ -229,7 +229,7 @@ static tkn_status read_items(const walk *self, json_t *arg)
     if (++inner.depth > MOST_DEPTH)
         return TKN_REFUSE(self->reader, "lists may be nested %d deep at most", MOST_DEPTH);
     if (!self->idle && !names(arg, "__range__", "value"))
-        inner.idle = "the list round it has no \"__range__\": [\"value\"]";
+        inner.idle = "the enclosing list has no \"__range__\": [\"value\"]";
     size_t i;
     json_array_foreach (items, i, item) {
         const size_t mark = tkn_param_reader_enter_item(self->reader, "value", i);

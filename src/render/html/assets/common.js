@@ -1,7 +1,7 @@
 // What every page shares: elements, quantities, the tooltip, the theme and unpacking.
 "use strict";
 
-// Control characters become their pictures, and those that turn text round a box.
+// Control characters become visible symbols, and bidirectional overrides become U+FFFD.
 function printable(text) {
   return String(text).replace(/[\0-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g, (character) => {
     const code = character.charCodeAt(0);

@@ -2,7 +2,7 @@
 // Events are numbered line by line. Those of a line do not overlap, so both their starts and their
 // ends are in order, and nothing here needs to walk through a line.
 
-// The first place from `low` up to `high` whose value is at least `least`. It is quick when near.
+// The first index from `low` up to `high` whose value is at least `least`. It is quick when near.
 function firstAtLeast(values, low, high, least) {
   let step = 1;
   for (; low + step < high && values[low + step] < least; step *= 2) low += step;
@@ -83,7 +83,7 @@ class Events {
     }
   }
 
-  // GPU work comes last, and `launch` has the call of each piece, or -1.
+  // GPU events come last, and `launch` has the call that launched each, or -1.
   readLaunches(reader) {
     this.firstWork = this.lines.find((line) => line.band.kind === "work")?.first ?? this.count;
     this.launch = new Int32Array(this.count - this.firstWork);
@@ -181,7 +181,7 @@ class Matches {
     return firstAtLeast(before, first, end + 1, before[end]) - 1;
   }
 
-  // The next match in order of start and then of number, or the one before. It wraps round.
+  // The next match in order of start and then of number, or the one before. It wraps around.
   step(time, event, forwards) {
     const { start, lines } = this.events;
     let best = -1;

@@ -1,25 +1,25 @@
 // The verdict, the breakdown and the findings.
 
-// A part that this does not know gets a colour of the series, and no words.
+// An unknown cause gets a default colour and no description.
 const PARTS = new Map([
   ["compute", ["#2fa675", "kernels at work"]],
   ["communication", ["#d4508b", "collectives with no compute beside them"]],
   ["copies", ["#e0a526", "copies with no compute beside them"]],
   ["launches", ["#3f7ee8", "the GPU waited for the next launch"]],
-  ["syncs", ["#d9534a", "the GPU ran dry at a sync"]],
+  ["syncs", ["#d9534a", "a sync left the GPU idle"]],
   ["allocations", ["#8a68dd", "the GPU waited for allocations"]],
   ["queries", ["#7d9a2e", "the GPU waited for slow queries"]],
   ["switches", ["#c77fb4", "the GPU waited for changes of device"]],
   ["loading", ["#a9805a", "the GPU waited for code to load"]],
-  ["host", ["#e8823a", "the host was at other work"]],
-  ["latency", ["#1fa5b8", "launched work had yet to start"]],
+  ["host", ["#e8823a", "the host was doing other work"]],
+  ["latency", ["#1fa5b8", "launched work had not started"]],
   ["other_gpus", ["#6f8fb8", "the GPU waited for another"]],
   ["profiler", ["#7b879e", "the profiler's own overhead"]],
   ["requests", ["#a9c4e8", "waiting for requests"]],
   ["unknown", ["#b4bbc8", "the trace does not say"]],
 ]);
 
-// These are not the program's doing, so no share counts them.
+// The program did not cause these, so no share counts them.
 const EXCUSED = ["profiler", "requests"];
 
 function programNs({ span_ns: spanNs, breakdown }) {
@@ -125,7 +125,7 @@ function findingsCard(explanation, timeline) {
     ["What if", `${change}: ${speedup === null ? "this trace cannot tell" : sayGain(speedup)}`];
   return card("findings", "Findings", [],
     items.length > 0 ? el("ol.findings", {}, items)
-      : el("p.muted", {}, "No rule found time worth winning back."),
+      : el("p.muted", {}, "No rule found a significant loss."),
     answers.length > 0 && facts(answers.map(answer)));
 }
 

@@ -54,7 +54,7 @@ function pressTracks(timeline, down) {
   });
 }
 
-// A drag chooses the stretch to show, and a click moves the view there.
+// A drag chooses the interval to show, and a click moves the view there.
 function pressOverview(timeline, down) {
   const timeOf = ({ offsetX }) =>
     clamp((offsetX - timeline.gutter) / timeline.plotWidth, 0, 1) * timeline.endNs;

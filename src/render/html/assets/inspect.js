@@ -65,7 +65,7 @@ function eventPanel(timeline, event) {
     eventFacts(timeline, event, Infinity),
     el("div.bar", {},
       button("Zoom to it", () => timeline.zoomTo(event)),
-      name && button("Find all of this name", () => timeline.searchName(name)),
+      name && button("Find all with this name", () => timeline.searchName(name)),
       call >= 0 && button("Go to its launch", () => timeline.reveal(call)),
       call < 0 && linked.length > 0 &&
         button(workLabel, () => timeline.reveal(linked.reduce(first)))));

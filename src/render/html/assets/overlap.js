@@ -1,4 +1,4 @@
-// The page of truekern overlap: speed-ups, lanes, and latency against throughput.
+// The page of truekern overlap: speed-ups, timelines, and latency against throughput.
 
 const times = (value) => (Number.isFinite(value) ? `${value.toFixed(2)}×` : "-");
 
@@ -44,7 +44,7 @@ function lanesCard(data) {
   const pictures = [{ name: "serial", lanes: data.serial_lanes }, ...data.placements]
     .filter(({ lanes }) => lanes);
   const endNs = largest(pictures.map(({ lanes }) => lanesEnd(lanes)));
-  return pictures.length > 0 && card("lanes", "Lanes", [],
+  return pictures.length > 0 && card("lanes", "Timelines", [],
     el("p.small.muted", {}, `${say.many(data.rounds, "round")} of one call each, by the kernels' `,
       "own timestamps."),
     pictures.map((picture) => lanesPicture(data, picture, endNs)));
@@ -56,7 +56,7 @@ function protectionCard({ protection, workloads }) {
   const limit = protection.most_slowdown * rows[0].p99_ns;
   const latencies = [limit, ...points.map((row) => row.p99_ns)];
   const plot = chart({
-    width: 900, height: 300, title: "p99 against throughput", xTitle: "the rest, of their speed alone",
+    width: 900, height: 300, title: "p99 against throughput", xTitle: "others' speed, relative to alone",
     x: linearAxis(0, largest([1, ...points.map((row) => row.throughput)]), say.percent),
     y: linearAxis(0, largest(latencies) * 1.1, say.time),
   }, (toX, toY) => [
@@ -68,7 +68,7 @@ function protectionCard({ protection, workloads }) {
   const verdict = (row) => (row.check === "fail" ? "wrong output"
     : row.meets ? "yes" : row.overloaded ? "piles up" : "no");
   return card("protection", `Protecting ${workloads[protection.workload - 1].label}`, [],
-    facts([["Limit", `${times(protection.most_slowdown)} its p99 alone, which is the line`],
+    facts([["Limit", `${times(protection.most_slowdown)} its p99 alone (the line)`],
       ["Traffic", `${say.many(protection.requests, "request")}, ${say.percent(protection.load)} load`],
       ["Choice", protection.best ?? "none"]]),
     el("div.pair", {}, plot, new Table([

@@ -1,5 +1,5 @@
 // Draws the timeline. Each line is shaded a column of pixels at a time, so a frame costs as much
-// for a million events as for a thousand. A column is as strong as its events are dense, which
+// for a million events as for a thousand. A column's opacity is the density of its events, which
 // keeps a GPU that idles between short kernels from looking busy.
 
 const RULER_HEIGHT = 22;
@@ -196,7 +196,7 @@ class Painter {
     pen.fill();
   }
 
-  // The finding's evidence, the stretch being measured, and what the page does not hold.
+  // The finding's evidence, the interval being measured, and what the page does not hold.
   drawStretches(pen, top, height) {
     const { theme, timeline } = this;
     const tint = (stretch, colour, alpha) => {

@@ -1,5 +1,5 @@
-// Charts of benchmark results: sweeps, distributions and the roofline. A result has a `label` by
-// now, and `choose` shows one in full.
+// Charts of benchmark results: sweeps, distributions and the roofline. Each result has a `label`,
+// and `choose` shows one in full.
 
 const MOST_CURVES = 20;
 const BINS = 36;
@@ -53,7 +53,7 @@ function sweptAxis(values) {
   return { ...axis, ticks };
 }
 
-// A trait that moves in step with the swept one, as n does when m = n, makes no curve of its own.
+// A parameter that follows the swept one, as n does when m = n, makes no curve of its own.
 function splitIntoCurves(results, key) {
   const atEach = [...groupBy(results, (result) => result.params[key]).values()];
   const others = varyingTraits(results).filter((trait) => !trait.isParam ||
@@ -166,7 +166,7 @@ function rooflineChart(results, choose) {
   const y = logAxis(smallest(up) / 1.5, largest(up) * 2, MEASURES[1].say);
   const kinds = varyingTraits(results).filter((trait) => !trait.isNumeric);
   const groups = [...groupBy(results, (result) => describeBy(kinds, result))];
-  const frame = { width: 640, height: 330, x, y, xTitle: "FLOPs for each byte", title: "Roofline" };
+  const frame = { width: 640, height: 330, x, y, xTitle: "FLOPs per byte", title: "Roofline" };
   const plot = chart(frame, (toX, toY) => [
     roofs.map(({ flops, bytes, type }) => [
       svg("polyline.roof", {

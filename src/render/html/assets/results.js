@@ -130,7 +130,7 @@ function resultPanel(result) {
     details && pre);
 }
 
-// Each is said once, however many results have it.
+// A note that several results share is shown once.
 function resultCautions(results) {
   const failures = results.filter((result) => result.error || result.check === "fail").map((one) =>
     ["Failed", `${clip(one.label, 200)}: ${one.error ?? one.check_detail ?? "its check"}`]);

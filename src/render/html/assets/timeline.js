@@ -186,7 +186,7 @@ class Timeline {
     if (event >= 0) this.reveal(event);
   }
 
-  // A stretch of the explanation's on the page's clock; null if the page holds none of it.
+  // Converts an explanation's interval to the page's clock; null if it is outside the page.
   stretchOf({ process, start_ns: start, end_ns: end }) {
     if (!Number.isFinite(start) || !Number.isFinite(end)) return null;
     const moved = this.about.moved_ns[process] ?? 0;
@@ -194,7 +194,7 @@ class Timeline {
     return from <= this.about.to_ns && to >= this.about.from_ns ? { from, to } : null;
   }
 
-  // Marks a finding's stretch, on its own GPU and host. `onClose` is called when the mark goes.
+  // Marks a finding's interval, on its own GPU and host. `onClose` is called when the mark goes.
   showEvidence(finding, onClose) {
     this.closeEvidence();
     const { from, to } = (this.evidence = this.stretchOf(finding));

@@ -9,7 +9,7 @@ const TABS = {
   memory: "Memory", page_faults: "Faults", pauses: "Pauses", overheads: "Overhead",
   devices: "GPUs", streams: "Streams", processes: "Processes", threads: "Threads",
 };
-// A row of these names events of the timeline.
+// Clicking a row of these tables searches the timeline.
 const SEARCHABLE = ["activities", "copies", "api", "ranges", "marks", "operators",
   "operator_shapes", "functions", "call_sites", "pauses", "overheads"];
 
@@ -109,7 +109,7 @@ function cautions({ warnings, explanation, timeline: about, processes }, run) {
   if (about.held < about.all)
     list.push(["Timeline", `It holds ${say.count(about.held)} of ${say.count(about.all)} events, ` +
       `from ${say.time(about.from_ns)} to ${say.time(about.to_ns)}, as does the memory chart. ` +
-      "The other figures count them all. For another stretch, use truekern report with --from " +
+      "The other figures count them all. For another interval, use truekern report with --from " +
       "and --to; TRUEKERN_HTML_EVENTS sets the limit."]);
   const moved = about.moved_ns.flatMap((ns, i) => (ns > 0 ? [processName(processes, i)] : []));
   if (moved.length > 0)

@@ -22,14 +22,14 @@ const FAMILY_COLOURS = new Map([
   ["other", "#93a9c9"],
 ]);
 
-// By tkn_api_class.
+// Indexed by tkn_api_class.
 const CALL_CLASSES = [
   ["other", "#b4bbc8"], ["launch", "#8fb6f5"], ["copy", "#f2b84b"], ["copy", "#f2b84b"],
   ["sync", "#f5857a"], ["event", "#7fd0c3"], ["allocation", "#c79af0"], ["switch", "#e5a3c6"],
   ["query", "#d6c26b"], ["set-up", "#c9a888"],
 ];
 
-// A span takes one of its kind's by its name.
+// A span's name picks one of its kind's colours.
 const SPAN_COLOURS = {
   ranges: ["#96b9ea", "#8fd0b3", "#b9aae8", "#e5c884", "#8ccadb", "#e5a9c3"],
   operators: ["#9fb4dc", "#9cc8c0", "#b6b0dd", "#a3c3dd", "#c4bcd3", "#abc8ad"],
@@ -49,7 +49,7 @@ function processName(processes, index) {
   return rank !== null ? `rank ${rank}` : pid !== null ? `process ${pid}` : `process #${index}`;
 }
 
-// Gives each event a place in `colours`. `kernels` has the family of each kernel's name.
+// Gives each event an index in `colours`. `kernels` has the family of each kernel's name.
 function colourEvents(events, kernels) {
   const colours = [];
   const inks = new Uint8Array(events.count);

@@ -1,4 +1,4 @@
-/* What an operator provides. A new one is a file here and a line in ops.c. */
+/* What an operator provides. A new one is a file here, its name below and a line in ops.c. */
 #pragma once
 
 #include "device/device.h"

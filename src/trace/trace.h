@@ -55,7 +55,8 @@ typedef struct tkn_frame {
 
 /* clang-format off */
 
-/* The nodes of one graph launch share a correlation id; `graph` and `node` are 0 outside graphs. */
+/* `shape` must be interned in `shapes`, even if it is all zeros. The nodes of one graph launch
+ * share a correlation id; `graph` and `node` are 0 outside graphs. */
 #define TKN_ACTIVITY_COLUMNS(X)                                                              \
     X(int64_t, start_ns) X(int64_t, end_ns) X(uint64_t, correlation) X(uint32_t, name)       \
     X(uint32_t, shape) X(uint32_t, stream) X(uint32_t, graph) X(uint32_t, node)              \

@@ -1,6 +1,5 @@
-/* The trace formats. Every reader adds its file's processes and events to those already there, and
- * leaves `file` and `format` of each process to tkn_trace_load. What it cannot take in it counts
- * and names in a warning. An error names the file, the position and the cause. */
+/* The trace formats. A reader appends its file's processes and events; load.c sets each process's
+ * `file` and `format`. It warns of what it skips. Errors name the file, position and cause. */
 #pragma once
 
 #include <stdio.h>

@@ -26,7 +26,7 @@ demo: all
 	@scripts/demo.sh $(BUILD)/truekern
 
 example: $(if $(PREBUILT),,all)
-	@$(BUILD)/examples/small_products
+	@$(BUILD)/examples/small_gemms
 
 # PREBUILT=1 takes the build folder as it is, for a GPU machine that cannot build or install.
 with-tests:

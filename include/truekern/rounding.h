@@ -12,7 +12,7 @@ extern "C" {
 /* An element's size is |reference value| plus the magnitude of a typical element. */
 typedef struct tkn_rounding {
     double tolerance; /**< the largest error of one element, divided by its size */
-    double unit;      /**< the unit roundoff; for fp32 and fp64, with room for long sums */
+    double unit;      /**< the unit roundoff; for fp32 and fp64, with margin for long sums */
     double jitter;    /**< the most that a probe changes an input by, as a fraction */
     double smallest;  /**< the least normal number */
 } tkn_rounding;

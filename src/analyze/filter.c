@@ -169,7 +169,7 @@ static void mark_work(filtering *self)
 }
 
 /* Marks the ranges and operators that enclose a marked call. */
-static tkn_status mark_enclosing(filtering *self, const tkn_thread_groups *threads)
+static tkn_status mark_enclosing(filtering *self, const tkn_thread_groups *index)
 {
     if (self->trace->ranges.count + self->trace->operators.count == 0)
         return TKN_OK;
@@ -178,15 +178,15 @@ static tkn_status mark_enclosing(filtering *self, const tkn_thread_groups *threa
     if (!marked_before)
         return TKN_NO_MEMORY();
     for (size_t i = 0; i < count; i++)
-        marked_before[i + 1] = marked_before[i] + self->spans[CALLS][threads->groups.rows[i]];
+        marked_before[i + 1] = marked_before[i] + self->spans[CALLS][index->groups.rows[i]];
     for (int table = RANGES; table <= OPERATORS; table++) {
         const tkn_span_table *spans = self->tables[table];
         for (size_t i = 0, hint = 0; i < spans->count; i++) {
-            if ((threads == &self->links.by_process) != ((spans->flags[i] & TKN_SPAN_DETACHED) != 0))
+            if ((index == &self->links.by_process) != ((spans->flags[i] & TKN_SPAN_DETACHED) != 0))
                 continue;
             const tkn_rows calls =
                 tkn_links_calls_within(&self->links, spans, i, TKN_SCOPE_THREAD, &hint);
-            const uint32_t *marked = marked_before + (calls.items - threads->groups.rows);
+            const uint32_t *marked = marked_before + (calls.items - index->groups.rows);
             self->spans[table][i] = marked[calls.count] > marked[0];
         }
     }

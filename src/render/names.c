@@ -339,7 +339,7 @@ void tkn_names_shorten(const char *const *names, size_t count, size_t width, tkn
         if (entries[i].telling)
             shorten(entries[i].name, entries[i].telling, width, entries[i].shortened);
     find_duplicates(entries, count);
-    /* One count serves all, since making room for a number can make unlike names alike. */
+    /* One count serves all, since shortening for a number can make distinct names equal. */
     for (size_t i = 0, last = 1; i < count; i++) {
         if (!entries[i].duplicate)
             continue;

@@ -176,7 +176,7 @@ static double end_of(const json_t *lanes)
     return end_ns;
 }
 
-/* Each column shows how much of its time the lane was busy. */
+/* Each column shows how much of its time the workload was busy. */
 static void add_lane(const json_t *lane, double column_ns, double end_ns, tkn_text *out)
 {
     for (size_t column = 0; column < WIDEST_LANES && ((double)column + 0.5) * column_ns < end_ns;

@@ -58,4 +58,4 @@ def test_the_seed_chooses_the_inputs(cpu):
 
 def test_the_examples_run(cpu):
     assert "pass" in cpu.run("", program="examples/callback").stdout
-    assert cpu.run("", program="examples/small_products").stdout.count("a loop on the CPU") == 2
+    assert cpu.run("", program="examples/small_gemms").stdout.count("a loop on the CPU") == 2

@@ -85,6 +85,6 @@ def test_hidden_gpus_are_refused(gpu):
 
 
 def test_the_example_answers_its_question(gpu):
-    said = gpu.run("", program="examples/small_products").stdout
+    said = gpu.run("", program="examples/small_gemms").stdout
     assert said.count("Why the timings of strided disagree") == 2
     assert "nan" not in said

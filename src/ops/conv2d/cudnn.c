@@ -184,7 +184,7 @@ void tkn_conv_graph_release(tkn_conv_graph *self)
 static tkn_status read_notes(descriptor from, tkn_dtype dtype, tkn_engine *engine)
 {
     cudnnBackendNumericalNote_t notes[2 * CUDNN_NUMERICAL_NOTE_TYPE_COUNT];
-    cudnnBackendBehaviorNote_t behaviors[2 * CUDNN_BEHAVIOR_NOTE_TYPE_COUNT];
+    cudnnBackendBehaviorNote_t traits[2 * CUDNN_BEHAVIOR_NOTE_TYPE_COUNT];
     int64_t count;
     TKN_TRY(GET(from, ENGINE_NUMERICAL_NOTE, NUMERICAL_NOTE, TKN_COUNT(notes), &count, notes));
     for (int64_t i = 0; i < count && i < (int64_t)TKN_COUNT(notes); i++) {
@@ -196,10 +196,10 @@ static tkn_status read_notes(descriptor from, tkn_dtype dtype, tkn_engine *engin
             (notes[i] == CUDNN_NUMERICAL_NOTE_WINOGRAD && dtype != TKN_FP32 && dtype != TKN_FP64);
         engine->nondeterministic |= notes[i] == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC;
     }
-    if (GET(from, ENGINE_BEHAVIOR_NOTE, BEHAVIOR_NOTE, TKN_COUNT(behaviors), &count, behaviors) != TKN_OK)
+    if (GET(from, ENGINE_BEHAVIOR_NOTE, BEHAVIOR_NOTE, TKN_COUNT(traits), &count, traits) != TKN_OK)
         count = 0;
-    for (int64_t i = 0; i < count && i < (int64_t)TKN_COUNT(behaviors); i++)
-        engine->compiles |= behaviors[i] == CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION;
+    for (int64_t i = 0; i < count && i < (int64_t)TKN_COUNT(traits); i++)
+        engine->compiles |= traits[i] == CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION;
     return TKN_OK;
 }
 

@@ -156,8 +156,8 @@ tkn_status tkn_links_innermost(const tkn_links *links, const tkn_span_table *spa
         return TKN_NO_MEMORY();
     memset(*span_of, 0xFF, calls->count * sizeof **span_of);
     tkn_thread_groups threads;
-    tkn_status status = tkn_thread_groups_make(&threads, spans->count, spans->process, spans->thread,
-                                               spans->start_ns);
+    tkn_status status = tkn_thread_groups_make(&threads, spans->count, spans->process,
+                                               spans->thread, spans->start_ns);
     for (size_t group = 0; status == TKN_OK && group < threads.groups.count; group++) {
         const tkn_rows rows = tkn_groups_get(&threads.groups, group);
         const uint32_t any = rows.items[0];

@@ -68,8 +68,8 @@ tkn_status tkn_summing_add_counters(tkn_summing *self)
     json_t *memory = tkn_summing_table(self, "memory");
     json_t *faults = tkn_summing_table(self, "page_faults");
     tkn_thread_groups grouped;
-    tkn_status status =
-        tkn_thread_groups_make(&grouped, counters->count, counters->process, NULL, counters->time_ns);
+    tkn_status status = tkn_thread_groups_make(&grouped, counters->count, counters->process, NULL,
+                                               counters->time_ns);
     for (size_t group = 0; status == TKN_OK && group < grouped.groups.count; group++) {
         const tkn_rows rows = tkn_groups_get(&grouped.groups, group);
         levels all = {0};

@@ -1,8 +1,6 @@
 /* What kind of work a kernel does, as far as its name tells. */
 #pragma once
 
-#include "base/error.h"
-
 typedef enum tkn_family {
     TKN_FAMILY_GEMM,
     TKN_FAMILY_CONVOLUTION,

@@ -61,12 +61,11 @@ static tkn_status match_names(filtering *self)
     for (uint32_t name = 0; patterns->count > 0 && name < self->trace->names.entries.count;
          name++) {
         const char *stored = tkn_trace_name(self->trace, name);
-        char *demangled = tkn_demangle(stored);
+        TKN_AUTO_FREE char *demangled = tkn_demangle(stored);
         if (!demangled)
             return TKN_NO_MEMORY();
         TKN_EACH (pattern, patterns)
             self->name_fits[name] |= fits(*pattern, demangled, false) || !strcmp(*pattern, stored);
-        free(demangled);
     }
     return TKN_OK;
 }
@@ -389,14 +388,13 @@ static tkn_status apply(const tkn_filter *filter, tkn_trace *trace, const char *
 
 tkn_status tkn_filter_apply(const tkn_filter *filter, tkn_trace *trace, json_t **account)
 {
-    tkn_text options = {0};
+    TKN_AUTO(tkn_text) options = {0};
     *account = json_null();
     describe(filter, &options);
-    tkn_status status = tkn_text_status(&options);
-    if (status == TKN_OK && options.length > 0)
-        status = apply(filter, trace, options.data + 1, account);
-    tkn_text_free(&options);
-    return status;
+    TKN_TRY(tkn_text_status(&options));
+    if (options.length > 0)
+        TKN_TRY(apply(filter, trace, options.data + 1, account));
+    return TKN_OK;
 }
 
 bool tkn_filter_hides_work(const tkn_filter *filter)

@@ -155,17 +155,16 @@ tkn_status tkn_links_innermost(const tkn_links *links, const tkn_span_table *spa
     if (!*span_of)
         return TKN_NO_MEMORY();
     memset(*span_of, 0xFF, calls->count * sizeof **span_of);
-    tkn_thread_groups threads;
-    tkn_status status = tkn_thread_groups_make(&threads, spans->count, spans->process,
-                                               spans->thread, spans->start_ns);
-    for (size_t group = 0; status == TKN_OK && group < threads.groups.count; group++) {
+    TKN_AUTO(tkn_thread_groups) threads = {0};
+    TKN_TRY(tkn_thread_groups_make(&threads, spans->count, spans->process, spans->thread,
+                                   spans->start_ns));
+    for (size_t group = 0; group < threads.groups.count; group++) {
         const tkn_rows rows = tkn_groups_get(&threads.groups, group);
         const uint32_t any = rows.items[0];
-        status = sweep(
+        TKN_TRY(sweep(
             calls,
             tkn_thread_groups_find(&links->by_thread, spans->process[any], spans->thread[any]),
-            spans, rows, *span_of);
+            spans, rows, *span_of));
     }
-    tkn_thread_groups_free(&threads);
-    return status;
+    return TKN_OK;
 }

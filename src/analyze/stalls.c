@@ -24,12 +24,6 @@ typedef TKN_VEC(span) spans;
 
 enum { UNKNOWN = -1 };
 
-static int by_start(const void *a, const void *b)
-{
-    const int64_t x = ((const span *)a)->start_ns, y = ((const span *)b)->start_ns;
-    return (x > y) - (x < y);
-}
-
 static span span_of(const tkn_links *links, size_t row)
 {
     const tkn_trace *trace = links->trace;
@@ -63,8 +57,7 @@ static tkn_status list_spans(const tkn_links *links, spans *all)
             tkn_api_classify(tkn_trace_name(trace, calls->name[row])) == TKN_API_SYNC)
             TKN_TRY(TKN_VEC_PUSH(all, wait));
     }
-    if (all->count > 0)
-        qsort(all->items, all->count, sizeof(span), by_start);
+    TKN_VEC_SORT(all, start_ns);
     return TKN_OK;
 }
 
@@ -85,21 +78,18 @@ static int64_t latest_start_ns(const span *before, const span *next)
 
 tkn_status tkn_stalls_find(const tkn_trace *trace, tkn_stalls *stalls)
 {
-    tkn_links links;
-    spans all = {0};
-    tkn_status status = tkn_links_make(trace, &links);
-    if (status == TKN_OK)
-        status = list_spans(&links, &all);
+    TKN_AUTO(tkn_links) links = {0};
+    TKN_AUTO_FREE spans all = {0};
+    TKN_TRY(tkn_links_make(trace, &links));
+    TKN_TRY(list_spans(&links, &all));
     const span *before = &(span){0};
-    for (size_t i = 0; status == TKN_OK && i < all.count; i++) {
+    for (size_t i = 0; i < all.count; i++) {
         const span *next = &all.items[i];
         const tkn_stall stall = {latest_start_ns(before, next), next->start_ns,
                                  before->kind == NODE || next->kind == NODE};
         if (stall.end_ns > stall.start_ns)
-            status = TKN_VEC_PUSH(stalls, stall);
+            TKN_TRY(TKN_VEC_PUSH(stalls, stall));
         before = next->end_ns > before->end_ns ? next : before;
     }
-    tkn_links_free(&links);
-    TKN_VEC_FREE(&all);
-    return status;
+    return TKN_OK;
 }

@@ -12,7 +12,7 @@ static uint32_t key_at(const tkn_tally_input *events, size_t row)
 
 static tkn_status find_medians(tkn_tally_input events, size_t tally_count, tkn_tally *tallies)
 {
-    int64_t *durations = tkn_array_make(events.count, sizeof *durations);
+    TKN_AUTO_FREE int64_t *durations = tkn_array_make(events.count, sizeof *durations);
     size_t *next = calloc(tally_count + 1, sizeof *next);
     const tkn_status status = durations && next ? TKN_OK : TKN_NO_MEMORY();
     for (size_t key = 0; status == TKN_OK && key < tally_count; key++)
@@ -26,7 +26,6 @@ static tkn_status find_medians(tkn_tally_input events, size_t tally_count, tkn_t
                 tkn_select_median(durations + next[key] - tally->calls, (size_t)tally->calls,
                                   tally->min_ns, tally->max_ns);
     }
-    free(durations);
     free(next);
     return status;
 }

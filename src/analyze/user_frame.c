@@ -151,7 +151,7 @@ void tkn_text_add_frame(tkn_text *text, const tkn_trace *trace, const tkn_frame 
         tkn_text_addf(text, "+0x%llx", (unsigned long long)frame->address);
     if (!frame->function)
         return;
-    char *function = tkn_demangle(tkn_trace_name(trace, frame->function));
+    TKN_AUTO_FREE char *function = tkn_demangle(tkn_trace_name(trace, frame->function));
     text->failed |= !function;
     /* A lambda goes by the function that holds it. */
     char *lambda = function ? strstr(function, "::{lambda") : NULL;
@@ -160,5 +160,4 @@ void tkn_text_add_frame(tkn_text *text, const tkn_trace *trace, const tkn_frame 
     tkn_text_add(text, *file || frame->module ? " (" : "");
     tkn_name_add_bare(text, function ? function : "");
     tkn_text_add(text, *file || frame->module ? ")" : "");
-    free(function);
 }

@@ -74,7 +74,7 @@ static tkn_status finish(request *self, tkn_status status, char **explanation)
 tkn_status tkn_traces_explain(const char *const *paths, const tkn_explanation_opts *opts,
                               char **explanation)
 {
-    tkn_explained made = {0};
+    TKN_AUTO(tkn_explained) made = {0};
     tkn_words words = {(const char **)paths};
     request self = {.trace = &made.trace};
     tkn_status status = read_opts(opts, &self, explanation);
@@ -88,9 +88,7 @@ tkn_status tkn_traces_explain(const char *const *paths, const tkn_explanation_op
             &(tkn_explain_request){&words, &self.opts, .for_page = self.html != NULL}, &made);
     uselocale(previous);
     self.document = json_incref(made.document);
-    status = finish(&self, status, explanation);
-    tkn_explained_free(&made);
-    return status;
+    return finish(&self, status, explanation);
 }
 
 tkn_status tkn_profile_explain(const tkn_profile *profile, const tkn_explanation_opts *opts,
@@ -107,21 +105,18 @@ static tkn_status read_side(const tkn_diff_input *input, const tkn_explain_opts 
 {
     if (!input || !input->path == !input->profile)
         return TKN_FAIL(TKN_ERROR_INPUT, "each side of a diff is either a path or a profile");
-    tkn_trace loaded = {0};
+    TKN_AUTO(tkn_trace) loaded = {0};
     const tkn_trace *trace = &loaded;
-    tkn_status status = input->path ? tkn_trace_load(&loaded, input->path)
-                                    : tkn_profile_trace(input->profile, &trace);
-    if (status == TKN_OK)
-        status = tkn_diff_side(trace, opts, before, side);
-    tkn_trace_free(&loaded);
-    return status;
+    TKN_TRY(input->path ? tkn_trace_load(&loaded, input->path)
+                        : tkn_profile_trace(input->profile, &trace));
+    return tkn_diff_side(trace, opts, before, side);
 }
 
 tkn_status tkn_traces_diff(const tkn_diff_input *before, const tkn_diff_input *after,
                            const tkn_explanation_opts *opts, char **difference)
 {
     request self = {0};
-    json_t *first = NULL, *second = NULL;
+    json_auto_t *first = NULL, *second = NULL;
     tkn_status status = read_opts(opts, &self, difference);
     if (status == TKN_OK && (self.html || self.opts.what_ifs.count > 0))
         status = TKN_FAIL(TKN_ERROR_INPUT, "a diff has no what-ifs and no page");
@@ -136,7 +131,5 @@ tkn_status tkn_traces_diff(const tkn_diff_input *before, const tkn_diff_input *a
         status = tkn_json_hand_over(self.document, difference);
     uselocale(previous);
     TKN_VEC_FREE(&self.opts.what_ifs);
-    json_decref(first);
-    json_decref(second);
     return status;
 }

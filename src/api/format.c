@@ -46,11 +46,10 @@ static tkn_status format_json(const char *json, page kind, const tkn_report_opts
         return TKN_FAIL(TKN_ERROR_INPUT, "an argument of tkn_%s_format is NULL", names[kind]);
     *text = NULL;
     TKN_TRY(read_opts(opts, &chosen));
-    json_t *document = json_loads(json, 0, NULL);
-    if (!is_document_of(kind, document)) {
-        json_decref(document);
+    json_auto_t *document = json_loads(json, 0, NULL);
+    if (!is_document_of(kind, document))
+
         return TKN_FAIL(TKN_ERROR_INPUT, "this is not the JSON of %s", nouns[kind]);
-    }
     tkn_text out = {0};
     const locale_t previous = tkn_locale_use_plain();
     if (kind == EXPLANATION)
@@ -62,7 +61,6 @@ static tkn_status format_json(const char *json, page kind, const tkn_report_opts
     else
         tkn_render_overlap_html(document, &out);
     uselocale(previous);
-    json_decref(document);
     return tkn_text_hand_over(&out, text);
 }
 
@@ -91,7 +89,7 @@ tkn_status tkn_profile_format(const tkn_profile *profile, tkn_format format,
 {
     const tkn_trace *trace;
     tkn_report_opts chosen;
-    json_t *document;
+    json_auto_t *document = NULL;
     if (!text)
         return TKN_FAIL(TKN_ERROR_INPUT, "tkn_profile_format needs a pointer for the text");
     *text = NULL;
@@ -113,7 +111,6 @@ tkn_status tkn_profile_format(const tkn_profile *profile, tkn_format format,
     else
         tkn_render_summary(document, &view, &out);
     uselocale(previous);
-    json_decref(document);
     return tkn_text_hand_over(&out, text);
 }
 
@@ -125,13 +122,12 @@ tkn_status tkn_comparison_format(const char *comparison, tkn_comparison_style st
         return TKN_FAIL(TKN_ERROR_INPUT,
                         "tkn_comparison_format needs a valid style and a pointer for the text");
     *text = NULL;
-    json_t *document;
+    json_auto_t *document = NULL;
     TKN_TRY(tkn_document_parse(comparison, &document));
     tkn_text out = {0};
     const locale_t previous = tkn_locale_use_plain();
     renderers[style](document, &out);
     uselocale(previous);
-    json_decref(document);
     return tkn_text_hand_over(&out, text);
 }
 

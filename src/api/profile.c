@@ -1,6 +1,5 @@
 #include "api/profile.h"
 
-#include <errno.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -146,18 +145,17 @@ static tkn_status warn(tkn_profile *profile, tkn_encoder *events, tkn_warning co
 static tkn_status check_graphs(tkn_profile *profile, tkn_encoder *events)
 {
     const tkn_trace *trace = &profile->trace;
-    tkn_links links;
+    TKN_AUTO(tkn_links) links = {0};
     bool astray = false;
-    const tkn_status status = tkn_links_make(trace, &links);
-    for (size_t row = 0; status == TKN_OK && !astray && row < trace->activities.count; row++) {
+    TKN_TRY(tkn_links_make(trace, &links));
+    for (size_t row = 0; !astray && row < trace->activities.count; row++) {
         const uint32_t call = links.call_of[row];
         astray = trace->activities.graph[row] &&
                  (call == TKN_NO_ROW ||
                   !strstr(tkn_trace_name(trace, trace->calls.name[call]), "GraphLaunch"));
     }
-    tkn_links_free(&links);
-    if (status != TKN_OK || !astray)
-        return status;
+    if (!astray)
+        return TKN_OK;
     return warn(
         profile, events, TKN_WARN_UNLINKED_GRAPHS,
         "some CUDA graphs' kernels cannot be matched to their launches, so the GPU time of ranges "
@@ -168,15 +166,14 @@ static tkn_status check_graphs(tkn_profile *profile, tkn_encoder *events)
 /* Warns of GPU time with no record. A benchmark would be timed again, but a region cannot be. */
 static tkn_status check_stalls(tkn_profile *profile, tkn_encoder *events)
 {
-    tkn_stalls stalls = {0};
-    const tkn_status status = tkn_stalls_find(&profile->trace, &stalls);
+    TKN_AUTO_FREE tkn_stalls stalls = {0};
+    TKN_TRY(tkn_stalls_find(&profile->trace, &stalls));
     int64_t total_ns = 0;
     TKN_EACH (stall, &stalls)
         if (stall->is_beside_graph && stall->end_ns - stall->start_ns > 200 * TKN_US)
             total_ns += stall->end_ns - stall->start_ns;
-    TKN_VEC_FREE(&stalls);
-    if (status != TKN_OK || total_ns == 0)
-        return status;
+    if (total_ns == 0)
+        return TKN_OK;
     tkn_error_set(
         "the GPU's time is short by up to %s, for which CUDA graphs ran or waited with no "
         "record. CUPTI cannot see into a conditional node that was made before it was "
@@ -199,11 +196,10 @@ static tkn_status complete(tkn_profile *profile, tkn_encoder *events)
     if (trace->activities.count == 0 && trace->lost_events == 0)
         TKN_TRY(warn(profile, events, TKN_WARN_NO_GPU_WORK,
                      "no kernel, copy or memset was recorded in the region"));
-    tkn_text rest = {0};
+    TKN_AUTO(tkn_text) rest = {0};
     tkn_encoder_take(events, &rest);
     tkn_text_add_bytes(&profile->chunks, tkn_text_get(&rest), rest.length);
     profile->chunks.failed |= rest.failed;
-    tkn_text_free(&rest);
     return tkn_text_status(&profile->chunks);
 }
 

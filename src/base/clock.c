@@ -1,7 +1,6 @@
 #include "base/clock.h"
 
 #include <errno.h>
-#include <time.h>
 
 int64_t tkn_clock_read_ns(clockid_t clock)
 {

@@ -1,6 +1,5 @@
 #include "base/demangle.h"
 
-#include <ctype.h>
 #include <string.h>
 
 #define HAVE_DECL_BASENAME 1
@@ -88,7 +87,7 @@ const char *tkn_name_with_scope(const char *demangled, const char *function, siz
 
 tkn_label tkn_label_function(const char *demangled)
 {
-    tkn_text bare = {0};
+    TKN_AUTO(tkn_text) bare = {0};
     tkn_name_add_function(&bare, demangled);
     /* CUTLASS runs everything through one template, whose first argument says more. */
     const char *wrapped = strstr(demangled, "<cutlass_"), *end = strstr(demangled, "::kernel<");
@@ -102,7 +101,5 @@ tkn_label tkn_label_function(const char *demangled)
         tkn_text_clear(&bare);
         tkn_text_add_bytes(&bare, start, length);
     }
-    const tkn_label label = tkn_label_cut(bare.length ? bare.data : demangled);
-    tkn_text_free(&bare);
-    return label;
+    return tkn_label_cut(bare.length ? bare.data : demangled);
 }

@@ -1,11 +1,18 @@
 /* C++ kernel names for people. */
 #pragma once
 
+#include <ctype.h>
+
 #include "base/text.h"
 #include "base/units.h"
 
 /* The demangled name, or a copy of one that is not mangled. The caller frees it. */
 char *tkn_demangle(const char *name);
+
+static inline bool tkn_is_identifier_character(char c)
+{
+    return isalnum((unsigned char)c) || c == '_' || (unsigned char)c >= 0x80;
+}
 
 const char *tkn_name_skip_return_type(const char *demangled);
 

@@ -48,3 +48,7 @@ typedef struct tkn_error_cause {
 /* A copy of the message, for when cleaning up may fail too. */
 tkn_error_cause tkn_error_keep(void);
 void tkn_log(const char *text);
+
+/* Declares a variable that its type's _free function releases on every way out of its block, as
+ * Jansson's json_auto_t does for JSON. The declaration must give it a value. */
+#define TKN_AUTO(type) __attribute__((cleanup(type##_free))) type

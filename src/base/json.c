@@ -66,11 +66,8 @@ tkn_warning tkn_json_warning_code(const json_t *document, size_t index)
 
 json_t *tkn_json_coded_stringv(tkn_warning code, const char *format, va_list arguments)
 {
-    json_t *text = tkn_json_stringv(format, arguments);
-    json_t *whole =
-        text ? json_sprintf("%s: %s", tkn_warning_names[code], json_string_value(text)) : NULL;
-    json_decref(text);
-    return whole;
+    json_auto_t *text = tkn_json_stringv(format, arguments);
+    return text ? json_sprintf("%s: %s", tkn_warning_names[code], json_string_value(text)) : NULL;
 }
 
 json_t *tkn_json_codes_of(const json_t *warnings)
@@ -157,11 +154,10 @@ void tkn_json_add_value(tkn_text *text, const json_t *value)
 
 bool tkn_json_print(const json_t *value, FILE *file)
 {
-    tkn_text text = {0};
+    TKN_AUTO(tkn_text) text = {0};
     tkn_json_add_value(&text, value);
     const bool whole = !text.failed;
     fputs(whole ? tkn_text_get(&text) : "null", file);
-    tkn_text_free(&text);
     return whole;
 }
 
@@ -206,9 +202,8 @@ static void mask(tkn_secrets *secrets, const char *key, json_t *value)
 
 void tkn_json_mask(json_t *value)
 {
-    tkn_secrets secrets = {0};
+    TKN_AUTO(tkn_secrets) secrets = {0};
     mask(&secrets, NULL, value);
-    tkn_secrets_free(&secrets);
 }
 
 static int compare_values(const json_t *a, const json_t *b)

@@ -164,24 +164,21 @@ static size_t run_end(size_t row, size_t row_count, const uint16_t *process, con
 static tkn_status size_groups(tkn_thread_groups *threads, size_t row_count, const uint16_t *process,
                               const uint32_t *thread)
 {
-    TKN_VEC(uint32_t) sizes = {0};
-    tkn_status status = TKN_OK;
-    for (size_t row = 0, end; status == TKN_OK && row < row_count; row = end) {
+    TKN_AUTO_FREE TKN_VEC(uint32_t) sizes = {0};
+    for (size_t row = 0, end; row < row_count; row = end) {
         uint32_t group;
         end = run_end(row, row_count, process, thread);
-        status = tkn_keys_id(&threads->ids, tkn_key_pair(process[row], thread ? thread[row] : 0),
-                             &group);
-        if (status == TKN_OK && group >= sizes.count)
-            status = TKN_VEC_PUSH(&sizes, (uint32_t)(end - row));
-        else if (status == TKN_OK)
+        TKN_TRY(tkn_keys_id(&threads->ids, tkn_key_pair(process[row], thread ? thread[row] : 0),
+                            &group));
+        if (group >= sizes.count)
+            TKN_TRY(TKN_VEC_PUSH(&sizes, (uint32_t)(end - row)));
+        else
             sizes.items[group] += (uint32_t)(end - row);
     }
-    if (status == TKN_OK)
-        status = allocate(&threads->groups, row_count, sizes.count);
-    for (size_t group = 0; status == TKN_OK && group < sizes.count; group++)
+    TKN_TRY(allocate(&threads->groups, row_count, sizes.count));
+    for (size_t group = 0; group < sizes.count; group++)
         threads->groups.firsts[group + 2] = sizes.items[group];
-    TKN_VEC_FREE(&sizes);
-    return status;
+    return TKN_OK;
 }
 
 tkn_status tkn_thread_groups_make(tkn_thread_groups *threads, size_t row_count,

@@ -49,10 +49,8 @@ tkn_status tkn_pattern_expand(const char *pattern, int64_t pid, tkn_text *out)
 
 tkn_status tkn_pattern_check(const char *pattern)
 {
-    tkn_text unused = {0};
-    const tkn_status status = expand(pattern, 0, false, &unused);
-    tkn_text_free(&unused);
-    return status;
+    TKN_AUTO(tkn_text) unused = {0};
+    return expand(pattern, 0, false, &unused);
 }
 
 void tkn_pattern_add_literal(tkn_text *pattern, const char *text)

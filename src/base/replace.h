@@ -2,8 +2,6 @@
  * A file's kind is told by its content, so the rule holds under any name and through any link. */
 #pragma once
 
-#include <stdbool.h>
-
 #include "base/error.h"
 
 typedef enum tkn_file_kind {

@@ -332,22 +332,20 @@ void tkn_secrets_mask(tkn_secrets *secrets, const char *text, tkn_text *out)
 
 void tkn_text_add_masked(tkn_text *out, const char *text)
 {
-    tkn_secrets secrets = {0};
+    TKN_AUTO(tkn_secrets) secrets = {0};
     tkn_secrets_learn(&secrets, text);
     tkn_secrets_mask(&secrets, text, out);
-    tkn_secrets_free(&secrets);
 }
 
 void tkn_text_add_command(tkn_text *out, const tkn_words *command)
 {
-    tkn_text line = {0};
+    TKN_AUTO(tkn_text) line = {0};
     TKN_EACH (word, command) {
         tkn_text_add(&line, line.length ? " " : "");
         tkn_text_add_quoted(&line, *word);
     }
     tkn_text_add_masked(out, tkn_text_get(&line));
     out->failed |= line.failed;
-    tkn_text_free(&line);
 }
 
 bool tkn_secrets_mask_name(tkn_secrets *secrets, const char *key, const char *name, tkn_text *out)

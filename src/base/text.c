@@ -225,7 +225,7 @@ tkn_status tkn_string_choose(const char *word, const char *const *choices, const
             return TKN_OK;
         }
     }
-    tkn_text known = {0};
+    TKN_AUTO(tkn_text) known = {0};
     tkn_guess guess = {word};
     for (int i = 0; choices[i]; i++) {
         tkn_text_join(&known, ", ", choices[i]);
@@ -236,7 +236,6 @@ tkn_status tkn_string_choose(const char *word, const char *const *choices, const
                       guess.meant, tkn_text_get(&known));
     else
         tkn_error_set("unknown %s '%s'; choose from %s", what, word, tkn_text_get(&known));
-    tkn_text_free(&known);
     return TKN_ERROR_INPUT;
 }
 

@@ -40,3 +40,16 @@ tkn_status tkn_array_reserve(void *items, size_t *capacity, size_t total, size_t
     *capacity = next;
     return TKN_OK;
 }
+
+static int by_key(const void *a, const void *b, void *offset)
+{
+    const int64_t left = *(const int64_t *)((const char *)a + (size_t)offset);
+    const int64_t right = *(const int64_t *)((const char *)b + (size_t)offset);
+    return (left > right) - (left < right);
+}
+
+void tkn_array_sort(void *items, size_t offset, size_t stride, size_t count)
+{
+    if (count > 1)
+        qsort_r(items, count, stride, by_key, (void *)offset);
+}

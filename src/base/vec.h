@@ -25,6 +25,14 @@
 #define TKN_VEC_FREE(vec) \
     (free((vec)->items), (vec)->items = NULL, (vec)->count = (vec)->capacity = 0)
 
+/* Goes before the declaration of a vector or of a pointer to an array, which must give it a value.
+ * The items are then freed on every way out of the block. */
+#define TKN_AUTO_FREE __attribute__((cleanup(tkn_array_free)))
+static inline void tkn_array_free(void *items)
+{
+    free(*(void **)items);
+}
+
 #define TKN_EACH(item, vec)                              \
     for (__typeof__(*(vec)->items) *item = (vec)->items; \
          (item) && (item) < (vec)->items + (vec)->count; (item)++)
@@ -58,3 +66,9 @@ static inline size_t tkn_array_below(const void *items, size_t offset, size_t st
 #define TKN_VEC_BELOW(vec, member, key)                                        \
     tkn_array_below((vec)->items, offsetof(__typeof__(*(vec)->items), member), \
                     sizeof *(vec)->items, (vec)->count, key)
+
+/* Sorts items by the int64_t that lies `offset` bytes into each. */
+void tkn_array_sort(void *items, size_t offset, size_t stride, size_t count);
+#define TKN_VEC_SORT(vec, member)                                             \
+    tkn_array_sort((vec)->items, offsetof(__typeof__(*(vec)->items), member), \
+                   sizeof *(vec)->items, (vec)->count)

@@ -1,7 +1,6 @@
 #include "base/words.h"
 
 #include <ctype.h>
-#include <stdbool.h>
 #include <string.h>
 
 /* Cuts the next word out in place. Quotes and backslashes work as in a shell; nothing is expanded.

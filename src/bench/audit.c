@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "base/units.h"
 #include "device/gpu.h"
 
 /* The warnings name no figure of their own case, so that a sweep can print each once; the figures
@@ -208,13 +207,12 @@ static void audit_rates(tkn_result *result, const tkn_workload *workload)
 static void audit_card(tkn_result *result)
 {
     if (json_array_size(result->throttle) > 0) {
-        tkn_text reasons = {0};
+        TKN_AUTO(tkn_text) reasons = {0};
         tkn_json_add_plain(&reasons, result->throttle);
         tkn_result_warn(result, TKN_WARN_THROTTLED,
                         "the GPU lowered its clock (%s) during the samples. "
                         "Use the `sustain` option to see burst and sustained speed apart.",
                         tkn_text_get(&reasons));
-        tkn_text_free(&reasons);
     }
     if (result->other_processes > 0)
         tkn_result_warn(result, TKN_WARN_SHARED_CARD,

@@ -10,9 +10,7 @@
 #include "bench/options.h"
 #include "bench/ranks/share.h"
 #include "bench/sustain.h"
-#include "capture/capture.h"
 #include "device/environment.h"
-#include "ops/check.h"
 #include "recorder/detach.h"
 
 static tkn_status read_memory(tkn_measurement *self)
@@ -150,7 +148,7 @@ static tkn_status run_on_device(tkn_measurement *self)
     TKN_TRY(check_setup(self));
     TKN_TRY(tkn_device_enter(self->device));
 
-    tkn_text title = {0};
+    TKN_AUTO(tkn_text) title = {0};
     tkn_case_describe(&title, json_string_value(workload->name), workload->params);
     nvtxRangePushA(tkn_text_get(&title));
     void *const own_stream = self->device->stream;
@@ -165,7 +163,6 @@ static tkn_status run_on_device(tkn_measurement *self)
     if (self->device->gpu && !self->device->exclusive)
         tkn_device_release_flush(self->device);
     tkn_device_leave(self->device);
-    tkn_text_free(&title);
     return status;
 }
 

@@ -17,7 +17,7 @@ typedef struct rates {
 static rates best_of(tkn_device *device, const char *format, ...) TKN_PRINTF(2, 3);
 static rates best_of(tkn_device *device, const char *format, ...)
 {
-    tkn_text line = {0};
+    TKN_AUTO(tkn_text) line = {0};
     va_list arguments;
     va_start(arguments, format);
     tkn_text_addv(&line, format, arguments);
@@ -38,7 +38,6 @@ static rates best_of(tkn_device *device, const char *format, ...)
         tkn_workload_close(workload);
         tkn_device_note_load(device);
     }
-    tkn_text_free(&line);
     return best;
 }
 

@@ -72,7 +72,7 @@ static void narrow_to_queued(const tkn_activity_table *work, tkn_markers markers
 /* Unrecorded work stalls every call; a busy host or another process stalls only some. */
 static tkn_status measure_stalls(inspector *self, const tkn_calls *calls, tkn_markers markers)
 {
-    tkn_stalls stalls = {0};
+    TKN_AUTO_FREE tkn_stalls stalls = {0};
     const tkn_status status = tkn_stalls_find(self->trace, &stalls);
     self->stalled_ns = INFINITY;
     for (size_t call = 0; call + 1 < calls->marked_ns.count; call++) {
@@ -85,7 +85,6 @@ static tkn_status measure_stalls(inspector *self, const tkn_calls *calls, tkn_ma
                 stalled_ns += stall->end_ns - stall->start_ns;
         self->stalled_ns = fmin(self->stalled_ns, (double)stalled_ns);
     }
-    TKN_VEC_FREE(&stalls);
     return status;
 }
 
@@ -122,9 +121,8 @@ static tkn_status run_calls(inspector *self, size_t count, tkn_calls *calls)
 
 static void add_name(const inspector *self, uint32_t name, tkn_text *out)
 {
-    char *whole = tkn_demangle(tkn_trace_name(self->trace, name));
+    TKN_AUTO_FREE char *whole = tkn_demangle(tkn_trace_name(self->trace, name));
     tkn_name_add_bare(out, whole ? whole : "");
-    free(whole);
 }
 
 /* Most symptoms must recur: a one-off, such as a cache that grows, does not move the median. */

@@ -11,17 +11,15 @@ tkn_status tkn_measurement_check(tkn_measurement *self, bool called_once, tkn_re
 {
     if (result->check == TKN_CHECK_FAIL)
         return TKN_OK;
-    tkn_text detail = {0}, doubt = {0};
+    TKN_AUTO(tkn_text) detail = {0}, doubt = {0};
     const tkn_status status =
         tkn_workload_check(self->workload, called_once, &result->check, &detail, &doubt);
     if (doubt.length > 0 && !called_once)
         tkn_result_warn(result, tkn_warning_named(doubt.data), "%s", tkn_warning_text(doubt.data));
-    tkn_text_free(&doubt);
     if (detail.length > 0) {
         json_decref(result->check_detail);
         result->check_detail = tkn_json_string(detail.data);
     }
-    tkn_text_free(&detail);
     return status;
 }
 

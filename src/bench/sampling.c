@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "base/clock.h"
-#include "base/units.h"
 #include "bench/ranks/share.h"
 #include "device/gpu.h"
 #include "stats/stopping.h"

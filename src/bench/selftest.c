@@ -1,7 +1,6 @@
 #include "bench/selftest.h"
 
 #include <math.h>
-#include <string.h>
 
 #include "base/clock.h"
 #include "base/units.h"

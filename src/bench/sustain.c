@@ -15,7 +15,7 @@ static tkn_status run_until(tkn_workload *workload, size_t calls, int64_t until_
                             double *median_ns, tkn_card_state *card)
 {
     enum { LOOPS_PER_READING = 16 };
-    tkn_doubles loops = {0};
+    TKN_AUTO_FREE tkn_doubles loops = {0};
     tkn_status status;
     do {
         tkn_loop_times times;
@@ -28,7 +28,6 @@ static tkn_status run_until(tkn_workload *workload, size_t calls, int64_t until_
         }
     } while (status == TKN_OK && (loops.count < 3 || tkn_ranks_now_ns(workload->ranks) < until_ns));
     *median_ns = tkn_median(loops.items, loops.count);
-    TKN_VEC_FREE(&loops);
     return status;
 }
 

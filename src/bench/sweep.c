@@ -1,7 +1,5 @@
 #include "bench/sweep.h"
 
-#include <string.h>
-
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/units.h"
@@ -60,11 +58,9 @@ static bool report(int reports, tkn_status status, tkn_results *results)
     json_object_set_new(document, "status", json_integer(status));
     json_object_set_new(document, "error", error);
     json_object_set_new(document, "error_code", json_string(code));
-    tkn_text line = {0};
+    TKN_AUTO(tkn_text) line = {0};
     tkn_json_add_line(&line, document);
-    const bool sent = !line.failed && tkn_file_write_all(reports, line.data, line.length);
-    tkn_text_free(&line);
-    return sent;
+    return !line.failed && tkn_file_write_all(reports, line.data, line.length);
 }
 
 static void work(int reports, void *user)
@@ -96,7 +92,7 @@ static void hand_over(int reports, void *user)
 /* Returns the case's status, with its error as this thread's. */
 static tkn_status read_report(const tkn_text *line, tkn_results *results)
 {
-    json_t *document = json_loadb(tkn_text_get(line), line->length, 0, NULL);
+    json_auto_t *document = json_loadb(tkn_text_get(line), line->length, 0, NULL);
     tkn_results arrived = {0};
     tkn_status status =
         document
@@ -109,18 +105,16 @@ static tkn_status read_report(const tkn_text *line, tkn_results *results)
         status = tkn_error_adopt((int)tkn_json_get_number(document, "status"),
                                  tkn_json_get_string(document, "error_code"), error);
     tkn_results_clear(&arrived);
-    json_decref(document);
     return status;
 }
 
 /* Waits for a worker that is exiting by itself, and kills one that is stuck at once. */
 static void end_worker(const tkn_sweep *sweep, tkn_worker *worker, bool patient, tkn_text *how)
 {
-    tkn_text unused = {0};
+    TKN_AUTO(tkn_text) unused = {0};
     if (patient)
         tkn_worker_wait(worker, 30 * TKN_SECOND, sweep->stop, &unused);
     tkn_worker_finish(worker, how);
-    tkn_text_free(&unused);
     worker->pid = 0;
 }
 
@@ -128,7 +122,7 @@ static void end_worker(const tkn_sweep *sweep, tkn_worker *worker, bool patient,
 static bool await_item(const tkn_sweep *sweep, tkn_worker *worker, tkn_results *results,
                        tkn_status *status)
 {
-    tkn_text text = {0};
+    TKN_AUTO(tkn_text) text = {0};
     tkn_relay_give_turn(sweep->opts.ranks);
     const tkn_worker_event event = tkn_worker_wait(worker, sweep->timeout_ns, sweep->stop, &text);
     if (event == TKN_WORKER_LINE) {
@@ -142,7 +136,6 @@ static bool await_item(const tkn_sweep *sweep, tkn_worker *worker, tkn_results *
                                  tkn_label_time((double)sweep->timeout_ns).text)
                       : TKN_FAIL(TKN_ERROR_FAILED, "the measuring process %s", tkn_text_get(&text));
     }
-    tkn_text_free(&text);
     return event != TKN_WORKER_STOPPED;
 }
 
@@ -154,7 +147,7 @@ static tkn_status start_worker(const tkn_sweep *sweep, tkn_worker *worker, job *
     TKN_TRY(tkn_worker_start(worker, sweep->source->become ? hand_over : work, from));
     if (!sweep->source->become)
         return TKN_OK;
-    tkn_text text = {0};
+    TKN_AUTO(tkn_text) text = {0};
     tkn_status status = TKN_OK;
     const tkn_worker_event event = tkn_worker_wait(worker, 0, sweep->stop, &text);
     if (event == TKN_WORKER_LINE)
@@ -164,7 +157,6 @@ static tkn_status start_worker(const tkn_sweep *sweep, tkn_worker *worker, job *
         status = TKN_FAIL(TKN_ERROR_UNAVAILABLE, "the measuring process %s before it was ready",
                           tkn_text_get(&text));
     }
-    tkn_text_free(&text);
     return status;
 }
 
@@ -203,17 +195,15 @@ static void announce(const tkn_sweep *sweep, size_t item, size_t total)
 {
     if (!sweep->progress)
         return;
-    tkn_text title = {0};
+    TKN_AUTO(tkn_text) title = {0};
     const char *name;
-    json_t *params = sweep->source->describe(sweep, item % sweep->count, &name);
+    json_auto_t *params = sweep->source->describe(sweep, item % sweep->count, &name);
     tkn_case_describe(&title, name, params);
     if (sweep->devices.count > 1)
         tkn_text_addf(&title, " on %s", device_of(sweep, item));
     if (title.data)
         tkn_string_make_printable(title.data);
     sweep->progress(item, total, tkn_text_get(&title));
-    json_decref(params);
-    tkn_text_free(&title);
 }
 
 static tkn_status check(const tkn_sweep *sweep)

@@ -50,18 +50,15 @@ tkn_status tkn_writeback_measure(tkn_timer *timer, double *writeback_ns)
     *writeback_ns = NAN;
     if (timer->per_call.wall_ns > LONGEST_CALL_NS)
         return TKN_OK;
-    tkn_doubles dirty = {0}, clean = {0};
+    TKN_AUTO_FREE tkn_doubles dirty = {0}, clean = {0};
     const size_t rounds = tkn_calls_within(BUDGET_NS, timer->per_call.wall_ns, MOST_ROUNDS);
-    tkn_status status = tkn_events_reserve(timer, FLUSHES + 1);
-    for (size_t round = 0; status == TKN_OK && round < rounds; round++)
-        status = run_round(timer, round == 0, &dirty, &clean);
+    TKN_TRY(tkn_events_reserve(timer, FLUSHES + 1));
+    for (size_t round = 0; round < rounds; round++)
+        TKN_TRY(run_round(timer, round == 0, &dirty, &clean));
     /* The fastest flushes are the least disturbed, yet still vary by 2%. A write-back cannot take
      * longer than a flush, which reads twice the cache. */
     const double clean_ns = tkn_quantile(clean.items, clean.count, 0);
     const double more_ns = fmin(tkn_quantile(dirty.items, dirty.count, 0) - clean_ns, clean_ns);
-    if (status == TKN_OK)
-        *writeback_ns = more_ns > 0.02 * clean_ns ? round(more_ns) : 0;
-    TKN_VEC_FREE(&dirty);
-    TKN_VEC_FREE(&clean);
-    return status;
+    *writeback_ns = more_ns > 0.02 * clean_ns ? round(more_ns) : 0;
+    return TKN_OK;
 }

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "cli/cases.h"
-#include "render/render.h"
 
 typedef tkn_bench_settings settings;
 
@@ -113,8 +112,8 @@ static tkn_status measure(void *cases, const tkn_sweep *plan, tkn_results *resul
 
 static int bench(settings *self, const tkn_words *words)
 {
-    tkn_cases cases = {0};
-    tkn_text devices = {0};
+    TKN_AUTO(tkn_cases) cases = {0};
+    TKN_AUTO(tkn_text) devices = {0};
     tkn_sweep plan;
     tkn_status status = tkn_cli_sweep_plan(self, &devices, &plan);
     if (status == TKN_OK)
@@ -124,8 +123,6 @@ static int bench(settings *self, const tkn_words *words)
     const int exit_status =
         status == TKN_OK ? tkn_cli_sweep(self, &plan, measure, &cases) : tkn_cli_fail(status);
     TKN_VEC_FREE(&plan.devices);
-    tkn_text_free(&devices);
-    tkn_cases_free(&cases);
     tkn_user_kernel_free(&self->kernel);
     return exit_status;
 }
@@ -151,13 +148,11 @@ static int run(void *chosen, const tkn_words *words)
                      "--config gives the cases, so it takes no operator, kernel or other word"));
     if (self->config.path && self->filter)
         return tkn_cli_fail(TKN_FAIL(TKN_ERROR_INPUT, "a config's cases are chosen with --case"));
-    tkn_text device = {0};
+    TKN_AUTO(tkn_text) device = {0};
     const tkn_status status = tkn_cli_choose_device(self, &device);
-    const int exit_status = status != TKN_OK    ? tkn_cli_fail(status)
-                            : self->config.path ? tkn_cli_bench_config(self)
-                                                : bench(self, words);
-    tkn_text_free(&device);
-    return exit_status;
+    return status != TKN_OK    ? tkn_cli_fail(status)
+           : self->config.path ? tkn_cli_bench_config(self)
+                               : bench(self, words);
 }
 
 static const tkn_example examples[] = {

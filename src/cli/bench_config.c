@@ -1,7 +1,6 @@
 /* `bench --config FILE`: PARAM's flags in our terms, then the sweep, then the profilers. */
 #include <string.h>
 
-#include "base/file.h"
 #include "bench/options.h"
 #include "cli/bench.h"
 #include "ops/param/builtin.h"
@@ -77,18 +76,17 @@ static tkn_status read_config(command *self)
 static tkn_status choose_native_cases(command *self, bool alone)
 {
     const bool on_gpu = strcmp(self->settings->devices, "cpu") != 0;
-    tkn_text line = {0}, others = {0};
+    TKN_AUTO(tkn_text) line = {0}, others = {0};
     tkn_status status = TKN_OK;
     const char *last = NULL;
     for (size_t i = 0; status == TKN_OK && i < self->chosen.count; i++) {
         const size_t index = self->chosen.items[i];
         const char *name = tkn_config_op_name(&self->config, index);
-        json_t *one_case = tkn_config_case(&self->config, index);
+        json_auto_t *one_case = tkn_config_case(&self->config, index);
         if (tkn_builtin_find(one_case, on_gpu, &line))
             status = TKN_VEC_PUSH(&self->run.for_native, index);
         else if (name != last)
             tkn_text_join(&others, ", ", last = name);
-        json_decref(one_case);
         tkn_text_clear(&line);
     }
     const size_t count = self->run.for_native.count;
@@ -98,8 +96,6 @@ static tkn_status choose_native_cases(command *self, bool alone)
         status = TKN_FAIL(TKN_ERROR_INPUT, "%s", tkn_text_get(&line));
     else if (count < self->chosen.count)
         tkn_cli_say("", tkn_text_get(&line));
-    tkn_text_free(&line);
-    tkn_text_free(&others);
     return status;
 }
 

@@ -17,10 +17,9 @@ static tkn_status fill_json(const void *context, FILE *file)
     whole &= tkn_json_print(json_object_get(self->config->warnings, "warning_codes"), file);
     fputs(",\n \"cases\": [", file);
     TKN_EACH (index, self->chosen) {
-        json_t *one_case = tkn_config_case(self->config, *index);
+        json_auto_t *one_case = tkn_config_case(self->config, *index);
         fputs(index == self->chosen->items ? "\n  " : ",\n  ", file);
         whole &= tkn_json_print(one_case, file);
-        json_decref(one_case);
     }
     fputs("\n ]\n}\n", file);
     return whole ? TKN_OK : TKN_NO_MEMORY();
@@ -29,7 +28,7 @@ static tkn_status fill_json(const void *context, FILE *file)
 static tkn_status fill_text(const void *context, FILE *file)
 {
     const listing *self = context;
-    tkn_text line = {0};
+    TKN_AUTO(tkn_text) line = {0};
     size_t width = 0;
     TKN_EACH (index, self->chosen) {
         tkn_config_add_run_id(self->config, *index, &line);
@@ -37,8 +36,8 @@ static tkn_status fill_text(const void *context, FILE *file)
         tkn_text_clear(&line);
     }
     TKN_EACH (index, self->chosen) {
-        json_t *one_case = tkn_config_case(self->config, *index),
-               *params = tkn_config_case_params(one_case);
+        json_auto_t *one_case = tkn_config_case(self->config, *index),
+                    *params = tkn_config_case_params(one_case);
         const char *build = tkn_json_get_string(params, "build"),
                    *input = tkn_json_get_string(params, "input");
         tkn_config_add_run_id(self->config, *index, &line);
@@ -49,12 +48,8 @@ static tkn_status fill_text(const void *context, FILE *file)
             tkn_string_make_printable(line.data);
         fprintf(file, "%s\n", tkn_text_get(&line));
         tkn_text_clear(&line);
-        json_decref(params);
-        json_decref(one_case);
     }
-    const tkn_status status = tkn_text_status(&line);
-    tkn_text_free(&line);
-    return status;
+    return tkn_text_status(&line);
 }
 
 int tkn_cli_list_cases(const tkn_config *config, const tkn_indices *chosen, const char *json_path)

@@ -22,12 +22,11 @@ static tkn_status count_gpus(long *count)
 {
     static const sig_atomic_t never;
     tkn_worker worker;
-    tkn_text line = {0};
+    TKN_AUTO(tkn_text) line = {0};
     TKN_TRY(tkn_worker_start(&worker, report_gpus, NULL));
     tkn_worker_wait(&worker, 0, &never, &line);
     tkn_worker_finish(&worker, NULL);
     *count = strtol(tkn_text_get(&line), NULL, 10);
-    tkn_text_free(&line);
     return TKN_OK;
 }
 

@@ -18,12 +18,9 @@ static void on_signal(int number)
 static tkn_status write_as(const tkn_results *results, tkn_format format, bool detailed,
                            const char *path)
 {
-    tkn_text text = {0};
-    tkn_status status = tkn_render_results_as(results, format, detailed, &text);
-    if (status == TKN_OK)
-        status = tkn_cli_write(path, &text);
-    tkn_text_free(&text);
-    return status;
+    TKN_AUTO(tkn_text) text = {0};
+    TKN_TRY(tkn_render_results_as(results, format, detailed, &text));
+    return tkn_cli_write(path, &text);
 }
 
 typedef struct made {

@@ -1,4 +1,3 @@
-#include <string.h>
 
 #include "base/units.h"
 #include "cli/command.h"
@@ -58,15 +57,13 @@ static tkn_status request(const settings *self, const tkn_words *words)
     TKN_TRY(tkn_run_find((pid_t)pid, &run));
     const bool answered = tkn_run_request(run, on);
     tkn_run_publish_captures(run);
-    json_t *document = describe(run, on);
+    json_auto_t *document = describe(run, on);
     tkn_run_close(run);
-    const tkn_status status =
-        !answered  ? TKN_FAIL(TKN_ERROR_FAILED, "a process has not answered, so it may be stopped "
-                                                 "or stuck; the request applies when it runs again")
-        : document ? tkn_cli_show(document, self->json, render)
-                   : TKN_NO_MEMORY();
-    json_decref(document);
-    return status;
+    return !answered
+               ? TKN_FAIL(TKN_ERROR_FAILED, "a process has not answered, so it may be stopped "
+                                            "or stuck; the request applies when it runs again")
+           : document ? tkn_cli_show(document, self->json, render)
+                      : TKN_NO_MEMORY();
 }
 
 static int run(void *chosen, const tkn_words *words)

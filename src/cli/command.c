@@ -180,7 +180,7 @@ int tkn_command_main(const tkn_command *command, int argc, char **argv)
     void *settings = calloc(1, command->settings_bytes);
     if (!settings)
         return tkn_cli_fail(TKN_NO_MEMORY());
-    tkn_words words = {0};
+    TKN_AUTO_FREE tkn_words words = {0};
     bool wants_help = false;
     tkn_status status = parse(command, argc, argv, settings, &words, &wants_help);
     if (wants_help)
@@ -191,7 +191,6 @@ int tkn_command_main(const tkn_command *command, int argc, char **argv)
                             : wants_help     ? TKN_EXIT_FINE
                                              : command->run(settings, &words);
     tkn_command_free_lists(command, settings);
-    TKN_VEC_FREE(&words);
     free(settings);
     return exit_status;
 }

@@ -2,7 +2,6 @@
  * man page and completion. */
 #pragma once
 
-#include "base/json.h"
 #include "base/replace.h"
 #include "base/vec.h"
 #include "cli/help_page.h"

@@ -207,27 +207,25 @@ static tkn_status run_commands(const settings *self, const tkn_policy *policy, j
 static tkn_status compare(settings *self, const tkn_words *words, tkn_policy *policy,
                           json_t **document)
 {
-    json_t *difference = NULL;
+    json_auto_t *difference = NULL;
     TKN_TRY(check(self, words));
     TKN_TRY(read_policy(self, policy));
     if (self->traces[TKN_BASE])
         TKN_TRY(tkn_traced_diff(self->traces[TKN_BASE], self->traces[TKN_NEW], &difference));
-    const tkn_status status = words->count > 0 ? tkn_compare_files(words->items, policy, document)
-                                               : run_commands(self, policy, document);
-    if (status == TKN_OK && difference)
+    TKN_TRY(words->count > 0 ? tkn_compare_files(words->items, policy, document)
+                             : run_commands(self, policy, document));
+    if (difference)
         tkn_document_attach(*document, NULL, json_incref(difference));
-    json_decref(difference);
-    return status;
+    return TKN_OK;
 }
 
 static int run(void *chosen, const tkn_words *words)
 {
     settings *self = chosen;
-    tkn_policy policy = tkn_policy_default();
-    json_t *document = NULL;
+    TKN_AUTO(tkn_policy) policy = tkn_policy_default();
+    json_auto_t *document = NULL;
     tkn_status status = compare(self, words, &policy, &document);
     tkn_cli_clear_status();
-    tkn_policy_free(&policy);
     if (status != TKN_OK)
         return tkn_cli_fail(status);
     const tkn_export *shown;
@@ -238,7 +236,6 @@ static int run(void *chosen, const tkn_words *words)
         tkn_cli_say("", tkn_json_get_string(document, "error"));
     if (outcome == TKN_EXIT_FINE && !json_is_true(json_object_get(document, "passed")))
         outcome = TKN_EXIT_FAILED;
-    json_decref(document);
     return stop_signal ? TKN_EXIT_SIGNAL + stop_signal : outcome;
 }
 

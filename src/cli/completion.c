@@ -27,11 +27,10 @@ static tkn_status answer(const settings *self, const tkn_words *words, tkn_text 
 
 static int run(void *chosen, const tkn_words *words)
 {
-    tkn_text out = {0};
+    TKN_AUTO(tkn_text) out = {0};
     tkn_status status = answer(chosen, words, &out);
     if (status == TKN_OK)
         status = tkn_cli_write("-", &out);
-    tkn_text_free(&out);
     return tkn_cli_exit(status);
 }
 

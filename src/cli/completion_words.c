@@ -18,11 +18,10 @@ typedef struct offers {
 static void offer(offers *self, size_t kept, const char *word, const char *suffix,
                   const char *meaning)
 {
-    tkn_text whole = {0};
+    TKN_AUTO(tkn_text) whole = {0};
     tkn_text_addf(&whole, "%.*s%s%s", (int)kept, self->typed, word, suffix);
     if (strncmp(tkn_text_get(&whole), self->typed, strlen(self->typed)) == 0)
         tkn_text_addf(&self->lines, "%s\t%s\n", tkn_text_get(&whole), meaning ? meaning : "");
-    tkn_text_free(&whole);
 }
 
 static void offer_choices(offers *self, size_t kept, const char *const *choices, bool is_list)
@@ -52,7 +51,7 @@ static void offer_value(offers *self, size_t kept, const tkn_option *option)
 
 static void offer_options(offers *self, const tkn_command *command)
 {
-    tkn_text name = {0};
+    TKN_AUTO(tkn_text) name = {0};
     for (const tkn_option *option = command->options; option->name; option++) {
         tkn_text_clear(&name);
         tkn_text_addf(&name, "--%s", option->name);
@@ -64,7 +63,6 @@ static void offer_options(offers *self, const tkn_command *command)
             offer(self, 0, tkn_text_get(&name), "", option->help);
     }
     offer(self, 0, "--help", "", "describe this command");
-    tkn_text_free(&name);
 }
 
 static bool sets(const char *word, const tkn_param *param)
@@ -124,7 +122,7 @@ static const tkn_option *left_open(const tkn_command *command, const char *word)
 static tkn_status follow(offers *self, const tkn_command *command, const char *const *at,
                          const char *const *end)
 {
-    tkn_words words = {0};
+    TKN_AUTO_FREE tkn_words words = {0};
     const tkn_option *open = NULL;
     bool takes_options = true;
     tkn_status status = TKN_OK;
@@ -149,7 +147,6 @@ static tkn_status follow(offers *self, const tkn_command *command, const char *c
         offer_options(self, command);
     else
         offer_words(self, command, &words);
-    TKN_VEC_FREE(&words);
     return status;
 }
 
@@ -177,13 +174,11 @@ static tkn_status read_line(offers *self, char *line, tkn_words *words)
 tkn_status tkn_completion_words(const char *line, tkn_text *answer)
 {
     offers self = {.typed = "", .kind = "words"};
-    tkn_words words = {0};
-    tkn_text copy = {0};
+    TKN_AUTO_FREE tkn_words words = {0};
+    TKN_AUTO(tkn_text) copy = {0};
     tkn_text_addf(&copy, "%s%c", line, CURSOR);
     const tkn_status status = copy.failed ? TKN_NO_MEMORY() : read_line(&self, copy.data, &words);
     tkn_text_addf(answer, "%s\t%s\n%s", self.kind, self.typed, tkn_text_get(&self.lines));
     tkn_text_free(&self.lines);
-    tkn_text_free(&copy);
-    TKN_VEC_FREE(&words);
     return status;
 }

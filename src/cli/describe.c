@@ -18,7 +18,7 @@ void tkn_describe_words(const char *const *words, tkn_text *out)
 
 static void add_option(const tkn_option *option, tkn_help_page *page)
 {
-    tkn_text left = {0}, right = {0};
+    TKN_AUTO(tkn_text) left = {0}, right = {0};
     if (option->letter)
         tkn_text_addf(&left, "-%c, ", option->letter);
     tkn_text_addf(&left, "--%s", option->name);
@@ -30,14 +30,12 @@ static void add_option(const tkn_option *option, tkn_help_page *page)
     if (option->fallback)
         tkn_text_addf(&right, " (default %s)", option->fallback);
     tkn_help_page_term(page, tkn_text_get(&left), tkn_text_get(&right));
-    tkn_text_free(&left);
-    tkn_text_free(&right);
 }
 
 static void add_foreign(const tkn_command *command, tkn_option_kind kind, const char *title,
                         tkn_help_page *page)
 {
-    tkn_text names = {0};
+    TKN_AUTO(tkn_text) names = {0};
     for (const tkn_option *option = command->options; option->name; option++)
         if (option->kind == kind)
             tkn_text_addf(&names, "%s--%s", names.length ? ", " : "", option->name);
@@ -45,12 +43,11 @@ static void add_foreign(const tkn_command *command, tkn_option_kind kind, const 
         tkn_help_page_section(page, title, 0);
         tkn_help_page_paragraph(page, tkn_text_get(&names));
     }
-    tkn_text_free(&names);
 }
 
 static void add_operator(const tkn_op *op, tkn_help_page *page)
 {
-    tkn_text text = {0};
+    TKN_AUTO(tkn_text) text = {0};
     tkn_text_add(&text, op->summary);
     for (const tkn_param *param = op->params; param->name; param++) {
         tkn_text_addf(&text, "%c%s%s=", param == op->params ? '\n' : ' ',
@@ -63,24 +60,22 @@ static void add_operator(const tkn_op *op, tkn_help_page *page)
         tkn_text_add(&text, param->fallback ? "]" : "");
     }
     tkn_help_page_term(page, op->name, tkn_text_get(&text));
-    tkn_text_free(&text);
 }
 
 void tkn_describe_examples(const tkn_example *examples, tkn_help_page *page)
 {
-    tkn_text lines = {0};
+    TKN_AUTO(tkn_text) lines = {0};
     tkn_help_page_section(page, "examples", 0);
     for (; examples->line; examples++) {
         tkn_text_clear(&lines);
         tkn_text_addf(&lines, "# %s\n%s", examples->purpose, examples->line);
         tkn_help_page_lines(page, tkn_text_get(&lines));
     }
-    tkn_text_free(&lines);
 }
 
 void tkn_describe_command(const tkn_command *command, tkn_help_page *page)
 {
-    tkn_text title = {0};
+    TKN_AUTO(tkn_text) title = {0};
     command = command->inner ? command->inner : command;
     tkn_text_addf(&title, "truekern %s", command->name);
     if (page->roff) {
@@ -89,7 +84,6 @@ void tkn_describe_command(const tkn_command *command, tkn_help_page *page)
     } else {
         tkn_text_addf(&page->text, "%s: %s\n", tkn_text_get(&title), command->summary);
     }
-    tkn_text_free(&title);
     tkn_help_page_section(page, "usage", 0);
     tkn_help_page_lines(page, command->usage);
     for (const tkn_option *option = command->options; option->name; option++) {

@@ -22,12 +22,10 @@ static tkn_status read_side(const settings *self, const char *path, const json_t
                                    .device = (int64_t)self->device.value,
                                    .whole = self->whole,
                                    .serving = (tkn_serving)(self->server - 1)};
-    tkn_trace trace = {0};
-    tkn_status status = tkn_cli_load(exports, self, &(tkn_words){&path, 1}, &trace);
-    if (status == TKN_OK && (status = tkn_diff_side(&trace, &opts, before, side)) != TKN_OK)
-        tkn_error_set("%s: %s", path, tkn_error_message());
-    tkn_trace_free(&trace);
-    return status;
+    TKN_AUTO(tkn_trace) trace = {0};
+    TKN_TRY(tkn_cli_load(exports, self, &(tkn_words){&path, 1}, &trace));
+    const tkn_status status = tkn_diff_side(&trace, &opts, before, side);
+    return status == TKN_OK ? TKN_OK : TKN_FAIL(status, "%s: %s", path, tkn_error_message());
 }
 
 static tkn_status compare(const settings *self, const tkn_words *paths, json_t **document)
@@ -38,21 +36,16 @@ static tkn_status compare(const settings *self, const tkn_words *paths, json_t *
                         paths->count);
     if (strcmp(paths->items[0], "-") == 0 && strcmp(paths->items[1], "-") == 0)
         return TKN_FAIL(TKN_ERROR_INPUT, "only one of the traces can come from standard input");
-    json_t *before = NULL, *after = NULL;
-    tkn_status status = read_side(self, paths->items[0], NULL, &before);
-    if (status == TKN_OK)
-        status = read_side(self, paths->items[1], before, &after);
-    if (status == TKN_OK)
-        status = tkn_diff_sides(before, after, document);
-    json_decref(before);
-    json_decref(after);
-    return status;
+    json_auto_t *before = NULL, *after = NULL;
+    TKN_TRY(read_side(self, paths->items[0], NULL, &before));
+    TKN_TRY(read_side(self, paths->items[1], before, &after));
+    return tkn_diff_sides(before, after, document);
 }
 
 static int run(void *chosen, const tkn_words *words)
 {
     const settings *self = chosen;
-    json_t *document = NULL;
+    json_auto_t *document = NULL;
     tkn_status status = compare(self, words, &document);
     if (status != TKN_OK)
         return tkn_cli_fail(status);
@@ -64,7 +57,6 @@ static int run(void *chosen, const tkn_words *words)
         tkn_render_diff(document, top, tkn_cli_width(stdout), &out);
         status = tkn_cli_print(&out, "difference", stdout);
     }
-    json_decref(document);
     return status == TKN_OK ? outcome : tkn_cli_fail(status);
 }
 

@@ -14,12 +14,9 @@ static void render(const json_t *document, tkn_text *out)
 static int run(void *chosen, const tkn_words *words)
 {
     const settings *self = chosen;
-    json_t *document =
+    json_auto_t *document =
         json_pack("{si so}", "schema", TKN_SCHEMA, "environment", tkn_environment_describe(true));
-    const tkn_status status =
-        document ? tkn_cli_show(document, self->json, render) : TKN_NO_MEMORY();
-    json_decref(document);
-    return tkn_cli_exit(status);
+    return tkn_cli_exit(document ? tkn_cli_show(document, self->json, render) : TKN_NO_MEMORY());
 }
 
 static const tkn_option options[] = {TKN_JSON_OPTION(settings), {0}};

@@ -22,13 +22,11 @@ static tkn_status write_json(const void *made, const char *path)
 static tkn_status write_html(const void *made, const char *path)
 {
     const explained *self = made;
-    json_t *summary;
+    json_auto_t *summary = NULL;
     TKN_TRY(tkn_trace_summarize(&self->trace, (tkn_summary_opts){0}, &summary));
-    const tkn_status status = json_object_set(summary, "filter", self->account) == 0
-                                  ? tkn_cli_write_html(&self->trace, summary, self->document, path)
-                                  : TKN_NO_MEMORY();
-    json_decref(summary);
-    return status;
+    return json_object_set(summary, "filter", self->account) == 0
+               ? tkn_cli_write_html(&self->trace, summary, self->document, path)
+               : TKN_NO_MEMORY();
 }
 
 static const tkn_export exports[] = {
@@ -73,11 +71,9 @@ static int deliver(const settings *self, const explained *made)
 
 static int run(void *chosen, const tkn_words *words)
 {
-    explained made = {0};
+    TKN_AUTO(tkn_explained) made = {0};
     const tkn_status status = make(chosen, words, &made);
-    const int outcome = status == TKN_OK ? deliver(chosen, &made) : tkn_cli_fail(status);
-    tkn_explained_free(&made);
-    return outcome;
+    return status == TKN_OK ? deliver(chosen, &made) : tkn_cli_fail(status);
 }
 
 static void add_help(tkn_help_page *page)

@@ -101,10 +101,8 @@ static tkn_status write_json(const tkn_command *only, const char *path)
     for (size_t i = 0; tkn_cli_commands[i]; i++)
         if (!only || only == tkn_cli_commands[i])
             json_array_append_new(commands, tkn_describe_as_json(tkn_cli_commands[i]));
-    json_t *document = json_pack("{si so}", "schema", TKN_SCHEMA, "commands", commands);
-    const tkn_status status = document ? tkn_cli_write_json(document, path) : TKN_NO_MEMORY();
-    json_decref(document);
-    return status;
+    json_auto_t *document = json_pack("{si so}", "schema", TKN_SCHEMA, "commands", commands);
+    return document ? tkn_cli_write_json(document, path) : TKN_NO_MEMORY();
 }
 
 static tkn_status show(const settings *self, const tkn_words *words)

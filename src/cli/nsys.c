@@ -31,7 +31,7 @@ static bool is_off(const char *word)
 
 static void choose_apis(const char *list, tkn_run_settings *run)
 {
-    tkn_text missing = {0};
+    TKN_AUTO(tkn_text) missing = {0};
     run->no_nvtx = true;
     for (size_t length; *list; list += length + (list[length] == ',')) {
         char name[64];
@@ -46,7 +46,6 @@ static void choose_apis(const char *list, tkn_run_settings *run)
         tkn_cli_say(
             "the calls of these are not recorded, though any GPU work that they launch is: ",
             tkn_text_get(&missing));
-    tkn_text_free(&missing);
 }
 
 static tkn_status choose_signal(const char *word, int *number)
@@ -111,12 +110,10 @@ static tkn_status set_variables(const tkn_words *lists)
 
 static bool exists(const char *pattern)
 {
-    tkn_text path = {0};
+    TKN_AUTO(tkn_text) path = {0};
     struct stat about;
-    const bool found = tkn_pattern_expand(pattern, getpid(), &path) == TKN_OK &&
-                       stat(tkn_text_get(&path), &about) == 0;
-    tkn_text_free(&path);
-    return found;
+    return tkn_pattern_expand(pattern, getpid(), &path) == TKN_OK &&
+           stat(tkn_text_get(&path), &about) == 0;
 }
 
 /* As in nsys, %n is the first number that no file has. */
@@ -176,13 +173,10 @@ static int run_profile(void *chosen, const tkn_words *words)
 {
     const settings *self = chosen;
     tkn_launcher_opts launch = {0};
-    tkn_text output = {0};
+    TKN_AUTO(tkn_text) output = {0};
     const tkn_status status = choose(self, &launch, &output);
-    const int exit_status = status == TKN_OK
-                                ? tkn_cli_profile(launch, words, self->stats != NO, NULL)
-                                : tkn_cli_fail(status);
-    tkn_text_free(&output);
-    return exit_status;
+    return status == TKN_OK ? tkn_cli_profile(launch, words, self->stats != NO, NULL)
+                            : tkn_cli_fail(status);
 }
 
 /* clang-format off */

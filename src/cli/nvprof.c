@@ -1,16 +1,13 @@
 /* nvprof's command line. Its log goes where nvprof's went; refusals go to standard error. */
 #include <signal.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/file.h"
 #include "base/pattern.h"
 #include "base/secrets.h"
 #include "cli/nvprof_log.h"
 #include "cli/profile.h"
 #include "render/nvprof/nvprof.h"
-#include "render/table.h"
 #include "trace/load.h"
 
 /* A choice's value is its index plus one. */
@@ -137,13 +134,12 @@ static void on_process(void *user, int64_t pid)
     self->recorded++;
     if (self->chosen->quiet || tkn_nvprof_log_open(&self->log, pid) != TKN_OK)
         return;
-    tkn_text command = {0};
+    TKN_AUTO(tkn_text) command = {0};
     tkn_text_add_command(&command, self->command);
     tkn_nvprof_banner(self->log.file, &self->view, pid,
                       "NVPROF is profiling process %lld, command: %s", (long long)pid,
                       tkn_text_get(&command));
     fflush(self->log.file);
-    tkn_text_free(&command);
 }
 
 static void on_notice(void *user, const char *sentence)
@@ -161,13 +157,12 @@ static tkn_status check_export(const settings *chosen)
 {
     if (!chosen->export || chosen->force)
         return TKN_OK;
-    tkn_text path = {0};
+    TKN_AUTO(tkn_text) path = {0};
     struct stat about;
     const bool exists = tkn_pattern_expand(chosen->export, getpid(), &path) == TKN_OK &&
                         stat(tkn_text_get(&path), &about) == 0 && S_ISREG(about.st_mode);
     if (exists)
         tkn_error_set("%s exists already; -f overwrites it", tkn_text_get(&path));
-    tkn_text_free(&path);
     return exists ? TKN_ERROR_INPUT : TKN_OK;
 }
 

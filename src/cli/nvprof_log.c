@@ -23,7 +23,7 @@ tkn_status tkn_nvprof_log_init(tkn_nvprof_log *log, const char *pattern, const c
     *log = (tkn_nvprof_log){pattern, command->count > 0};
     if (channel_of(pattern) >= 0)
         return TKN_OK;
-    tkn_text one = {0}, another = {0};
+    TKN_AUTO(tkn_text) one = {0}, another = {0};
     tkn_status status = tkn_pattern_expand(pattern, 1, &one);
     if (status == TKN_OK)
         status = tkn_pattern_expand(pattern, 2, &another);
@@ -35,8 +35,6 @@ tkn_status tkn_nvprof_log_init(tkn_nvprof_log *log, const char *pattern, const c
     if (status == TKN_OK)
         status = tkn_file_check_output(tkn_text_get(&one), TKN_FILE_REPORT);
     log->per_process = strcmp(tkn_text_get(&one), tkn_text_get(&another)) != 0;
-    tkn_text_free(&one);
-    tkn_text_free(&another);
     return status == TKN_OK ? TKN_OK : TKN_FAIL(status, "--log-file: %s", tkn_error_message());
 }
 
@@ -104,13 +102,9 @@ static tkn_status open_path(tkn_nvprof_log *log, const char *path)
 
 tkn_status tkn_nvprof_log_open(tkn_nvprof_log *log, int64_t pid)
 {
-    tkn_text path = {0};
-    tkn_status status =
-        channel_of(log->pattern) < 0 ? tkn_pattern_expand(log->pattern, pid, &path) : TKN_OK;
-    if (status == TKN_OK)
-        status = open_path(log, tkn_text_get(&path));
-    tkn_text_free(&path);
-    return status;
+    TKN_AUTO(tkn_text) path = {0};
+    TKN_TRY(channel_of(log->pattern) < 0 ? tkn_pattern_expand(log->pattern, pid, &path) : TKN_OK);
+    return open_path(log, tkn_text_get(&path));
 }
 
 tkn_status tkn_nvprof_log_close(tkn_nvprof_log *log, tkn_status written, bool failed)

@@ -33,7 +33,7 @@ static const tkn_command subject_syntax = {"overlap", .options = subject_options
 static tkn_status read_subject(subject *self, const char *argument, uint64_t seed,
                                tkn_workload **workload)
 {
-    tkn_words line = {0}, words = {0};
+    TKN_AUTO_FREE tkn_words line = {0}, words = {0};
     tkn_status status = (self->line = strdup(argument)) ? TKN_VEC_PUSH(&line, "") : TKN_NO_MEMORY();
     if (status == TKN_OK)
         status = tkn_words_split(self->line, &line);
@@ -46,8 +46,6 @@ static tkn_status read_subject(subject *self, const char *argument, uint64_t see
             TKN_FAIL(TKN_ERROR_INPUT, "it is %zu cases, and a workload is one", self->cases.count);
     if (status == TKN_OK)
         status = tkn_workload_plan(&self->cases, 0, seed, workload);
-    TKN_VEC_FREE(&line);
-    TKN_VEC_FREE(&words);
     return status == TKN_OK ? TKN_OK : TKN_FAIL(status, "'%s': %s", argument, tkn_error_message());
 }
 
@@ -167,7 +165,7 @@ static int run(void *chosen, const tkn_words *words)
     subject subjects[TKN_MOST_WORKLOADS] = {0};
     tkn_workload *workloads[TKN_MOST_WORKLOADS] = {0};
     tkn_device *device = NULL;
-    json_t *document = NULL;
+    json_auto_t *document = NULL;
     tkn_status status = check_usage(self, words);
     for (size_t i = 0; status == TKN_OK && i < words->count; i++)
         status = read_subject(&subjects[i], words->items[i], self->seed.value + i, &workloads[i]);
@@ -175,7 +173,6 @@ static int run(void *chosen, const tkn_words *words)
         status = attach_and_measure(self, workloads, words->count, &device, &document);
     tkn_cli_clear_status();
     const int outcome = status == TKN_OK ? show(self, document) : tkn_cli_fail(status);
-    json_decref(document);
     for (size_t i = 0; i < TKN_MOST_WORKLOADS; i++) {
         tkn_workload_close(workloads[i]);
         free_subject(&subjects[i]);

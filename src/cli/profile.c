@@ -31,11 +31,10 @@ static void print_outcome(const tkn_trace *trace)
 
 void tkn_cli_warn_of_kept(const char *earlier, const char *beside)
 {
-    tkn_text text = {0};
+    TKN_AUTO(tkn_text) text = {0};
     tkn_text_addf(&text, "%s still holds an earlier run, since this one failed; this run is in %s",
                   earlier, beside);
     tkn_cli_say("warning: ", tkn_text_get(&text));
-    tkn_text_free(&text);
 }
 
 /* s.json becomes s.rank3.json. Anything but a regular file is left as it is. */
@@ -67,13 +66,12 @@ static tkn_status summarize(const tkn_trace *trace, const char *json_path, bool 
 static tkn_status show_as_rank(const tkn_trace *trace, const char *json_path, tkn_rank_env launcher,
                                bool failed)
 {
-    tkn_text path = {0};
+    TKN_AUTO(tkn_text) path = {0};
     if (json_path)
         name_for_rank(json_path, launcher.rank, &path);
     tkn_status status = tkn_text_status(&path);
     if (status == TKN_OK && (json_path || launcher.rank == 0))
         status = summarize(trace, path.data, launcher.rank == 0, failed);
-    tkn_text_free(&path);
     char label[48];
     snprintf(label, sizeof label, "warning: rank %d: ", launcher.rank);
     TKN_EACH (warning, &trace->warnings)

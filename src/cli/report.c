@@ -1,4 +1,3 @@
-#include <string.h>
 
 #include "analyze/explain.h"
 #include "analyze/filter.h"
@@ -42,12 +41,10 @@ static tkn_status write_csv(const void *made, const char *path)
 static tkn_status write_html(const void *made, const char *path)
 {
     const report *self = made;
-    json_t *explanation = NULL;
+    json_auto_t *explanation = NULL;
     if (!self->work_hidden)
         TKN_TRY(tkn_trace_explain(&self->trace, NULL, &explanation));
-    const tkn_status status = tkn_cli_write_html(&self->trace, self->summary, explanation, path);
-    json_decref(explanation);
-    return status;
+    return tkn_cli_write_html(&self->trace, self->summary, explanation, path);
 }
 
 static tkn_status build_sqlite(const void *trace, const char *path)
@@ -100,13 +97,10 @@ static tkn_status summarize(const settings *self, report *made)
     made->work_hidden = tkn_filter_hides_work(&self->filter);
     const tkn_summary_opts opts = {.shapes = tkn_summary_view_has(&made->view, "operator_shapes"),
                                    .work_hidden = made->work_hidden};
-    json_t *account;
+    json_auto_t *account = NULL;
     TKN_TRY(tkn_filter_apply(&self->filter, &made->trace, &account));
-    tkn_status status = tkn_trace_summarize(&made->trace, opts, &made->summary);
-    if (status == TKN_OK && json_object_set(made->summary, "filter", account) != 0)
-        status = TKN_NO_MEMORY();
-    json_decref(account);
-    return status;
+    TKN_TRY(tkn_trace_summarize(&made->trace, opts, &made->summary));
+    return json_object_set(made->summary, "filter", account) == 0 ? TKN_OK : TKN_NO_MEMORY();
 }
 
 static tkn_status make_report(settings *self, const tkn_words *paths, report *made)
@@ -142,13 +136,12 @@ static int run(void *chosen, const tkn_words *words)
 
 static void add_help(tkn_help_page *page)
 {
-    tkn_text words = {0};
+    TKN_AUTO(tkn_text) words = {0};
     tkn_describe_words(tkn_summary_table_words, &words);
     tkn_text_add(&words, "; or all");
     tkn_help_page_section(page, "tables", 0);
     tkn_help_page_paragraph(page, tkn_text_get(&words));
     tkn_help_page_paragraph(page, TKN_TRACE_HELP);
-    tkn_text_free(&words);
 }
 
 #define AT(member) offsetof(settings, member)

@@ -11,7 +11,7 @@ static int run(void *chosen, const tkn_words *words)
     const settings *self = chosen;
     const tkn_device_opts alone = {.size = sizeof alone, .exclusive = true};
     tkn_device *device;
-    json_t *report = NULL;
+    json_auto_t *report = NULL;
     tkn_status status = tkn_device_open(self->device, &alone, &device);
     if (status == TKN_OK)
         status = tkn_selftest(device, &report);
@@ -21,7 +21,6 @@ static int run(void *chosen, const tkn_words *words)
     const int exit_status = status != TKN_OK ? tkn_cli_fail(status)
                             : passed         ? TKN_EXIT_FINE
                                              : TKN_EXIT_FAILED;
-    json_decref(report);
     tkn_device_close(device);
     return exit_status;
 }

@@ -16,7 +16,7 @@ tkn_status tkn_cli_print_summary(const json_t *document, tkn_summary_view view, 
 
 static tkn_status print_findings(const tkn_trace *trace, const json_t *summary)
 {
-    json_t *document;
+    json_auto_t *document = NULL;
     TKN_TRY(tkn_trace_explain(trace, NULL, &document));
     tkn_text out = {0};
     tkn_text_add(&out, "\n");
@@ -28,13 +28,12 @@ static tkn_status print_findings(const tkn_trace *trace, const json_t *summary)
             json_array_remove(warnings, 0);
     tkn_render_explanation(document, &(tkn_explain_view){tkn_cli_width(stdout), .brief = true},
                            &out);
-    json_decref(document);
     return tkn_cli_print(&out, "summary", stdout);
 }
 
 tkn_status tkn_cli_summarize(const tkn_trace *trace, const char *json_path, bool prints)
 {
-    json_t *document;
+    json_auto_t *document = NULL;
     TKN_TRY(tkn_trace_summarize(trace, (tkn_summary_opts){0}, &document));
     tkn_status status = json_path ? tkn_cli_write_json(document, json_path) : TKN_OK;
     if (prints && !tkn_file_is_stdout(json_path)) {
@@ -43,6 +42,5 @@ tkn_status tkn_cli_summarize(const tkn_trace *trace, const char *json_path, bool
             printed = print_findings(trace, document);
         status = printed == TKN_OK ? status : printed;
     }
-    json_decref(document);
     return status;
 }

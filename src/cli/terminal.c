@@ -15,13 +15,12 @@ static int status_bytes;
 
 void tkn_cli_say(const char *what, const char *which)
 {
-    tkn_text printable = {0};
+    TKN_AUTO(tkn_text) printable = {0};
     tkn_text_add_masked(&printable, which);
     if (printable.data)
         tkn_string_make_printable(printable.data);
     tkn_cli_clear_status();
     fprintf(stderr, "truekern: %s%s\n", what, tkn_text_get(&printable));
-    tkn_text_free(&printable);
 }
 
 void tkn_cli_notice(void *unused, const char *sentence)

@@ -1,4 +1,3 @@
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -106,7 +105,7 @@ static int conclude(const settings *self, tkn_tune_policy *policy, tkn_status st
 {
     tkn_cli_clear_status();
     int exit_status = tkn_cli_exit(status);
-    json_t *report = tkn_tune_policy_report(policy);
+    json_auto_t *report = tkn_tune_policy_report(policy);
     const size_t count = json_array_size(json_object_get(report, "results"));
     size_t index;
     const json_t *warning;
@@ -118,7 +117,6 @@ static int conclude(const settings *self, tkn_tune_policy *policy, tkn_status st
                               count == 1 || self->verbose ? tkn_render_tuning : tkn_render_tunings);
         exit_status = status == TKN_OK ? exit_status : tkn_cli_fail(status);
     }
-    json_decref(report);
     if (policy->unsaved > 0)
         return tkn_cli_fail(
             TKN_FAIL(TKN_ERROR_INPUT,
@@ -130,19 +128,15 @@ static int conclude(const settings *self, tkn_tune_policy *policy, tkn_status st
 static tkn_status tune_case(const settings *self, tkn_tuner *tuner, const tkn_cases *cases,
                             size_t index)
 {
-    json_t *params = tkn_cases_params(cases, index);
+    json_auto_t *params = tkn_cases_params(cases, index);
     tkn_problem problem;
-    tkn_text title = {0};
-    tkn_status status = tkn_problem_of_params(params, &problem);
-    if (status == TKN_OK && !self->quiet) {
+    TKN_AUTO(tkn_text) title = {0};
+    TKN_TRY(tkn_problem_of_params(params, &problem));
+    if (!self->quiet) {
         tkn_problem_describe(&problem, &title);
         tkn_cli_show_progress(index, cases->count, tkn_text_get(&title));
     }
-    if (status == TKN_OK)
-        status = tkn_tuner_call(tuner, problem, NULL, NULL);
-    tkn_text_free(&title);
-    json_decref(params);
-    return status;
+    return tkn_tuner_call(tuner, problem, NULL, NULL);
 }
 
 /* A failed case does not stop the others, unless it was a GPU fault. */
@@ -173,7 +167,7 @@ static bool has_file_options(const settings *self)
 static int tune_operator(const settings *self, const tkn_op *op, const tkn_words *words)
 {
     const tkn_tuner_opts opts = tuner_opts(self);
-    tkn_cases cases = {0};
+    TKN_AUTO(tkn_cases) cases = {0};
     tkn_tuner *tuner = NULL;
     tkn_status status = has_file_options(self)
                             ? TKN_FAIL(TKN_ERROR_INPUT,
@@ -189,7 +183,6 @@ static int tune_operator(const settings *self, const tkn_op *op, const tkn_words
                                 ? conclude(self, &tuner->policy, tune_cases(self, tuner, &cases))
                                 : tkn_cli_fail(status);
     tkn_tuner_close(tuner);
-    tkn_cases_free(&cases);
     return exit_status;
 }
 
@@ -240,8 +233,8 @@ static void show_warning(void *user, tkn_warning code, const char *text)
 
 static int tune_file(settings *self, const tkn_words *words)
 {
-    tkn_cases cases = {0}, reference = {0};
-    tkn_tune_policy policy = {0};
+    TKN_AUTO(tkn_cases) cases = {0}, reference = {0};
+    TKN_AUTO(tkn_tune_policy) policy = {0};
     tkn_status status = read_file(self, words, &cases, &reference);
     const tkn_tuner_opts opts = tuner_opts(self);
     const tkn_kernel_search search = {
@@ -259,9 +252,6 @@ static int tune_file(settings *self, const tkn_words *words)
     const int exit_status = status == TKN_OK
                                 ? conclude(self, &policy, tkn_kernel_search_run(&search))
                                 : tkn_cli_fail(status);
-    tkn_tune_policy_free(&policy);
-    tkn_cases_free(&cases);
-    tkn_cases_free(&reference);
     tkn_text_free(&self->reference.code);
     tkn_user_kernel_free(&self->kernel);
     return exit_status;
@@ -277,11 +267,10 @@ static tkn_status list(const settings *self)
         status = tkn_store_list(&store, results);
     json_array_foreach (results, index, result)
         json_object_del(result, "recipes");
-    json_t *document = json_pack("{si so so}", "schema", TKN_SCHEMA, "store",
-                                 tkn_json_string(store.path), "results", results);
+    json_auto_t *document = json_pack("{si so so}", "schema", TKN_SCHEMA, "store",
+                                      tkn_json_string(store.path), "results", results);
     if (status == TKN_OK)
         status = document ? tkn_cli_show(document, self->json, tkn_render_store) : TKN_NO_MEMORY();
-    json_decref(document);
     free(store.path);
     return status;
 }

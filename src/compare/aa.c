@@ -107,17 +107,16 @@ static tkn_status compare_once(account *self, size_t index, tkn_stop_reason *end
     tkn_policy policy = *self->model->policy;
     policy.seed += index;
     policy.budget_ns -= self->pool.elapsed_ns;
-    tkn_comparison comparison = *self->model;
+    TKN_AUTO(tkn_comparison) comparison = *self->model;
     comparison.policy = &policy;
     comparison.on_readings = pool_pair;
     comparison.listener = self;
-    tkn_status status = tkn_comparison_run(&comparison);
+    const tkn_status status = tkn_comparison_run(&comparison);
     self->pool.elapsed_ns += comparison.elapsed_ns;
     *ending = comparison.ending;
     /* A comparison that was cut short had less chance of a false alarm, so it is not counted. */
     if (status == TKN_OK && comparison.ending != TKN_STOPPED_BUDGET)
-        status = tally(self, &comparison);
-    tkn_comparison_free(&comparison);
+        return tally(self, &comparison);
     return status;
 }
 

@@ -38,9 +38,8 @@ tkn_status tkn_commands_run(tkn_commands *self, tkn_job job, const char *who, js
 {
     job.log = job.log ? job.log : self->verbose ? NULL : tkn_text_get(&self->log);
     job.stop = self->stop;
-    json_t *unwanted = NULL;
+    json_auto_t *unwanted = NULL;
     const tkn_status status = tkn_job_run(&job, report ? report : &unwanted);
-    json_decref(unwanted);
     return status == TKN_OK ? TKN_OK : fail_with_log(self, status, who, job.command);
 }
 
@@ -74,17 +73,14 @@ static tkn_status run_side(tkn_commands *self, tkn_side side, const json_t *case
     if (mkdir(path, S_IRWXU) != 0)
         return TKN_FAIL(TKN_ERROR_INPUT, "cannot make %s: %s", path, strerror(errno));
     find_out(self, RESULTS, path);
-    tkn_text moved = {0}, command = {0};
+    TKN_AUTO(tkn_text) moved = {0}, command = {0};
     tkn_redirect_command(&self->trees, side, self->commands[side], &moved);
     *partial = tkn_template_fill(tkn_text_get(&moved), path, cases, &command);
     command.failed |= moved.failed;
     job.timeout_ns = self->timeout_ns;
     if (self->verbose)
         tkn_commands_progress(self, "%s: %s", tkn_side_names[side], tkn_text_get(&command));
-    const tkn_status status = tkn_commands_run_in(self, side, &command, job, owners[side], report);
-    tkn_text_free(&moved);
-    tkn_text_free(&command);
-    return status;
+    return tkn_commands_run_in(self, side, &command, job, owners[side], report);
 }
 
 /* A revision's first run is watched. The watch cannot tell who opened a file, and an editor or git
@@ -127,7 +123,7 @@ static tkn_status find_results(const tkn_commands *self, char path[PATH_MAX + 32
         return S_ISREG(about.st_mode)
                    ? TKN_OK
                    : TKN_FAIL(TKN_ERROR_FAILED, "made something other than a file at {out}");
-    tkn_text pattern = {0};
+    TKN_AUTO(tkn_text) pattern = {0};
     for (const char *at = path; *at; at++)
         tkn_text_addf(&pattern, "%s%c", strchr("\\*?[", *at) ? "\\" : "", *at);
     tkn_text_add(&pattern, "_[0-9]*[0-9].json");
@@ -136,7 +132,6 @@ static tkn_status find_results(const tkn_commands *self, char path[PATH_MAX + 32
     if (count == 1)
         snprintf(path, PATH_MAX + 32, "%s", found.gl_pathv[0]);
     globfree(&found);
-    tkn_text_free(&pattern);
     if (count > 1)
         return TKN_FAIL(TKN_ERROR_FAILED, "wrote %zu result files to {out}, not one", count);
     return count ? TKN_OK : TKN_FAIL(TKN_ERROR_FAILED, "wrote nothing to {out}");
@@ -162,16 +157,14 @@ static tkn_status read_results(const tkn_commands *self, tkn_side side, bool par
 static tkn_status add_reading(const tkn_commands *self, bool of_gpu, double time_ns, double bytes,
                               tkn_readings *readings)
 {
-    tkn_text name = {0};
+    TKN_AUTO(tkn_text) name = {0};
     if (self->measure.range)
         tkn_text_addf(&name, "%s%s", of_gpu ? "GPU time in " : "", self->measure.range);
     else
         tkn_text_add(&name, of_gpu ? "GPU time" : "whole command");
-    const tkn_status status = tkn_readings_add(
-        readings, (tkn_reading){tkn_text_get(&name), .timer = of_gpu ? "cupti" : "host",
-                                .time_ns = time_ns, .bytes = bytes, .error = NAN});
-    tkn_text_free(&name);
-    return status;
+    return tkn_readings_add(readings,
+                            (tkn_reading){tkn_text_get(&name), .timer = of_gpu ? "cupti" : "host",
+                                          .time_ns = time_ns, .bytes = bytes, .error = NAN});
 }
 
 /* `traced` is a traced run's report where the timed run was not traced, and else the same. */
@@ -256,7 +249,7 @@ tkn_status tkn_commands_take(void *user, const tkn_comparison *comparison, tkn_s
                                     : self->measure.gpu_time ? tkn_traced_time
                                                              : NULL,
                          .user = &self->measure};
-    json_t *cases = list_wanted(comparison, side), *report = NULL, *traced = NULL;
+    json_auto_t *cases = list_wanted(comparison, side), *report = NULL, *traced = NULL;
     tkn_status status = tkn_commands_run_side(self, side, cases, job, partial, &report);
     if (status == TKN_OK && on_host && needs_traces(self, comparison->policy))
         status = run_traced(self, side, &traced);
@@ -266,8 +259,5 @@ tkn_status tkn_commands_take(void *user, const tkn_comparison *comparison, tkn_s
         status = read_reports(self, report, traced, readings);
     else if (status == TKN_OK && (status = read_results(self, side, *partial, readings)) != TKN_OK)
         status = fail_with_log(self, status, owners[side], self->commands[side]);
-    json_decref(cases);
-    json_decref(report);
-    json_decref(traced);
     return status;
 }

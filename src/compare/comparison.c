@@ -47,11 +47,6 @@ static bool has_time(const tkn_reading *reading)
     return reading && !reading->failure && !reading->skip;
 }
 
-static const char *or_else(const char *string, const char *fallback)
-{
-    return string ? string : fallback;
-}
-
 static bool differ(const char *a, const char *b)
 {
     return a && b && strcmp(a, b) != 0;
@@ -99,7 +94,7 @@ static void place_first(tkn_case *one)
         keep_new_warnings(one, base, next);
     } else if (has_time(next) && base) {
         set_status(one, TKN_CASE_ADDED, "the base has no time for it: %s",
-                   or_else(base->failure, base->skip));
+                   base->failure ? base->failure : base->skip);
         one->base_failed = base->failure;
     } else if (has_time(next)) {
         one->status = TKN_CASE_ADDED;

@@ -27,7 +27,7 @@ json_t *tkn_hardware_of(const json_t *environment)
 
 static void warn_of_environments(const tkn_comparison *self, json_t *document)
 {
-    tkn_text changes = {0};
+    TKN_AUTO(tkn_text) changes = {0};
     const char *what;
     json_t *before;
     json_object_foreach (self->environments[TKN_BASE], what, before) {
@@ -44,7 +44,6 @@ static void warn_of_environments(const tkn_comparison *self, json_t *document)
         tkn_json_warn(document, TKN_WARN_ENVIRONMENTS_DIFFER,
                       "the environments differ, which may change times by itself: %s",
                       changes.data);
-    tkn_text_free(&changes);
 }
 
 static void warn_of_few_pairs(const tkn_comparison *self, json_t *document)
@@ -115,13 +114,10 @@ static json_t *side_of(const tkn_comparison *self, tkn_side side, const char *la
 {
     if (!label)
         return json_null();
-    tkn_text masked = {0};
+    TKN_AUTO(tkn_text) masked = {0};
     tkn_text_add_masked(&masked, label);
-    json_t *described =
-        json_pack("{so ss? sO?}", "label", tkn_json_string(tkn_text_get(&masked)), "format",
-                  self->formats[side], "environment", self->environments[side]);
-    tkn_text_free(&masked);
-    return described;
+    return json_pack("{so ss? sO?}", "label", tkn_json_string(tkn_text_get(&masked)), "format",
+                     self->formats[side], "environment", self->environments[side]);
 }
 
 json_t *tkn_comparison_to_json(const tkn_comparison *self, const char *method,

@@ -1,6 +1,4 @@
 /* The public ways to compare: two sides within this process, or two files. */
-#include <math.h>
-#include <string.h>
 #include <truekern/compare.h>
 
 #include "base/clock.h"
@@ -220,9 +218,7 @@ tkn_status tkn_comparison_attach(const char *comparison, const char *difference,
 
 int tkn_comparison_passed(const char *comparison)
 {
-    json_t *document;
-    const bool passed = tkn_document_parse(comparison, &document) == TKN_OK &&
-                        json_is_true(json_object_get(document, "passed"));
-    json_decref(document);
-    return passed;
+    json_auto_t *document = NULL;
+    return tkn_document_parse(comparison, &document) == TKN_OK &&
+           json_is_true(json_object_get(document, "passed"));
 }

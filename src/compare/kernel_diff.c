@@ -58,8 +58,8 @@ static json_t *describe_call(const tkn_comparison *self, const tkn_case *one, tk
 static void explain_case(const tkn_comparison *self, const tkn_case *one, const json_t *row,
                          json_t *document)
 {
-    json_t *before = describe_call(self, one, TKN_BASE, tkn_json_get_number(row, "base_ns"));
-    json_t *after = describe_call(self, one, TKN_NEW, tkn_json_get_number(row, "new_ns"));
+    json_auto_t *before = describe_call(self, one, TKN_BASE, tkn_json_get_number(row, "base_ns"));
+    json_auto_t *after = describe_call(self, one, TKN_NEW, tkn_json_get_number(row, "new_ns"));
     json_t *difference;
     json_object_set_new(after, "proved", json_true());
     if (before && after && tkn_diff_sides(before, after, &difference) == TKN_OK) {
@@ -71,8 +71,6 @@ static void explain_case(const tkn_comparison *self, const tkn_case *one, const 
             json_object_get(document, "explanations"),
             json_pack("{s[O] so}", "names", json_object_get(row, "name"), "diff", difference));
     }
-    json_decref(before);
-    json_decref(after);
 }
 
 void tkn_comparison_explain(const tkn_comparison *self, json_t *document)

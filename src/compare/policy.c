@@ -145,7 +145,7 @@ static tkn_status read_line(tkn_policy *policy, char *line, const char *path, si
 
 tkn_status tkn_policy_read_accept_list(tkn_policy *policy, const char *path)
 {
-    tkn_text content = {0};
+    TKN_AUTO(tkn_text) content = {0};
     tkn_status status = tkn_file_read(path, (size_t)1 << 24, &content);
     /* An empty list is the usual one. */
     if (status == TKN_OK && (status = tkn_file_decode_text(path, &content)) != TKN_OK &&
@@ -160,7 +160,6 @@ tkn_status tkn_policy_read_accept_list(tkn_policy *policy, const char *path)
         if ((status = read_line(policy, line, path, number)) != TKN_OK)
             tkn_error_set("%s:%zu: %s", path, number, tkn_error_message());
     }
-    tkn_text_free(&content);
     return status;
 }
 

@@ -47,12 +47,11 @@ static tkn_status refuse_range(const json_t *summary, const char *range)
 {
     enum { MOST_NAMED = 5 };
     const json_t *ranges = json_object_get(summary, "ranges");
-    tkn_text names = {0};
+    TKN_AUTO(tkn_text) names = {0};
     for (size_t i = 0; i < json_array_size(ranges) && i < MOST_NAMED; i++)
         tkn_text_join(&names, ", ", tkn_json_get_text(json_array_get(ranges, i), "name"));
     tkn_error_set("has no NVTX range named '%s'%s%s", range,
                   names.length ? "; it has " : ", nor any other", tkn_text_get(&names));
-    tkn_text_free(&names);
     return TKN_ERROR_FAILED;
 }
 
@@ -94,19 +93,12 @@ static tkn_status check_whole(const tkn_trace *trace)
 static tkn_status time_run(const tkn_traced_measure *measure, const tkn_words *words, bool no_cupti,
                            json_t **report)
 {
-    tkn_trace trace = {0};
-    json_t *summary = NULL;
-    tkn_status status =
-        record(words, (tkn_run_settings){.no_stacks = true, .no_cupti = no_cupti}, &trace);
-    if (status == TKN_OK)
-        status = check_whole(&trace);
-    if (status == TKN_OK)
-        status = tkn_trace_summarize(&trace, (tkn_summary_opts){0}, &summary);
-    if (status == TKN_OK)
-        status = read_summary(summary, measure, report);
-    json_decref(summary);
-    tkn_trace_free(&trace);
-    return status;
+    TKN_AUTO(tkn_trace) trace = {0};
+    json_auto_t *summary = NULL;
+    TKN_TRY(record(words, (tkn_run_settings){.no_stacks = true, .no_cupti = no_cupti}, &trace));
+    TKN_TRY(check_whole(&trace));
+    TKN_TRY(tkn_trace_summarize(&trace, (tkn_summary_opts){0}, &summary));
+    return read_summary(summary, measure, report);
 }
 
 tkn_status tkn_traced_time(const void *user, const tkn_words *words, json_t **report)
@@ -121,28 +113,24 @@ tkn_status tkn_untraced_time(const void *user, const tkn_words *words, json_t **
 
 tkn_status tkn_traced_side(const void *user, const tkn_words *words, json_t **report)
 {
-    tkn_trace trace = {0};
-    tkn_status status = record(words, (tkn_run_settings){0}, &trace);
-    if (status == TKN_OK && trace.activities.count > 0)
-        status = tkn_diff_side(&trace, NULL, user, report);
-    tkn_trace_free(&trace);
-    return status;
+    TKN_AUTO(tkn_trace) trace = {0};
+    TKN_TRY(record(words, (tkn_run_settings){0}, &trace));
+    if (trace.activities.count > 0)
+        TKN_TRY(tkn_diff_side(&trace, NULL, user, report));
+    return TKN_OK;
+}
+
+static tkn_status side_of_file(const char *path, json_t *before, json_t **side)
+{
+    TKN_AUTO(tkn_trace) trace = {0};
+    TKN_TRY(tkn_trace_load(&trace, path));
+    return tkn_diff_side(&trace, NULL, before, side);
 }
 
 tkn_status tkn_traced_diff(const char *before, const char *after, json_t **difference)
 {
-    json_t *sides[2] = {NULL, NULL};
-    tkn_status status = TKN_OK;
-    for (size_t i = 0; status == TKN_OK && i < TKN_COUNT(sides); i++) {
-        tkn_trace trace = {0};
-        status = tkn_trace_load(&trace, i ? after : before);
-        if (status == TKN_OK)
-            status = tkn_diff_side(&trace, NULL, i ? sides[0] : NULL, &sides[i]);
-        tkn_trace_free(&trace);
-    }
-    if (status == TKN_OK)
-        status = tkn_diff_sides(sides[0], sides[1], difference);
-    json_decref(sides[0]);
-    json_decref(sides[1]);
-    return status;
+    json_auto_t *first = NULL, *second = NULL;
+    TKN_TRY(side_of_file(before, NULL, &first));
+    TKN_TRY(side_of_file(after, first, &second));
+    return tkn_diff_sides(first, second, difference);
 }

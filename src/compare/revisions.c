@@ -14,7 +14,7 @@ static tkn_status run_script(tkn_commands *self, tkn_side side, const char *tree
 {
     const char *const arguments[] = {tree, self->revisions[side] ? self->revisions[side] : "",
                                      note};
-    tkn_text script = {0};
+    TKN_AUTO(tkn_text) script = {0};
     tkn_text_add(&script, "set --");
     for (size_t i = 0; i < TKN_COUNT(arguments); i++) {
         tkn_text_add(&script, " ");
@@ -24,7 +24,6 @@ static tkn_status run_script(tkn_commands *self, tkn_side side, const char *tree
     const tkn_job job = {tkn_text_get(&script), .log = tkn_text_get(&self->log)};
     const tkn_status status =
         script.failed ? TKN_NO_MEMORY() : tkn_commands_run(self, job, "git", NULL);
-    tkn_text_free(&script);
 
     json_t *lines = tkn_job_log_tail(job.log, NULL), *line;
     const char *last = json_string_value(json_array_get(lines, json_array_size(lines) - 1));
@@ -44,7 +43,8 @@ static tkn_status run_script(tkn_commands *self, tkn_side side, const char *tree
 
 static tkn_status check_out(tkn_commands *self, tkn_side side)
 {
-    tkn_text *folder = &self->folders[side], path = {0}, note = {0};
+    tkn_text *folder = &self->folders[side];
+    TKN_AUTO(tkn_text) path = {0}, note = {0};
     tkn_text_addf(folder, "%s/%s", self->scratch, folder_names[side]);
     tkn_text_addf(&path, "%s/note", self->scratch);
     tkn_status status = run_script(self, side, tkn_text_get(folder), tkn_text_get(&path));
@@ -64,8 +64,6 @@ static tkn_status check_out(tkn_commands *self, tkn_side side)
     }
     tkn_text_addf(&self->labels[side], " (%s at %.10s)", revision ? revision : "the work tree",
                   commit);
-    tkn_text_free(&path);
-    tkn_text_free(&note);
     return status;
 }
 
@@ -78,12 +76,9 @@ tkn_status tkn_revisions_prepare(tkn_commands *self)
     TKN_TRY(tkn_redirect_prepare(&self->trees, self->scratch));
     for (tkn_side side = 0; self->build && side < TKN_SIDES; side++) {
         tkn_commands_progress(self, "building the %s side", tkn_side_names[side]);
-        tkn_text command = {0};
+        TKN_AUTO(tkn_text) command = {0};
         tkn_redirect_command(&self->trees, side, self->build, &command);
-        const tkn_status status =
-            tkn_commands_run_in(self, side, &command, (tkn_job){0}, builds[side], NULL);
-        tkn_text_free(&command);
-        TKN_TRY(status);
+        TKN_TRY(tkn_commands_run_in(self, side, &command, (tkn_job){0}, builds[side], NULL));
     }
     return TKN_OK;
 }

@@ -1,7 +1,6 @@
 #include "compare/row.h"
 
 #include <math.h>
-#include <string.h>
 
 #include "base/units.h"
 
@@ -22,7 +21,8 @@ typedef struct writer {
     outcome worst;
 } writer;
 
-void tkn_judgement_to_json(const tkn_judgement *found, tkn_gate gate, json_t *row)
+/* Adds `ratio`, `ci_low`, `ci_high` and `verdict`. */
+static void add_judgement(const tkn_judgement *found, tkn_gate gate, json_t *row)
 {
     static const char *const verdicts[][4] = {{"undecided", "same", "faster", "slower"},
                                               {"undecided", "same", "smaller", "larger"}};
@@ -130,7 +130,7 @@ static void add_limit(writer *self, tkn_gate gate)
 static void add_gates(writer *self)
 {
     const tkn_case *one = self->one;
-    tkn_text cause = {0};
+    TKN_AUTO(tkn_text) cause = {0};
     tkn_json_add_plain(&cause, one->cause);
     if (one->status >= TKN_CASE_VANISHED) {
         /* A benchmark that crashes has not been removed. */
@@ -143,7 +143,6 @@ static void add_gates(writer *self)
     if (one->status == TKN_CASE_INCOMPARABLE || one->base_failed)
         add_gate(self, tkn_gate_names[TKN_GATE_TIME],
                  apply_accept_list(self, TKN_ACCEPT_SLOWER, 0, UNJUDGED, &cause), NAN, &cause);
-    tkn_text_free(&cause);
     /* --min-speedup replaces the usual gates on time and memory. */
     const bool has_peer = one->gates[TKN_GATE_MIN_SPEEDUP].limit;
     for (tkn_gate gate = 0; gate < TKN_GATES; gate++) {
@@ -184,7 +183,7 @@ static json_t *memory_of(const tkn_case *one, const tkn_judgement *found)
     if (one->runs_bytes[TKN_BASE].count + one->runs_bytes[TKN_NEW].count == 0)
         return json_null();
     json_t *memory = json_object();
-    tkn_judgement_to_json(found, TKN_GATE_MEMORY, memory);
+    add_judgement(found, TKN_GATE_MEMORY, memory);
     add_levels(one->runs_bytes, found, (const char *[]){"base_bytes", "new_bytes"}, memory);
     return memory;
 }
@@ -218,7 +217,7 @@ json_t *tkn_case_to_json(const tkn_comparison *comparison, const tkn_case *one, 
 
     json_t *row = json_copy(one->identity);
     json_object_set_new(row, "status", json_string(status_names[one->status]));
-    tkn_judgement_to_json(time, TKN_GATE_TIME, row);
+    add_judgement(time, TKN_GATE_TIME, row);
     add_levels(one->runs_ns, time, (const char *[]){"base_ns", "new_ns"}, row);
     if (!compared)
         json_object_set_new(row, "base_ns", tkn_json_number(one->base_ns));

@@ -6,6 +6,3 @@
 /* An entry of `results` in docs/compare.md. `used` has a place for each line of the accept list,
  * and is set for those that let something through. NULL without memory. */
 json_t *tkn_case_to_json(const tkn_comparison *comparison, const tkn_case *one, bool *used);
-
-/* Adds `ratio`, `ci_low`, `ci_high` and `verdict`. */
-void tkn_judgement_to_json(const tkn_judgement *found, tkn_gate gate, json_t *row);

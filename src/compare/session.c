@@ -25,14 +25,12 @@ static tkn_status prepare(tkn_commands *self)
 
 static tkn_status describe_machine(const void *user, const tkn_words *words, json_t **report)
 {
-    tkn_readings readings = {0};
+    TKN_AUTO(tkn_readings) readings = {0};
     /* The environment lists GPUs only once the driver is loaded. */
     tkn_driver_load();
-    json_t *environment = tkn_environment_describe(false);
+    json_auto_t *environment = tkn_environment_describe(false);
     tkn_readings_note_machine(&readings, environment, NULL);
     *report = json_incref(readings.environment);
-    json_decref(environment);
-    tkn_readings_free(&readings);
     return TKN_OK;
 }
 

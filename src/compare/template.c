@@ -26,12 +26,11 @@ bool tkn_template_has(const char *command, const char *placeholder)
 
 static void add_regex(const json_t *one, tkn_text *word)
 {
-    tkn_text title = {0};
+    TKN_AUTO(tkn_text) title = {0};
     tkn_case_describe(&title, tkn_json_get_text(one, "benchmark"), json_object_get(one, "params"));
     for (const char *at = tkn_text_get(&title); *at; at++)
         tkn_text_addf(word, "%s%c", strchr("\\.[(){*+?|^$", *at) ? "\\" : "", *at);
     word->failed |= title.failed;
-    tkn_text_free(&title);
 }
 
 /* pytest's -k takes parts of a test's own name, made of few kinds of character. */
@@ -95,7 +94,7 @@ static json_t *list_words(const dialect *kind, const json_t *cases)
     json_t *words = cases ? json_object() : NULL;
     size_t bytes = 0;
     for (size_t i = 0; words && i < json_array_size(cases); i++) {
-        tkn_text word = {0};
+        TKN_AUTO(tkn_text) word = {0};
         kind->add(json_array_get(cases, i), &word);
         bytes += json_object_get(words, tkn_text_get(&word)) ? 0 : word.length + 1;
         if (word.length == 0 || word.failed || bytes > MOST_FILTER_BYTES ||
@@ -103,7 +102,6 @@ static json_t *list_words(const dialect *kind, const json_t *cases)
             json_decref(words);
             words = NULL;
         }
-        tkn_text_free(&word);
     }
     return words;
 }
@@ -112,7 +110,7 @@ static json_t *list_words(const dialect *kind, const json_t *cases)
 static void add_value(tkn_text *filled, const char *value, char quote)
 {
     const char edge[] = {quote, '\0'};
-    tkn_text quoted = {0};
+    TKN_AUTO(tkn_text) quoted = {0};
     tkn_text_add_quoted(&quoted, value);
     const bool plain = quote && !strpbrk(value, quote == '"' ? "\"\\$`" : "'");
     if (plain)
@@ -120,7 +118,6 @@ static void add_value(tkn_text *filled, const char *value, char quote)
     else
         tkn_text_addf(filled, "%s%s%s", edge, tkn_text_get(&quoted), edge);
     filled->failed |= quoted.failed;
-    tkn_text_free(&quoted);
 }
 
 static bool add_filter(tkn_text *filled, const json_t *cases, char quote)
@@ -129,7 +126,7 @@ static bool add_filter(tkn_text *filled, const json_t *cases, char quote)
     const dialect *kind = dialect_after(filled, &start);
     json_t *words = list_words(kind, cases), *unused;
     const char *word;
-    tkn_text value = {0};
+    TKN_AUTO(tkn_text) value = {0};
     if (kind->open) {
         json_object_foreach (words, word, unused)
             tkn_text_addf(&value, "%s%s", value.length ? kind->between : kind->open, word);
@@ -143,7 +140,6 @@ static bool add_filter(tkn_text *filled, const json_t *cases, char quote)
         }
     }
     filled->failed |= value.failed;
-    tkn_text_free(&value);
     json_decref(words);
     return words != NULL;
 }

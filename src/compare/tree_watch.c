@@ -97,12 +97,10 @@ tkn_status tkn_tree_watch_start(tkn_tree_watch *self, const tkn_trees *trees)
         return refuse_to_watch();
     /* The hook looks for this. */
     mkdir(join(trees->hook.data, "checking").text, S_IRWXU);
-    json_t *folders = json_pack("[ooo]", json_string_nocheck(trees->checkouts[TKN_BASE].data),
-                                json_string_nocheck(trees->checkouts[TKN_NEW].data),
-                                json_string_nocheck(trees->work.data));
-    const tkn_status status = folders ? add_watches(self, folders) : TKN_NO_MEMORY();
-    json_decref(folders);
-    return status;
+    json_auto_t *folders = json_pack("[ooo]", json_string_nocheck(trees->checkouts[TKN_BASE].data),
+                                     json_string_nocheck(trees->checkouts[TKN_NEW].data),
+                                     json_string_nocheck(trees->work.data));
+    return folders ? add_watches(self, folders) : TKN_NO_MEMORY();
 }
 
 /* Python opens a module's bytecode in its place. */
@@ -217,20 +215,16 @@ static tkn_status check_opened(const tkn_trees *trees, tkn_side side, json_t *op
 
 tkn_status tkn_tree_watch_check(const tkn_tree_watch *self, tkn_side side)
 {
-    tkn_text copy = {0};
+    TKN_AUTO(tkn_text) copy = {0};
     bool overflowed = false;
-    json_t *opened = read_opened(self, &overflowed);
-    const tkn_status status =
-        !opened ? TKN_NO_MEMORY()
-        : tkn_file_read(join(self->trees->hook.data, "copy").text, PATH_MAX, &copy) == TKN_OK
-            ? TKN_FAIL(TKN_ERROR_INPUT,
-                       "imports %s, an installed copy of another revision. Install the package "
-                       "with pip install -e, or let --build make an environment in the checkout",
-                       tkn_text_get(&copy))
-            : check_opened(self->trees, side, opened, overflowed);
-    tkn_text_free(&copy);
-    json_decref(opened);
-    return status;
+    json_auto_t *opened = read_opened(self, &overflowed);
+    return !opened ? TKN_NO_MEMORY()
+           : tkn_file_read(join(self->trees->hook.data, "copy").text, PATH_MAX, &copy) == TKN_OK
+               ? TKN_FAIL(TKN_ERROR_INPUT,
+                          "imports %s, an installed copy of another revision. Install the package "
+                          "with pip install -e, or let --build make an environment in the checkout",
+                          tkn_text_get(&copy))
+               : check_opened(self->trees, side, opened, overflowed);
 }
 
 void tkn_tree_watch_stop(tkn_tree_watch *self)

@@ -16,10 +16,8 @@ bool tkn_recording_has_work(const char *path)
     if (about.st_size > SURELY_WORTH_KEEPING_BYTES)
         return true;
     /* A recording that we cannot read may come from a later release, so it is kept. */
-    tkn_trace trace = {0};
-    const bool has_work = tkn_trace_read_file(&trace, path) != TKN_OK || trace.activities.count > 0;
-    tkn_trace_free(&trace);
-    return has_work;
+    TKN_AUTO(tkn_trace) trace = {0};
+    return tkn_trace_read_file(&trace, path) != TKN_OK || trace.activities.count > 0;
 }
 
 static tkn_status rename_in_trace(tkn_trace *trace, const char *from, const char *to)

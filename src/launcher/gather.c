@@ -63,12 +63,11 @@ static void explain_emptiness(const tkn_run *run, const tkn_trace *trace, tkn_te
 /* Sets errno on failure. */
 static bool append(tkn_member *member, tkn_encoder *encoder)
 {
-    tkn_text chunks = {0};
+    TKN_AUTO(tkn_text) chunks = {0};
     off_t length = member->whole_bytes;
     tkn_encoder_take(encoder, &chunks);
     const bool written = tkn_chunks_append(member->path, &length, &chunks);
     member->whole_bytes = length;
-    tkn_text_free(&chunks);
     tkn_encoder_free(encoder);
     return written;
 }
@@ -78,7 +77,7 @@ static void stand_in(tkn_run *run, const tkn_program *program, const char *why)
 {
     tkn_member *member = tkn_run_join(run, program->pid);
     tkn_encoder encoder = {0};
-    tkn_text command = {0};
+    TKN_AUTO(tkn_text) command = {0};
     for (char *const *word = program->command; *word; word++) {
         tkn_text_add(&command, command.length ? " " : "");
         tkn_text_add_quoted(&command, *word);
@@ -88,7 +87,6 @@ static void stand_in(tkn_run *run, const tkn_program *program, const char *why)
     tkn_encode_process(&encoder, program->pid, run->start_ns, tkn_text_get(&command));
     tkn_encode_warning(&encoder, TKN_WARN_NO_GPU_WORK, why);
     TKN_ENCODE(&encoder, STATE, TKN_STATE_ENDED, (uint64_t)end_ns, (uint64_t)program->cpu_ns + 1);
-    tkn_text_free(&command);
     if (!append(member, &encoder))
         member->file_error = errno;
     member->state = TKN_MEMBER_ENDED;
@@ -161,10 +159,7 @@ static tkn_status gather(tkn_run *run, const tkn_program *program, tkn_trace *tr
 
 tkn_status tkn_run_gather(tkn_run *run, const tkn_program *program, tkn_trace *trace)
 {
-    loaded_list files = {0};
-    tkn_text why = {0};
-    const tkn_status status = gather(run, program, trace, &files, &why);
-    TKN_VEC_FREE(&files);
-    tkn_text_free(&why);
-    return status;
+    TKN_AUTO_FREE loaded_list files = {0};
+    TKN_AUTO(tkn_text) why = {0};
+    return gather(run, program, trace, &files, &why);
 }

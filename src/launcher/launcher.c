@@ -57,11 +57,9 @@ static tkn_status check_file(const tkn_words *command, const char *path)
 static tkn_status check_output(const tkn_words *command, const char *pattern)
 {
     TKN_TRY(tkn_pattern_check(pattern));
-    tkn_text path = {0};
+    TKN_AUTO(tkn_text) path = {0};
     const bool known = tkn_pattern_expand(pattern, getpid(), &path) == TKN_OK;
-    const tkn_status status = known ? check_file(command, tkn_text_get(&path)) : TKN_OK;
-    tkn_text_free(&path);
-    return status;
+    return known ? check_file(command, tkn_text_get(&path)) : TKN_OK;
 }
 
 static tkn_status add_scratch(launcher *self, tkn_text *pattern)
@@ -106,13 +104,12 @@ static tkn_status add_output(launcher *self, tkn_text *pattern)
 static tkn_status choose_output(launcher *self)
 {
     const char *output = self->launch->output;
-    tkn_text pattern = {0};
+    TKN_AUTO(tkn_text) pattern = {0};
     tkn_status status = output && strcmp(output, "/dev/null") != 0 ? add_output(self, &pattern)
                                                                    : add_scratch(self, &pattern);
     if (status == TKN_OK && pattern.length >= sizeof self->run->output)
         status = TKN_FAIL(TKN_ERROR_INPUT, "the name of the recording is too long");
     snprintf(self->run->output, sizeof self->run->output, "%s", tkn_text_get(&pattern));
-    tkn_text_free(&pattern);
     return status;
 }
 
@@ -238,7 +235,7 @@ static bool is_older(const launcher *self, const char *path)
 static void point_out_older_files(const launcher *self)
 {
     const char *output = self->launch->output;
-    tkn_text path = {0};
+    TKN_AUTO(tkn_text) path = {0};
     size_t older = 0;
     DIR *folder = opendir(output);
     for (const struct dirent *entry; folder && (entry = readdir(folder));) {
@@ -247,7 +244,6 @@ static void point_out_older_files(const launcher *self)
         tkn_text_addf(&path, "%s/%s", output, entry->d_name);
         older += ending && strcmp(ending, ".tkn") == 0 && is_older(self, tkn_text_get(&path));
     }
-    tkn_text_free(&path);
     if (folder)
         closedir(folder);
     if (older > 0)

@@ -115,7 +115,7 @@ static tkn_status add_axis(tkn_cases *cases, const char *key, const char *list)
 
 static tkn_status unknown_key(const tkn_op *op, const char *key)
 {
-    tkn_text keys = {0};
+    TKN_AUTO(tkn_text) keys = {0};
     tkn_guess guess = {key};
     for (const tkn_param *param = op->params; param->name; param++) {
         tkn_text_join(&keys, ", ", param->name);
@@ -126,7 +126,6 @@ static tkn_status unknown_key(const tkn_op *op, const char *key)
                       guess.meant, tkn_text_get(&keys));
     else
         tkn_error_set("%s has no key '%s'; it takes %s", op->name, key, tkn_text_get(&keys));
-    tkn_text_free(&keys);
     return TKN_ERROR_INPUT;
 }
 
@@ -180,10 +179,9 @@ static tkn_status parse_words(tkn_cases *cases, char *line, tkn_words *words)
 tkn_status tkn_cases_parse_line(tkn_cases *cases, const char *line)
 {
     *cases = (tkn_cases){0};
-    tkn_words words = {0};
+    TKN_AUTO_FREE tkn_words words = {0};
     char *copy = strdup(line);
     const tkn_status status = copy ? parse_words(cases, copy, &words) : TKN_NO_MEMORY();
-    TKN_VEC_FREE(&words);
     free(copy);
     return status;
 }
@@ -220,7 +218,7 @@ tkn_status tkn_cases_filter(tkn_cases *cases, const char *expression)
     if (error && regerror(error, &regex, problem, sizeof problem))
         return TKN_FAIL(TKN_ERROR_INPUT, "--filter: %s", problem);
     size_t *kept = calloc(cases->count, sizeof *kept), count = 0;
-    tkn_text title = {0};
+    TKN_AUTO(tkn_text) title = {0};
     for (size_t i = 0; kept && i < cases->count; i++) {
         json_t *params = tkn_cases_params(cases, i);
         tkn_text_clear(&title);
@@ -233,13 +231,10 @@ tkn_status tkn_cases_filter(tkn_cases *cases, const char *expression)
     cases->kept = kept;
     cases->unfiltered = cases->count;
     cases->count = count;
-    const tkn_status status =
-        !kept   ? TKN_NO_MEMORY()
-        : count ? TKN_OK
-                : TKN_FAIL(TKN_ERROR_INPUT, "--filter matches no case; the last is '%s'",
-                           tkn_text_get(&title));
-    tkn_text_free(&title);
-    return status;
+    return !kept   ? TKN_NO_MEMORY()
+           : count ? TKN_OK
+                   : TKN_FAIL(TKN_ERROR_INPUT, "--filter matches no case; the last is '%s'",
+                              tkn_text_get(&title));
 }
 
 void tkn_cases_free(tkn_cases *cases)

@@ -98,10 +98,9 @@ static tkn_status watch_in_place(tkn_workload *workload, const tkn_buffer *buffe
                                  tkn_text *doubt)
 {
     comparison none = {0};
-    tkn_text unused = {0};
+    TKN_AUTO(tkn_text) unused = {0};
     bool finite = true;
     const tkn_status status = check_buffer(workload, buffer, staging, &none, &finite, &unused);
-    tkn_text_free(&unused);
     if (!finite && doubt->length == 0)
         tkn_text_addf(doubt,
                       "overflowed: %s reached infinity or NaN as the calls went on, and the "

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "device/blas.h"
-#include "ops/problem.h"
 #include "ops/workload.h"
 
 enum { TKN_GEMM_A, TKN_GEMM_B, TKN_GEMM_C };

@@ -1,7 +1,5 @@
 #include "ops/problem.h"
 
-#include <string.h>
-
 #include "base/opts.h"
 
 const char *const tkn_pass_names[] = {"forward", "dgrad", "wgrad", NULL};

@@ -59,7 +59,7 @@ static tkn_status write_note(tkn_tuned *tuned)
 {
     char *text;
     TKN_TRY(TUNE(tkn_tuner_report, tuned->tuner, &text));
-    json_t *report = json_loads(text, 0, NULL);
+    json_auto_t *report = json_loads(text, 0, NULL);
     free(text);
     const json_t *result = json_array_get(json_object_get(report, "results"), 0);
     const bool stored = json_is_true(json_object_get(result, "from_store"));
@@ -69,7 +69,6 @@ static tkn_status write_note(tkn_tuned *tuned)
     const json_t *warning;
     json_array_foreach (json_object_get(report, "warnings"), index, warning)
         tkn_text_addf(&tuned->note, " It warns: %s.", json_string_value(warning));
-    json_decref(report);
     return tkn_text_status(&tuned->note);
 }
 

@@ -192,15 +192,12 @@ tkn_status tkn_workload_open(tkn_device *device, const char *text, uint64_t seed
     if (!device || !text || !workload)
         return TKN_FAIL(TKN_ERROR_INPUT, "an argument of tkn_workload_open is NULL");
     *workload = NULL;
-    tkn_cases cases;
-    tkn_status status = tkn_cases_parse_line(&cases, text);
-    if (status == TKN_OK && cases.count != 1)
-        status = TKN_FAIL(TKN_ERROR_INPUT, "'%s' is %zu cases, and a workload is one", text,
-                          cases.count);
-    if (status == TKN_OK)
-        status = tkn_workload_plan(&cases, 0, seed, workload);
-    tkn_cases_free(&cases);
-    TKN_TRY(status);
+    TKN_AUTO(tkn_cases) cases = {0};
+    TKN_TRY(tkn_cases_parse_line(&cases, text));
+    if (cases.count != 1)
+        return TKN_FAIL(TKN_ERROR_INPUT, "'%s' is %zu cases, and a workload is one", text,
+                        cases.count);
+    TKN_TRY(tkn_workload_plan(&cases, 0, seed, workload));
     return close_on_failure(tkn_workload_attach(*workload, device), workload);
 }
 
@@ -253,11 +250,9 @@ tkn_status tkn_workload_ask_for_graph(tkn_workload *workload, size_t calls)
     const int code = callbacks->capture(callbacks->user, workload->device->stream, calls);
     if (code == 0)
         return TKN_OK;
-    tkn_text cause = {0};
+    TKN_AUTO(tkn_text) cause = {0};
     tkn_workload_add_detail(workload, "capture", code, &cause);
-    const tkn_status status = tkn_graph_refuse(tkn_text_get(&cause));
-    tkn_text_free(&cause);
-    return status;
+    return tkn_graph_refuse(tkn_text_get(&cause));
 }
 
 tkn_status tkn_workload_replay(tkn_workload *workload)

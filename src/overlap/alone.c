@@ -1,9 +1,7 @@
 /* Measures each workload alone: its time, its use of streams and syncs, and what bounds it. */
 #include <math.h>
 #include <stdio.h>
-#include <string.h>
 
-#include "base/units.h"
 #include "overlap/study.h"
 
 /* A workload that reaches this share of the GPU's FLOP/s or bytes/s is bound by it. */

@@ -34,7 +34,7 @@ static json_t *describe_member(const tkn_mix_member *member, const tkn_device *d
 
 static json_t *describe_outcome(const tkn_overlap *self, const tkn_outcome *outcome)
 {
-    tkn_text why = {0};
+    TKN_AUTO(tkn_text) why = {0};
     const char *limit = tkn_overlap_limit(self, outcome, &why);
     json_t *slowdowns = json_array();
     for (size_t member = 0; member < self->mix.count; member++)
@@ -53,7 +53,6 @@ static json_t *describe_outcome(const tkn_overlap *self, const tkn_outcome *outc
                        "check", tkn_check_names[outcome->check], "check_detail",
                        tkn_json_string(*outcome->cause.text ? outcome->cause.text : NULL), "lanes",
                        outcome->lanes));
-    tkn_text_free(&why);
     return row;
 }
 

@@ -235,14 +235,10 @@ tkn_status tkn_runner_check(tkn_runner *self, tkn_check *check, tkn_text *detail
     *check = TKN_CHECK_NONE;
     for (size_t member = 0; member < mix->count && *check != TKN_CHECK_FAIL; member++) {
         tkn_check own;
-        tkn_text found = {0}, doubt = {0};
-        const tkn_status status =
-            tkn_workload_check(mix->members[member]->workload, false, &own, &found, &doubt);
-        if (status == TKN_OK && own == TKN_CHECK_FAIL)
+        TKN_AUTO(tkn_text) found = {0}, doubt = {0};
+        TKN_TRY(tkn_workload_check(mix->members[member]->workload, false, &own, &found, &doubt));
+        if (own == TKN_CHECK_FAIL)
             tkn_text_addf(detail, "%s: %s", mix->members[member]->label, tkn_text_get(&found));
-        tkn_text_free(&found);
-        tkn_text_free(&doubt);
-        TKN_TRY(status);
         *check = own > *check ? own : *check;
     }
     return TKN_OK;

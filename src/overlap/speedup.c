@@ -109,13 +109,12 @@ tkn_status tkn_outcome_check(const tkn_mix *mix, tkn_outcome *outcome)
     if (outcome->failed)
         return TKN_OK;
     tkn_runner runner;
-    tkn_text detail = {0};
+    TKN_AUTO(tkn_text) detail = {0};
     tkn_status status = tkn_runner_open(&runner, mix, &outcome->spec);
     if (status == TKN_OK)
         status = tkn_runner_check(&runner, &outcome->check, &detail);
     tkn_runner_close(&runner);
     snprintf(outcome->cause.text, sizeof outcome->cause.text, "%s", tkn_text_get(&detail));
-    tkn_text_free(&detail);
     return note_failure(outcome, status);
 }
 

@@ -41,12 +41,6 @@ static int by_launch(const void *a, const void *b)
     return (left->node > right->node) - (left->node < right->node);
 }
 
-static int by_start(const void *a, const void *b)
-{
-    const activity *left = a, *right = b;
-    return (left->start_ns > right->start_ns) - (left->start_ns < right->start_ns);
-}
-
 /* Takes what ran since the last call, without the blocking kernel, in launch order. */
 static tkn_status collect(tracer *self, tkn_capture *capture)
 {
@@ -110,7 +104,7 @@ static void assign_owners(tracer *self, const tkn_placement_spec *spec, size_t r
 {
     const size_t round = self->round;
     const bool plain = assign_by_stream(self, spec->count) && !spec->graph;
-    if (self->activities.count % (round * rounds) != 0 ||
+    if (!self->activities.items || self->activities.count % (round * rounds) != 0 ||
         (plain && self->activities.count == round * rounds))
         return;
     TKN_EACH (own, &self->activities)
@@ -178,7 +172,7 @@ static double share_together(const tracer *self)
 
 static json_int_t place_of_name(tracer *self, uint32_t name)
 {
-    char *plain = tkn_demangle(tkn_trace_name(self->trace, name));
+    TKN_AUTO_FREE char *plain = tkn_demangle(tkn_trace_name(self->trace, name));
     json_t *wanted = tkn_json_string(plain), *kernels = self->study->kernels;
     size_t position = 0;
     while (position < json_array_size(kernels) &&
@@ -187,7 +181,6 @@ static json_int_t place_of_name(tracer *self, uint32_t name)
     if (position == json_array_size(kernels))
         json_array_append(kernels, wanted);
     json_decref(wanted);
-    free(plain);
     return (json_int_t)position;
 }
 
@@ -224,7 +217,7 @@ static tkn_status watch(tracer *self, tkn_runner *runner, tkn_capture *capture,
     assign_owners(self, &outcome->spec, rounds);
     if (outcome->spec.graph)
         time_branches(self, rounds, outcome);
-    qsort(self->activities.items, self->activities.count, sizeof(activity), by_start);
+    TKN_VEC_SORT(&self->activities, start_ns);
     outcome->overlap_fraction = share_together(self);
     return describe(self, outcome);
 }
@@ -247,10 +240,9 @@ static tkn_status watch_all(tracer *self, tkn_capture *capture, tkn_outcome *out
             TKN_TRY(status);
             continue;
         }
-        tkn_text what = {0};
+        TKN_AUTO(tkn_text) what = {0};
         tkn_text_addf(&what, "the timeline of %s", tkn_placement_name_of(&outcomes[i].spec).text);
         tkn_overlap_skip(self->study, tkn_text_get(&what), tkn_error_message());
-        tkn_text_free(&what);
     }
     return TKN_OK;
 }

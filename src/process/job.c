@@ -68,17 +68,16 @@ static void work(int reports, void *user)
     if (status == TKN_OK)
         status =
             (job->instead ? job->instead : run_words)(job->user, &(tkn_words){words, 3}, &report);
-    tkn_text line = {0};
+    TKN_AUTO(tkn_text) line = {0};
     tkn_json_add_line(&line, json_pack("{si ss so so?}", "status", status, "error_code",
                                        tkn_error_code(status), "error",
                                        tkn_json_string(tkn_error_message()), "report", report));
     tkn_file_write_all(reports, tkn_text_get(&line), line.length);
-    tkn_text_free(&line);
 }
 
 static tkn_status read_report(const tkn_text *line, json_t **report)
 {
-    json_t *answer = json_loads(tkn_text_get(line), 0, NULL);
+    json_auto_t *answer = json_loads(tkn_text_get(line), 0, NULL);
     if (!answer)
         return TKN_NO_MEMORY();
     const tkn_status status = (tkn_status)json_integer_value(json_object_get(answer, "status"));
@@ -87,7 +86,6 @@ static tkn_status read_report(const tkn_text *line, json_t **report)
     else
         tkn_error_adopt(status, tkn_json_get_string(answer, "error_code"),
                         tkn_json_get_text(answer, "error"));
-    json_decref(answer);
     return status;
 }
 
@@ -105,22 +103,18 @@ tkn_status tkn_job_run(const tkn_job *job, json_t **report)
     *report = NULL;
     tkn_worker worker;
     TKN_TRY(tkn_worker_start(&worker, work, (void *)job));
-    tkn_text line = {0}, how = {0};
+    TKN_AUTO(tkn_text) line = {0}, how = {0};
     const tkn_worker_event event = tkn_worker_wait(&worker, job->timeout_ns, job->stop, &line);
     if (event == TKN_WORKER_TIMED_OUT || event == TKN_WORKER_STOPPED)
         ask_to_end(&worker, &line);
     /* Any process that it left running would disturb the next job. */
     kill(-worker.pid, SIGKILL);
     tkn_worker_finish(&worker, &how);
-    const tkn_status status =
-        event == TKN_WORKER_LINE      ? read_report(&line, report)
-        : event == TKN_WORKER_STOPPED ? TKN_FAIL(TKN_ERROR_FAILED, "was interrupted")
-        : event == TKN_WORKER_ENDED   ? TKN_FAIL(TKN_ERROR_FAILED, "%s", tkn_text_get(&how))
-                                      : TKN_FAIL(TKN_ERROR_FAILED, "was still running after %s",
-                                                 tkn_label_time((double)job->timeout_ns).text);
-    tkn_text_free(&line);
-    tkn_text_free(&how);
-    return status;
+    return event == TKN_WORKER_LINE      ? read_report(&line, report)
+           : event == TKN_WORKER_STOPPED ? TKN_FAIL(TKN_ERROR_FAILED, "was interrupted")
+           : event == TKN_WORKER_ENDED   ? TKN_FAIL(TKN_ERROR_FAILED, "%s", tkn_text_get(&how))
+                                         : TKN_FAIL(TKN_ERROR_FAILED, "was still running after %s",
+                                                    tkn_label_time((double)job->timeout_ns).text);
 }
 
 json_t *tkn_job_log_tail(const char *path, const char *command)
@@ -138,11 +132,10 @@ json_t *tkn_job_log_tail(const char *path, const char *command)
                 bytes[i] = ' ';
         close(log);
     }
-    tkn_secrets secrets = {0};
-    tkn_text masked = {0};
+    TKN_AUTO(tkn_secrets) secrets = {0};
+    TKN_AUTO(tkn_text) masked = {0};
     tkn_secrets_learn(&secrets, command ? command : "");
     tkn_secrets_mask(&secrets, bytes, &masked);
-    tkn_secrets_free(&secrets);
     char *rest =
         masked.length > MOST_BYTES ? masked.data + masked.length - MOST_BYTES : masked.data;
     json_t *lines = json_array();
@@ -153,6 +146,5 @@ json_t *tkn_job_log_tail(const char *path, const char *command)
         if (json_array_size(lines) > MOST_LINES)
             json_array_remove(lines, 0);
     }
-    tkn_text_free(&masked);
     return lines;
 }

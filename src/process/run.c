@@ -100,7 +100,7 @@ static bool has_member(const tkn_run *run, pid_t pid)
 tkn_status tkn_run_find(pid_t pid, tkn_run **run)
 {
     glob_t found = {0};
-    tkn_text pids = {0};
+    TKN_AUTO(tkn_text) pids = {0};
     size_t count = 0;
     *run = NULL;
     glob("/proc/[0-9]*/fd/*", GLOB_NOSORT, NULL, &found);
@@ -130,7 +130,6 @@ tkn_status tkn_run_find(pid_t pid, tkn_run **run)
                           : "no `truekern profile` of yours is running",
                       pid);
     }
-    tkn_text_free(&pids);
     return count == 1 ? TKN_OK : TKN_ERROR_INPUT;
 }
 
@@ -208,14 +207,13 @@ static void step_aside(tkn_member *member)
 
 static void expand_name(const tkn_run *run, tkn_member *member)
 {
-    tkn_text path = {0};
+    TKN_AUTO(tkn_text) path = {0};
     if (tkn_pattern_expand(run->output, member->pid, &path) != TKN_OK) {
         snprintf(member->problem, sizeof member->problem, "%s", tkn_error_message());
         /* What came before the variable, which may end in the middle of a name. */
         tkn_text_addf(&path, "%d.tkn", member->pid);
     }
     snprintf(member->path, sizeof member->path, "%s", tkn_text_get(&path));
-    tkn_text_free(&path);
 }
 
 tkn_member *tkn_run_join(tkn_run *run, pid_t pid)

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/units.h"
-#include "compare/document.h"
 
 /* GitHub refuses a comment of more than 65,536 characters. */
 enum { MOST_COMMENT_BYTES = 65000, MOST_UNFOLDED = 25, MOST_FAILURES = 20, MOST_REMARKS = 5 };
@@ -87,7 +86,7 @@ static void add_remarks(const json_t *document, const char *label, const char *o
 
 static void add_closing(const json_t *document, tkn_style style, tkn_text *out)
 {
-    tkn_text items = {0};
+    TKN_AUTO(tkn_text) items = {0};
     const json_t *warning;
     size_t i;
     if (!tkn_json_text_is(document, "method", "aa") && !tkn_json_get_string(document, "error")) {
@@ -102,7 +101,6 @@ static void add_closing(const json_t *document, tkn_style style, tkn_text *out)
     if (items.length > 0)
         tkn_text_addf(out, "\n%s", items.data);
     out->failed |= items.failed;
-    tkn_text_free(&items);
 }
 
 /* Markdown takes lines that are so indented as code, whatever is in them. */
@@ -121,7 +119,7 @@ static void add_explanations(const json_t *document, tkn_style style, tkn_text *
     json_array_foreach (json_object_get(document, "explanations"), i, explanation) {
         const json_t *names = json_object_get(explanation, "names");
         const char *first = json_string_value(json_array_get(names, 0));
-        tkn_text title = {0}, diff = {0};
+        TKN_AUTO(tkn_text) title = {0}, diff = {0};
         tkn_text_addf(&title, "What the traces show for %.300s", first ? first : "");
         if (json_array_size(names) > 1)
             tkn_text_addf(&title, " and %zu more", json_array_size(names) - 1);
@@ -131,8 +129,6 @@ static void add_explanations(const json_t *document, tkn_style style, tkn_text *
         tkn_comparison_add_diff(explanation, &diff);
         add_indented(tkn_text_get(&diff), out);
         out->failed |= title.failed || diff.failed;
-        tkn_text_free(&title);
-        tkn_text_free(&diff);
     }
 }
 
@@ -174,7 +170,8 @@ static void add_tables(const json_t *document, size_t most, tkn_text *out)
 {
     const json_t *all = json_object_get(document, "results");
     const bool whole = json_array_size(all) <= MOST_UNFOLDED && json_array_size(all) <= most;
-    json_t *shown = json_array(), *folded = json_array(), *row;
+    json_auto_t *shown = json_array(), *folded = json_array();
+    json_t *row;
     size_t taken = 0, i;
     for (int rank = 0; rank <= 3; rank++)
         json_array_foreach (all, i, row)
@@ -190,20 +187,17 @@ static void add_tables(const json_t *document, size_t most, tkn_text *out)
     if (taken > most)
         tkn_text_addf(out, "\n%zu more rows do not fit in a comment; the JSON has them.\n",
                       taken - most);
-    json_decref(shown);
-    json_decref(folded);
 }
 
 /* It leaves out a failed command's output, which may be private. */
 static void add_comment(const json_t *document, size_t most_rows, tkn_text *out)
 {
-    tkn_text title = {0};
+    TKN_AUTO(tkn_text) title = {0};
     tkn_text_add(&title, json_is_true(json_object_get(document, "passed"))
                              ? "✅ Speed gate passed: "
                              : "❌ Speed gate failed: ");
     tkn_comparison_add_summary(document, &title);
     tkn_render_heading(out, TKN_STYLE_MARKDOWN, tkn_text_get(&title));
-    tkn_text_free(&title);
     tkn_text_add(out, "\n");
     add_opening(document, TKN_STYLE_MARKDOWN, out);
     add_tables(document, most_rows, out);

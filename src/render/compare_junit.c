@@ -149,11 +149,10 @@ void tkn_render_comparison_junit(const json_t *document, tkn_text *out)
     tkn_text_add(out, "    <properties>\n      <property name=\"hardware\"");
     add_attribute(out, "value", tkn_json_get_text(document, "hardware"));
     tkn_text_addf(out, "/>\n    </properties>\n%s    <system-err>", tkn_text_get(&self.cases));
-    tkn_text warnings = {0};
+    TKN_AUTO(tkn_text) warnings = {0};
     add_lines(&warnings, json_object_get(document, "warnings"));
     add_escaped(out, tkn_text_get(&warnings));
     tkn_text_add(out, "</system-err>\n  </testsuite>\n</testsuites>\n");
     out->failed |= self.cases.failed || warnings.failed;
-    tkn_text_free(&warnings);
     tkn_text_free(&self.cases);
 }

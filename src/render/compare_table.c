@@ -62,7 +62,7 @@ static void add_memory(tkn_table *table, const json_t *memory)
 
 static void add_limits(tkn_table *table, const json_t *row)
 {
-    tkn_text cell = {0};
+    TKN_AUTO(tkn_text) cell = {0};
     const json_t *gate;
     size_t i;
     json_array_foreach (json_object_get(row, "gates"), i, gate) {
@@ -79,7 +79,6 @@ static void add_limits(tkn_table *table, const json_t *row)
                               .text);
     }
     tkn_table_cell(table, "%s", cell.length ? cell.data : "-");
-    tkn_text_free(&cell);
 }
 
 static const char *const aa_columns[] = {"same", "undecided", "slower", "faster"};

@@ -1,5 +1,4 @@
 #include <math.h>
-#include <string.h>
 
 #include "base/demangle.h"
 #include "base/units.h"
@@ -63,11 +62,10 @@ static void add_sides(tkn_table *table, const json_t *sides)
     size_t count = json_array_size(sides);
     while (count > 1 && json_integer_value(json_array_get(sides, count - 1)) == 1)
         count--;
-    tkn_text text = {0};
+    TKN_AUTO(tkn_text) text = {0};
     for (size_t i = 0; i < count; i++)
         tkn_text_addf(&text, "%s%lld", i ? "x" : "", json_integer_value(json_array_get(sides, i)));
     tkn_table_cell(table, "%s", count ? tkn_text_get(&text) : "-");
-    tkn_text_free(&text);
 }
 
 static void add_kernel(tkn_table *table, const json_t *kernel)
@@ -75,13 +73,12 @@ static void add_kernel(tkn_table *table, const json_t *kernel)
 #define NUMBER(key) tkn_json_get_number(kernel, key)
     const char *whole = tkn_json_get_string(kernel, "name");
     const char *limit = tkn_json_get_string(kernel, "occupancy_limit");
-    tkn_text name = {0};
+    TKN_AUTO(tkn_text) name = {0};
     tkn_name_add_bare(&name, whole ? whole : "");
     if (!isnan(NUMBER("bytes")))
         tkn_text_addf(&name, " %s", tkn_label_bytes(NUMBER("bytes")).text);
     const bool cut = name.length > NAME_BYTES;
     tkn_table_cell(table, "%.*s%s", NAME_BYTES - cut, tkn_text_get(&name), cut ? "…" : "");
-    tkn_text_free(&name);
     tkn_table_cell(table, "%.6g", NUMBER("launches"));
     tkn_table_cell(table, "%s", TIME(NUMBER("mean_ns")));
     add_sides(table, json_object_get(kernel, "grid"));

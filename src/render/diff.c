@@ -175,7 +175,7 @@ static void add_kernel_rows(const json_t *const *rows, size_t count, size_t widt
 static void add_kernels(const json_t *document, size_t top, size_t width, tkn_text *out)
 {
     const json_t *all = json_object_get(document, "activities"), *row;
-    TKN_VEC(const json_t *) rows = {0};
+    TKN_AUTO_FREE TKN_VEC(const json_t *) rows = {0};
     size_t i;
     json_array_foreach (all, i, row)
         if (strcmp(tkn_json_get_text(row, "status"), "same") != 0)
@@ -187,7 +187,6 @@ static void add_kernels(const json_t *document, size_t top, size_t width, tkn_te
     }
     if (rows.count > top)
         tkn_text_addf(out, "(%zu more; --top 0 shows all)\n", rows.count - top);
-    TKN_VEC_FREE(&rows);
 }
 
 static void add_closing(const json_t *document, size_t width, tkn_text *out)

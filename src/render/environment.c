@@ -52,7 +52,7 @@ static void add_libraries(json_t *libraries, tkn_text *out)
 
 static void add_processes(const json_t *processes, tkn_text *out)
 {
-    tkn_text line = {0};
+    TKN_AUTO(tkn_text) line = {0};
     for (size_t i = 0; i < json_array_size(processes); i++) {
         const json_t *process = json_array_get(processes, i);
         tkn_text_addf(&line, "%spid %s (%s)", i ? ", " : "", whole_of(process, "pid").text,
@@ -62,7 +62,6 @@ static void add_processes(const json_t *processes, tkn_text *out)
                      line.length                ? line.data
                      : json_is_array(processes) ? "none"
                                                 : "-");
-    tkn_text_free(&line);
 }
 
 static void add_gpu(const json_t *gpu, tkn_text *out)
@@ -85,12 +84,11 @@ static void add_gpu(const json_t *gpu, tkn_text *out)
                      whole_of(gpu, "sm_clock_mhz").text, whole_of(gpu, "max_sm_clock_mhz").text,
                      whole_of(gpu, "memory_clock_mhz").text,
                      whole_of(gpu, "max_memory_clock_mhz").text);
-    tkn_text throttle = {0};
+    TKN_AUTO(tkn_text) throttle = {0};
     tkn_json_add_plain(&throttle, json_object_get(gpu, "throttle"));
     tkn_render_itemf(out, "  power", "%s of %s W, %s °C%s%s", whole_of(gpu, "power_w").text,
                      whole_of(gpu, "power_limit_w").text, whole_of(gpu, "temperature_c").text,
                      throttle.length ? ", throttled by " : "", tkn_text_get(&throttle));
-    tkn_text_free(&throttle);
     tkn_render_itemf(out, "  link", "PCIe %s x%s (at most %s x%s), active NVLinks %s",
                      whole_of(gpu, "pcie_generation").text, whole_of(gpu, "pcie_width").text,
                      whole_of(gpu, "max_pcie_generation").text,

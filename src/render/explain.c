@@ -165,13 +165,12 @@ static void add_kernels(page *self)
         if (strcmp(tkn_json_get_text(top, "kind"), "kernel") != 0 ||
             strcmp(tkn_json_get_text(top, "family"), "communication") == 0)
             continue;
-        tkn_text name = {0};
+        TKN_AUTO(tkn_text) name = {0};
         tkn_names_shorten((const char *const[]){tkn_json_get_text(top, "name")}, 1,
                           self->view->width - LABEL_COLUMNS - 8, &name);
         tkn_text_addf(&self->line, "%s: %s",
                       tkn_label_percent(number(top, "total_ns") / all_ns).text,
                       tkn_text_get(&name));
-        tkn_text_free(&name);
         finish(self, "Top kernel");
         break;
     }

@@ -1,7 +1,6 @@
 /* Pages for a browser, each one file that needs no network. docs/html.md describes them. */
 #pragma once
 
-#include "base/json.h"
 #include "results/result.h"
 #include "trace/trace.h"
 

@@ -60,11 +60,6 @@ typedef struct word {
     bool chosen;
 } word;
 
-static bool is_word_character(char c)
-{
-    return isalnum((unsigned char)c) || c == '_' || (unsigned char)c >= 0x80;
-}
-
 /* The list is of words between spaces. One that ends in a star is a beginning. */
 static bool is_among(word self, const char *list)
 {
@@ -105,7 +100,7 @@ static size_t split(const char *name, const char *telling, word *words)
     words[0] = (word){name, 0};
     for (const char *at = name; *at && count < MOST_WORDS;) {
         word next = {at, 0};
-        while (is_word_character(at[next.length]))
+        while (tkn_is_identifier_character(at[next.length]))
             next.length++;
         if (next.length == 0) {
             /* A bracket straight after the name ends it; any other opens "<unnamed>" or the like.
@@ -156,7 +151,7 @@ static size_t split(const char *name, const char *telling, word *words)
 /* Cuts a word to `width`, keeping in sight the place where it differs from another. */
 static void add_word(tkn_text *out, word self, const char *telling, size_t width)
 {
-    tkn_text whole = {0};
+    TKN_AUTO(tkn_text) whole = {0};
     tkn_text_add_bytes(&whole, self.text, self.length);
     const char *text = tkn_text_get(&whole);
     const size_t window = width / 3;
@@ -178,7 +173,6 @@ static void add_word(tkn_text *out, word self, const char *telling, size_t width
                       (int)(end - text - (ptrdiff_t)at), text + at, *end ? ELLIPSIS : "");
     }
     out->failed |= whole.failed;
-    tkn_text_free(&whole);
 }
 
 /* Chooses arguments for `width` characters, and returns how many they take with their commas. */
@@ -249,7 +243,7 @@ static void add_plain(tkn_text *out, const char *name)
                                           "(unsigned long)"};
     while (*name) {
         size_t length = 0, skipped = 0;
-        while (is_word_character(name[length]))
+        while (tkn_is_identifier_character(name[length]))
             length++;
         if (length > 0 && strncmp(name + length, "::", 2) == 0)
             skipped = length + 2;
@@ -265,7 +259,7 @@ static void add_plain(tkn_text *out, const char *name)
 /* `telling` is where the name first differs from one that was shortened alike, or NULL. */
 static void shorten(const char *name, const char *telling, size_t width, tkn_text *out)
 {
-    tkn_text bare = {0};
+    TKN_AUTO(tkn_text) bare = {0};
     word words[MOST_WORDS];
     if (!telling || telling >= tkn_name_skip_return_type(name))
         name = tkn_name_skip_return_type(name);
@@ -290,7 +284,6 @@ static void shorten(const char *name, const char *telling, size_t width, tkn_tex
                      telling, width);
     }
     out->failed |= bare.failed;
-    tkn_text_free(&bare);
 }
 
 typedef struct entry {

@@ -48,14 +48,13 @@ static void add_item(tkn_text *out, size_t width, const char *label, const char 
     TKN_PRINTF(4, 5);
 static void add_item(tkn_text *out, size_t width, const char *label, const char *format, ...)
 {
-    tkn_text text = {0};
+    TKN_AUTO(tkn_text) text = {0};
     va_list arguments;
     va_start(arguments, format);
     tkn_text_addv(&text, format, arguments);
     va_end(arguments);
     tkn_render_item_within(out, label, tkn_text_get(&text), width);
     out->failed |= text.failed;
-    tkn_text_free(&text);
 }
 
 /* A heading that starts with > is of a column of numbers. */
@@ -83,7 +82,7 @@ static void add_opening(const json_t *document, size_t width, tkn_text *out)
 {
     const json_t *best = find_row(document, tkn_json_get_text(document, "best")), *row;
     const double speedup = number(best, "speedup"), ceiling = number(document, "ceiling");
-    tkn_text text = {0};
+    TKN_AUTO(tkn_text) text = {0};
     size_t i;
     tkn_render_device(json_object_get(document, "environment"), word(document, "device"), &text);
     add_item(out, width, "Device", "%s%s", tkn_text_get(&text),
@@ -95,7 +94,6 @@ static void add_opening(const json_t *document, size_t width, tkn_text *out)
         tkn_case_describe(&text, word(row, "name"), json_object_get(row, "params"));
         add_item(out, width, title, "%s", tkn_text_get(&text));
     }
-    tkn_text_free(&text);
     add_item(out, width, "In sequence", "%s per round. Perfect overlap would be %s as fast.",
              tkn_label_time(number(document, "serial_ns")).text, factor(ceiling).text);
     if (!best)
@@ -141,7 +139,7 @@ static void add_placements(const json_t *document, tkn_text *out)
     const json_t *row, *slowdown;
     size_t i, workload;
     json_array_foreach (json_object_get(document, "placements"), i, row) {
-        tkn_text slowdowns = {0};
+        TKN_AUTO(tkn_text) slowdowns = {0};
         json_array_foreach (json_object_get(row, "slowdowns"), workload, slowdown)
             if (json_is_number(slowdown))
                 tkn_text_join(&slowdowns, " ", factor(json_number_value(slowdown)).text);
@@ -155,7 +153,6 @@ static void add_placements(const json_t *document, tkn_text *out)
                        !strcmp(check, "none")   ? "-"
                        : !strcmp(check, "fail") ? "FAIL"
                                                 : check);
-        tkn_text_free(&slowdowns);
     }
     finish(&table, out);
 }
@@ -204,12 +201,11 @@ static void add_picture(const json_t *document, const char *name, const json_t *
     tkn_text_addf(out, ": %.0f round%s in %s\n", number(document, "rounds"),
                   number(document, "rounds") == 1 ? "" : "s", tkn_label_time(end_of(lanes)).text);
     json_array_foreach (lanes, workload, lane) {
-        tkn_text label = {0};
+        TKN_AUTO(tkn_text) label = {0};
         tkn_name_add_cut(&label, label_of(document, (double)workload + 1), LABEL_WIDTH);
         tkn_text_addf(out, "  %s%*s", tkn_text_get(&label),
                       (int)(indent - 2 - tkn_string_width(tkn_text_get(&label))), "");
         add_lane(lane, column_ns, end_of(lanes), out);
-        tkn_text_free(&label);
     }
 }
 

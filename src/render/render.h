@@ -4,10 +4,6 @@
 #include "render/table.h"
 #include "results/result.h"
 
-/* A table for each run of results with one name. A single case, or every case when `detailed`,
- * is followed by its kernels and the rest of what is known. */
-void tkn_render_results(const tkn_results *results, tkn_style style, bool detailed, tkn_text *out);
-
 /* In any format; `detailed` is for text and Markdown. */
 tkn_status tkn_render_results_as(const tkn_results *results, tkn_format format, bool detailed,
                                  tkn_text *out);

@@ -54,12 +54,12 @@ static void find_what_varies(group *self)
 static void add_title(const group *self, const json_t *environment, tkn_style style, tkn_text *out)
 {
     const tkn_result *first = first_timed(self);
-    json_t *fixed = json_copy(first->params);
+    json_auto_t *fixed = json_copy(first->params);
     const char *key;
     json_t *unused;
     json_object_foreach (self->varying, key, unused)
         json_object_del(fixed, key);
-    tkn_text title = {0};
+    TKN_AUTO(tkn_text) title = {0};
     tkn_case_describe(&title, json_string_value(first->name), fixed);
     if (!self->devices_vary && first->device) {
         tkn_text_add(&title, " on ");
@@ -75,8 +75,6 @@ static void add_title(const group *self, const json_t *environment, tkn_style st
         tkn_text_addf(&title, ", %.0f ranks", first->ranks);
     tkn_render_heading(out, style, tkn_text_get(&title));
     tkn_text_add(out, "\n");
-    tkn_text_free(&title);
-    json_decref(fixed);
 }
 
 static void add_columns(const group *self, tkn_table *table)
@@ -118,25 +116,23 @@ static void add_rate(tkn_table *table, double rate, double share)
 
 static void add_notes(tkn_table *table, const tkn_result *row)
 {
-    tkn_text topics = {0};
+    TKN_AUTO(tkn_text) topics = {0};
     tkn_text_add(&topics, row->error ? "FAILED" : "");
     for (size_t i = 0; tkn_result_warning(row, i); i++)
         tkn_text_addf(&topics, "%s%s", topics.length ? ", " : "", tkn_result_warning_code(row, i));
     add_word(table, true, tkn_text_get(&topics));
-    tkn_text_free(&topics);
 }
 
 static void add_row(const group *self, const tkn_result *row, tkn_table *table)
 {
     const char *key;
     json_t *unused;
-    tkn_text value = {0};
+    TKN_AUTO(tkn_text) value = {0};
     json_object_foreach (self->varying, key, unused) {
         tkn_text_clear(&value);
         tkn_json_add_plain(&value, json_object_get(row->params, key));
         add_word(table, true, tkn_text_get(&value));
     }
-    tkn_text_free(&value);
     add_word(table, self->devices_vary, json_string_value(row->device));
     add_word(table, self->modes_vary, tkn_mode_names[row->mode]);
     add_word(table, self->modes_vary, tkn_l2_names[row->l2]);
@@ -196,8 +192,8 @@ static void add_section(tkn_text *out, tkn_text *section)
 
 static void add_cases(const group *self, tkn_style style, bool detailed, tkn_text *out)
 {
-    tkn_text name = {0}, body = {0};
-    json_t *seen = json_object();
+    TKN_AUTO(tkn_text) name = {0}, body = {0};
+    json_auto_t *seen = json_object();
     for (size_t first = 0, end; first < self->count; first = end) {
         const tkn_result *row = self->rows[first];
         for (end = first + 1; end < self->count && same_case(row, self->rows[end]);)
@@ -208,11 +204,10 @@ static void add_cases(const group *self, tkn_style style, bool detailed, tkn_tex
             tkn_render_details(row, style, &body);
         /* Several modes are reconciled for each case; one mode's notes hold for the sweep. */
         if (end - first > 1 || self->count == 1) {
-            json_t *own = json_object();
+            json_auto_t *own = json_object();
             for (size_t i = first; i < end; i++)
                 add_unseen(self->rows[i]->explanation, "Note", own, style, &body);
             json_object_update(seen, own);
-            json_decref(own);
         }
         tkn_text_clear(&name);
         add_case_name(self, row, &name);
@@ -231,12 +226,11 @@ static void add_cases(const group *self, tkn_style style, bool detailed, tkn_tex
     for (size_t i = 0; i < self->count; i++)
         add_unseen(self->rows[i]->warnings, "Warning", seen, style, &body);
     add_section(out, &body);
-    json_decref(seen);
-    tkn_text_free(&name);
-    tkn_text_free(&body);
 }
 
-void tkn_render_results(const tkn_results *results, tkn_style style, bool detailed, tkn_text *out)
+/* A table for each run of results with one name. A single case, or every case when `detailed`,
+ * is followed by its kernels and the rest of what is known. */
+static void add_results(const tkn_results *results, tkn_style style, bool detailed, tkn_text *out)
 {
     for (size_t first = 0; first < results->list.count;) {
         group self = {.rows = results->list.items + first, .count = 1, .varying = json_object()};
@@ -274,8 +268,8 @@ tkn_status tkn_render_results_as(const tkn_results *results, tkn_format format, 
     else if (format == TKN_FORMAT_HTML)
         tkn_render_results_html(results, out);
     else
-        tkn_render_results(results, format == TKN_FORMAT_TEXT ? TKN_STYLE_TEXT : TKN_STYLE_MARKDOWN,
-                           detailed, out);
+        add_results(results, format == TKN_FORMAT_TEXT ? TKN_STYLE_TEXT : TKN_STYLE_MARKDOWN,
+                    detailed, out);
     uselocale(previous);
     return tkn_text_status(out);
 }

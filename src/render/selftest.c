@@ -28,7 +28,7 @@ static void add_biases(const json_t *timers, tkn_text *out)
 
 void tkn_render_selftest(const json_t *report, tkn_text *out)
 {
-    tkn_text line = {0};
+    TKN_AUTO(tkn_text) line = {0};
     tkn_text_add(&line, "Microseconds that each timer adds to work of a known length, on ");
     tkn_render_device(json_object_get(report, "environment"), tkn_json_get_string(report, "device"),
                       &line);
@@ -57,5 +57,4 @@ void tkn_render_selftest(const json_t *report, tkn_text *out)
                         json_string_value(json_array_get(problems, i)));
     tkn_render_item(out, TKN_STYLE_TEXT, "Verdict",
                     json_array_size(problems) ? "FAILED" : "passed");
-    tkn_text_free(&line);
 }

@@ -1,7 +1,6 @@
 #include "render/table.h"
 
 #include <ctype.h>
-#include <stdio.h>
 #include <string.h>
 
 enum { PAGE_WIDTH = 100, LABEL_WIDTH = 12 };
@@ -183,11 +182,10 @@ void tkn_render_item_take(tkn_text *out, tkn_style style, const char *label, tkn
 
 void tkn_render_itemf(tkn_text *out, const char *label, const char *format, ...)
 {
-    tkn_text line = {0};
+    TKN_AUTO(tkn_text) line = {0};
     va_list arguments;
     va_start(arguments, format);
     tkn_text_addv(&line, format, arguments);
     va_end(arguments);
     tkn_render_item(out, TKN_STYLE_TEXT, label, tkn_text_get(&line));
-    tkn_text_free(&line);
 }

@@ -75,14 +75,13 @@ static void add_reasons(const json_t *result, const char *outcome, bool names_pr
     char label[16];
     snprintf(label, sizeof label, "%c%s", toupper((unsigned char)*outcome), outcome + 1);
     json_object_foreach (reasons, reason, names) {
-        tkn_text who = {0};
+        TKN_AUTO(tkn_text) who = {0};
         tkn_json_add_plain(&who, json_array_get(names, 0));
         if (json_array_size(names) > 1)
             tkn_text_addf(&who, " and %zu more", json_array_size(names) - 1);
         if (names_problem)
             tkn_text_addf(&who, " for %s", TEXT(result, "problem"));
         tkn_render_itemf(out, label, "%s: %s", tkn_text_get(&who), reason);
-        tkn_text_free(&who);
     }
     json_decref(reasons);
 }
@@ -126,11 +125,10 @@ static void add_verdict(const json_t *result, tkn_text *out)
 
 static void add_heading(const json_t *result, tkn_text *out)
 {
-    tkn_text line = {0};
+    TKN_AUTO(tkn_text) line = {0};
     tkn_text_addf(&line, "%s, on %s", TEXT(result, "problem"), TEXT(result, "device"));
     tkn_render_heading(out, TKN_STYLE_TEXT, tkn_text_get(&line));
     tkn_text_add(out, "\n");
-    tkn_text_free(&line);
 }
 
 void tkn_render_tuning(const json_t *document, tkn_text *out)
@@ -219,12 +217,11 @@ void tkn_render_store(const json_t *document, tkn_text *out)
     size_t index;
     const char *name;
     json_array_foreach (results, index, entry) {
-        tkn_text group = {0};
+        TKN_AUTO(tkn_text) group = {0};
         add_group_name(entry, &group);
         if (!json_object_get(groups, tkn_text_get(&group)))
             json_object_set_new(groups, tkn_text_get(&group), json_array());
         json_array_append(json_object_get(groups, tkn_text_get(&group)), entry);
-        tkn_text_free(&group);
     }
     json_object_foreach (groups, name, entry)
         add_group(name, entry, out);

@@ -44,17 +44,16 @@ void tkn_csv_add_cell(tkn_text *out, const json_t *value)
 {
     const json_t *first = json_array_get(value, 0);
     if (json_is_object(value) || (json_is_object(first) && !json_object_get(first, "name"))) {
-        char *compact = json_dumps(value, JSON_COMPACT);
+        TKN_AUTO_FREE char *compact = json_dumps(value, JSON_COMPACT);
         out->failed |= !compact;
         add_field(out, compact ? compact : "", false);
-        free(compact);
         return;
     }
     if (!json_is_string(value) && !json_is_array(value)) {
         tkn_json_add_plain(out, value);
         return;
     }
-    tkn_text cell = {0};
+    TKN_AUTO(tkn_text) cell = {0};
     tkn_text_add(&cell, json_is_string(value) ? json_string_value(value) : "");
     for (size_t i = 0; i < json_array_size(value); i++) {
         const json_t *item = json_array_get(value, i);
@@ -63,7 +62,6 @@ void tkn_csv_add_cell(tkn_text *out, const json_t *value)
     }
     add_field(out, tkn_text_get(&cell), false);
     out->failed |= cell.failed;
-    tkn_text_free(&cell);
 }
 
 /* The header when `result` is NULL. */
@@ -72,20 +70,18 @@ static void add_row(tkn_text *out, const tkn_result *result, json_t *param_keys)
     for (size_t i = 0; i < tkn_result_field_count; i++) {
         const tkn_field *field = &tkn_result_fields[i];
         if (field->offset != offsetof(tkn_result, params)) {
-            json_t *cell = result ? tkn_result_get(result, field) : json_string(field->name);
+            json_auto_t *cell = result ? tkn_result_get(result, field) : json_string(field->name);
             tkn_text_add(out, i ? "," : "");
             tkn_csv_add_cell(out, cell);
-            json_decref(cell);
             continue;
         }
         const char *key;
         json_t *unused;
         json_object_foreach (param_keys, key, unused) {
-            json_t *cell = result ? json_incref(json_object_get(result->params, key))
-                                  : tkn_json_stringf("%s.%s", field->name, key);
+            json_auto_t *cell = result ? json_incref(json_object_get(result->params, key))
+                                       : tkn_json_stringf("%s.%s", field->name, key);
             tkn_text_add(out, ",");
             tkn_csv_add_cell(out, cell);
-            json_decref(cell);
         }
     }
     tkn_text_add(out, "\r\n");
@@ -93,12 +89,11 @@ static void add_row(tkn_text *out, const tkn_result *result, json_t *param_keys)
 
 void tkn_results_write_csv(const tkn_results *results, tkn_text *out)
 {
-    json_t *param_keys = json_object();
+    json_auto_t *param_keys = json_object();
     out->failed |= !param_keys;
     TKN_EACH (result, &results->list)
         json_object_update_missing(param_keys, (*result)->params);
     add_row(out, NULL, param_keys);
     TKN_EACH (result, &results->list)
         add_row(out, *result, param_keys);
-    json_decref(param_keys);
 }

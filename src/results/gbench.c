@@ -6,7 +6,7 @@
 
 static json_t *run_name(const tkn_result *result)
 {
-    tkn_text name = {0};
+    TKN_AUTO(tkn_text) name = {0};
     tkn_json_add_plain(&name, result->name);
     const char *key;
     json_t *value;
@@ -19,9 +19,7 @@ static json_t *run_name(const tkn_result *result)
     tkn_text_addf(&name, "/mode:%s", tkn_mode_names[result->mode]);
     if (result->l2 != TKN_L2_DEFAULT)
         tkn_text_addf(&name, "/l2:%s", tkn_l2_names[result->l2]);
-    json_t *string = name.failed ? NULL : json_string(name.data);
-    tkn_text_free(&name);
-    return string;
+    return name.failed ? NULL : json_string(name.data);
 }
 
 static void set_counter(json_t *run, const char *name, double value)

@@ -43,12 +43,9 @@ static bool needs_all_digits(const tkn_results *results)
         json_object_foreach ((*result)->params, key, value) {
             if (!json_is_real(value))
                 continue;
-            char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
-            json_t *read_back = json_loads(text, JSON_DECODE_ANY, NULL);
-            const bool exact = json_equal(value, read_back);
-            json_decref(read_back);
-            free(text);
-            if (!exact)
+            TKN_AUTO_FREE char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+            json_auto_t *read_back = json_loads(text, JSON_DECODE_ANY, NULL);
+            if (!json_equal(value, read_back))
                 return true;
         }
     }
@@ -103,12 +100,11 @@ tkn_status tkn_results_from_json(const json_t *document, tkn_results *results)
 static tkn_status read_text(const char *name, const char *text, size_t length, tkn_results *results)
 {
     json_error_t problem;
-    json_t *document = json_loadb(text, length, JSON_REJECT_DUPLICATES, &problem);
+    json_auto_t *document = json_loadb(text, length, JSON_REJECT_DUPLICATES, &problem);
     if (!document)
         return TKN_FAIL(TKN_ERROR_INPUT, "%s:%d:%d: %s", name, problem.line, problem.column,
                         tkn_json_cause(&problem));
     const tkn_status status = tkn_results_from_json(document, results);
-    json_decref(document);
     return status == TKN_OK ? TKN_OK : TKN_FAIL(status, "%s: %s", name, tkn_error_message());
 }
 
@@ -142,7 +138,7 @@ tkn_status tkn_results_load(const char *path, tkn_results **results)
     if (!path)
         return TKN_FAIL(TKN_ERROR_INPUT, "tkn_results_load needs a path");
     TKN_TRY(tkn_results_create(results));
-    tkn_text content = {0};
+    TKN_AUTO(tkn_text) content = {0};
     tkn_status status = tkn_file_read(path, largest_file_bytes, &content);
     if (status == TKN_OK)
         status = tkn_file_decode_text(path, &content);
@@ -150,6 +146,5 @@ tkn_status tkn_results_load(const char *path, tkn_results **results)
         blank_output(content.data);
         status = read_text(path, content.data, content.length, *results);
     }
-    tkn_text_free(&content);
     return keep_unless_failed(status, results);
 }

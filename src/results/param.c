@@ -34,7 +34,7 @@ static tkn_status cannot_write(const tkn_param_file *file)
 
 tkn_status tkn_param_file_add_line(tkn_param_file *file, json_t *line)
 {
-    tkn_text text = {0};
+    TKN_AUTO(tkn_text) text = {0};
     json_t *masked = json_deep_copy(line);
     json_decref(line);
     tkn_json_mask(masked);
@@ -47,7 +47,6 @@ tkn_status tkn_param_file_add_line(tkn_param_file *file, json_t *line)
         if (ftruncate(file->descriptor, whole) != 0)
             tkn_error_set("%s; its last line is cut", tkn_error_message());
     }
-    tkn_text_free(&text);
     return status;
 }
 

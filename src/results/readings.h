@@ -44,7 +44,6 @@ tkn_status tkn_readings_finish(tkn_readings *readings);
 
 /* Any format, told by its content. They finish the readings; errors call the source `name`. */
 tkn_status tkn_readings_load(tkn_readings *readings, const char *path, const char *name);
-tkn_status tkn_readings_parse(tkn_readings *readings, const char *text, const char *name);
 tkn_status tkn_readings_of_results(tkn_readings *readings, const tkn_results *results);
 
 /* Leaves them empty. */

@@ -39,10 +39,9 @@ const tkn_result *tkn_results_get(const tkn_results *results, size_t index)
 
 static void mask(const tkn_result *result)
 {
-    json_t *texts =
+    json_auto_t *texts =
         json_pack("[O?O?O?O?]", result->name, result->params, result->error, result->warnings);
     tkn_json_mask(texts);
-    json_decref(texts);
 }
 
 tkn_status tkn_results_add(tkn_results *results, tkn_result *result)
@@ -99,14 +98,13 @@ tkn_status tkn_results_annotate(tkn_results *results, const tkn_annotation *anno
     TKN_TRY(TKN_OPTS_READ(tkn_annotation, annotation, &given));
     if (!(given.flops >= 0 && isfinite(given.flops)))
         return TKN_FAIL(TKN_ERROR_INPUT, "flops must be finite and not negative");
-    json_t *params = given.params ? json_loads(given.params, JSON_REJECT_DUPLICATES, NULL) : NULL;
-    tkn_status status = TKN_OK;
+    json_auto_t *params =
+        given.params ? json_loads(given.params, JSON_REJECT_DUPLICATES, NULL) : NULL;
     if (given.params && !json_is_object(params))
-        status = TKN_FAIL(TKN_ERROR_INPUT, "tkn_annotation.params is not a JSON object");
-    for (size_t i = 0; status == TKN_OK && i < results->list.count; i++)
-        status = annotate(results->list.items[i], &given, params);
-    json_decref(params);
-    return status;
+        return TKN_FAIL(TKN_ERROR_INPUT, "tkn_annotation.params is not a JSON object");
+    for (size_t i = 0; i < results->list.count; i++)
+        TKN_TRY(annotate(results->list.items[i], &given, params));
+    return TKN_OK;
 }
 
 tkn_status tkn_results_move(tkn_results *to, tkn_results *from)

@@ -60,7 +60,7 @@ static tkn_status list_folder(tkn_trace_files *files, const char *top, const cha
     for (int i = 0; i < count; i++)
         from_jax |= ends_with(entries[i]->d_name, ".trace.json.gz");
     tkn_status status = TKN_OK;
-    tkn_text path = {0};
+    TKN_AUTO(tkn_text) path = {0};
     for (int i = 0; i < count; i++) {
         tkn_text_clear(&path);
         tkn_text_addf(&path, "%s%s%s", folder, slash, entries[i]->d_name);
@@ -77,7 +77,6 @@ static tkn_status list_folder(tkn_trace_files *files, const char *top, const cha
             status = add_file(files, name, top, found ? &about : NULL);
     }
     free(entries);
-    tkn_text_free(&path);
     return status;
 }
 
@@ -170,9 +169,9 @@ static tkn_status visit_file(void *context, size_t index)
     visit *self = context;
     const tkn_trace_visitor *visitor = self->visitor;
     const locale_t previous = tkn_locale_use_plain();
-    tkn_trace trace = {0};
+    TKN_AUTO(tkn_trace) trace = {0};
     tkn_status status = read_one(&self->files->items[index], &trace);
-    tkn_run_marks marks = {0};
+    TKN_AUTO_FREE tkn_run_marks marks = {0};
     if (status == TKN_OK && self->files->count > 1) {
         take_rank_from_name(self->files->items[index].path, &trace);
         status = tkn_run_marks_add(&marks, &self->files->items[index], &trace);
@@ -192,8 +191,6 @@ static tkn_status visit_file(void *context, size_t index)
     self->turn++;
     pthread_cond_broadcast(&self->moved);
     pthread_mutex_unlock(&self->lock);
-    TKN_VEC_FREE(&marks);
-    tkn_trace_free(&trace);
     uselocale(previous);
     return status;
 }

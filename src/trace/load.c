@@ -10,12 +10,11 @@
 
 static tkn_status refuse_nsys_rep(tkn_source *source, tkn_trace *trace, const char **format)
 {
-    tkn_text path = {0};
+    TKN_AUTO(tkn_text) path = {0};
     tkn_text_add_quoted(&path, tkn_source_path(source));
     tkn_error_set("%s is in Nsight Systems' own format; export it, and read the .sqlite file that "
                   "this makes: nsys export --type sqlite %s",
                   tkn_source_path(source), tkn_text_get(&path));
-    tkn_text_free(&path);
     return TKN_ERROR_INPUT;
 }
 
@@ -121,12 +120,9 @@ tkn_status tkn_trace_read_file(tkn_trace *trace, const char *path)
 
 tkn_status tkn_trace_load_all(tkn_trace *trace, const tkn_words *paths)
 {
-    tkn_trace_files files = {0};
-    tkn_status status = tkn_trace_files_list(paths, &files);
-    if (status == TKN_OK)
-        status = tkn_trace_files_load(&files, trace);
-    tkn_trace_files_free(&files);
-    return status;
+    TKN_AUTO(tkn_trace_files) files = {0};
+    TKN_TRY(tkn_trace_files_list(paths, &files));
+    return tkn_trace_files_load(&files, trace);
 }
 
 tkn_status tkn_trace_load(tkn_trace *trace, const char *path)

@@ -40,15 +40,12 @@ static tkn_status carry_stack(merging *self, uint32_t stack, size_t first_frame)
 {
     size_t depth;
     const uint32_t *frames = tkn_trace_stack(self->from, stack, &depth);
-    uint32_t *moved = tkn_array_make(depth, sizeof *moved);
+    TKN_AUTO_FREE uint32_t *moved = tkn_array_make(depth, sizeof *moved);
     if (!moved)
         return TKN_NO_MEMORY();
     for (size_t i = 0; i < depth; i++)
         moved[i] = (uint32_t)(frames[i] + first_frame);
-    const tkn_status status =
-        tkn_intern(&self->into->stacks, moved, depth * sizeof *moved, &self->stacks[stack]);
-    free(moved);
-    return status;
+    return tkn_intern(&self->into->stacks, moved, depth * sizeof *moved, &self->stacks[stack]);
 }
 
 static tkn_status carry_ids(merging *self)

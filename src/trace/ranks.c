@@ -9,19 +9,19 @@ enum { PRESENT = 1, CUT = 2 };
 
 static tkn_status list_ranks(const tkn_trace *trace, int64_t end, tkn_rank_coverage *self)
 {
-    uint8_t *marks = tkn_array_make((size_t)end, 1);
-    tkn_status status = marks ? TKN_OK : TKN_NO_MEMORY();
+    TKN_AUTO_FREE uint8_t *marks = tkn_array_make((size_t)end, 1);
+    if (!marks)
+        return TKN_NO_MEMORY();
     TKN_EACH (process, &trace->processes)
-        if (marks && process->rank >= 0 && process->rank < end)
+        if (process->rank >= 0 && process->rank < end)
             marks[process->rank] |= PRESENT | (process->cut ? CUT : 0);
-    for (int64_t rank = 0; status == TKN_OK && rank < end; rank++) {
+    for (int64_t rank = 0; rank < end; rank++) {
         tkn_rank_list *list = marks[rank] ? &self->present : &self->missing;
-        status = TKN_VEC_PUSH(list, rank);
-        if (status == TKN_OK && marks[rank] & CUT)
-            status = TKN_VEC_PUSH(&self->cut, rank);
+        TKN_TRY(TKN_VEC_PUSH(list, rank));
+        if (marks[rank] & CUT)
+            TKN_TRY(TKN_VEC_PUSH(&self->cut, rank));
     }
-    free(marks);
-    return status;
+    return TKN_OK;
 }
 
 tkn_status tkn_rank_coverage_find(const tkn_trace *trace, tkn_rank_coverage *self)

@@ -48,11 +48,10 @@ tkn_status tkn_trace_intern(tkn_trace *trace, const char *bytes, size_t length, 
     if (!valid)
         return TKN_NO_MEMORY();
     tkn_string_make_utf8(valid);
-    tkn_text masked = {0};
+    TKN_AUTO(tkn_text) masked = {0};
     const bool secret = tkn_secrets_mask_name(&trace->secrets, NULL, valid, &masked);
     const tkn_status status =
         tkn_intern_string(&trace->names, secret ? tkn_text_get(&masked) : valid, name);
-    tkn_text_free(&masked);
     free(valid);
     return status;
 }
@@ -135,12 +134,10 @@ TKN_PRINTF(3, 0)
 static tkn_status intern_formatted(tkn_trace *trace, uint32_t *name, const char *format,
                                    va_list arguments)
 {
-    tkn_text text = {0};
+    TKN_AUTO(tkn_text) text = {0};
     tkn_text_addv(&text, format, arguments);
-    const tkn_status status =
-        text.failed ? TKN_NO_MEMORY() : tkn_trace_intern_string(trace, tkn_text_get(&text), name);
-    tkn_text_free(&text);
-    return status;
+    return text.failed ? TKN_NO_MEMORY()
+                       : tkn_trace_intern_string(trace, tkn_text_get(&text), name);
 }
 
 tkn_status tkn_trace_note_unread(tkn_trace *trace, int64_t ns, const char *format, ...)

@@ -99,10 +99,10 @@ static tkn_status choose(chooser *self, void *stream, size_t *winner, char **jso
     const tkn_mode mode = policy->opts.mode ? policy->opts.mode
                           : state.graph     ? TKN_MODE_GRAPH
                                             : TKN_MODE_CONTINUOUS;
-    json_t *key = make_key(self, mode);
+    json_auto_t *key = make_key(self, mode);
     if (!key)
         return TKN_NO_MEMORY();
-    json_t *stored = self->choice.version ? tkn_tune_policy_recall(policy, key) : NULL;
+    json_auto_t *stored = self->choice.version ? tkn_tune_policy_recall(policy, key) : NULL;
     *winner = index_of_winner(key, stored);
     json_t *result = *winner == SIZE_MAX ? key : stored;
     tkn_status status = result == key ? search(self, mode, key) : TKN_OK;
@@ -114,8 +114,6 @@ static tkn_status choose(chooser *self, void *stream, size_t *winner, char **jso
     if (status == TKN_OK && json)
         status = tkn_json_to_malloced(json_incref(result), json);
     tkn_entrants_free(&self->entrants);
-    json_decref(stored);
-    json_decref(key);
     return status;
 }
 

@@ -44,11 +44,10 @@ static json_t *make_key(const tkn_tuner *tuner, const tkn_problem *shape,
                         const tkn_local_race *race)
 {
     const tkn_setting *setting = &tuner->setting;
-    tkn_text problem = {0};
+    TKN_AUTO(tkn_text) problem = {0};
     tkn_problem_describe(shape, &problem);
     json_t *key = tkn_tune_policy_key(&tuner->policy, setting->trial_device->identity,
                                       tkn_text_get(&problem), shape->alignment, race->mode);
-    tkn_text_free(&problem);
     json_t *options = json_object_get(key, "options");
     json_object_set_new(options, "workspace_bytes",
                         tkn_json_number((double)setting->workspace_bytes));
@@ -74,7 +73,7 @@ tkn_status tkn_tuner_decide(tkn_tuner *tuner, const tkn_problem *shape, tkn_deci
 {
     const tkn_tuner_opts *opts = &tuner->policy.opts;
     const bool on_gpu = tuner->setting.gpu;
-    tkn_entrants entrants = {0};
+    TKN_AUTO(tkn_entrants) entrants = {0};
     const tkn_local_race race = {
         .entrants = &entrants,
         .mode = opts->mode ? opts->mode
@@ -85,10 +84,10 @@ tkn_status tkn_tuner_decide(tkn_tuner *tuner, const tkn_problem *shape, tkn_deci
         .must_capture = on_gpu,
     };
     *decision = (tkn_decision){.own_count = tuner->setting.own.count};
-    json_t *key = make_key(tuner, shape, &race);
+    json_auto_t *key = make_key(tuner, shape, &race);
     if (!key)
         return TKN_NO_MEMORY();
-    json_t *stored = tkn_tune_policy_recall(&tuner->policy, key);
+    json_auto_t *stored = tkn_tune_policy_recall(&tuner->policy, key);
     const bool is_stored = stored && open_stored(tuner, shape, stored, decision->plans);
     tkn_status status = is_stored ? TKN_OK : search(tuner, shape, race, key, decision->plans);
     if (status == TKN_OK)
@@ -97,8 +96,5 @@ tkn_status tkn_tuner_decide(tkn_tuner *tuner, const tkn_problem *shape, tkn_deci
         close_plans(decision->plans);
     else if (is_stored)
         tkn_tune_policy_record(&tuner->policy, stored);
-    tkn_entrants_free(&entrants);
-    json_decref(stored);
-    json_decref(key);
     return status;
 }

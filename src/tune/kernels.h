@@ -1,7 +1,6 @@
 /* The tuner's own kernels: the functions of arithmetic.h over whole arrays, on a GPU or the CPU. */
 #pragma once
 
-#include "base/vec.h"
 #include "device/gpu.h"
 #include "ops/problem.h"
 #include "tune/arithmetic.h"

@@ -163,7 +163,7 @@ static tkn_status recover(const tkn_local_race *self, tkn_entrant *who, tkn_stat
 
 static tkn_status try_entrant(tkn_local_race *self, tkn_entrant *who)
 {
-    tkn_text fault = {0}, note = {0};
+    TKN_AUTO(tkn_text) fault = {0}, note = {0};
     const int64_t start_ns = tkn_clock_now_ns();
     self->current = (size_t)(who - self->entrants->items);
     tkn_status status = self->admit(self->user, &fault);
@@ -179,8 +179,6 @@ static tkn_status try_entrant(tkn_local_race *self, tkn_entrant *who)
     else
         tkn_entrant_settle(who, TKN_OUTCOME_DROPPED, note.data);
     who->heat_ns = (double)(tkn_clock_now_ns() - start_ns);
-    tkn_text_free(&fault);
-    tkn_text_free(&note);
     return status == TKN_OK ? TKN_OK : recover(self, who, status);
 }
 

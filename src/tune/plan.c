@@ -92,19 +92,16 @@ static void list_offers(const tkn_setting *setting, const tkn_problem *shape, si
 static tkn_status add_entrant(const tkn_provider *provider, bool unfused, const tkn_entrant *offer,
                               tkn_entrants *entrants)
 {
-    tkn_text name = {0}, recipe = {0};
+    TKN_AUTO(tkn_text) name = {0}, recipe = {0};
     tkn_text_addf(&name, "%s/%s%s", provider->name, offer->name, unfused ? "+epilogue" : "");
     tkn_text_addf(&recipe, "%s%c%s", provider->name, marks[unfused],
                   offer->recipe ? offer->recipe : offer->name);
     bool known = false;
     TKN_EACH (other, entrants)
         known |= strcmp(other->name, tkn_text_get(&name)) == 0;
-    const tkn_status status = name.failed || recipe.failed ? TKN_NO_MEMORY()
-                              : known                      ? TKN_OK
-                                      : tkn_entrants_add(entrants, name.data, recipe.data, false);
-    tkn_text_free(&name);
-    tkn_text_free(&recipe);
-    return status;
+    return name.failed || recipe.failed ? TKN_NO_MEMORY()
+           : known                      ? TKN_OK
+                                        : tkn_entrants_add(entrants, name.data, recipe.data, false);
 }
 
 /* The lists take turns, so that a short budget reaches the best of each. */
@@ -137,12 +134,10 @@ tkn_status tkn_providers_offer(const tkn_setting *setting, const tkn_problem *sh
 static tkn_status prepare(tkn_plan *plan, const char *recipe)
 {
     const tkn_setting *setting = plan->setting;
-    json_t *versions = json_object();
-    const tkn_status status = plan->provider->serves(setting, &plan->shape)
-                                  ? plan->provider->load(setting, versions)
-                                  : tkn_refuse_recipe(recipe);
-    json_decref(versions);
-    TKN_TRY(status);
+    json_auto_t *versions = json_object();
+    if (!plan->provider->serves(setting, &plan->shape))
+        return tkn_refuse_recipe(recipe);
+    TKN_TRY(plan->provider->load(setting, versions));
     TKN_TRY(plan->provider->open(plan, recipe));
     if (plan->workspace_bytes <= setting->workspace_bytes)
         return TKN_OK;

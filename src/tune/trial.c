@@ -162,14 +162,12 @@ static tkn_status compute_reference(trial *self)
 static tkn_status set_up(trial *self)
 {
     static const tkn_op op = {.name = "trial", .plan = declare, .call = call};
-    tkn_cases cases;
-    tkn_status status = tkn_cases_parse(&cases, &op, NULL, 0);
+    TKN_AUTO(tkn_cases) cases = {0};
+    TKN_TRY(tkn_cases_parse(&cases, &op, NULL, 0));
     cases.source = self;
-    if (status == TKN_OK)
-        status = tkn_workload_plan(&cases, 0, 0, &self->workload);
-    tkn_cases_free(&cases);
-    TKN_TRY(status);
-    status = tkn_workload_attach(self->workload, self->setting->trial_device->device);
+    TKN_TRY(tkn_workload_plan(&cases, 0, 0, &self->workload));
+    const tkn_status status =
+        tkn_workload_attach(self->workload, self->setting->trial_device->device);
     if (status != TKN_OK)
         return TKN_FAIL(status, "cannot allocate the trials' buffers: %s", tkn_error_message());
     const tkn_buffer *buffers = self->workload->buffers.items, *next = buffers + TKN_OPERAND_BIAS;

@@ -1,7 +1,5 @@
 #include "tune/trial_device.h"
 
-#include <string.h>
-
 #include "device/dnn.h"
 #include "device/environment.h"
 
@@ -11,11 +9,10 @@ static tkn_trial_device *trial_devices;
 json_t *tkn_device_identity(const tkn_device *device)
 {
     if (!device->gpu) {
-        json_t *cpu = tkn_environment_cpu();
+        json_auto_t *cpu = tkn_environment_cpu();
         json_t *identity = json_pack("{ss si s{ss sO?}}", "device", tkn_json_get_text(cpu, "name"),
                                      "sm_count", 0, "versions", "truekern", TKN_VERSION, "threads",
                                      json_object_get(cpu, "threads"));
-        json_decref(cpu);
         return identity;
     }
     char name[256] = "";

@@ -147,7 +147,7 @@ static tkn_status write_document(const tkn_diff *diff, const json_t *const sides
     const double speedup = diff->basis == TKN_BASIS_NONE
                                ? NAN
                                : diff->total.ns[TKN_BEFORE] / diff->total.ns[TKN_AFTER];
-    tkn_text summary = {0};
+    TKN_AUTO(tkn_text) summary = {0};
     tkn_diff_add_summary(diff, &summary);
     writer self = {diff,
                    json_pack("{si ss ss sn so sn sn sn ss? ss sb s{} s{} s{} s[] s[] s[] s[] s[]}",
@@ -159,7 +159,6 @@ static tkn_status write_document(const tkn_diff *diff, const json_t *const sides
                              "device_time", "parts", "set_apart", "activities", "warnings",
                              "warning_codes"),
                    summary.failed || diff->scale_warning.failed};
-    tkn_text_free(&summary);
     if (diff->finding)
         set(&self, self.document, "finding",
             json_pack("{ss ss ss ss}", "rule", diff->finding->rule->id, "side",

@@ -14,11 +14,6 @@ typedef struct entry {
 
 typedef TKN_VEC(entry) entries;
 
-static bool is_letter(char c)
-{
-    return isalnum((unsigned char)c) || c == '_' || (unsigned char)c >= 0x80;
-}
-
 static bool is_word(const char *at, size_t length, const char *word)
 {
     return strlen(word) == length && memcmp(at, word, length) == 0;
@@ -58,7 +53,7 @@ static void add_words(tkn_text *words, const char *at)
 {
     while (*at) {
         size_t length = 0;
-        while (is_letter(at[length]))
+        while (tkn_is_identifier_character(at[length]))
             length++;
         if (length > 0)
             add_word(words, at, length);
@@ -72,14 +67,13 @@ static void add_words(tkn_text *words, const char *at)
 
 static tkn_status spell(entry *own)
 {
-    tkn_text bare = {0};
+    TKN_AUTO(tkn_text) bare = {0};
     tkn_name_add_bare(&bare, own->activity->name);
     add_words(&own->words, tkn_text_get(&bare));
     /* Some tools give a template's parameters as T1 and T2. */
     if (bare.length > 0 && !bare.failed && bare.data[bare.length - 1] != '>')
         add_words(&own->parameters, tkn_name_skip_return_type(own->activity->name) + bare.length);
     const bool failed = bare.failed || own->words.failed || own->parameters.failed;
-    tkn_text_free(&bare);
     return failed ? TKN_NO_MEMORY() : TKN_OK;
 }
 
@@ -163,12 +157,11 @@ static tkn_status match_entries(tkn_diff *self, entries *all)
 
 tkn_status tkn_diff_match(tkn_diff *self)
 {
-    entries all = {0};
+    TKN_AUTO_FREE entries all = {0};
     const tkn_status status = match_entries(self, &all);
     TKN_EACH (own, &all) {
         tkn_text_free(&own->words);
         tkn_text_free(&own->parameters);
     }
-    TKN_VEC_FREE(&all);
     return status;
 }

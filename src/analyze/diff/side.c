@@ -1,32 +1,26 @@
 #include "analyze/diff/side.h"
 
 #include <math.h>
-#include <string.h>
 
 #include "analyze/diff.h"
-
-static bool is(const json_t *object, const char *key, const char *value)
-{
-    return strcmp(tkn_json_get_text(object, key), value) == 0;
-}
 
 static tkn_status read_lists(const json_t *explanation, tkn_side_input *side)
 {
     const json_t *row;
     size_t i;
     json_array_foreach (json_object_get(explanation, "activities"), i, row) {
-        const tkn_side_activity activity = {tkn_json_get_text(row, "name"),
-                                            is(row, "kind", "kernel") ? TKN_ACTIVITY_KERNEL
-                                            : is(row, "kind", "copy") ? TKN_ACTIVITY_COPY
-                                                                      : TKN_ACTIVITY_MEMSET,
-                                            tkn_json_get_number(row, "calls"),
-                                            tkn_json_get_number(row, "total_ns")};
+        const tkn_side_activity activity = {
+            tkn_json_get_text(row, "name"),
+            tkn_json_text_is(row, "kind", "kernel") ? TKN_ACTIVITY_KERNEL
+            : tkn_json_text_is(row, "kind", "copy") ? TKN_ACTIVITY_COPY
+                                                    : TKN_ACTIVITY_MEMSET,
+            tkn_json_get_number(row, "calls"), tkn_json_get_number(row, "total_ns")};
         if (activity.calls > 0)
             TKN_TRY(TKN_VEC_PUSH(&side->activities, activity));
     }
     json_array_foreach (json_object_get(explanation, "findings"), i, row)
         for (const tkn_rule *const *rule = tkn_rules; *rule; rule++)
-            if (is(row, "rule", (*rule)->id))
+            if (tkn_json_text_is(row, "rule", (*rule)->id))
                 TKN_TRY(TKN_VEC_PUSH(&side->findings,
                                      (tkn_side_finding){*rule, tkn_json_get_text(row, "where"),
                                                         tkn_json_get_text(row, "fix"),
@@ -43,11 +37,11 @@ tkn_status tkn_side_read(const json_t *explanation, tkn_side_input *side)
         .device_name = tkn_json_get_string(source, "device_name"),
         .format = tkn_json_get_string(source, "format"),
         .gpus = tkn_json_get_number(source, "gpus"),
-        .no_work = is(explanation, "verdict", "no-gpu-work"),
-        .unreadable = is(explanation, "verdict", "unknown"),
+        .no_work = tkn_json_text_is(explanation, "verdict", "no-gpu-work"),
+        .unreadable = tkn_json_text_is(explanation, "verdict", "unknown"),
         .proved = json_is_true(json_object_get(explanation, "proved")),
         .steps = steps > 0 && tkn_json_get_number(explanation, "step_ns") > 0 ? steps : 0,
-        .marked = is(explanation, "steps_found_by", "ranges"),
+        .marked = tkn_json_text_is(explanation, "steps_found_by", "ranges"),
         .median_step_ns = tkn_json_get_number(commonest, "steps") >= 0.75 * steps
                               ? tkn_json_get_number(commonest, "p50_ns")
                               : NAN};

@@ -1,7 +1,6 @@
 #include "analyze/explain/analysis.h"
 
 #include <string.h>
-#include <strings.h>
 
 #include "base/demangle.h"
 #include "base/parallel.h"

@@ -185,8 +185,9 @@ static json_t *describe_ncu(const tkn_timeline *gpu, const tkn_name_use *uses, s
     const char *command = tkn_trace_name(gpu->trace, process->command);
     if (top == SIZE_MAX || (gpu->calls.count > 0 && strncmp(tkn_call_name(gpu, 0), "hip", 3) == 0))
         return json_null();
-    tkn_text function = {0}, other = {0}, line = {0};
-    uint8_t *alike = tkn_array_make(gpu->trace->names.entries.count + 1, sizeof *alike);
+    TKN_AUTO(tkn_text) function = {0}, other = {0}, line = {0};
+    TKN_AUTO_FREE uint8_t *alike =
+        tkn_array_make(gpu->trace->names.entries.count + 1, sizeof *alike);
     tkn_name_add_function(&function, gpu->analysis->names[top].demangled);
     size_t earlier = 0;
     for (size_t task = 0; alike && task < uses[top].first; task++) {
@@ -204,12 +205,7 @@ static json_t *describe_ncu(const tkn_timeline *gpu, const tkn_name_use *uses, s
     tkn_text_add(&line, "ncu --set full -c 1 -k ");
     tkn_text_add_quoted(&line, tkn_text_get(&function));
     tkn_text_addf(&line, " -s %zu %s", earlier, whole ? command : "PROGRAM");
-    json_t *made = alike && !line.failed && !function.failed ? tkn_json_string(line.data) : NULL;
-    free(alike);
-    tkn_text_free(&function);
-    tkn_text_free(&other);
-    tkn_text_free(&line);
-    return made;
+    return alike && !line.failed && !function.failed ? tkn_json_string(line.data) : NULL;
 }
 
 static json_t *describe_uses(const tkn_timeline *gpu, const tkn_name_use *uses)

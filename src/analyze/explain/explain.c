@@ -251,8 +251,6 @@ tkn_status tkn_survey_explain(const tkn_trace *trace, const tkn_explain_opts *op
 tkn_status tkn_trace_explain(const tkn_trace *trace, const tkn_explain_opts *opts,
                              json_t **document)
 {
-    tkn_survey survey = {0};
-    const tkn_status status = tkn_survey_explain(trace, opts, &survey, document);
-    tkn_survey_free(&survey);
-    return status;
+    TKN_AUTO(tkn_survey) survey = {0};
+    return tkn_survey_explain(trace, opts, &survey, document);
 }

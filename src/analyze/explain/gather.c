@@ -207,21 +207,16 @@ static tkn_status make_tasks(gathering *self)
     gpu->start_ns = tkn_array_make(count, sizeof *gpu->start_ns);
     gpu->end_ns = tkn_array_make(count, sizeof *gpu->end_ns);
     gpu->by_start = (tkn_rows){tkn_array_make(count, sizeof(uint32_t)), count};
-    uint32_t *places = tkn_array_make(count, sizeof *places);
-    tkn_status status = self->order && gpu->start_ns && gpu->end_ns && gpu->by_start.items && places
-                            ? TKN_OK
-                            : TKN_NO_MEMORY();
-    if (status == TKN_OK) {
-        memset(self->last_of, 0, gpu->streams.list.count * sizeof *self->last_of);
-        choose_order(self);
-        for (size_t i = 0; i < count; i++)
-            places[i] = (uint32_t)i;
-        status = tkn_rows_sort((tkn_rows){places, count}, self->order);
-    }
-    if (status == TKN_OK)
-        fill_tasks(self, places);
-    free(places);
-    return status;
+    TKN_AUTO_FREE uint32_t *places = tkn_array_make(count, sizeof *places);
+    if (!self->order || !gpu->start_ns || !gpu->end_ns || !gpu->by_start.items || !places)
+        return TKN_NO_MEMORY();
+    memset(self->last_of, 0, gpu->streams.list.count * sizeof *self->last_of);
+    choose_order(self);
+    for (size_t i = 0; i < count; i++)
+        places[i] = (uint32_t)i;
+    TKN_TRY(tkn_rows_sort((tkn_rows){places, count}, self->order));
+    fill_tasks(self, places);
+    return TKN_OK;
 }
 
 /* A long call that is mostly overhead counts wholly as overhead. This is the only way in which
@@ -306,11 +301,10 @@ static tkn_status gather(gathering *self)
 tkn_status tkn_timeline_gather(tkn_timeline *self)
 {
     gathering all = {self};
-    tkn_intervals anywhere = {0};
+    TKN_AUTO_FREE tkn_intervals anywhere = {0};
     tkn_status status = gather(&all);
     if (status == TKN_OK)
         status = collect_overheads(self, &anywhere);
-    TKN_VEC_FREE(&anywhere);
     TKN_VEC_FREE(&all.work);
     TKN_VEC_FREE(&all.call_rows);
     tkn_keys_free(&all.other_threads);

@@ -5,18 +5,11 @@ tkn_status tkn_intervals_add(tkn_intervals *set, int64_t start_ns, int64_t end_n
     return end_ns > start_ns ? TKN_VEC_PUSH(set, (tkn_interval){start_ns, end_ns}) : TKN_OK;
 }
 
-static int by_start(const void *a, const void *b)
-{
-    const int64_t left = ((const tkn_interval *)a)->start_ns,
-                  right = ((const tkn_interval *)b)->start_ns;
-    return (left > right) - (left < right);
-}
-
 void tkn_intervals_merge(tkn_intervals *set, int64_t bridge_ns)
 {
     if (set->count == 0)
         return;
-    qsort(set->items, set->count, sizeof *set->items, by_start);
+    TKN_VEC_SORT(set, start_ns);
     tkn_interval *last = set->items;
     last->earlier_ns = 0;
     for (size_t i = 1; i < set->count; i++) {

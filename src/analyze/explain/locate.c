@@ -116,18 +116,16 @@ static tkn_status pass_claims(locating *self)
 
 static tkn_status vote_for_stacks(const tkn_trace *trace, const double *weights, poll *places)
 {
-    tkn_text text = {0};
-    tkn_status status = TKN_OK;
-    for (uint32_t stack = 0; status == TKN_OK && stack < trace->stacks.entries.count; stack++) {
+    TKN_AUTO(tkn_text) text = {0};
+    for (uint32_t stack = 0; stack < trace->stacks.entries.count; stack++) {
         const tkn_frame *frame = weights[stack] > 0 ? tkn_user_frame(trace, stack) : NULL;
         if (!frame)
             continue;
         tkn_text_clear(&text);
         tkn_text_add_frame(&text, trace, frame);
-        status = text.failed ? TKN_NO_MEMORY() : vote(places, tkn_text_get(&text), weights[stack]);
+        TKN_TRY(text.failed ? TKN_NO_MEMORY() : vote(places, tkn_text_get(&text), weights[stack]));
     }
-    tkn_text_free(&text);
-    return status;
+    return TKN_OK;
 }
 
 /* Stacks sampled at the blamed calls are exact. Timer samples are used when those cover too little.
@@ -165,12 +163,6 @@ static tkn_status add_sampled_line(locating *self)
     declare(&places, "", &self->finding->where);
     free(weights);
     return status;
-}
-
-static int by_time(const void *a, const void *b)
-{
-    const int64_t left = ((const moment *)a)->time_ns, right = ((const moment *)b)->time_ns;
-    return (left > right) - (left < right);
 }
 
 /* PyTorch names a Python function "file.py(12): name", with the path from its package on. */
@@ -242,7 +234,7 @@ static tkn_status add_open(locating *self, size_t by)
 {
     const tkn_trace *trace = self->gpu->trace;
     poll names = {0};
-    tkn_text text = {0};
+    TKN_AUTO(tkn_text) text = {0};
     tkn_status status = TKN_OK;
     for (size_t i = 0; status == TKN_OK && i < self->moment_count; i++) {
         const uint32_t name = by < SPAN_VOTES ? self->moments[i].names[by]
@@ -255,7 +247,6 @@ static tkn_status add_open(locating *self, size_t by)
     const bool quorum = 2 * names.total >= (double)self->moment_count;
     names.total = (double)self->moment_count;
     declare(&names, ", in ", quorum ? &self->finding->where : NULL);
-    tkn_text_free(&text);
     return status;
 }
 
@@ -271,7 +262,7 @@ static tkn_status locate(locating *self)
     TKN_TRY(pass_claims(self));
     if (self->blamed_ns && self->moment_count > 0)
         TKN_TRY(add_sampled_line(self));
-    qsort(self->moments, self->moment_count, sizeof *self->moments, by_time);
+    tkn_array_sort(self->moments, offsetof(moment, time_ns), sizeof(moment), self->moment_count);
     if (where->length == 0) {
         find_open(self, &trace->functions, BY_FUNCTION);
         TKN_TRY(add_open(self, BY_FUNCTION));

@@ -1,6 +1,5 @@
 /* Steps that the program marked: PyTorch's ProfilerStep, or ranges with names such as "step 12". */
 #include <ctype.h>
-#include <string.h>
 
 #include "analyze/explain/steps.h"
 

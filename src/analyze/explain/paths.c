@@ -55,11 +55,10 @@ static tkn_status cut_to_window(const large_job *self, size_t file, tkn_trace *p
     const int64_t late_ns = first_ns - self->origin_ns, to_ns = self->request->to_ns;
     const tkn_filter filter = {tkn_most(0, self->request->from_ns - late_ns),
                                to_ns ? to_ns - late_ns : 0};
-    json_t *account = NULL;
+    json_auto_t *account = NULL;
     const tkn_status status = tkn_trace_event_count(part) == 0 || (to_ns && to_ns <= late_ns)
                                   ? TKN_ERROR_INPUT
                                   : tkn_filter_apply(&filter, part, &account);
-    json_decref(account);
     if (status == TKN_ERROR_INPUT)
         tkn_trace_clear(part);
     return status == TKN_ERROR_INPUT ? TKN_OK : status;
@@ -73,14 +72,10 @@ static tkn_status survey_file(void *context, size_t file, tkn_trace *part)
         return tkn_roster_add(&self->parts[file].roster, part);
     if (self->windowed)
         TKN_TRY(cut_to_window(self, file, part));
-    tkn_analysis analysis;
-    tkn_timeline best = {0};
-    tkn_status status = tkn_analysis_make(part, self->request->opts, &analysis);
-    if (status == TKN_OK)
-        status = tkn_survey_make(&analysis, &self->parts[file], &best);
-    tkn_timeline_free(&best);
-    tkn_analysis_free(&analysis);
-    return status;
+    TKN_AUTO(tkn_analysis) analysis = {0};
+    TKN_AUTO(tkn_timeline) best = {0};
+    TKN_TRY(tkn_analysis_make(part, self->request->opts, &analysis));
+    return tkn_survey_make(&analysis, &self->parts[file], &best);
 }
 
 static tkn_status take_survey(void *context, size_t file, tkn_trace *part)
@@ -144,17 +139,12 @@ static tkn_status hold(large_job *self, json_t **account)
 
 static tkn_status find_straggler(large_job *self, uint16_t *process)
 {
-    tkn_analysis analysis;
-    tkn_timeline gpu = {0};
-    tkn_status status = tkn_analysis_make(self->trace, self->request->opts, &analysis);
+    TKN_AUTO(tkn_analysis) analysis = {0};
+    TKN_AUTO(tkn_timeline) gpu = {0};
+    TKN_TRY(tkn_analysis_make(self->trace, self->request->opts, &analysis));
     analysis.roster = &self->all.roster;
-    if (status == TKN_OK)
-        status = tkn_timeline_make(&analysis, self->all.best.process, self->all.best.device, &gpu);
-    if (status == TKN_OK)
-        status = tkn_straggler_find(&gpu, process);
-    tkn_timeline_free(&gpu);
-    tkn_analysis_free(&analysis);
-    return status;
+    TKN_TRY(tkn_timeline_make(&analysis, self->all.best.process, self->all.best.device, &gpu));
+    return tkn_straggler_find(&gpu, process);
 }
 
 static tkn_status explain_large_job(large_job *self, tkn_explained *made)
@@ -233,13 +223,10 @@ static bool is_large(const tkn_explain_request *request, const tkn_trace_files *
 
 tkn_status tkn_paths_explain(const tkn_explain_request *request, tkn_explained *explained)
 {
-    tkn_trace_files files = {0};
-    tkn_status status = tkn_trace_files_list(request->paths, &files);
-    if (status == TKN_OK)
-        status = (is_large(request, &files) ? explain_apart : explain_together)(request, &files,
-                                                                                explained);
-    tkn_trace_files_free(&files);
-    return status;
+    TKN_AUTO(tkn_trace_files) files = {0};
+    TKN_TRY(tkn_trace_files_list(request->paths, &files));
+    return (is_large(request, &files) ? explain_apart : explain_together)(request, &files,
+                                                                          explained);
 }
 
 void tkn_explained_free(tkn_explained *explained)

@@ -124,18 +124,14 @@ static tkn_status add_patterns(search *self, size_t list, size_t group_count)
 
 static tkn_status add_name_patterns(search *self, bool pairs)
 {
-    tkn_keys ids = {0};
-    tkn_status status = TKN_OK;
+    TKN_AUTO(tkn_keys) ids = {0};
     self->group_of[0] = TKN_NO_ROW;
-    for (size_t i = pairs; status == TKN_OK && i < self->count; i++) {
+    for (size_t i = pairs; i < self->count; i++) {
         const uint32_t previous = pairs ? tkn_task_name(self->gpu, i - 1) : 0;
-        status = tkn_keys_id(&ids, tkn_key_pair(previous, tkn_task_name(self->gpu, i)),
-                             &self->group_of[i]);
+        TKN_TRY(tkn_keys_id(&ids, tkn_key_pair(previous, tkn_task_name(self->gpu, i)),
+                            &self->group_of[i]));
     }
-    if (status == TKN_OK)
-        status = add_patterns(self, HOST_PATTERNS + pairs, ids.list.count);
-    tkn_keys_free(&ids);
-    return status;
+    return add_patterns(self, HOST_PATTERNS + pairs, ids.list.count);
 }
 
 static tkn_status gather_patterns(search *self)

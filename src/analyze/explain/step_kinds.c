@@ -73,7 +73,8 @@ tkn_status tkn_steps_classify(const tkn_timeline *gpu, tkn_steps *steps)
     memset(steps->kinds, 0, sizeof steps->kinds);
     steps->kind_of.count = steps->kind_count = steps->commonest = 0;
     TKN_TRY(TKN_VEC_RESERVE(&steps->kind_of, count));
-    uint8_t *kinds_of = tkn_array_make(gpu->trace->names.entries.count + 1, sizeof *kinds_of);
+    TKN_AUTO_FREE uint8_t *kinds_of =
+        tkn_array_make(gpu->trace->names.entries.count + 1, sizeof *kinds_of);
     if (!kinds_of)
         return TKN_NO_MEMORY();
     for (size_t step = 0; step < count; step++) {
@@ -96,6 +97,5 @@ tkn_status tkn_steps_classify(const tkn_timeline *gpu, tkn_steps *steps)
         steps->kind_of.items[steps->kind_of.count++] = (uint8_t)kind;
     }
     steps->like_serving = count > 0 && is_like_serving(gpu, steps, kinds_of);
-    free(kinds_of);
     return TKN_OK;
 }

@@ -110,7 +110,7 @@ static tkn_status drop_if_one_of_several(tkn_timeline *self)
     const size_t first = self->steps.cuts.items[0],
                  end = self->steps.cuts.items[self->steps.cuts.count - 1];
     const size_t usual = self->steps.cuts.items[1] - first;
-    tkn_steps earlier = {0};
+    TKN_AUTO(tkn_steps) earlier = {0};
     const tkn_status status =
         is_much(self, 0, first) ? tkn_steps_by_period(self, first, &earlier) : TKN_OK;
     const size_t count = tkn_steps_count(&earlier);
@@ -121,7 +121,6 @@ static tkn_status drop_if_one_of_several(tkn_timeline *self)
         self->first = loops ? earlier.cuts.items[1] : self->steps.cuts.items[1];
         tkn_steps_free(&self->steps);
     }
-    tkn_steps_free(&earlier);
     return status;
 }
 

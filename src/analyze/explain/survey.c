@@ -77,13 +77,10 @@ tkn_status tkn_survey_make(const tkn_analysis *analysis, tkn_survey *survey, tkn
         for (int device = 0; device < TKN_MOST_DEVICES; device++) {
             if (!works[device])
                 continue;
-            tkn_timeline own;
-            tkn_status status =
-                tkn_timeline_make(analysis, (uint16_t)process, (uint8_t)device, &own);
-            if (status == TKN_OK && own.tasks.count > 0)
-                status = add_gpu(survey, &own, gpu);
-            tkn_timeline_free(&own);
-            TKN_TRY(status);
+            TKN_AUTO(tkn_timeline) own = {0};
+            TKN_TRY(tkn_timeline_make(analysis, (uint16_t)process, (uint8_t)device, &own));
+            if (own.tasks.count > 0)
+                TKN_TRY(add_gpu(survey, &own, gpu));
         }
     }
     return tkn_roster_add(&survey->roster, trace);

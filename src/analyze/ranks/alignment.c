@@ -21,7 +21,7 @@ tkn_status tkn_alignment_make(const tkn_trace *trace, const tkn_roster *roster, 
 {
     *self = (tkn_alignment){choose_reference(trace, roster), 1,
                             .shifts_ns = tkn_array_make(roster->count, sizeof *self->shifts_ns)};
-    tkn_pairing pairing = {0};
+    TKN_AUTO(tkn_pairing) pairing = {0};
     tkn_status status =
         self->shifts_ns ? tkn_roster_has_repeats(trace, roster, &self->repeats) : TKN_NO_MEMORY();
     for (size_t i = 0; status == TKN_OK && i < roster->count; i++) {
@@ -32,7 +32,6 @@ tkn_status tkn_alignment_make(const tkn_trace *trace, const tkn_roster *roster, 
         self->aligned += pairing.paired > 0;
         self->shifts_ns[i] = self->repeats ? 0 : -pairing.lead_ns;
     }
-    tkn_pairing_free(&pairing);
     return status;
 }
 

@@ -36,12 +36,6 @@ static double span_ns(const tkn_peer *peer)
     return peer->last_ns < 0 ? 0 : (double)(peer->last_ns - peer->first_ns);
 }
 
-static int by_number(const void *a, const void *b)
-{
-    return (*(const int64_t *)a > *(const int64_t *)b) -
-           (*(const int64_t *)a < *(const int64_t *)b);
-}
-
 /* A stage of a pipeline may have fewer collectives than the others, but is recorded for as long. */
 static tkn_status find_stopped(job *self)
 {
@@ -71,15 +65,14 @@ static tkn_status find_stopped(job *self)
     }
     if (self->stopped.count == 0)
         return TKN_OK;
-    qsort(self->stopped.items, self->stopped.count, sizeof(int64_t), by_number);
-    tkn_text text = {0};
+    tkn_array_sort(self->stopped.items, 0, sizeof(int64_t), self->stopped.count);
+    TKN_AUTO(tkn_text) text = {0};
     tkn_text_add_ranks(&text, &self->stopped);
     tkn_text_addf(&text, " may have died or hung: %s, with fewer than the others' %.0f collectives",
                   self->stopped.count == 1 ? "its trace is short" : "their traces are short",
                   usual);
     const bool failed = !tkn_json_insert_warning(self->document, 0, TKN_WARN_RANK_DIED,
                                                  tkn_json_string(tkn_text_get(&text)));
-    tkn_text_free(&text);
     return failed ? TKN_NO_MEMORY() : TKN_OK;
 }
 
@@ -123,25 +116,20 @@ static json_t *describe_host_straggler(const job *self)
     const tkn_peer *peer = &self->roster->items[process];
     if (!peer->on_host)
         return json_null();
-    tkn_waits waits = {0};
+    TKN_AUTO_FREE tkn_waits waits = {0};
     tkn_blame blame;
-    const bool found = tkn_waits_find(self->trace, self->roster, process, &waits) == TKN_OK &&
-                       tkn_waits_blame(self->trace, &waits, &blame) == TKN_OK;
-    TKN_VEC_FREE(&waits);
-    if (!found)
+    if (tkn_waits_find(self->trace, self->roster, process, &waits) != TKN_OK ||
+        tkn_waits_blame(self->trace, &waits, &blame) != TKN_OK)
         return NULL;
     const double share = fmin(1, (double)blame.wait_ns / fmax(1, span_ns(peer)));
     if (share < least_wait_share)
         return json_null();
-    tkn_text text = {0};
+    TKN_AUTO(tkn_text) text = {0};
     tkn_blame_add_sentence(self->trace, &blame, &text);
     const int64_t rank = self->trace->processes.items[blame.chief.process].rank;
-    json_t *late =
-        json_pack("{so sI sf so}", "rank", tkn_count_or_null(blame.scattered ? -1 : rank),
-                  "lost_ns", (json_int_t)blame.wait_ns, "share", round(share * 1e4) / 1e4,
-                  "evidence", tkn_json_string(tkn_text_get(&text)));
-    tkn_text_free(&text);
-    return late;
+    return json_pack("{so sI sf so}", "rank", tkn_count_or_null(blame.scattered ? -1 : rank),
+                     "lost_ns", (json_int_t)blame.wait_ns, "share", round(share * 1e4) / 1e4,
+                     "evidence", tkn_json_string(tkn_text_get(&text)));
 }
 
 static tkn_status describe(job *self, json_t *document)

@@ -224,17 +224,15 @@ void tkn_pairing_free(tkn_pairing *pairing)
 
 tkn_status tkn_roster_has_repeats(const tkn_trace *trace, const tkn_roster *roster, bool *repeats)
 {
-    tkn_keys seen = {0};
-    tkn_status status = TKN_OK;
+    TKN_AUTO(tkn_keys) seen = {0};
     size_t count = 0;
-    for (size_t i = 0; status == TKN_OK && i < roster->count; i++) {
+    for (size_t i = 0; i < roster->count; i++) {
         uint32_t id;
         if (trace->processes.items[i].rank < 0 || roster->items[i].collectives.count == 0)
             continue;
-        status = tkn_keys_id(&seen, (uint64_t)trace->processes.items[i].rank, &id);
+        TKN_TRY(tkn_keys_id(&seen, (uint64_t)trace->processes.items[i].rank, &id));
         count++;
     }
     *repeats = seen.list.count < count;
-    tkn_keys_free(&seen);
-    return status;
+    return TKN_OK;
 }

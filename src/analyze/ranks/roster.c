@@ -52,11 +52,10 @@ static tkn_status add_kernels(tkn_peer *peers, const tkn_trace *trace, uint32_t 
         if (work->kind[row] != TKN_ACTIVITY_KERNEL)
             continue;
         if (!*mark) {
-            char *name = tkn_demangle(tkn_trace_name(trace, work->name[row]));
+            TKN_AUTO_FREE char *name = tkn_demangle(tkn_trace_name(trace, work->name[row]));
             if (!name)
                 return TKN_NO_MEMORY();
             *mark = mark_of(name, tkn_family_of(name) == TKN_FAMILY_COMMUNICATION);
-            free(name);
         }
         if (*mark == OTHER)
             continue;
@@ -98,12 +97,6 @@ static void widen(tkn_peer *peers, size_t count, const uint16_t *process, const 
     }
 }
 
-static int by_end(const void *a, const void *b)
-{
-    const tkn_collective *left = a, *right = b;
-    return (left->end_ns > right->end_ns) - (left->end_ns < right->end_ns);
-}
-
 static void finish(tkn_peer *peers, const tkn_trace *trace)
 {
     const tkn_span_table *tables[] = TKN_SPAN_TABLES(trace);
@@ -117,8 +110,7 @@ static void finish(tkn_peer *peers, const tkn_trace *trace)
             peer->first_ns += trace->processes.items[i].clock_offset_ns;
             peer->last_ns += trace->processes.items[i].clock_offset_ns;
         }
-        if (peer->collectives.count > 0)
-            qsort(peer->collectives.items, peer->collectives.count, sizeof(tkn_collective), by_end);
+        TKN_VEC_SORT(&peer->collectives, end_ns);
     }
 }
 

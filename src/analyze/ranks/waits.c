@@ -14,23 +14,22 @@ static void offer(tkn_wait *wait, tkn_collective other, size_t process)
 static tkn_status offer_all(const tkn_trace *trace, const tkn_roster *roster, uint16_t process,
                             tkn_wait *together, tkn_wait *placed)
 {
-    tkn_pairing pairing = {0};
+    TKN_AUTO(tkn_pairing) pairing = {0};
     bool repeats;
-    tkn_status status = tkn_roster_has_repeats(trace, roster, &repeats);
-    for (size_t other = 0; status == TKN_OK && other < roster->count; other++) {
+    TKN_TRY(tkn_roster_has_repeats(trace, roster, &repeats));
+    for (size_t other = 0; other < roster->count; other++) {
         const tkn_peer *peer = &roster->items[other];
         if (other == process)
             continue;
-        status = tkn_pairing_make(&roster->items[process], peer, repeats, &pairing);
-        for (size_t i = 0; status == TKN_OK && i < pairing.together.count; i++) {
+        TKN_TRY(tkn_pairing_make(&roster->items[process], peer, repeats, &pairing));
+        for (size_t i = 0; i < pairing.together.count; i++) {
             if (pairing.together.items[i] != TKN_NO_ROW)
                 offer(&together[i], peer->collectives.items[pairing.together.items[i]], other);
             else if (pairing.in_order)
                 offer(&placed[i], peer->collectives.items[i], other);
         }
     }
-    tkn_pairing_free(&pairing);
-    return status;
+    return TKN_OK;
 }
 
 tkn_status tkn_waits_find(const tkn_trace *trace, const tkn_roster *roster, uint16_t process,
@@ -60,7 +59,7 @@ tkn_status tkn_waits_find(const tkn_trace *trace, const tkn_roster *roster, uint
 tkn_status tkn_waits_blame(const tkn_trace *trace, const tkn_waits *waits, tkn_blame *blame)
 {
     const size_t count = trace->processes.count;
-    tkn_culprit *culprits = tkn_array_make(count, sizeof *culprits);
+    TKN_AUTO_FREE tkn_culprit *culprits = tkn_array_make(count, sizeof *culprits);
     if (!culprits)
         return TKN_NO_MEMORY();
     *blame = (tkn_blame){waits->count};
@@ -82,7 +81,6 @@ tkn_status tkn_waits_blame(const tkn_trace *trace, const tkn_waits *waits, tkn_b
     }
     blame->scattered = blame->chief.wait_ns < blame->wait_ns / 3 &&
                        blame->chief.wait_ns / 3 < blame->second.wait_ns;
-    free(culprits);
     return TKN_OK;
 }
 

@@ -23,28 +23,25 @@ static const tkn_host_gap *host_gap_of(const tkn_timeline *gpu, const tkn_idle *
 /* If no single cause is large enough to report but their sum is, they are reported together. */
 static tkn_status find_worst(const tkn_timeline *gpu, uint64_t *worst, bool *together)
 {
-    tkn_keys ids = {0};
-    TKN_VEC(int64_t) sums_ns = {0};
+    TKN_AUTO(tkn_keys) ids = {0};
+    TKN_AUTO_FREE TKN_VEC(int64_t) sums_ns = {0};
     int64_t most_ns = 0, all_ns = 0;
-    tkn_status status = TKN_OK;
     TKN_EACH_STEADY_IDLE (idle, gpu) {
-        if (status != TKN_OK || idle->claim || !host_gap_of(gpu, idle))
+        if (idle->claim || !host_gap_of(gpu, idle))
             continue;
         uint32_t id;
         all_ns += idle->length_ns;
-        status = tkn_keys_id(&ids, key_of(gpu, host_gap_of(gpu, idle)), &id);
-        if (status == TKN_OK && id >= sums_ns.count)
-            status = TKN_VEC_PUSH(&sums_ns, 0);
-        if (status == TKN_OK && (sums_ns.items[id] += idle->length_ns) > most_ns) {
+        TKN_TRY(tkn_keys_id(&ids, key_of(gpu, host_gap_of(gpu, idle)), &id));
+        if (id >= sums_ns.count)
+            TKN_TRY(TKN_VEC_PUSH(&sums_ns, 0));
+        if ((sums_ns.items[id] += idle->length_ns) > most_ns) {
             most_ns = sums_ns.items[id];
             *worst = ids.list.items[id];
         }
     }
     *together = (double)most_ns < TKN_IDLE_SHARE * (double)tkn_timeline_program_ns(gpu) &&
                 10 * all_ns > tkn_timeline_program_ns(gpu);
-    tkn_keys_free(&ids);
-    TKN_VEC_FREE(&sums_ns);
-    return status;
+    return TKN_OK;
 }
 
 static const char *fix_for(const tkn_timeline *gpu, const tkn_host_gap *host_gap)

@@ -34,21 +34,17 @@ static match match_task(const tkn_timeline *gpu, const tkn_waits *waits, uint32_
 
 static tkn_status match_all(const tkn_timeline *gpu, matches *all, tkn_blame *blame)
 {
-    tkn_waits waits = {0}, steady = {0};
-    tkn_status status = tkn_waits_find(gpu->trace, gpu->analysis->roster, gpu->process, &waits);
-    for (uint32_t task = 0; status == TKN_OK && task < gpu->tasks.count; task++) {
+    TKN_AUTO_FREE tkn_waits waits = {0}, steady = {0};
+    TKN_TRY(tkn_waits_find(gpu->trace, gpu->analysis->roster, gpu->process, &waits));
+    for (uint32_t task = 0; task < gpu->tasks.count; task++) {
         if (gpu->tasks.items[task].cause != TKN_CAUSE_COMMUNICATION)
             continue;
         const match found = match_task(gpu, &waits, task);
-        status = TKN_VEC_PUSH(all, found);
-        if (status == TKN_OK && task >= gpu->first && task < gpu->end)
-            status = TKN_VEC_PUSH(&steady, found.wait);
+        TKN_TRY(TKN_VEC_PUSH(all, found));
+        if (task >= gpu->first && task < gpu->end)
+            TKN_TRY(TKN_VEC_PUSH(&steady, found.wait));
     }
-    if (status == TKN_OK)
-        status = tkn_waits_blame(gpu->trace, &steady, blame);
-    TKN_VEC_FREE(&waits);
-    TKN_VEC_FREE(&steady);
-    return status;
+    return tkn_waits_blame(gpu->trace, &steady, blame);
 }
 
 /* The same collective on the rank that came last, or TKN_NO_ROW. */
@@ -209,32 +205,28 @@ static void tell(tkn_finding *self, const matches *all, const tkn_blame *blame)
 
 static tkn_status find(tkn_finding *self)
 {
-    matches all = {0};
+    TKN_AUTO_FREE matches all = {0};
     tkn_blame blame;
-    const tkn_status status = match_all(self->gpu, &all, &blame);
-    if (status == TKN_OK)
-        tell(self, &all, &blame);
-    TKN_VEC_FREE(&all);
-    return status;
+    TKN_TRY(match_all(self->gpu, &all, &blame));
+    tell(self, &all, &blame);
+    return TKN_OK;
 }
 
 static void apply(const tkn_finding *finding, tkn_change *change)
 {
-    matches all = {0};
+    TKN_AUTO_FREE matches all = {0};
     if (match_all(finding->gpu, &all, &(tkn_blame){0}) == TKN_OK)
         TKN_EACH (own, &all)
             if (own->task >= finding->gpu->first)
                 change->task_ns[own->task] = (double)own->wait.shortest.length_ns;
-    TKN_VEC_FREE(&all);
 }
 
 tkn_status tkn_straggler_find(const tkn_timeline *gpu, uint16_t *process)
 {
-    matches all = {0};
+    TKN_AUTO_FREE matches all = {0};
     tkn_blame blame;
     const tkn_status status = match_all(gpu, &all, &blame);
     *process = status == TKN_OK && blame.wait_ns > 0 ? blame.chief.process : gpu->process;
-    TKN_VEC_FREE(&all);
     return status;
 }
 

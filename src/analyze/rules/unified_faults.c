@@ -9,7 +9,7 @@
  * fault shows what it lost. Returns the share of the stalls that have such a run. */
 static double bound_by_clean_runs(const tkn_timeline *gpu, double *stalls_ns)
 {
-    tkn_keys kinds = {0};
+    TKN_AUTO(tkn_keys) kinds = {0};
     double *clean_ns = tkn_array_make(gpu->tasks.count, sizeof *clean_ns), bounded_ns = 0,
            all_ns = 0;
     for (size_t i = 0; clean_ns && i < 2 * gpu->tasks.count; i++) {
@@ -31,7 +31,6 @@ static double bound_by_clean_runs(const tkn_timeline *gpu, double *stalls_ns)
         stalls_ns[task] = fmin(stalls_ns[task], ns - clean_ns[kind]);
     }
     free(clean_ns);
-    tkn_keys_free(&kinds);
     return all_ns > 0 ? bounded_ns / all_ns : 1;
 }
 

@@ -13,16 +13,12 @@ typedef struct naming {
 
 static tkn_status name_row(naming *names, uint8_t kind, const char *name, uint32_t *row)
 {
-    char *demangled = tkn_demangle(name);
+    TKN_AUTO_FREE char *demangled = tkn_demangle(name);
     if (!demangled)
         return TKN_NO_MEMORY();
-    tkn_text key = {0};
+    TKN_AUTO(tkn_text) key = {0};
     tkn_text_addf(&key, "%c%s", '0' + kind, demangled);
-    const tkn_status status =
-        key.failed ? TKN_NO_MEMORY() : tkn_intern_string(&names->texts, key.data, row);
-    tkn_text_free(&key);
-    free(demangled);
-    return status;
+    return key.failed ? TKN_NO_MEMORY() : tkn_intern_string(&names->texts, key.data, row);
 }
 
 static tkn_status name_rows(const tkn_trace *trace, naming *names)
@@ -111,8 +107,8 @@ static tkn_status sum_copies(const tkn_trace *trace, tkn_keys *ids, traffics *al
 
 static tkn_status add_copies(tkn_summing *self)
 {
-    tkn_keys ids = {0};
-    traffics all = {0};
+    TKN_AUTO(tkn_keys) ids = {0};
+    TKN_AUTO_FREE traffics all = {0};
     const tkn_status status = sum_copies(self->trace, &ids, &all);
     json_t *table = tkn_summing_table(self, "copies");
     TKN_EACH (own, &all) {
@@ -132,8 +128,6 @@ static tkn_status add_copies(tkn_summing *self)
             tkn_json_number(rated ? 1e9 * (double)own->bytes / (double)own->total_ns : NAN));
     }
     tkn_summing_sort(self, table, "-total_ns name pageable");
-    tkn_keys_free(&ids);
-    TKN_VEC_FREE(&all);
     return status;
 }
 

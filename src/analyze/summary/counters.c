@@ -67,7 +67,7 @@ tkn_status tkn_summing_add_counters(tkn_summing *self)
     const tkn_counter_table *counters = &self->trace->counters;
     json_t *memory = tkn_summing_table(self, "memory");
     json_t *faults = tkn_summing_table(self, "page_faults");
-    tkn_thread_groups grouped;
+    TKN_AUTO(tkn_thread_groups) grouped = {0};
     tkn_status status = tkn_thread_groups_make(&grouped, counters->count, counters->process, NULL,
                                                counters->time_ns);
     for (size_t group = 0; status == TKN_OK && group < grouped.groups.count; group++) {
@@ -78,7 +78,6 @@ tkn_status tkn_summing_add_counters(tkn_summing *self)
         tkn_keys_free(&all.ids);
         TKN_VEC_FREE(&all.list);
     }
-    tkn_thread_groups_free(&grouped);
     tkn_summing_sort(self, memory, "-peak_bytes rank process device name");
     tkn_summing_sort(self, faults, "-count rank process device name");
     return status;

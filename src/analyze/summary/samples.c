@@ -48,14 +48,11 @@ static tkn_status find_place(sampling *self, uint32_t stack, uint32_t *place)
     if (*place != TKN_NO_ROW)
         return TKN_OK;
     const tkn_frame *frame = tkn_user_frame(self->trace, stack);
-    tkn_text text = {0};
+    TKN_AUTO(tkn_text) text = {0};
     if (frame)
         tkn_text_add_frame(&text, self->trace, frame);
-    const tkn_status status = text.failed
-                                  ? TKN_NO_MEMORY()
-                                  : tkn_intern_string(&self->places, tkn_text_get(&text), place);
-    tkn_text_free(&text);
-    TKN_TRY(status);
+    TKN_TRY(text.failed ? TKN_NO_MEMORY()
+                        : tkn_intern_string(&self->places, tkn_text_get(&text), place));
     self->place_of[stack] = *place;
     return *place < self->frames.count ? TKN_OK : TKN_VEC_PUSH(&self->frames, frame);
 }
@@ -219,7 +216,7 @@ static void set_place(const sampling *self, json_t *row, uint32_t place)
     tkn_summing *summing = self->summing;
     const bool known = place < self->frames.count && self->frames.items[place];
     const tkn_frame *frame = known ? self->frames.items[place] : &nowhere;
-    char *function = tkn_demangle(tkn_trace_name(self->trace, frame->function));
+    TKN_AUTO_FREE char *function = tkn_demangle(tkn_trace_name(self->trace, frame->function));
     summing->failed |= !function;
     tkn_summing_set_text(summing, row, "place",
                          known ? tkn_interner_get(&self->places, place) : "");
@@ -227,7 +224,6 @@ static void set_place(const sampling *self, json_t *row, uint32_t place)
     tkn_summing_set_count(summing, row, "line", frame->line ? (int64_t)frame->line : -1);
     tkn_summing_set_text(summing, row, "function", function ? function : "");
     tkn_summing_set_name(summing, row, "module", frame->module);
-    free(function);
 }
 
 static void add_call_sites(const sampling *self)

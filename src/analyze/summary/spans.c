@@ -152,26 +152,25 @@ static tkn_status run_up(const tkn_summing *self, running *sums)
 {
     const tkn_activity_table *work = &self->trace->activities;
     const size_t count = self->trace->calls.count;
-    uint32_t *place_of = tkn_array_make(count, sizeof *place_of);
+    TKN_AUTO_FREE uint32_t *place_of = tkn_array_make(count, sizeof *place_of);
     sums->gpu_ns = tkn_array_make(count, sizeof *sums->gpu_ns);
     sums->activities = tkn_array_make(count, sizeof *sums->activities);
-    const tkn_status status =
-        place_of && sums->gpu_ns && sums->activities ? TKN_OK : TKN_NO_MEMORY();
-    for (size_t i = 0; status == TKN_OK && i < count; i++)
+    if (!place_of || !sums->gpu_ns || !sums->activities)
+        return TKN_NO_MEMORY();
+    for (size_t i = 0; i < count; i++)
         place_of[sums->threads->groups.rows[i]] = (uint32_t)i + 1;
-    for (size_t i = 0; status == TKN_OK && i < work->count; i++) {
+    for (size_t i = 0; i < work->count; i++) {
         if (self->links.call_of[i] == TKN_NO_ROW)
             continue;
         const uint32_t place = place_of[self->links.call_of[i]];
         sums->activities[place]++;
         tkn_sum_add(&sums->gpu_ns[place], work->end_ns[i] - work->start_ns[i]);
     }
-    for (size_t i = 0; status == TKN_OK && i < count; i++) {
+    for (size_t i = 0; i < count; i++) {
         sums->activities[i + 1] += sums->activities[i];
         tkn_sum_add(&sums->gpu_ns[i + 1], sums->gpu_ns[i]);
     }
-    free(place_of);
-    return status;
+    return TKN_OK;
 }
 
 /* A range may be open within another of the same name, and what they share counts once. So ranges
@@ -224,7 +223,7 @@ static tkn_status charge_ranges(const tkn_summing *self, sorting *rows, tkn_scop
     const tkn_span_table *ranges = rows->spans;
     const bool wide = scope == TKN_SCOPE_PROCESS;
     running sums = {wide ? &self->links.by_process : &self->links.by_thread};
-    tkn_thread_groups threads;
+    TKN_AUTO(tkn_thread_groups) threads = {0};
     charged *so_far = calloc(2 * rows->count + 1, sizeof *so_far);
     tkn_status status = tkn_thread_groups_make(&threads, ranges->count, ranges->process,
                                                wide ? NULL : ranges->thread, ranges->start_ns);
@@ -232,7 +231,6 @@ static tkn_status charge_ranges(const tkn_summing *self, sorting *rows, tkn_scop
         status = so_far ? run_up(self, &sums) : TKN_NO_MEMORY();
     for (size_t group = 0; status == TKN_OK && group < threads.groups.count; group++)
         charge_group(self, rows, &sums, tkn_groups_get(&threads.groups, group), group, so_far);
-    tkn_thread_groups_free(&threads);
     free(so_far);
     free(sums.gpu_ns);
     free(sums.activities);

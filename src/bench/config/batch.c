@@ -1,6 +1,5 @@
 #include "bench/config/batch.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -133,7 +132,7 @@ static tkn_status write_job(const batch *self, const tkn_sweep *sweep, int job)
 static json_t *describe(const batch *self)
 {
     const char *name = tools[self->all->tool].name;
-    tkn_text text = {0};
+    TKN_AUTO(tkn_text) text = {0};
     json_t *ids = json_array(), *line = json_object();
     for (size_t i = 0; i < self->count; i++, tkn_text_clear(&text)) {
         tkn_config_add_run_id(self->run->config, self->cases[i], &text);
@@ -153,7 +152,6 @@ static json_t *describe(const batch *self)
     json_object_set_new(line, key, tkn_json_string(text.data));
     snprintf(key, sizeof key, "%s_file", name);
     json_object_set_new(line, key, tkn_json_string(self->output.data));
-    tkn_text_free(&text);
     return line;
 }
 

@@ -137,10 +137,7 @@ tkn_status tkn_python_become(const tkn_config_run *run, const tkn_sweep *sweep,
         return TKN_FAIL(TKN_ERROR_FAILED, "cannot make Python's job: %s", strerror(errno));
     TKN_TRY(write_job(job, run, sweep, share, reports));
     lseek(job, 0, SEEK_SET);
-    tkn_text script = {0};
-    tkn_words command = {0};
-    const tkn_status status = become(run, &script, &command);
-    tkn_text_free(&script);
-    TKN_VEC_FREE(&command);
-    return status;
+    TKN_AUTO(tkn_text) script = {0};
+    TKN_AUTO_FREE tkn_words command = {0};
+    return become(run, &script, &command);
 }

@@ -2,7 +2,6 @@
 #include "bench/config/run.h"
 
 #include <math.h>
-#include <string.h>
 
 #include "base/units.h"
 #include "bench/config/python.h"
@@ -34,13 +33,12 @@ static size_t case_at(const tkn_sweep *sweep, size_t index)
 static json_t *describe(const tkn_sweep *sweep, size_t index, const char **name)
 {
     const progress *self = sweep->user;
-    json_t *one_case = tkn_config_case(self->run->config, case_at(sweep, index));
+    json_auto_t *one_case = tkn_config_case(self->run->config, case_at(sweep, index));
     json_t *params = tkn_config_case_params(one_case);
     json_object_set_new(params, "provider", json_string(is_native(sweep) ? "native" : "torch"));
     if (self->run->backward)
         json_object_set_new(params, "pass", json_string("forward"));
     *name = tkn_config_op_name(self->run->config, case_at(sweep, index));
-    json_decref(one_case);
     return params;
 }
 
@@ -48,10 +46,8 @@ static tkn_status plan_builtin(const tkn_sweep *sweep, size_t index, const tkn_d
                                tkn_workload **workload)
 {
     const progress *self = sweep->user;
-    json_t *one_case = tkn_config_case(self->run->config, case_at(sweep, index));
-    const tkn_status status = tkn_builtin_plan(one_case, device->gpu, sweep->seed, workload);
-    json_decref(one_case);
-    return status;
+    json_auto_t *one_case = tkn_config_case(self->run->config, case_at(sweep, index));
+    return tkn_builtin_plan(one_case, device->gpu, sweep->seed, workload);
 }
 
 static tkn_status become_python(const tkn_sweep *sweep, tkn_sweep_share share, int reports)
@@ -64,11 +60,10 @@ static tkn_status become_python(const tkn_sweep *sweep, tkn_sweep_share share, i
 static void relabel(const tkn_sweep *sweep, size_t index, tkn_result *result)
 {
     if (is_native(sweep) && !result->error) {
-        tkn_text builtin = {0};
+        TKN_AUTO(tkn_text) builtin = {0};
         tkn_case_describe(&builtin, json_string_value(result->name), result->params);
         json_decref(result->launch);
         result->launch = json_pack("{ss}", "twin", tkn_text_get(&builtin));
-        tkn_text_free(&builtin);
     }
     const char *name;
     json_t *params = describe(sweep, index, &name);
@@ -96,10 +91,8 @@ static tkn_status finished(const tkn_sweep *sweep, size_t item, tkn_results *res
     }
     if (!run->file || (is_native(sweep) && run->for_torch.count > 0))
         return TKN_OK;
-    json_t *one_case = tkn_config_case(run->config, in_config);
-    const tkn_status status = tkn_param_file_add_case(run->file, one_case, results, first);
-    json_decref(one_case);
-    return status;
+    json_auto_t *one_case = tkn_config_case(run->config, in_config);
+    return tkn_param_file_add_case(run->file, one_case, results, first);
 }
 
 static int compare_places(const void *left, const void *right)
@@ -134,7 +127,7 @@ static void explain_cost(tkn_result *torch, const tkn_result *native)
     /* Outside kernel mode, each device time is from a brief run that aims at 2%. */
     const double doubt = tkn_summary_precision(&torch->time) + tkn_summary_precision(&native->time);
     const double device_doubt = torch->mode == TKN_MODE_KERNEL ? doubt : 0.04;
-    tkn_text text = {0};
+    TKN_AUTO(tkn_text) text = {0};
     if (!isnan(torch->device_ns)) {
         add_pair(&text, "on the device", torch->device_ns, native->device_ns, device_doubt);
         add_pair(&text, "on the host", torch->submit_ns, native->submit_ns, 0);
@@ -144,7 +137,6 @@ static void explain_cost(tkn_result *torch, const tkn_result *native)
     if (text.length > 0)
         tkn_result_explain(torch, "framework: in %s PyTorch takes%s.",
                            tkn_json_get_string(torch->params, "id"), text.data);
-    tkn_text_free(&text);
 }
 
 static void set_side_by_side(progress *self, tkn_results *results)

@@ -63,13 +63,12 @@ bool tkn_ranks_ended(const tkn_ranks *ranks)
 /* Names the absent ranks, or the others, and returns how many they are. */
 static size_t add_ranks(const tkn_ranks *ranks, bool absent, tkn_text *text)
 {
-    tkn_rank_list list = {0};
+    TKN_AUTO_FREE tkn_rank_list list = {0};
     for (int32_t rank = 0; rank < ranks->link.count; rank++)
         text->failed |= (ranks->absent[rank] != 0) == absent && TKN_VEC_PUSH(&list, rank) != TKN_OK;
     const size_t count = list.count;
     if (count > 0)
         tkn_text_add_ranks(text, &list);
-    TKN_VEC_FREE(&list);
     return count;
 }
 
@@ -149,8 +148,8 @@ static tkn_status first_failure(const tkn_ranks *ranks, phase at)
         first = message;
     if (!first)
         return TKN_OK;
-    tkn_rank_list alike = {0};
-    tkn_text names = {0};
+    TKN_AUTO_FREE tkn_rank_list alike = {0};
+    TKN_AUTO(tkn_text) names = {0};
     EACH_MESSAGE(message, ranks)
     if (message->phase == at && message->waited == first->waited &&
         message->status == first->status &&
@@ -164,8 +163,6 @@ static tkn_status first_failure(const tkn_ranks *ranks, phase at)
         own |= *rank == ranks->link.rank;
     if (!own)
         tkn_error_set_code(TKN_CODE_RANK_FAILED);
-    TKN_VEC_FREE(&alike);
-    tkn_text_free(&names);
     return (tkn_status)first->status;
 }
 

@@ -51,7 +51,7 @@ static void find_module(tkn_text *path)
 
 static tkn_status load_module(const tkn_mpi_module **module)
 {
-    tkn_text path = {0};
+    TKN_AUTO(tkn_text) path = {0};
     find_module(&path);
     const bool exists = access(tkn_text_get(&path), F_OK) == 0;
     /* Open MPI's plug-ins look for its symbols among the global ones. */
@@ -63,7 +63,6 @@ static tkn_status load_module(const tkn_mpi_module **module)
                       tkn_text_get(&path));
     else if (!*module)
         tkn_error_set("cannot load the MPI module: %s", dlerror());
-    tkn_text_free(&path);
     return *module ? TKN_OK : TKN_ERROR_UNAVAILABLE;
 }
 

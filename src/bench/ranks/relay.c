@@ -97,25 +97,19 @@ static void set_number(const char *name, int32_t number)
 /* Returns only on failure. */
 static tkn_status become_python(const relay *self, int reports)
 {
-    tkn_text script = {0};
-    tkn_words command = {0};
+    TKN_AUTO(tkn_text) script = {0};
+    TKN_AUTO_FREE tkn_words command = {0};
     set_number("RANK", self->launcher.rank);
     set_number("WORLD_SIZE", self->launcher.count);
     set_number(TKN_RELAY_VARIABLE, self->far_socket);
     set_number("TRUEKERN_REPORTS", reports);
     fcntl(self->far_socket, F_SETFD, 0);
     fcntl(reports, F_SETFD, 0);
-    tkn_status status =
-        tkn_python_command(&(tkn_config_run){.python = self->python}, &script, &command);
-    if (status == TKN_OK) {
-        execlp(command.items[0], command.items[0], command.items[1], "--relay", NULL);
-        status = TKN_FAIL(TKN_ERROR_UNAVAILABLE,
-                          "cannot run '%s': %s; name a Python that has PyTorch in TRUEKERN_PYTHON",
-                          command.items[0], strerror(errno));
-    }
-    tkn_text_free(&script);
-    TKN_VEC_FREE(&command);
-    return status;
+    TKN_TRY(tkn_python_command(&(tkn_config_run){.python = self->python}, &script, &command));
+    execlp(command.items[0], command.items[0], command.items[1], "--relay", NULL);
+    return TKN_FAIL(TKN_ERROR_UNAVAILABLE,
+                    "cannot run '%s': %s; name a Python that has PyTorch in TRUEKERN_PYTHON",
+                    command.items[0], strerror(errno));
 }
 
 /* A torchrun that mpirun or srun started passes on their variables, which are not its ranks'. */
@@ -141,36 +135,31 @@ static void run_relay(int reports, void *user)
 
 static tkn_status await_relay(relay *self)
 {
-    tkn_text line = {0};
+    TKN_AUTO(tkn_text) line = {0};
     char *cause;
-    tkn_status status;
     if (tkn_worker_wait(&self->process, 0, self->stop, &line) == TKN_WORKER_LINE) {
-        status = (tkn_status)strtol(tkn_text_get(&line), &cause, 10);
-        tkn_error_set("%s", cause + (*cause == ' '));
-    } else {
-        tkn_worker_finish(&self->process, &line);
-        self->process.pid = 0;
-        status = TKN_FAIL(TKN_ERROR_UNAVAILABLE, "the process that connects the ranks %s%s",
-                          tkn_text_get(&line),
-                          uses_torch(self) ? ""
-                                           : "; a launcher lets each rank start MPI only once, and "
-                                             "only an MPI that it serves");
+        const tkn_status status = (tkn_status)strtol(tkn_text_get(&line), &cause, 10);
+        return TKN_FAIL(status, "%s", cause + (*cause == ' '));
     }
-    tkn_text_free(&line);
-    return status;
+    tkn_worker_finish(&self->process, &line);
+    self->process.pid = 0;
+    return TKN_FAIL(TKN_ERROR_UNAVAILABLE, "the process that connects the ranks %s%s",
+                    tkn_text_get(&line),
+                    uses_torch(self) ? ""
+                                     : "; a launcher lets each rank start MPI only once, and "
+                                       "only an MPI that it serves");
 }
 
 static void release(void *user, bool lost)
 {
     relay *self = user;
-    tkn_text unused = {0};
+    TKN_AUTO(tkn_text) unused = {0};
     close(self->socket);
     close(self->turns);
     if (self->process.pid && !lost)
         tkn_worker_wait(&self->process, self->timeout_ns, self->stop, &unused);
     if (self->process.pid)
         tkn_worker_finish(&self->process, NULL);
-    tkn_text_free(&unused);
     free(self);
 }
 

@@ -1,7 +1,6 @@
 #include "bench/ranks/share.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -138,11 +137,9 @@ static tkn_status share_column(tkn_ranks *ranks, const char *key, const char *te
 
 static tkn_status share_case(tkn_ranks *ranks, tkn_result *result)
 {
-    tkn_text title = {0};
+    TKN_AUTO(tkn_text) title = {0};
     tkn_case_describe(&title, json_string_value(result->name), result->params);
-    const tkn_status status = share_column(ranks, "case", tkn_text_get(&title), result->by_rank);
-    tkn_text_free(&title);
-    TKN_TRY(status);
+    TKN_TRY(share_column(ranks, "case", tkn_text_get(&title), result->by_rank));
     for (int32_t rank = 0; rank < ranks->link.count; rank++) {
         if (strcmp(text_of(ranks, rank), text_of(ranks, ranks->link.rank)) == 0)
             continue;

@@ -87,15 +87,12 @@ static tkn_status read_empty_pair(tkn_timer *timer, tkn_doubles *readings)
 static tkn_status report(tkn_timer *timer, tkn_result *result)
 {
     enum { READINGS = 5, LEAST_WORK_NS = 200 };
-    tkn_doubles empty = {0};
-    tkn_status status = TKN_OK;
-    while (status == TKN_OK && empty.count < READINGS)
-        status = read_empty_pair(timer, &empty);
-    if (status == TKN_OK &&
-        result->time.median < tkn_median(empty.items, empty.count) + LEAST_WORK_NS)
+    TKN_AUTO_FREE tkn_doubles empty = {0};
+    while (empty.count < READINGS)
+        TKN_TRY(read_empty_pair(timer, &empty));
+    if (result->time.median < tkn_median(empty.items, empty.count) + LEAST_WORK_NS)
         result->time.median = 0;
-    TKN_VEC_FREE(&empty);
-    return status;
+    return TKN_OK;
 }
 
 const tkn_timer_ops tkn_timer_blocked_events = {

@@ -62,12 +62,11 @@ static long double reference(tkn_workload *workload, size_t index)
 /* Leaves the plan NULL when no engine fits at the precision asked for. */
 static tkn_status take_first_engine(tkn_conv_graph *graph, cudnnBackendHeurMode_t mode)
 {
-    tkn_engines engines = {0};
+    TKN_AUTO_FREE tkn_engines engines = {0};
     const tkn_status status = tkn_conv_graph_suggest(graph, mode, &engines);
     TKN_EACH (engine, &engines)
         if (!graph->plan && !engine->lower_precision && !engine->coarse_sums)
             (void)tkn_conv_graph_plan(graph, engine);
-    TKN_VEC_FREE(&engines);
     return status;
 }
 

@@ -1,10 +1,10 @@
 #include "ops/kernel/kernel.h"
+#include "device/gpu.h"
 
 #include <ctype.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "device/gpu.h"
 #include "ops/kernel/argument.h"
 
 enum { MOST_ARGUMENTS = 256 };

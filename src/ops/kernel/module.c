@@ -133,7 +133,7 @@ static tkn_status add_options(const tkn_user_kernel *kernel, tkn_rtc_job *job)
 static tkn_status compile(const tkn_user_kernel *kernel, const json_t *variables,
                           const tkn_device *device, tkn_text *cubin, tkn_text *symbol)
 {
-    tkn_text source = {0};
+    TKN_AUTO(tkn_text) source = {0};
     add_source(kernel, variables, &source);
     tkn_rtc_job job = {.path = kernel->path,
                        .source = source.data,
@@ -146,7 +146,6 @@ static tkn_status compile(const tkn_user_kernel *kernel, const json_t *variables
     TKN_EACH (option, &job.options)
         free((void *)*option);
     TKN_VEC_FREE(&job.options);
-    tkn_text_free(&source);
     return status;
 }
 
@@ -155,15 +154,14 @@ static void add_plain_name(tkn_text *text, CUfunction function)
 {
     const char *mangled = "";
     tkn_driver.cuFuncGetName(&mangled, function);
-    char *demangled = tkn_demangle(mangled);
+    TKN_AUTO_FREE char *demangled = tkn_demangle(mangled);
     tkn_name_add_bare(text, demangled ? demangled : mangled);
-    free(demangled);
 }
 
 static tkn_status choose(const tkn_user_kernel *kernel, CUfunction *functions, unsigned count,
                          CUfunction *function)
 {
-    tkn_text name = {0}, names = {0};
+    TKN_AUTO(tkn_text) name = {0}, names = {0};
     unsigned matches = 0;
     for (unsigned i = 0; i < count; i++) {
         tkn_text_clear(&name);
@@ -183,8 +181,6 @@ static tkn_status choose(const tkn_user_kernel *kernel, CUfunction *functions, u
     else if (matches > 1)
         tkn_error_set("%s has several kernels; name one with --kernel%s: %s", kernel->path,
                       kernel->name ? ", in its mangled form" : "", tkn_text_get(&names));
-    tkn_text_free(&name);
-    tkn_text_free(&names);
     return matches == 1 ? TKN_OK : TKN_ERROR_INPUT;
 }
 
@@ -216,16 +212,11 @@ static tkn_status find_function(const tkn_user_kernel *kernel, const char *symbo
 tkn_status tkn_user_kernel_load(const tkn_user_kernel *kernel, const json_t *variables,
                                 const tkn_device *device, CUmodule *module, CUfunction *function)
 {
-    tkn_text cubin = {0}, symbol = {0};
+    TKN_AUTO(tkn_text) cubin = {0}, symbol = {0};
     const bool compiles = kernel->kind == TKN_CODE_SOURCE;
-    tkn_status status = compiles ? compile(kernel, variables, device, &cubin, &symbol) : TKN_OK;
-    if (status == TKN_OK &&
-        tkn_driver_load_module(compiles ? cubin.data : kernel->code.data, module) != TKN_OK)
-        status = TKN_FAIL(TKN_ERROR_INPUT, "%s does not load on this sm_%d%d GPU: %s", kernel->path,
-                          device->gpu->sm.major, device->gpu->sm.minor, tkn_error_message());
-    if (status == TKN_OK)
-        status = find_function(kernel, compiles ? symbol.data : kernel->name, *module, function);
-    tkn_text_free(&cubin);
-    tkn_text_free(&symbol);
-    return status;
+    TKN_TRY(compiles ? compile(kernel, variables, device, &cubin, &symbol) : TKN_OK);
+    if (tkn_driver_load_module(compiles ? cubin.data : kernel->code.data, module) != TKN_OK)
+        return TKN_FAIL(TKN_ERROR_INPUT, "%s does not load on this sm_%d%d GPU: %s", kernel->path,
+                        device->gpu->sm.major, device->gpu->sm.minor, tkn_error_message());
+    return find_function(kernel, compiles ? symbol.data : kernel->name, *module, function);
 }

@@ -80,8 +80,6 @@ static tkn_status check_types(const char *name, const tkn_argument *arguments, s
 
 tkn_status tkn_arguments_check(const char *symbol, const tkn_argument *arguments, size_t count)
 {
-    char *name = tkn_demangle(symbol);
-    const tkn_status status = name ? check_types(name, arguments, count) : TKN_NO_MEMORY();
-    free(name);
-    return status;
+    TKN_AUTO_FREE char *name = tkn_demangle(symbol);
+    return name ? check_types(name, arguments, count) : TKN_NO_MEMORY();
 }

@@ -263,15 +263,11 @@ bool tkn_builtin_find(const json_t *one_case, bool on_gpu, tkn_text *line)
 tkn_status tkn_builtin_plan(const json_t *one_case, bool on_gpu, uint64_t seed,
                             tkn_workload **workload)
 {
-    tkn_text line = {0};
-    tkn_cases cases = {0};
-    tkn_status status = tkn_builtin_find(one_case, on_gpu, &line)
-                            ? tkn_cases_parse_line(&cases, tkn_text_get(&line))
-                            : TKN_FAIL(TKN_ERROR_INPUT,
-                                       "the case has no matching built-in operator on this device");
-    if (status == TKN_OK)
-        status = tkn_workload_plan(&cases, 0, seed, workload);
-    tkn_cases_free(&cases);
-    tkn_text_free(&line);
-    return status;
+    TKN_AUTO(tkn_text) line = {0};
+    TKN_AUTO(tkn_cases) cases = {0};
+    TKN_TRY(tkn_builtin_find(one_case, on_gpu, &line)
+                ? tkn_cases_parse_line(&cases, tkn_text_get(&line))
+                : TKN_FAIL(TKN_ERROR_INPUT,
+                           "the case has no matching built-in operator on this device"));
+    return tkn_workload_plan(&cases, 0, seed, workload);
 }

@@ -97,12 +97,10 @@ json_t *tkn_config_case(const tkn_config *config, size_t index)
     json_t *input = tkn_variant_expand(at.input.variant, at.input.step);
     if (at.entry->inputs.iterator == TKN_ITERATOR_EMBEDDING)
         input = embedding_input(build, input);
-    tkn_text id = {0};
+    TKN_AUTO(tkn_text) id = {0};
     add_id(&at, &id);
-    json_t *one_case = json_pack("{ss ss s{so so}}", "op_name", at.entry->op_name, "id", id.data,
-                                 "config", "build", build, "input", input);
-    tkn_text_free(&id);
-    return one_case;
+    return json_pack("{ss ss s{so so}}", "op_name", at.entry->op_name, "id", id.data, "config",
+                     "build", build, "input", input);
 }
 
 /* PARAM's own ids keep every earlier build of the entry, as in op|0|0_0|0_1|0_0. */
@@ -124,7 +122,7 @@ static void add_without_earlier_builds(const char *id, tkn_text *text)
 static tkn_status find_case(const tkn_config *config, const char *id, const char *role,
                             size_t *index)
 {
-    tkn_text wanted = {0}, found = {0};
+    TKN_AUTO(tkn_text) wanted = {0}, found = {0};
     add_without_earlier_builds(id, &wanted);
     for (*index = 0; *index < config->count; ++*index) {
         tkn_text_clear(&found);
@@ -132,25 +130,19 @@ static tkn_status find_case(const tkn_config *config, const char *id, const char
         if (strcmp(tkn_text_get(&found), tkn_text_get(&wanted)) == 0)
             break;
     }
-    const tkn_status status =
-        *index < config->count
-            ? TKN_OK
-            : TKN_FAIL(TKN_ERROR_INPUT,
-                       "no case has the %s id '%.200s'; --list shows the ids, such as '%s'", role,
-                       id, tkn_text_get(&found));
-    tkn_text_free(&wanted);
-    tkn_text_free(&found);
-    return status;
+    return *index < config->count
+               ? TKN_OK
+               : TKN_FAIL(TKN_ERROR_INPUT,
+                          "no case has the %s id '%.200s'; --list shows the ids, such as '%s'",
+                          role, id, tkn_text_get(&found));
 }
 
 static bool matches(const tkn_config *config, size_t index, const char *pattern)
 {
-    tkn_text id = {0};
+    TKN_AUTO(tkn_text) id = {0};
     tkn_config_add_run_id(config, index, &id);
-    const bool found = fnmatch(pattern, tkn_text_get(&id), 0) == 0 ||
-                       strcmp(pattern, tkn_config_op_name(config, index)) == 0;
-    tkn_text_free(&id);
-    return found;
+    return fnmatch(pattern, tkn_text_get(&id), 0) == 0 ||
+           strcmp(pattern, tkn_config_op_name(config, index)) == 0;
 }
 
 tkn_status tkn_config_choose(const tkn_config *config, const tkn_config_choice *choice,
@@ -211,7 +203,7 @@ static void add_arg(const json_t *arg, tkn_text *text)
 
 static json_t *in_words(const json_t *variant)
 {
-    tkn_text text = {0};
+    TKN_AUTO(tkn_text) text = {0};
     const char *key;
     json_t *arg;
     size_t i;
@@ -224,12 +216,9 @@ static json_t *in_words(const json_t *variant)
         tkn_text_add(&text, "=");
         add_arg(arg, &text);
     }
-    json_t *words = text.length == 0
-                        ? NULL
-                        : tkn_json_stringf("%.*s%s", MOST_WORDS_BYTES, text.data,
-                                           text.length > MOST_WORDS_BYTES ? "..." : "");
-    tkn_text_free(&text);
-    return words;
+    return text.length == 0 ? NULL
+                            : tkn_json_stringf("%.*s%s", MOST_WORDS_BYTES, text.data,
+                                               text.length > MOST_WORDS_BYTES ? "..." : "");
 }
 
 json_t *tkn_config_case_params(const json_t *one_case)

@@ -198,9 +198,8 @@ tkn_status tkn_config_load(const char *path, tkn_config *config)
 {
     *config = (tkn_config){.warnings = json_pack("{s[] s[]}", "warnings", "warning_codes")};
     loader self = {{path, .warnings = config->warnings}, config};
-    tkn_text content = {0};
+    TKN_AUTO(tkn_text) content = {0};
     const tkn_status status = load(&self, &content);
-    tkn_text_free(&content);
     tkn_text_free(&self.reader.place);
     return status;
 }

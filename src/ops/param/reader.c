@@ -25,22 +25,19 @@ void tkn_param_reader_leave(tkn_param_reader *reader, size_t mark)
 TKN_PRINTF(2, 0)
 static json_t *with_place(const tkn_param_reader *reader, const char *format, va_list arguments)
 {
-    json_t *words = tkn_json_stringv(format, arguments);
-    json_t *whole = tkn_json_stringf("%s: %s%s%s", reader->path, tkn_text_get(&reader->place),
-                                     reader->place.length ? ": " : "",
-                                     words ? json_string_value(words) : format);
-    json_decref(words);
-    return whole;
+    json_auto_t *words = tkn_json_stringv(format, arguments);
+    return tkn_json_stringf("%s: %s%s%s", reader->path, tkn_text_get(&reader->place),
+                            reader->place.length ? ": " : "",
+                            words ? json_string_value(words) : format);
 }
 
 void tkn_param_reader_blame(const tkn_param_reader *reader, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    json_t *message = with_place(reader, format, arguments);
+    json_auto_t *message = with_place(reader, format, arguments);
     va_end(arguments);
     tkn_error_set("%s", message ? json_string_value(message) : format);
-    json_decref(message);
 }
 
 void tkn_param_reader_warn(const tkn_param_reader *reader, tkn_warning code, const char *format,

@@ -424,10 +424,8 @@ json_t *tkn_variant_expand(const tkn_variant *variant, size_t index)
 
 static tkn_status check_expansion(const walk *self, size_t index)
 {
-    json_t *expanded = tkn_variant_expand(self->variant, index);
-    const tkn_status status = expanded ? visit_args(self, expanded, check_sides) : TKN_NO_MEMORY();
-    json_decref(expanded);
-    return status;
+    json_auto_t *expanded = tkn_variant_expand(self->variant, index);
+    return expanded ? visit_args(self, expanded, check_sides) : TKN_NO_MEMORY();
 }
 
 tkn_status tkn_variant_read(tkn_param_reader *reader, json_t *source, tkn_iterator iterator,

@@ -1,7 +1,6 @@
 #include "recorder/inject/region.h"
 
 #include <pthread.h>
-#include <stdio.h>
 
 #include "base/clock.h"
 #include "recorder/detach.h"

@@ -13,38 +13,34 @@ static tkn_status fill_band(tkn_band_source events, tkn_rows rows, tkn_band *ban
                             uint32_t *line_of)
 {
     TKN_TRY(sort_outermost_first(events, rows));
-    tkn_tiers tiers = {0};
-    tkn_status status = TKN_OK;
-    for (size_t i = 0; status == TKN_OK && i < rows.count; i++) {
+    TKN_AUTO(tkn_tiers) tiers = {0};
+    for (size_t i = 0; i < rows.count; i++) {
         const uint32_t row = rows.items[i];
-        status = tkn_tiers_take(&tiers, events.start_ns[row], events.end_ns[row], &line_of[row]);
+        TKN_TRY(tkn_tiers_take(&tiers, events.start_ns[row], events.end_ns[row], &line_of[row]));
         line_of[row] += band->first_line;
     }
     band->lines = (uint32_t)tiers.count;
-    tkn_tiers_free(&tiers);
-    return status;
+    return TKN_OK;
 }
 
 static tkn_status find_bands(tkn_band_source events, const tkn_html_window *window,
                              tkn_bands *bands, uint32_t *band_of)
 {
-    tkn_keys ids = {0};
-    tkn_status status = TKN_OK;
-    for (size_t row = 0; status == TKN_OK && row < events.count; row++) {
+    TKN_AUTO(tkn_keys) ids = {0};
+    for (size_t row = 0; row < events.count; row++) {
         const tkn_band band = {.track = events.track[row],
                                .process = events.process[row],
                                .device = events.device ? events.device[row] : 0};
         band_of[row] = TKN_NO_ROW;
         if (!tkn_html_window_holds(window, band.process, events.start_ns[row], events.end_ns[row]))
             continue;
-        status =
-            tkn_keys_id(&ids, tkn_key_pair((uint32_t)band.process << 8 | band.device, band.track),
-                        &band_of[row]);
-        if (status == TKN_OK && band_of[row] == bands->list.count)
-            status = TKN_VEC_PUSH(&bands->list, band);
+        TKN_TRY(tkn_keys_id(&ids,
+                            tkn_key_pair((uint32_t)band.process << 8 | band.device, band.track),
+                            &band_of[row]));
+        if (band_of[row] == bands->list.count)
+            TKN_TRY(TKN_VEC_PUSH(&bands->list, band));
     }
-    tkn_keys_free(&ids);
-    return status;
+    return TKN_OK;
 }
 
 /* `place_of` has each event's band at first, and then its line. */
@@ -69,13 +65,9 @@ static tkn_status lay_out(tkn_band_source events, const tkn_html_window *window,
 tkn_status tkn_bands_make(tkn_band_source events, const tkn_html_window *window, tkn_bands *bands)
 {
     *bands = (tkn_bands){0};
-    tkn_groups by_band = {0};
-    uint32_t *place_of = tkn_array_make(events.count, sizeof *place_of);
-    const tkn_status status =
-        place_of ? lay_out(events, window, bands, place_of, &by_band) : TKN_NO_MEMORY();
-    tkn_groups_free(&by_band);
-    free(place_of);
-    return status;
+    TKN_AUTO(tkn_groups) by_band = {0};
+    TKN_AUTO_FREE uint32_t *place_of = tkn_array_make(events.count, sizeof *place_of);
+    return place_of ? lay_out(events, window, bands, place_of, &by_band) : TKN_NO_MEMORY();
 }
 
 void tkn_bands_free(tkn_bands *bands)

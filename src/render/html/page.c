@@ -74,10 +74,9 @@ void tkn_page_add(tkn_text *out, const char *const *scripts, json_t *document,
     tkn_text_add(out,
                  "</script>\n</head>\n<body>\n<main><p class=\"status\">This page draws itself "
                  "with JavaScript.</p></main>\n");
-    tkn_text line = {0};
+    TKN_AUTO(tkn_text) line = {0};
     tkn_json_add_line(&line, document);
     add_block(out, "packed-document", &line);
-    tkn_text_free(&line);
     if (columns)
         add_block(out, "packed-columns", columns);
     tkn_text_add(out, "</body>\n</html>\n");

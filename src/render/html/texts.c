@@ -51,10 +51,9 @@ static json_t *make_text(const tkn_trace *trace, tkn_text_source source, uint32_
     if (source == TKN_TEXT_NAME) {
         tkn_text_add(&text, tkn_trace_name(trace, id));
     } else if (source == TKN_TEXT_KERNEL) {
-        char *name = tkn_demangle(tkn_trace_name(trace, id));
+        TKN_AUTO_FREE char *name = tkn_demangle(tkn_trace_name(trace, id));
         text.failed = !name;
         tkn_text_add(&text, name ? name : "");
-        free(name);
     } else if (source == TKN_TEXT_SHAPE) {
         add_shape(&text, tkn_trace_shape(trace, id));
     } else if (tkn_user_frame(trace, id)) {

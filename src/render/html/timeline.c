@@ -162,22 +162,19 @@ static void add_series(packer *self, tkn_rows rows)
 static tkn_status add_counters(packer *self)
 {
     const tkn_counter_table *counters = &self->trace->counters;
-    uint32_t *series_of = tkn_array_make(counters->count, sizeof *series_of);
-    tkn_keys ids = {0};
-    tkn_thread_groups series = {0};
-    tkn_status status = series_of ? TKN_OK : TKN_NO_MEMORY();
-    for (size_t row = 0; status == TKN_OK && row < counters->count; row++)
-        status = tkn_keys_id(&ids, tkn_key_pair(counters->device[row], counters->name[row]),
-                             &series_of[row]);
-    if (status == TKN_OK)
-        status = tkn_thread_groups_make(&series, counters->count, counters->process, series_of,
-                                        counters->time_ns);
-    for (size_t i = 0; status == TKN_OK && i < series.groups.count; i++)
+    TKN_AUTO_FREE uint32_t *series_of = tkn_array_make(counters->count, sizeof *series_of);
+    TKN_AUTO(tkn_keys) ids = {0};
+    TKN_AUTO(tkn_thread_groups) series = {0};
+    if (!series_of)
+        return TKN_NO_MEMORY();
+    for (size_t row = 0; row < counters->count; row++)
+        TKN_TRY(tkn_keys_id(&ids, tkn_key_pair(counters->device[row], counters->name[row]),
+                            &series_of[row]));
+    TKN_TRY(tkn_thread_groups_make(&series, counters->count, counters->process, series_of,
+                                   counters->time_ns));
+    for (size_t i = 0; i < series.groups.count; i++)
         add_series(self, tkn_groups_get(&series.groups, i));
-    tkn_thread_groups_free(&series);
-    tkn_keys_free(&ids);
-    free(series_of);
-    return status;
+    return TKN_OK;
 }
 
 static json_t *describe(const packer *self)

@@ -102,12 +102,11 @@ static json_t *describe_tables(const json_t *summary)
  * page takes those from the document. */
 static json_t *describe_run(const json_t *summary)
 {
-    json_t *filter = json_pack("{sO*}", "filter", json_object_get(summary, "filter"));
+    json_auto_t *filter = json_pack("{sO*}", "filter", json_object_get(summary, "filter"));
     tkn_text lines = {.failed = !filter};
     tkn_summary_add_opening(summary, ENDLESS_LINE, &lines);
     tkn_summary_add_cautions(filter, ENDLESS_LINE, &lines);
     tkn_summary_add_notes(summary, ENDLESS_LINE, &lines);
-    json_decref(filter);
     return tkn_page_string(&lines);
 }
 
@@ -141,7 +140,7 @@ static tkn_status make_page(const tkn_trace *trace, const json_t *summary,
     static const char *const scripts[] = {tkn_html_events,      tkn_html_tracks,   tkn_html_paint,
                                           tkn_html_inspect,     tkn_html_gestures, tkn_html_viewer,
                                           tkn_html_explanation, tkn_html_trace,    NULL};
-    tkn_text columns = {0};
+    TKN_AUTO(tkn_text) columns = {0};
     json_t *timeline;
     const tkn_status status = tkn_html_timeline(trace, window, &columns, &timeline);
     if (status == TKN_OK)
@@ -152,7 +151,6 @@ static tkn_status make_page(const tkn_trace *trace, const json_t *summary,
                       "warnings", json_object_get(summary, "warnings"), "tables",
                       describe_tables(summary), "explanation", explanation, "timeline", timeline),
             &columns);
-    tkn_text_free(&columns);
     return status == TKN_OK ? tkn_text_status(page) : status;
 }
 
@@ -162,18 +160,13 @@ static tkn_status write_page(const tkn_trace *trace, const json_t *summary,
     size_t most;
     TKN_TRY(read_limit(&most));
     const json_t *top_finding = json_array_get(json_object_get(explanation, "findings"), 0);
-    tkn_html_window window;
-    tkn_text page = {0};
-    tkn_status status = tkn_html_window_make(trace, top_finding, most, &window);
-    if (status == TKN_OK)
-        status = make_page(trace, summary, explanation, &window, &page);
-    if (status == TKN_OK) {
-        fwrite(tkn_text_get(&page), 1, page.length, file);
-        say_what_is_held(&window);
-    }
-    tkn_text_free(&page);
-    tkn_html_window_free(&window);
-    return status;
+    TKN_AUTO(tkn_html_window) window = {0};
+    TKN_AUTO(tkn_text) page = {0};
+    TKN_TRY(tkn_html_window_make(trace, top_finding, most, &window));
+    TKN_TRY(make_page(trace, summary, explanation, &window, &page));
+    fwrite(tkn_text_get(&page), 1, page.length, file);
+    say_what_is_held(&window);
+    return TKN_OK;
 }
 
 typedef struct subject {

@@ -1,6 +1,5 @@
 #include <string.h>
 
-#include "analyze/tally.h"
 #include "base/demangle.h"
 #include "render/nvprof/page.h"
 
@@ -19,7 +18,7 @@ static void put_defused(FILE *file, const char *text)
 void tkn_nvprof_banner(FILE *file, const tkn_nvprof_view *view, int64_t pid, const char *format,
                        ...)
 {
-    tkn_text text = {0};
+    TKN_AUTO(tkn_text) text = {0};
     va_list arguments;
     va_start(arguments, format);
     tkn_text_addv(&text, format, arguments);
@@ -35,7 +34,6 @@ void tkn_nvprof_banner(FILE *file, const tkn_nvprof_view *view, int64_t pid, con
     else
         fputs(tkn_text_get(&text), file);
     fputc('\n', file);
-    tkn_text_free(&text);
 }
 
 const char *tkn_nvprof_name(tkn_nvprof_page *page, uint32_t name)
@@ -74,11 +72,10 @@ static tkn_status print_each_gpu(tkn_nvprof_page *page)
     for (int device = 0; device < TKN_MOST_DEVICES; device++) {
         if (!used[device] && !tkn_trace_find_card(page->trace, page->process, (uint8_t)device))
             continue;
-        tkn_text name = {0};
+        TKN_AUTO(tkn_text) name = {0};
         fputc('\n', page->file);
         tkn_nvprof_banner(page->file, page->view, page->pid, "Device \"%s\"",
                           tkn_nvprof_device(page, (uint8_t)device, &name));
-        tkn_text_free(&name);
         TKN_TRY(tkn_nvprof_summary(page, device));
         TKN_TRY(tkn_nvprof_unified(page, device));
         any = true;

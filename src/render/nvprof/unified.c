@@ -84,7 +84,7 @@ static void print_device(tkn_nvprof_page *page, uint8_t device, const traffic ki
     static const char *const names[KINDS] = {"Host To Device", "Device To Host",
                                              "Gpu page fault groups", "Transfers from Device"};
     tkn_nvprof_table *table = &page->table;
-    tkn_text text = {0};
+    TKN_AUTO(tkn_text) text = {0};
     const char *card = tkn_nvprof_device(page, device, &text);
     if (!page->view->csv) {
         fprintf(page->file, "Device \"%s\"\n", card);
@@ -104,7 +104,6 @@ static void print_device(tkn_nvprof_page *page, uint8_t device, const traffic ki
         put(table, TKN_QUANTITY_TIME, kinds[kind].ns, kinds[kind].timed);
         tkn_nvprof_put_text(table, names[kind]);
     }
-    tkn_text_free(&text);
 }
 
 tkn_status tkn_nvprof_unified(tkn_nvprof_page *page, int device)

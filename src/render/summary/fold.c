@@ -23,7 +23,7 @@ static json_t *fold_names(const json_t *group)
 {
     const size_t count = json_array_size(group);
     const char **names = calloc(count, sizeof *names);
-    tkn_text name = {.failed = !names};
+    TKN_AUTO(tkn_text) name = {.failed = !names};
     for (size_t i = 0; names && i < count; i++)
         names[i] = tkn_json_get_string(json_array_get(group, i), "name");
     while (names && *names[0]) {
@@ -38,7 +38,6 @@ static json_t *fold_names(const json_t *group)
         tkn_text_add_bytes(&name, same ? first : "*", same && digits ? digits : 1);
     }
     json_t *folded = name.failed ? NULL : tkn_json_string(tkn_text_get(&name));
-    tkn_text_free(&name);
     free(names);
     return folded;
 }
@@ -70,7 +69,7 @@ static json_t *fold(const json_t *group)
 json_t *tkn_summary_fold_ranges(const json_t *ranges)
 {
     json_t *groups = json_object(), *folded = json_array(), *item;
-    tkn_text key = {0};
+    TKN_AUTO(tkn_text) key = {0};
     int failed = !groups || !folded;
     size_t i;
     json_array_foreach (ranges, i, item) {
@@ -85,7 +84,6 @@ json_t *tkn_summary_fold_ranges(const json_t *ranges)
         failed |= json_array_size(item) < FEWEST_FOLDED ? json_array_extend(folded, item)
                                                         : json_array_append_new(folded, fold(item));
     failed |= key.failed || !tkn_json_sort(folded, "-total_ns name");
-    tkn_text_free(&key);
     json_decref(groups);
     if (failed)
         json_decref(folded);

@@ -52,8 +52,8 @@ static json_t *count_distinct(page *self, const json_t *rows, const char *key)
 
 static void add_source(page *self)
 {
-    json_t *commands = count_distinct(self, self->processes, "command");
-    json_t *files = count_distinct(self, self->processes, "file");
+    json_auto_t *commands = count_distinct(self, self->processes, "command");
+    json_auto_t *files = count_distinct(self, self->processes, "file");
     json_t *formats = count_distinct(self, self->processes, "format"), *unused;
     const char *key;
     if (json_object_size(commands) > 0)
@@ -67,8 +67,6 @@ static void add_source(page *self)
     json_object_foreach (formats, key, unused)
         tkn_text_join(&self->line, ", ", key);
     put(self, "Trace");
-    json_decref(commands);
-    json_decref(files);
     json_decref(formats);
 }
 
@@ -78,7 +76,7 @@ static void add_run(page *self)
     const double duration_ns = NUMBER(self->document, "duration_ns");
     const double events = NUMBER(self->document, "events");
     const double lost = NUMBER(self->document, "lost_events");
-    json_t *hosts = count_distinct(self, self->processes, "host");
+    json_auto_t *hosts = count_distinct(self, self->processes, "host");
     double each_ns = 0;
     for (size_t i = 0; i < count; i++)
         each_ns += fmax(0, NUMBER(json_array_get(self->processes, i), "duration_ns"));
@@ -103,7 +101,6 @@ static void add_run(page *self)
     else if (cut > 0)
         tkn_text_addf(&self->line, "; %zu of the recordings cut short", cut);
     put(self, "Run");
-    json_decref(hosts);
 }
 
 /* With several processes, their table says this. */

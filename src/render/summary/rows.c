@@ -181,7 +181,7 @@ static void lay_out(layout *self, const json_t *document, size_t width)
 static void add_label(const layout *self, const json_t *row, tkn_text *out)
 {
     const char *aside = self->table->aside ? tkn_json_get_string(row, self->table->aside) : NULL;
-    tkn_text whole = {0};
+    TKN_AUTO(tkn_text) whole = {0};
     tkn_text_add(&whole, label_of(self->table, row));
     if (aside)
         tkn_text_addf(&whole, " (%s)", aside);
@@ -190,7 +190,6 @@ static void add_label(const layout *self, const json_t *row, tkn_text *out)
     else
         tkn_name_add_cut(out, tkn_text_get(&whole), self->label_width);
     out->failed |= whole.failed;
-    tkn_text_free(&whole);
 }
 
 static void make_labels(const layout *self, const char **names, tkn_text *labels)

@@ -75,14 +75,13 @@ static void add_table(const tkn_summary_table *table, const json_t *document,
 {
     const bool asked = view->tables != 0;
     const size_t top = view->top ? view->top : asked ? ASKED_TOP : table->top;
-    json_t *rows = tkn_summary_rows_of(document, table->key);
+    json_auto_t *rows = tkn_summary_rows_of(document, table->key);
     const size_t count = json_array_size(rows);
     const bool too_many = count > top;
     const bool extremes = too_many && strcmp(table->key, "devices") == 0;
     if (too_many && !asked && strcmp(table->key, "ranges") == 0) {
-        json_t *all = rows;
+        json_auto_t *all = rows;
         rows = tkn_summary_fold_ranges(all);
-        json_decref(all);
     }
     out->failed |= !rows || (extremes && !put_extremes_first(rows, top));
     if (asked && json_array_size(rows) == 0 && view->tables != UINT32_MAX) {
@@ -96,7 +95,6 @@ static void add_table(const tkn_summary_table *table, const json_t *document,
         if (json_array_size(rows) < count)
             tkn_text_add(out, "* stands for any number; --by range has a row for each name\n");
     }
-    json_decref(rows);
 }
 
 void tkn_render_summary(const json_t *document, const tkn_summary_view *view, tkn_text *out)
@@ -137,8 +135,8 @@ void tkn_render_summary_csv(const json_t *document, const tkn_summary_view *view
 {
     json_t *tables = json_object(), *rows, *row;
     /* These lead whichever tables there are, so that the first columns can be relied on. */
-    json_t *columns = json_pack("{sn sn sn sn sn sn sn}", "name", "calls", "total_ns", "mean_ns",
-                                "median_ns", "min_ns", "max_ns");
+    json_auto_t *columns = json_pack("{sn sn sn sn sn sn sn}", "name", "calls", "total_ns",
+                                     "mean_ns", "median_ns", "min_ns", "max_ns");
     const char *key;
     size_t i;
     for (i = 0; (key = tkn_summary_tables[i].key); i++) {
@@ -154,5 +152,4 @@ void tkn_render_summary_csv(const json_t *document, const tkn_summary_view *view
         json_array_foreach (rows, i, row)
             add_csv_row(out, key, columns, row);
     json_decref(tables);
-    json_decref(columns);
 }

@@ -60,7 +60,7 @@ static tkn_status add_case(tkn_readings *readings, const char *name, const json_
 {
     tkn_reading reading = {name, .timer = "host", TKN_NO_FIGURES};
     aggregates found = {NAN, NAN, NAN, NAN};
-    tkn_doubles times_ns = {0};
+    TKN_AUTO_FREE tkn_doubles times_ns = {0};
     tkn_status status = TKN_OK;
     for (size_t i = 0; status == TKN_OK && i < json_array_size(runs); i++)
         status = add_run(json_array_get(runs, i), &reading, &times_ns, &found);
@@ -70,7 +70,6 @@ static tkn_status add_case(tkn_readings *readings, const char *name, const json_
         reading.time_ns = isnan(found.median_ns) ? found.mean_ns : found.median_ns;
         reading.error = 1.25 * found.stddev_ns / sqrt(found.repetitions) / reading.time_ns;
     }
-    TKN_VEC_FREE(&times_ns);
     return status == TKN_OK ? tkn_readings_add(readings, reading)
                             : TKN_FAIL(status, "%s: %s", name, tkn_error_message());
 }

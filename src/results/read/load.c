@@ -26,18 +26,14 @@ tkn_status tkn_reading_summarize(tkn_reading *reading, const double *samples_ns,
 tkn_status tkn_reading_summarize_array(tkn_reading *reading, const json_t *samples, double unit_ns,
                                        const char *what)
 {
-    tkn_doubles samples_ns = {0};
-    tkn_status status = TKN_OK;
-    for (size_t i = 0; status == TKN_OK && i < json_array_size(samples); i++) {
+    TKN_AUTO_FREE tkn_doubles samples_ns = {0};
+    for (size_t i = 0; i < json_array_size(samples); i++) {
         const json_t *sample = json_array_get(samples, i);
-        status = json_is_number(sample)
-                     ? TKN_VEC_PUSH(&samples_ns, json_number_value(sample) * unit_ns)
-                     : TKN_FAIL(TKN_ERROR_INPUT, "%s: %s is not a number", reading->name, what);
+        TKN_TRY(json_is_number(sample)
+                    ? TKN_VEC_PUSH(&samples_ns, json_number_value(sample) * unit_ns)
+                    : TKN_FAIL(TKN_ERROR_INPUT, "%s: %s is not a number", reading->name, what));
     }
-    if (status == TKN_OK)
-        status = tkn_reading_summarize(reading, samples_ns.items, samples_ns.count);
-    TKN_VEC_FREE(&samples_ns);
-    return status;
+    return tkn_reading_summarize(reading, samples_ns.items, samples_ns.count);
 }
 
 /* Google Benchmark and Python write NaN and Infinity, which JSON lacks. No string outlasts its
@@ -135,10 +131,10 @@ static tkn_status read_values(json_t *values, const char *name, bool below_outpu
                             : TKN_FAIL(status, "%s: %s", name, tkn_error_message());
 }
 
-tkn_status tkn_readings_parse(tkn_readings *readings, const char *text, const char *name)
+static tkn_status parse_text(tkn_readings *readings, const char *text, const char *name)
 {
     tkn_text json = {0};
-    json_t *values = json_array();
+    json_auto_t *values = json_array();
     bool below_output = false;
     add_as_json(text, &json);
     tkn_status status = tkn_text_status(&json);
@@ -147,18 +143,13 @@ tkn_status tkn_readings_parse(tkn_readings *readings, const char *text, const ch
     tkn_text_free(&json);
     if (status == TKN_OK)
         status = read_values(values, name, below_output, readings);
-    json_decref(values);
     return status;
 }
 
 tkn_status tkn_readings_load(tkn_readings *readings, const char *path, const char *name)
 {
-    tkn_text content = {0};
-    tkn_status status = tkn_file_read(path, largest_file_bytes, &content);
-    if (status == TKN_OK)
-        status = tkn_file_decode_text(name, &content);
-    if (status == TKN_OK)
-        status = tkn_readings_parse(readings, content.data, name);
-    tkn_text_free(&content);
-    return status;
+    TKN_AUTO(tkn_text) content = {0};
+    TKN_TRY(tkn_file_read(path, largest_file_bytes, &content));
+    TKN_TRY(tkn_file_decode_text(name, &content));
+    return parse_text(readings, content.data, name);
 }

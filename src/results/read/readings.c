@@ -1,7 +1,6 @@
 #include "results/readings.h"
 
 #include <math.h>
-#include <string.h>
 
 #include "results/result.h"
 
@@ -36,13 +35,12 @@ tkn_status tkn_readings_add(tkn_readings *readings, tkn_reading reading)
 
 void tkn_readings_note(tkn_readings *readings, const char *what, const json_t *value)
 {
-    tkn_text text = {0};
+    TKN_AUTO(tkn_text) text = {0};
     tkn_json_add_plain(&text, value);
     if (!readings->environment)
         readings->environment = json_object();
     if (text.length > 0)
         json_object_set_new(readings->environment, what, tkn_json_string(text.data));
-    tkn_text_free(&text);
 }
 
 /* What cases are matched by, whatever the order of the parameters. */
@@ -51,16 +49,14 @@ static void add_stem(const tkn_reading *reading, tkn_text *text)
     json_t *plain = json_object(), *value;
     const char *key;
     json_object_foreach (reading->params, key, value) {
-        tkn_text own = {0};
+        TKN_AUTO(tkn_text) own = {0};
         tkn_json_add_plain(&own, value);
         json_object_set_new(plain, key, tkn_json_string(tkn_text_get(&own)));
-        tkn_text_free(&own);
     }
-    char *params = json_dumps(plain, JSON_SORT_KEYS | JSON_COMPACT);
+    TKN_AUTO_FREE char *params = json_dumps(plain, JSON_SORT_KEYS | JSON_COMPACT);
     text->failed |= !params;
     tkn_text_addf(text, "%s\n%s\n%s", reading->name, params ? params : "",
                   reading->mode ? reading->mode : "");
-    free(params);
     json_decref(plain);
 }
 
@@ -131,14 +127,12 @@ static tkn_status name_apart(tkn_readings *readings, tkn_reading *reading, json_
 
 tkn_status tkn_readings_finish(tkn_readings *readings)
 {
-    json_t *counts = json_object(), *taken = json_object();
+    json_auto_t *counts = json_object(), *taken = json_object();
     tkn_status status = counts && taken ? TKN_OK : TKN_NO_MEMORY();
     TKN_EACH (reading, &readings->list)
         status = status == TKN_OK ? name_plainly(readings, reading, counts) : status;
     TKN_EACH (reading, &readings->list)
         status = status == TKN_OK ? name_apart(readings, reading, counts, taken) : status;
-    json_decref(counts);
-    json_decref(taken);
     return status;
 }
 

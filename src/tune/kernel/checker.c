@@ -128,13 +128,12 @@ static tkn_status find_fault(tkn_checker *self, tkn_text *fault)
     if (fault->length)
         return TKN_OK;
     const tkn_workload_opts callbacks = workload->callbacks;
-    tkn_text doubt = {0};
+    TKN_AUTO(tkn_text) doubt = {0};
     tkn_check written;
     workload->callbacks.check = NULL;
     const tkn_status status =
         tkn_workload_check(workload, !self->compared, &written, fault, &doubt);
     workload->callbacks = callbacks;
-    tkn_text_free(&doubt);
     if (status != TKN_OK || written == TKN_CHECK_FAIL)
         return status;
     tkn_text_clear(fault);
@@ -146,11 +145,10 @@ static tkn_status find_fault(tkn_checker *self, tkn_text *fault)
 static int check(void *user, void *stream)
 {
     tkn_checker *self = user;
-    tkn_text fault = {0};
+    TKN_AUTO(tkn_text) fault = {0};
     const bool failed = find_fault(self, &fault) != TKN_OK, wrong = failed || fault.length;
     snprintf(self->detail, sizeof self->detail, "%s",
              failed ? tkn_error_message() : tkn_text_get(&fault));
-    tkn_text_free(&fault);
     return wrong;
 }
 

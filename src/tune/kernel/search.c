@@ -27,10 +27,9 @@ static void report_identity(int reports, void *user)
                            : json_pack("{si ss ss}", "status", status, "error_code",
                                        tkn_error_code(status), "error", tkn_error_message());
     json_object_set_new(json_object_get(identity, "versions"), "nvrtc", tkn_nvrtc_version());
-    tkn_text line = {0};
+    TKN_AUTO(tkn_text) line = {0};
     tkn_json_add_line(&line, identity);
     tkn_file_write_all(reports, tkn_text_get(&line), line.length);
-    tkn_text_free(&line);
     tkn_device_close(device);
 }
 
@@ -39,12 +38,11 @@ static tkn_status find_identity(const char *device, json_t **identity)
 {
     static const sig_atomic_t never;
     tkn_worker worker;
-    tkn_text line = {0};
+    TKN_AUTO(tkn_text) line = {0};
     TKN_TRY(tkn_worker_start(&worker, report_identity, (void *)device));
     tkn_worker_wait(&worker, 0, &never, &line);
     tkn_worker_finish(&worker, NULL);
     *identity = json_loads(tkn_text_get(&line), 0, NULL);
-    tkn_text_free(&line);
     if (!*identity)
         return TKN_FAIL(TKN_ERROR_FAILED, "the process that opens %s did not answer", device);
     const char *error = tkn_json_get_string(*identity, "error");
@@ -74,7 +72,7 @@ static void find_fixed(const tkn_cases *cases, json_t *fixed)
 static tkn_status add_case(const tkn_cases *cases, size_t index, const json_t *fixed,
                            json_t *problems)
 {
-    tkn_text problem = {0}, variant = {0};
+    TKN_AUTO(tkn_text) problem = {0}, variant = {0};
     json_t *params = tkn_cases_params(cases, index), *value;
     const char *name;
     tkn_text_add(&problem, cases->op->name);
@@ -91,8 +89,6 @@ static tkn_status add_case(const tkn_cases *cases, size_t index, const json_t *f
                                            variant.length ? variant.data : "as given",
                                            json_integer((json_int_t)index));
     json_decref(params);
-    tkn_text_free(&problem);
-    tkn_text_free(&variant);
     return failed ? TKN_NO_MEMORY() : TKN_OK;
 }
 
@@ -176,7 +172,7 @@ static tkn_status race(const tkn_kernel_search *search, json_t *variants, json_t
     const int64_t start_ns = tkn_clock_now_ns();
     TKN_TRY(tkn_tune_policy_allow_trials(search->policy, key));
     size_t *cases = calloc(json_object_size(variants), sizeof *cases);
-    tkn_entrants entrants = {0};
+    TKN_AUTO(tkn_entrants) entrants = {0};
     tkn_status status = cases ? TKN_OK : TKN_NO_MEMORY();
     for (void *at = json_object_iter(variants); at && status == TKN_OK;
          at = json_object_iter_next(variants, at)) {
@@ -187,7 +183,6 @@ static tkn_status race(const tkn_kernel_search *search, json_t *variants, json_t
         status = tkn_variants_race(search, cases, &entrants);
     if (status == TKN_OK)
         status = tkn_tune_policy_conclude(search->policy, key, &entrants, start_ns, keeps);
-    tkn_entrants_free(&entrants);
     free(cases);
     return status;
 }
@@ -202,8 +197,8 @@ static tkn_status solve_all(const tkn_kernel_search *search, const json_t *ident
     const char *problem;
     json_t *variants;
     json_object_foreach (problems, problem, variants) {
-        json_t *key = make_key(search, identity, problem, variants);
-        json_t *stored = key && keeps ? tkn_tune_policy_recall(search->policy, key) : NULL;
+        json_auto_t *key = make_key(search, identity, problem, variants);
+        json_auto_t *stored = key && keeps ? tkn_tune_policy_recall(search->policy, key) : NULL;
         if (stored)
             tkn_tune_policy_record(search->policy, stored);
         const tkn_status solved = stored ? TKN_OK
@@ -213,25 +208,16 @@ static tkn_status solve_all(const tkn_kernel_search *search, const json_t *ident
             status = solved;
             cause = tkn_error_keep();
         }
-        json_decref(stored);
-        json_decref(key);
     }
     return status == TKN_OK ? TKN_OK : TKN_FAIL(status, "%s", cause.text);
 }
 
 tkn_status tkn_kernel_search_run(const tkn_kernel_search *search)
 {
-    json_t *identity = NULL, *fixed = json_object(), *problems = json_object();
-    tkn_status status = TKN_OK;
+    json_auto_t *identity = NULL, *fixed = json_object(), *problems = json_object();
     find_fixed(search->cases, fixed);
-    for (size_t i = 0; status == TKN_OK && i < search->cases->count; i++)
-        status = add_case(search->cases, i, fixed, problems);
-    if (status == TKN_OK)
-        status = find_identity(search->sweep.devices.items[0], &identity);
-    if (status == TKN_OK)
-        status = solve_all(search, identity, problems);
-    json_decref(identity);
-    json_decref(fixed);
-    json_decref(problems);
-    return status;
+    for (size_t i = 0; i < search->cases->count; i++)
+        TKN_TRY(add_case(search->cases, i, fixed, problems));
+    TKN_TRY(find_identity(search->sweep.devices.items[0], &identity));
+    return solve_all(search, identity, problems);
 }

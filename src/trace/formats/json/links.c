@@ -54,12 +54,11 @@ static tkn_status share_out(tkn_json_reader *reader)
     int64_t *callers = calloc(count, sizeof *callers);
     if (!callers)
         return TKN_NO_MEMORY();
-    tkn_index ids;
+    TKN_AUTO(tkn_index) ids = {0};
     const tkn_status status = tkn_index_build(
         &ids, reader->trace->calls.correlation + reader->before.calls.count, NULL, count);
     if (status == TKN_OK)
         assign_work(reader, &ids, callers);
-    tkn_index_free(&ids);
     free(callers);
     return status;
 }

@@ -1,7 +1,6 @@
 /* Trace Event JSON for ui.perfetto.dev. It has Kineto's categories and arguments, so that tools for
  * those files read it. What they have no word for is under the key "truekern". */
 #include <inttypes.h>
-#include <string.h>
 
 #include "base/demangle.h"
 #include "base/json.h"
@@ -30,12 +29,11 @@ static const char *quote(writer *out, uint32_t name, bool demangle)
     char **text = &out->quoted[2 * (size_t)name + demangle];
     if (!*text) {
         char *plain = demangle ? tkn_demangle(tkn_trace_name(out->trace, name)) : NULL;
-        json_t *string = tkn_json_string(demangle ? plain : tkn_trace_name(out->trace, name));
+        json_auto_t *string = tkn_json_string(demangle ? plain : tkn_trace_name(out->trace, name));
         tkn_text quoted = {0};
         tkn_json_add_value(&quoted, json_is_string(string) ? string : NULL);
         out->out_of_memory |= quoted.failed;
         *text = quoted.data;
-        json_decref(string);
         free(plain);
     }
     out->out_of_memory |= !*text;

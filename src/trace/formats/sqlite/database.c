@@ -63,12 +63,10 @@ static tkn_status check_header(const tkn_db *db, const char *head, size_t length
 
 static bool has_content(const char *path, const char *ending)
 {
-    tkn_text name = {0};
+    TKN_AUTO(tkn_text) name = {0};
     tkn_text_addf(&name, "%s%s", path, ending);
     struct stat about;
-    const bool has = stat(tkn_text_get(&name), &about) == 0 && about.st_size > 0;
-    tkn_text_free(&name);
-    return has;
+    return stat(tkn_text_get(&name), &about) == 0 && about.st_size > 0;
 }
 
 /* Only a URI can say "immutable", which keeps SQLite from locking and from making side files. */
@@ -79,14 +77,13 @@ static tkn_status open_in_place(tkn_db *db)
         return TKN_FAIL(TKN_ERROR_INPUT, "cannot read %s: %s", db->path, strerror(errno));
     db->bytes = (uint64_t)about.st_size;
     db->has_journal = has_content(db->path, "-wal") || has_content(db->path, "-journal");
-    tkn_text uri = {0};
+    TKN_AUTO(tkn_text) uri = {0};
     tkn_text_add(&uri, db->path[0] == '/' ? "file:" : "file:./");
     for (const unsigned char *at = (const unsigned char *)db->path; *at; at++)
         tkn_text_addf(&uri, isalnum(*at) ? "%c" : "%%%02X", *at);
     tkn_text_add(&uri, "?immutable=1");
     const int flags = SQLITE_OPEN_READONLY | SQLITE_OPEN_URI | SQLITE_OPEN_NOMUTEX;
     const int result = uri.failed ? SQLITE_NOMEM : sqlite3_open_v2(uri.data, &db->handle, flags, 0);
-    tkn_text_free(&uri);
     return result == SQLITE_OK
                ? TKN_OK
                : TKN_FAIL(TKN_ERROR_INPUT, "cannot read %s: %s", db->path, sqlite3_errstr(result));

@@ -154,9 +154,8 @@ bool tkn_import_demangles(tkn_import *import, const int64_t *field)
     tkn_stored_string *string = find_string(import, field);
     if (string && string->demangles == 0) {
         const char *text = tkn_interner_get(&import->texts, string->text);
-        char *demangled = tkn_demangle(text);
+        TKN_AUTO_FREE char *demangled = tkn_demangle(text);
         string->demangles = demangled && strcmp(demangled, text) != 0 ? 1 : -1;
-        free(demangled);
     }
     return string && string->demangles > 0;
 }

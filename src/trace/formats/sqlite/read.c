@@ -51,12 +51,9 @@ static tkn_status import_by_tool(tkn_import *import, const char **format)
 
 tkn_status tkn_read_sqlite(tkn_source *source, tkn_trace *trace, const char **format)
 {
-    tkn_import import = {.trace = trace,
-                         .first_process = trace->processes.count,
-                         .first_range = trace->ranges.count};
-    tkn_status status = tkn_db_open(source, &import.db);
-    if (status == TKN_OK)
-        status = import_by_tool(&import, format);
-    tkn_import_free(&import);
-    return status;
+    TKN_AUTO(tkn_import) import = {.trace = trace,
+                                   .first_process = trace->processes.count,
+                                   .first_range = trace->ranges.count};
+    TKN_TRY(tkn_db_open(source, &import.db));
+    return import_by_tool(&import, format);
 }

@@ -52,14 +52,13 @@ typedef struct writer {
 static void run(writer *out, const char *format, ...) TKN_PRINTF(2, 3);
 static void run(writer *out, const char *format, ...)
 {
-    tkn_text sql = {0};
+    TKN_AUTO(tkn_text) sql = {0};
     va_list arguments;
     va_start(arguments, format);
     tkn_text_addv(&sql, format, arguments);
     va_end(arguments);
     if (out->result == SQLITE_OK)
         out->result = sql.failed ? SQLITE_NOMEM : sqlite3_exec(out->handle, sql.data, 0, 0, 0);
-    tkn_text_free(&sql);
 }
 
 static void start_table(writer *out, const char *table, int columns)
@@ -357,12 +356,11 @@ tkn_status tkn_write_sqlite(const tkn_trace *trace, const char *path)
 {
     writer out = {.trace = trace};
     /* SQLite has its own ideas about names that start with "file:" or ":". */
-    tkn_text name = {0};
+    TKN_AUTO(tkn_text) name = {0};
     tkn_text_addf(&name, "%s%s", path[0] == '/' ? "" : "./", path);
     out.result = name.failed ? SQLITE_NOMEM
                              : sqlite3_open_v2(name.data, &out.handle,
                                                SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL);
-    tkn_text_free(&name);
     run(&out,
         "PRAGMA page_size = 16384; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;"
         "PRAGMA application_id = %d; BEGIN; %s",

@@ -58,14 +58,13 @@ static bool look_up(tkn_encoder *encoder, tkn_interner *table, const void *bytes
 
 static void define_string(tkn_encoder *encoder, const char *string, size_t length)
 {
-    tkn_text masked = {0};
+    TKN_AUTO(tkn_text) masked = {0};
     if (tkn_secrets_mask_name(&encoder->secrets, NULL, string, &masked)) {
         string = tkn_text_get(&masked);
         length = strnlen(string, TKN_LONGEST_STRING);
     }
     TKN_ENCODE(encoder, STRING, length);
     tkn_text_add_bytes(&encoder->out, string, length);
-    tkn_text_free(&masked);
 }
 
 uint64_t tkn_encode_string(tkn_encoder *encoder, const char *string)
@@ -117,10 +116,9 @@ static uint64_t step(uint64_t *last, int64_t value, int64_t next)
 
 void tkn_encode_run(tkn_encoder *encoder, int64_t start_ns)
 {
-    tkn_text text = {0};
+    TKN_AUTO(tkn_text) text = {0};
     tkn_text_addf(&text, TKN_RUN_PREFIX "%lld", (long long)start_ns);
     tkn_encode_string(encoder, tkn_text_get(&text));
-    tkn_text_free(&text);
 }
 
 void tkn_encode_process(tkn_encoder *encoder, pid_t pid, int64_t start_ns, const char *command)
@@ -129,11 +127,10 @@ void tkn_encode_process(tkn_encoder *encoder, pid_t pid, int64_t start_ns, const
     char host[256] = "";
     gethostname(host, sizeof host - 1);
     const int64_t offset_ns = tkn_clock_read_ns(CLOCK_REALTIME) - tkn_clock_now_ns();
-    tkn_text masked = {0};
+    TKN_AUTO(tkn_text) masked = {0};
     tkn_secrets_learn(&encoder->secrets, command ? command : "");
     tkn_secrets_mask(&encoder->secrets, command ? command : "", &masked);
     const uint64_t line = tkn_encode_string(encoder, masked.data);
-    tkn_text_free(&masked);
     TKN_ENCODE(encoder, PROCESS, (uint64_t)pid, (uint64_t)launcher.rank + 1,
                offset_ns > 0 ? (uint64_t)offset_ns : 0, (uint64_t)start_ns, line,
                tkn_encode_string(encoder, host));

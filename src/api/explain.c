@@ -18,6 +18,13 @@ typedef struct request {
     json_t *document, *summary;
 } request;
 
+static void request_free(request *self)
+{
+    TKN_VEC_FREE(&self->opts.what_ifs);
+    json_decref(self->document);
+    json_decref(self->summary);
+}
+
 static tkn_status read_opts(const tkn_explanation_opts *opts, request *self, char **explanation)
 {
     tkn_explanation_opts chosen;
@@ -58,46 +65,32 @@ static tkn_status answer(request *self, char **explanation)
     return tkn_json_hand_over(json_incref(self->document), explanation);
 }
 
-/* Produces the explanation if `status` is TKN_OK, and frees the request either way. */
-static tkn_status finish(request *self, tkn_status status, char **explanation)
-{
-    const locale_t previous = tkn_locale_use_plain();
-    if (status == TKN_OK)
-        status = answer(self, explanation);
-    uselocale(previous);
-    TKN_VEC_FREE(&self->opts.what_ifs);
-    json_decref(self->document);
-    json_decref(self->summary);
-    return status;
-}
-
 tkn_status tkn_traces_explain(const char *const *paths, const tkn_explanation_opts *opts,
                               char **explanation)
 {
+    TKN_PLAIN_LOCALE();
     TKN_AUTO(tkn_explained) made = {0};
+    TKN_AUTO(request) self = {.trace = &made.trace};
     tkn_words words = {(const char **)paths};
-    request self = {.trace = &made.trace};
-    tkn_status status = read_opts(opts, &self, explanation);
-    if (status == TKN_OK && (!paths || !*paths))
-        status = TKN_FAIL(TKN_ERROR_INPUT, "name a trace to explain: a file, or a folder of them");
-    while (status == TKN_OK && paths[words.count])
+    TKN_TRY(read_opts(opts, &self, explanation));
+    if (!paths || !*paths)
+        return TKN_FAIL(TKN_ERROR_INPUT, "name a trace to explain: a file, or a folder of them");
+    while (paths[words.count])
         words.count++;
-    const locale_t previous = tkn_locale_use_plain();
-    if (status == TKN_OK)
-        status = tkn_paths_explain(
-            &(tkn_explain_request){&words, &self.opts, .for_page = self.html != NULL}, &made);
-    uselocale(previous);
+    TKN_TRY(tkn_paths_explain(
+        &(tkn_explain_request){&words, &self.opts, .for_page = self.html != NULL}, &made));
     self.document = json_incref(made.document);
-    return finish(&self, status, explanation);
+    return answer(&self, explanation);
 }
 
 tkn_status tkn_profile_explain(const tkn_profile *profile, const tkn_explanation_opts *opts,
                                char **explanation)
 {
-    request self = {0};
-    const tkn_status status = read_opts(opts, &self, explanation);
-    return finish(&self, status == TKN_OK ? tkn_profile_trace(profile, &self.trace) : status,
-                  explanation);
+    TKN_PLAIN_LOCALE();
+    TKN_AUTO(request) self = {0};
+    TKN_TRY(read_opts(opts, &self, explanation));
+    TKN_TRY(tkn_profile_trace(profile, &self.trace));
+    return answer(&self, explanation);
 }
 
 static tkn_status read_side(const tkn_diff_input *input, const tkn_explain_opts *opts,
@@ -115,21 +108,14 @@ static tkn_status read_side(const tkn_diff_input *input, const tkn_explain_opts 
 tkn_status tkn_traces_diff(const tkn_diff_input *before, const tkn_diff_input *after,
                            const tkn_explanation_opts *opts, char **difference)
 {
-    request self = {0};
+    TKN_PLAIN_LOCALE();
+    TKN_AUTO(request) self = {0};
     json_auto_t *first = NULL, *second = NULL;
-    tkn_status status = read_opts(opts, &self, difference);
-    if (status == TKN_OK && (self.html || self.opts.what_ifs.count > 0))
-        status = TKN_FAIL(TKN_ERROR_INPUT, "a diff has no what-ifs and no page");
-    const locale_t previous = tkn_locale_use_plain();
-    if (status == TKN_OK)
-        status = read_side(before, &self.opts, NULL, &first);
-    if (status == TKN_OK)
-        status = read_side(after, &self.opts, first, &second);
-    if (status == TKN_OK)
-        status = tkn_diff_sides(first, second, &self.document);
-    if (status == TKN_OK)
-        status = tkn_json_hand_over(self.document, difference);
-    uselocale(previous);
-    TKN_VEC_FREE(&self.opts.what_ifs);
-    return status;
+    TKN_TRY(read_opts(opts, &self, difference));
+    if (self.html || self.opts.what_ifs.count > 0)
+        return TKN_FAIL(TKN_ERROR_INPUT, "a diff has no what-ifs and no page");
+    TKN_TRY(read_side(before, &self.opts, NULL, &first));
+    TKN_TRY(read_side(after, &self.opts, first, &second));
+    TKN_TRY(tkn_diff_sides(first, second, &self.document));
+    return answer(&self, difference);
 }

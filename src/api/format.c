@@ -51,7 +51,7 @@ static tkn_status format_json(const char *json, page kind, const tkn_report_opts
 
         return TKN_FAIL(TKN_ERROR_INPUT, "this is not the JSON of %s", nouns[kind]);
     tkn_text out = {0};
-    const locale_t previous = tkn_locale_use_plain();
+    TKN_PLAIN_LOCALE();
     if (kind == EXPLANATION)
         tkn_render_explanation(document, &(tkn_explain_view){chosen.width, chosen.top > 0}, &out);
     else if (kind == DIFFERENCE)
@@ -60,7 +60,6 @@ static tkn_status format_json(const char *json, page kind, const tkn_report_opts
         tkn_render_overlap(document, chosen.width, &out);
     else
         tkn_render_overlap_html(document, &out);
-    uselocale(previous);
     return tkn_text_hand_over(&out, text);
 }
 
@@ -103,14 +102,13 @@ tkn_status tkn_profile_format(const tkn_profile *profile, tkn_format format,
     const tkn_summary_opts wanted = {.shapes = tkn_summary_view_has(&view, "operator_shapes")};
     TKN_TRY(tkn_trace_summarize(trace, wanted, &document));
     tkn_text out = {0};
-    const locale_t previous = tkn_locale_use_plain();
+    TKN_PLAIN_LOCALE();
     if (format == TKN_FORMAT_JSON)
         tkn_json_add_document(&out, json_incref(document));
     else if (format == TKN_FORMAT_CSV)
         tkn_render_summary_csv(document, &view, &out);
     else
         tkn_render_summary(document, &view, &out);
-    uselocale(previous);
     return tkn_text_hand_over(&out, text);
 }
 
@@ -125,9 +123,8 @@ tkn_status tkn_comparison_format(const char *comparison, tkn_comparison_style st
     json_auto_t *document = NULL;
     TKN_TRY(tkn_document_parse(comparison, &document));
     tkn_text out = {0};
-    const locale_t previous = tkn_locale_use_plain();
+    TKN_PLAIN_LOCALE();
     renderers[style](document, &out);
-    uselocale(previous);
     return tkn_text_hand_over(&out, text);
 }
 

@@ -108,10 +108,9 @@ tkn_label tkn_label_mean(double count)
 /* Decimal only: strtold alone would also take "inf", "nan", hexadecimal and leading spaces. */
 static bool parse_number(const char *text, long double *value, const char **rest)
 {
-    const locale_t previous = tkn_locale_use_plain();
+    TKN_PLAIN_LOCALE();
     char *end;
     *value = strtold(text, &end);
-    uselocale(previous);
     *rest = end;
     return end != text && (size_t)(end - text) <= strspn(text, "+-.0123456789eE");
 }

@@ -30,6 +30,12 @@ tkn_status tkn_parse_real(const char *text, double *value);
 tkn_status tkn_parse_duration(const char *text, int64_t *ns);
 tkn_status tkn_parse_duration_or_zero(const char *text, int64_t *ns);
 
-/* Makes this thread print and parse numbers with a point, whatever the host program chose.
- * Hand the returned locale to uselocale() to go back. */
+/* To the end of the block, this thread prints and parses numbers with a point, whatever the host
+ * program chose. */
+#define TKN_PLAIN_LOCALE() \
+    __attribute__((cleanup(tkn_locale_restore))) const locale_t previous = tkn_locale_use_plain()
 locale_t tkn_locale_use_plain(void);
+static inline void tkn_locale_restore(const locale_t *previous)
+{
+    uselocale(*previous);
+}

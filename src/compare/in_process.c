@@ -24,7 +24,6 @@ static tkn_status check(const tkn_compare_opts *opts)
     return TKN_OK;
 }
 
-/* Free the policy either way. */
 static tkn_status read_opts(const tkn_compare_opts *given, tkn_compare_opts *opts,
                             tkn_policy *policy)
 {
@@ -46,18 +45,6 @@ static tkn_status read_opts(const tkn_compare_opts *given, tkn_compare_opts *opt
         if (limits[i] != 0)
             TKN_TRY(tkn_policy_limit_all(policy, (tkn_gate)(TKN_GATE_MIN_SPEEDUP + i), limits[i]));
     return TKN_OK;
-}
-
-/* Takes the document. */
-static tkn_status hand_over(tkn_status status, json_t *document, char **comparison)
-{
-    tkn_text text = {0};
-    tkn_json_add_document(&text, document);
-    status = status == TKN_OK ? tkn_text_status(&text) : status;
-    if (status != TKN_OK)
-        tkn_text_free(&text);
-    *comparison = text.data;
-    return status;
 }
 
 typedef struct sides {
@@ -100,27 +87,19 @@ static tkn_status share_order(tkn_comparison *comparison, tkn_policy *policy, tk
 static tkn_status compare_sides(sides *self, const tkn_compare_opts *given, char **text)
 {
     tkn_compare_opts opts;
-    tkn_policy policy;
-    tkn_comparison comparison = {&policy, .take = take, .user = self};
-    tkn_status status = read_opts(given, &opts, &policy);
-    if (status == TKN_OK && opts.noise > 0)
-        status =
-            TKN_FAIL(TKN_ERROR_INPUT, "noise is for stored results; a live comparison measures it");
-    if (status == TKN_OK)
-        status = share_order(&comparison, &policy, opts.ranks);
-    if (status == TKN_OK)
-        status = tkn_comparison_run(&comparison);
-    json_t *document = NULL;
-    if (status == TKN_OK) {
-        const char *const labels[] = {opts.base_label ? opts.base_label : tkn_side_names[TKN_BASE],
-                                      opts.new_label ? opts.new_label : tkn_side_names[TKN_NEW]};
-        const locale_t previous = tkn_locale_use_plain();
-        document = tkn_comparison_to_json(&comparison, "in-process", labels);
-        uselocale(previous);
-    }
-    tkn_comparison_free(&comparison);
-    tkn_policy_free(&policy);
-    return hand_over(status, document, text);
+    TKN_AUTO(tkn_policy) policy = {0};
+    TKN_AUTO(tkn_comparison) comparison = {&policy, .take = take, .user = self};
+    *text = NULL;
+    TKN_TRY(read_opts(given, &opts, &policy));
+    if (opts.noise > 0)
+        return TKN_FAIL(TKN_ERROR_INPUT,
+                        "noise is for stored results; a live comparison measures it");
+    TKN_TRY(share_order(&comparison, &policy, opts.ranks));
+    TKN_TRY(tkn_comparison_run(&comparison));
+    const char *const labels[] = {opts.base_label ? opts.base_label : tkn_side_names[TKN_BASE],
+                                  opts.new_label ? opts.new_label : tkn_side_names[TKN_NEW]};
+    TKN_PLAIN_LOCALE();
+    return tkn_json_hand_over(tkn_comparison_to_json(&comparison, "in-process", labels), text);
 }
 
 tkn_status tkn_sides_compare(tkn_side_fn measure, void *user, const tkn_compare_opts *opts,
@@ -188,32 +167,27 @@ tkn_status tkn_files_compare(const char *base, const char *next, const tkn_compa
 {
     if (!base || !next || !comparison)
         return TKN_FAIL(TKN_ERROR_INPUT, "an argument of tkn_files_compare is NULL");
-    tkn_compare_opts chosen;
-    tkn_policy policy;
-    json_t *document = NULL;
-    const locale_t previous = tkn_locale_use_plain();
-    tkn_status status = read_opts(opts, &chosen, &policy);
-    if (status == TKN_OK)
-        status = tkn_compare_files((const char *[]){base, next}, &policy, &document);
-    uselocale(previous);
-    tkn_policy_free(&policy);
-    return hand_over(status, document, comparison);
+    TKN_PLAIN_LOCALE();
+    TKN_AUTO(tkn_policy) policy = {0};
+    json_auto_t *document = NULL;
+    *comparison = NULL;
+    TKN_TRY(read_opts(opts, &(tkn_compare_opts){0}, &policy));
+    TKN_TRY(tkn_compare_files((const char *[]){base, next}, &policy, &document));
+    return tkn_json_hand_over(json_incref(document), comparison);
 }
 
 tkn_status tkn_comparison_attach(const char *comparison, const char *difference, char **explained)
 {
     if (!difference || !explained)
         return TKN_FAIL(TKN_ERROR_INPUT, "an argument of tkn_comparison_attach is NULL");
-    json_t *document, *diff = json_loads(difference, 0, NULL);
-    tkn_status status = tkn_document_parse(comparison, &document);
-    if (status == TKN_OK && !json_is_array(json_object_get(diff, "parts")))
-        status = TKN_FAIL(TKN_ERROR_INPUT, "this is not the JSON of a diff");
-    if (status == TKN_OK) {
-        json_array_clear(json_object_get(document, "explanations"));
-        tkn_document_attach(document, NULL, json_incref(diff));
-    }
-    json_decref(diff);
-    return hand_over(status, document, explained);
+    json_auto_t *document = NULL, *diff = json_loads(difference, 0, NULL);
+    *explained = NULL;
+    TKN_TRY(tkn_document_parse(comparison, &document));
+    if (!json_is_array(json_object_get(diff, "parts")))
+        return TKN_FAIL(TKN_ERROR_INPUT, "this is not the JSON of a diff");
+    json_array_clear(json_object_get(document, "explanations"));
+    tkn_document_attach(document, NULL, json_incref(diff));
+    return tkn_json_hand_over(json_incref(document), explained);
 }
 
 int tkn_comparison_passed(const char *comparison)

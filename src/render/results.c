@@ -257,7 +257,7 @@ tkn_status tkn_render_results_as(const tkn_results *results, tkn_format format, 
     if ((unsigned)format > TKN_FORMAT_HTML)
         return TKN_FAIL(TKN_ERROR_INPUT, "format %d is unknown to truekern %s", format,
                         TKN_VERSION);
-    const locale_t previous = tkn_locale_use_plain();
+    TKN_PLAIN_LOCALE();
     tkn_text_add(out, "");
     if (format == TKN_FORMAT_JSON)
         tkn_results_write_json(results, out);
@@ -270,6 +270,5 @@ tkn_status tkn_render_results_as(const tkn_results *results, tkn_format format, 
     else
         add_results(results, format == TKN_FORMAT_TEXT ? TKN_STYLE_TEXT : TKN_STYLE_MARKDOWN,
                     detailed, out);
-    uselocale(previous);
     return tkn_text_status(out);
 }

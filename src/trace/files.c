@@ -168,7 +168,7 @@ static tkn_status visit_file(void *context, size_t index)
 {
     visit *self = context;
     const tkn_trace_visitor *visitor = self->visitor;
-    const locale_t previous = tkn_locale_use_plain();
+    TKN_PLAIN_LOCALE();
     TKN_AUTO(tkn_trace) trace = {0};
     tkn_status status = read_one(&self->files->items[index], &trace);
     TKN_AUTO_FREE tkn_run_marks marks = {0};
@@ -191,7 +191,6 @@ static tkn_status visit_file(void *context, size_t index)
     self->turn++;
     pthread_cond_broadcast(&self->moved);
     pthread_mutex_unlock(&self->lock);
-    uselocale(previous);
     return status;
 }
 

@@ -138,20 +138,11 @@ static tkn_status carry_tables(const merging *self)
 
 tkn_status tkn_trace_add_events(tkn_trace *into, const tkn_trace *from, size_t first)
 {
-    merging self = {into,
-                    from,
-                    (uint16_t)first,
-                    tkn_array_make(from->names.entries.count, sizeof(uint32_t)),
-                    tkn_array_make(from->shapes.entries.count, sizeof(uint32_t)),
-                    tkn_array_make(from->stacks.entries.count, sizeof(uint32_t))};
-    tkn_status status =
-        self.names && self.shapes && self.stacks ? carry_ids(&self) : TKN_NO_MEMORY();
-    if (status == TKN_OK)
-        status = carry_threads_and_cards(&self);
-    if (status == TKN_OK)
-        status = carry_tables(&self);
-    free(self.names);
-    free(self.shapes);
-    free(self.stacks);
-    return status;
+    TKN_AUTO_FREE uint32_t *names = tkn_array_make(from->names.entries.count, sizeof *names);
+    TKN_AUTO_FREE uint32_t *shapes = tkn_array_make(from->shapes.entries.count, sizeof *shapes);
+    TKN_AUTO_FREE uint32_t *stacks = tkn_array_make(from->stacks.entries.count, sizeof *stacks);
+    merging self = {into, from, (uint16_t)first, names, shapes, stacks};
+    TKN_TRY(names && shapes && stacks ? carry_ids(&self) : TKN_NO_MEMORY());
+    TKN_TRY(carry_threads_and_cards(&self));
+    return carry_tables(&self);
 }

@@ -39,7 +39,7 @@ typedef struct batch {
     tkn_words command;
 } batch;
 
-static void free_batch(batch *self)
+static void batch_free(batch *self)
 {
     tkn_text *texts[] = {&self->extra, &self->script, &self->job, &self->output,
                          &self->output_word};
@@ -89,12 +89,9 @@ static tkn_status add_extra_words(batch *self)
 
 tkn_status tkn_batches_check(const tkn_batches *batches)
 {
-    batch self = {batches};
-    tkn_status status = find_program(batches, self.program);
-    if (status == TKN_OK)
-        status = add_extra_words(&self);
-    free_batch(&self);
-    return status;
+    TKN_AUTO(batch) self = {batches};
+    TKN_TRY(find_program(batches, self.program));
+    return add_extra_words(&self);
 }
 
 static tkn_status compose(batch *self, size_t number)
@@ -203,7 +200,7 @@ tkn_status tkn_batches_run(const tkn_batches *batches, const tkn_config_run *run
             batches->announce("", tkn_error_message());
             status = TKN_FAIL(TKN_ERROR_FAILED, "not every batch was profiled");
         }
-        free_batch(&self);
+        batch_free(&self);
         *signal = *signal ? *signal : *sweep->stop;
     }
     return status;

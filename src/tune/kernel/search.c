@@ -171,20 +171,15 @@ static tkn_status race(const tkn_kernel_search *search, json_t *variants, json_t
 {
     const int64_t start_ns = tkn_clock_now_ns();
     TKN_TRY(tkn_tune_policy_allow_trials(search->policy, key));
-    size_t *cases = calloc(json_object_size(variants), sizeof *cases);
+    TKN_AUTO_FREE size_t *cases = calloc(json_object_size(variants), sizeof *cases);
     TKN_AUTO(tkn_entrants) entrants = {0};
-    tkn_status status = cases ? TKN_OK : TKN_NO_MEMORY();
-    for (void *at = json_object_iter(variants); at && status == TKN_OK;
-         at = json_object_iter_next(variants, at)) {
+    TKN_TRY(cases ? TKN_OK : TKN_NO_MEMORY());
+    for (void *at = json_object_iter(variants); at; at = json_object_iter_next(variants, at)) {
         cases[entrants.count] = (size_t)json_integer_value(json_object_iter_value(at));
-        status = tkn_entrants_add(&entrants, json_object_iter_key(at), NULL, false);
+        TKN_TRY(tkn_entrants_add(&entrants, json_object_iter_key(at), NULL, false));
     }
-    if (status == TKN_OK)
-        status = tkn_variants_race(search, cases, &entrants);
-    if (status == TKN_OK)
-        status = tkn_tune_policy_conclude(search->policy, key, &entrants, start_ns, keeps);
-    free(cases);
-    return status;
+    TKN_TRY(tkn_variants_race(search, cases, &entrants));
+    return tkn_tune_policy_conclude(search->policy, key, &entrants, start_ns, keeps);
 }
 
 /* A problem that no variant solves does not end the others. */

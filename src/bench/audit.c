@@ -183,6 +183,11 @@ static void audit_rates(tkn_result *result, const tkn_workload *workload)
     if (device->gpu && result->flops_share > 1.25)
         refuse_rate(result, "FLOP/s", ", or does it in a lower precision than its dtype",
                     &result->flops_per_s, &result->flops_share);
+    /* A ceiling is the best rate that has been seen. One kernel can beat a loop of them. */
+    if (device->gpu && result->flops_share > 1) {
+        result->ceiling_flops_per_s = result->flops_per_s;
+        result->flops_share = 1;
+    }
     if (device->gpu) {
         const double bus = workload->path == TKN_PATH_MEMORY ? device->gpu->memory_bytes_per_s : 0;
         const double uncached = warm ? 1 - (double)device->cache_bytes / result->bytes : 1;
@@ -192,7 +197,7 @@ static void audit_rates(tkn_result *result, const tkn_workload *workload)
     if (!(result->bytes_share > 1))
         return;
     if (device->gpu && !warm) {
-        /* The ceiling is the best rate that has been seen, and reading alone beats a copy. */
+        /* And reading alone beats a copy. */
         result->ceiling_bytes_per_s = result->bytes_per_s;
         result->bytes_share = 1;
     } else if (result->bytes_share > 1.02) {

@@ -85,6 +85,9 @@ static void correct(tkn_result *result, const tkn_inspection *inspection,
     times[WALL] = loop_without(call, result->wall_ns);
     times[SUBMIT] = without(call.submit_ns, cost_ns, least_ns);
     result->cupti_idle_ns = call.submit_ns - times[SUBMIT];
+    /* A large graph's launch is then nearly all CUPTI's, and the rest is lost in the noise. */
+    if (nodes_ns > 0.5 * call.submit_ns)
+        times[SUBMIT] = NAN;
 }
 
 tkn_status tkn_cupti_overhead_subtract(tkn_result *result, const tkn_inspection *inspection,

@@ -89,7 +89,8 @@ void tkn_reconcile(tkn_results *modes)
     }
     if (isnan(first->device_ns) || isnan(loop->device_ns))
         return;
-    explain_launch(first, loop);
+    if (!isnan(loop->submit_ns))
+        explain_launch(first, loop);
     explain_with_host(first, "sync cost", discrete,
                       "Each of its calls must reach an idle GPU, and the host must then learn "
                       "that the work is over.");

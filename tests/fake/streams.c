@@ -259,6 +259,7 @@ CUresult cuGraphLaunch(CUgraphExec ready, CUstream stream)
     FAKE_CALL(cuGraphLaunch);
     const struct CUgraph_st *graph = (CUgraph)ready;
     spend_on_launch(FAKE_KERNEL);
+    fake_now_ns += fake_cupti_idle_ns() / 4 * (int64_t)graph->count;
     for (size_t i = 0; i < graph->count; i++) {
         fake_work node = graph->items[i];
         node.node = (uint32_t)i + 1;

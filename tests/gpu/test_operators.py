@@ -53,8 +53,11 @@ def test_more_than_two_billion_elements(gpu):
 
 
 def test_large_work_is_near_its_ceiling(gpu):
-    assert 0.5 < gpu.one("gemm m=4096 n=4096 k=4096 dtype=fp16")["flops_share"] < 1.15
-    assert 0.5 < gpu.one("add n=256Mi")["bytes_share"] < 1.15
+    # A case that beats its ceiling becomes it, so the ceilings are those of small cases.
+    small, large = gpu.bench("gemm m=64,4096 n=4096 k=4096 dtype=fp16")
+    assert 0.5 < large["flops_per_s"] / small["ceiling_flops_per_s"] < 1.15
+    small, large = gpu.bench("add n=1Ki,256Mi")
+    assert 0.5 < large["bytes_per_s"] / small["ceiling_bytes_per_s"] < 1.15
 
 
 def test_scalars_arrive_whole(gpu):

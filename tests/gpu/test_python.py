@@ -29,7 +29,7 @@ def run(*arguments):
         "overlap",
         "compare",
         "cupti",
-        pytest.param("tune", marks=pytest.mark.shares_gpu),
+        "tune",
     ],
 )
 def test_a_framework(gpu, program):

@@ -253,6 +253,13 @@ def call():
     assert result["median_ns"] == pytest.approx(50 * 20_500, rel=0.02)
 
 
+def test_a_submit_time_that_is_nearly_all_cuptis_is_left_out():
+    expression = f"exec({GRAPH!r}, globals()) or bench(replay) + bench(replay, mode='all')"
+    (first, later, *_), _ = evaluate(expression, FAKE_IDLE_NS="1000")
+    assert (first["submit_ns"], later["submit_ns"]) == (4000, None)
+    assert (later["cupti_idle_ns"], later["wall_ns"]) == (1000 + 50 * 250, first["wall_ns"])
+
+
 @pytest.mark.parametrize("fault", ["none", "astray", "no-ids"])
 def test_a_graphs_kernels_stay_in_their_call_whatever_their_ids(fault):
     (result,), _ = evaluate(f"exec({GRAPH!r}, globals()) or bench(replay)", FAKE_CUPTI=fault)

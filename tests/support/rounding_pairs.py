@@ -179,6 +179,14 @@ def honest(dtype, device, size=1):
     yield "flash gradient by the output", flash_query_gradient, gradient(attention), qkv
     peaked = [(size * torch.randn(4, 512, 64, device=device)).to(dtype) for size in (3, 3, 1)]
     yield "flash gradient of peaked rows", flash_query_gradient, gradient(attention), peaked
+    _, x = known["a sum that cancels"]
+    if dtype != FP32:
+        yield (
+            "a sum that cancels exactly",
+            fused(lambda x: (x * 1.1 - x.flip(-1) * 1.1).sum(-1), dtype),
+            lambda x: x[:, 0] * 0,
+            [x],
+        )
     tiny = [qkv[0] * 3e-5]
     yield "a step that underflows", fused(lambda x: x * x * 1e3, dtype), lambda x: x * x * 1e3, tiny
     yield "split-K", lambda a, b: split_k(a, b, 16, FP32), torch.matmul, ab

@@ -17,6 +17,8 @@ from .._structs import Rounding
 _SHORTEST_ROW, _MOST_ROWS, _ROW_OF_A_VECTOR = 16, 1 << 16, 128
 # An element may be off by this many times the mean change that the probes made near it.
 _OVER_PROBES = 10
+# What a long sum in fp32 may leave, as a share of one rounding of its 16-bit terms.
+_FP32_RESIDUE = 2**-12
 
 
 @functools.cache
@@ -114,7 +116,11 @@ class Errors:
             change = self.xp.where(self.xp.isfinite(change), change, 0)
             share = float((abs(change) / self.sizes).clip(0, 1).mean())
             norm = _norm(change)
-            if self.count >= _SHORTEST_ROW and _norm(self.want) / 2 < norm < noise.of_inputs / 64:
+            if norm == 0 and _norm(self.want) == 0:
+                # The reference cancels exactly, where fp32 in another order leaves a residue.
+                residue = noise.of_inputs / math.sqrt(self.count) * _FP32_RESIDUE
+                changes.append(change + residue)
+            elif self.count >= _SHORTEST_ROW and _norm(self.want) / 2 < norm < noise.of_inputs / 64:
                 # The true answer is zero, and a finer reference leaves less of it than a kernel.
                 changes.append(change * min(noise.of_inputs / norm, noise.finer_by))
             elif share < 0.05 or norm <= 16 * noise.of_inputs:

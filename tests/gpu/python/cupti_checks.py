@@ -53,13 +53,14 @@ def test_an_ordinary_graph_keeps_its_kernels():
             x.relu_()
     result = truekern.bench(graph.replay)
     assert (result.timer, result.kernels[0]["launches"]) == ("cupti", 100)
-    assert result.submit_ns < 15_000
+    assert result.submit_ns is None and result.wall_ns == approx(result.median_ns, rel=0.2)
 
 
 def test_a_cold_copy_with_its_write_back_takes_what_it_does_in_a_loop():
     x = torch.randn(8192, 4096, device="cuda", dtype=torch.bfloat16)
     result = truekern.bench(torch.neg, x, bytes=4 * x.numel())
-    assert result.with_writeback_ns == approx(result.wall_ns, rel=0.08)
+    # In the loop, part of the write-back overlaps the next kernel.
+    assert result.with_writeback_ns == approx(result.wall_ns, rel=0.15)
     assert result.with_writeback_ns > 1.1 * result.median_ns and 0.8 < result.bytes_share <= 1
 
 

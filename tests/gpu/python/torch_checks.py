@@ -40,7 +40,7 @@ def test_every_mode_forward_and_backward(a):
         assert (result.check, result.audit, result.topics - NOISE) == ("pass", "done", set())
         assert result.device_ns > 0
     forward, backward = results[0], results[5]
-    assert 0.3 < forward.flops_share < 1.1
+    assert 0.3 < forward.flops_share <= 1
     assert backward.median_ns == approx(2 * forward.median_ns, rel=0.25)
     assert results[4].median_ns == approx(forward.median_ns, rel=0.2)
     assert results[9].median_ns == approx(backward.median_ns, rel=0.2)

@@ -24,7 +24,8 @@ static void turn(bool on)
 
 void tkn_device_graphs_start(CUpti_SubscriberHandle subscriber)
 {
-    is_started = tkn_cupti.cuptiActivityEnableDeviceGraph &&
+    enum { OLDEST_API = 26 }; /* CUDA 12.8, the first with a record for them */
+    is_started = tkn_cupti.version >= OLDEST_API && tkn_cupti.cuptiActivityEnableDeviceGraph &&
                  tkn_cupti.cuptiActivityEnableDeviceGraph(1) == CUPTI_SUCCESS;
     for (size_t i = 0; is_started && i < TKN_COUNT(graph_calls); i++)
         tkn_cupti.cuptiEnableCallback(1, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, graph_calls[i]);

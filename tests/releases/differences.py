@@ -133,7 +133,7 @@ class Comparison:
         version = int(self.theirs.macros["CUPTI_API_VERSION"])
         for file, name, first in [
             ("recorder/cupti.c", "OLDEST_API", (12, 0)),
-            ("recorder/cupti.h", "TKN_CUPTI_OLDEST_SAFE_DETACH", (12, 6)),
+            ("recorder/detach.c", "OLDEST_SAFE_API", (12, 6)),
         ]:
             if (version >= int(source(file, rf"{name} = (\d+)"))) != (self.release >= first):
                 self.problems.append(f"CUPTI's version is {version}, which {name} misjudges")

@@ -47,7 +47,7 @@ static void enqueue(CUstream stream, fake_work work, int64_t gap_ns)
 static void spend_on_launch(fake_kind kind)
 {
     const int64_t idle_ns = kind == FAKE_EVENT ? 0 : fake_cupti_idle_ns();
-    fake_now_ns += fake_cupti_records() ? 2 * LAUNCH_NS : LAUNCH_NS + idle_ns;
+    fake_now_ns += fake_cupti_records() ? INT64_C(2) * LAUNCH_NS : LAUNCH_NS + idle_ns;
 }
 
 CUresult fake_submit(CUstream stream, fake_work work)

@@ -171,7 +171,7 @@ static tkn_status race(const tkn_kernel_search *search, json_t *variants, json_t
 {
     const int64_t start_ns = tkn_clock_now_ns();
     TKN_TRY(tkn_tune_policy_allow_trials(search->policy, key));
-    TKN_AUTO_FREE size_t *cases = calloc(json_object_size(variants), sizeof *cases);
+    TKN_AUTO_FREE size_t *cases = tkn_array_make(json_object_size(variants), sizeof *cases);
     TKN_AUTO(tkn_entrants) entrants = {0};
     TKN_TRY(cases ? TKN_OK : TKN_NO_MEMORY());
     for (void *at = json_object_iter(variants); at; at = json_object_iter_next(variants, at)) {
